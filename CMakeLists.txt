@@ -1,0 +1,30 @@
+cmake_minimum_required(VERSION 3.25)
+include(cmake/Toolchain.cmake)
+project(fusec VERSION 0.1.0 LANGUAGES C CXX)
+
+option(FUSEC_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+include(cmake/Flags.cmake)
+# Header-only, so that libfusec.so needs no libfmt at run time.
+find_package(fmt REQUIRED)
+link_libraries(fmt::fmt-header-only)
+include(cmake/Mlir.cmake)
+
+add_subdirectory(runtime)
+add_subdirectory(dialects)
+add_subdirectory(passes)
+add_subdirectory(compiler)
+add_subdirectory(tools)
+if(FUSEC_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(test)
+endif()

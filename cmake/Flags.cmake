@@ -1,0 +1,23 @@
+# Flags for every target. All are the same, because all share one precompiled header.
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+add_compile_options(-Wall -Wextra -Wno-unused-parameter -Wno-missing-field-initializers -fPIC -pthread
+                    -ffunction-sections -fdata-sections -fvisibility=hidden
+                    # The interpreter and the constant folder promise unfused IEEE arithmetic.
+                    -ffp-contract=off)
+add_link_options(-pthread -Wl,-z,defs -Wl,--gc-sections)
+include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR})
+
+if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+  # With a timestamp in it, a rebuilt header would miss in ccache.
+  add_compile_options("SHELL:-Xclang -fno-pch-timestamp")
+  find_program(FUSEC_LLD ld.lld-22)
+  if(FUSEC_LLD)
+    add_link_options(--ld-path=${FUSEC_LLD})
+  endif()
+endif()
+
+find_program(FUSEC_CCACHE ccache)
+if(FUSEC_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER env
+      CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime ${FUSEC_CCACHE})
+endif()

@@ -1,0 +1,44 @@
+# Finds LLVM and MLIR 22, and defines how our code is built and linked against them.
+find_package(MLIR 22.1 CONFIG HINTS /usr/lib/llvm-22)
+if(NOT MLIR_FOUND)
+  message(FATAL_ERROR "MLIR 22 was not found. Run `make` to install it, or pass -DMLIR_DIR=...")
+endif()
+list(APPEND CMAKE_MODULE_PATH ${MLIR_CMAKE_DIR} ${LLVM_CMAKE_DIR})
+include(TableGen)
+include(AddLLVM)
+include(AddMLIR)
+include_directories(SYSTEM ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS})
+
+# Debian's static targets name the shared libLLVM, which would clash with any other LLVM in the
+# host process. So we name the archives and let the linker take what it needs.
+file(GLOB mlir_archives ${LLVM_LIBRARY_DIR}/libMLIR*.a)
+file(GLOB llvm_archives ${LLVM_LIBRARY_DIR}/libLLVM*.a)
+list(FILTER mlir_archives EXCLUDE REGEX "CAPI|Test")
+list(FILTER llvm_archives EXCLUDE REGEX "TableGen|Exegesis|Fuzzer")
+find_package(ZLIB REQUIRED)
+find_library(FUSEC_ZSTD zstd REQUIRED)
+add_library(fusec_mlir_archives INTERFACE)
+target_link_libraries(fusec_mlir_archives INTERFACE
+  -Wl,--start-group ${mlir_archives} ${llvm_archives} -Wl,--end-group
+  -Wl,--as-needed ZLIB::ZLIB ${FUSEC_ZSTD} ${CMAKE_DL_LIBS})
+
+add_library(fusec_pch OBJECT ${CMAKE_CURRENT_LIST_DIR}/Precompiled.cpp)
+target_precompile_headers(fusec_pch PRIVATE ${CMAKE_CURRENT_LIST_DIR}/Precompiled.h)
+
+# Gives a target the precompiled MLIR headers and the generated dialect headers.
+function(fusec_use_mlir target)
+  target_precompile_headers(${target} REUSE_FROM fusec_pch)
+  add_dependencies(${target} fusec_generated)
+endfunction()
+
+# An object library of every source file below the current folder.
+function(fusec_add_objects target)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+  add_library(${target} OBJECT ${sources})
+endfunction()
+
+# Links the whole compiler into a program or a shared library.
+function(fusec_link_compiler target)
+  target_link_libraries(${target} PRIVATE
+    fusec_compiler fusec_passes fusec_dialects fusec_runtime fusec_mlir_archives)
+endfunction()

@@ -1,0 +1,1 @@
+// The one file that owns the precompiled header; other targets reuse it.

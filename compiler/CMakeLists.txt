@@ -1,0 +1,2 @@
+fusec_add_objects(fusec_compiler)
+fusec_use_mlir(fusec_compiler)

@@ -1,0 +1,13 @@
+set(LLVM_TARGET_DEFINITIONS FuseOps.td)
+mlir_tablegen(FuseDialect.h.inc -gen-dialect-decls -dialect=fuse)
+mlir_tablegen(FuseDialect.cpp.inc -gen-dialect-defs -dialect=fuse)
+mlir_tablegen(FuseEnums.h.inc -gen-enum-decls)
+mlir_tablegen(FuseEnums.cpp.inc -gen-enum-defs)
+mlir_tablegen(FuseAttrs.h.inc -gen-attrdef-decls -attrdefs-dialect=fuse)
+mlir_tablegen(FuseAttrs.cpp.inc -gen-attrdef-defs -attrdefs-dialect=fuse)
+mlir_tablegen(FuseOps.h.inc -gen-op-decls)
+mlir_tablegen(FuseOps.cpp.inc -gen-op-defs)
+add_public_tablegen_target(fusec_generated)
+
+fusec_add_objects(fusec_dialects)
+fusec_use_mlir(fusec_dialects)

@@ -1,0 +1,65 @@
+// The fuse dialect, and symbolic sizes in tensor types.
+#pragma once
+
+#include "dialects/Expr.h"
+#include "dialects/Ranges.h"
+
+#include "mlir/Bytecode/BytecodeOpInterface.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/IR/BuiltinTypes.h"
+#include "mlir/IR/OpImplementation.h"
+#include "mlir/IR/TypeUtilities.h"
+#include "mlir/Interfaces/SideEffectInterfaces.h"
+
+namespace fusec {
+
+/// The axis letters of "mk,kn->mn".
+struct Equation {
+  llvm::StringRef lhs;
+  llvm::StringRef rhs;
+  llvm::StringRef result;
+
+  static Equation split(llvm::StringRef text);
+};
+
+} // namespace fusec
+
+#include "dialects/FuseDialect.h.inc"
+#include "dialects/FuseEnums.h.inc"
+#define GET_ATTRDEF_CLASSES
+#include "dialects/FuseAttrs.h.inc"
+#define GET_OP_CLASSES
+#include "dialects/FuseOps.h.inc"
+
+namespace fusec {
+
+constexpr llvm::StringLiteral kSymbolsAttr = "fuse.symbols";
+constexpr llvm::StringLiteral kNameAttr = "fuse.name";
+constexpr llvm::StringLiteral kUnsignedAttr = "fuse.unsigned";
+constexpr llvm::StringLiteral kStridesAttr = "fuse.strides";
+
+/// `tensor<?x4xf32, #fuse.sizes<n>>` for sizes [n, 4].
+mlir::RankedTensorType tensorType(llvm::ArrayRef<Expr> sizes, mlir::Type element);
+/// Whether this is a ranked tensor type in which every `?` has its expression.
+bool hasSizes(mlir::Type type);
+/// Requires `hasSizes`.
+Exprs sizesOf(mlir::Type type);
+inline Exprs sizesOf(mlir::Value value) { return sizesOf(value.getType()); }
+inline mlir::Type elementTypeOf(mlir::Value value) { return mlir::getElementTypeOrSelf(value); }
+/// Bytes per element in memory, where an `i1` takes one.
+unsigned byteWidthOf(mlir::Type element);
+
+/// The bounds that the function at or around `op` declares.
+Ranges rangesAround(mlir::Operation *op);
+
+/// Whether `op` is an `arith` or `math` op that maps tensors element by element.
+bool isElementwise(mlir::Operation *op);
+/// The one value of a constant whose elements are all equal, or null.
+mlir::TypedAttr splatValue(mlir::Value value);
+
+/// The model's name for what stands at `location`: "node 'dense/Add'" or "model.mlir:14:8".
+std::string describe(mlir::Location location);
+
+} // namespace fusec

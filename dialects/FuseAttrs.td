@@ -1,0 +1,101 @@
+#ifndef FUSE_ATTRS
+#define FUSE_ATTRS
+
+include "mlir/IR/AttrTypeBase.td"
+include "mlir/IR/EnumAttr.td"
+include "mlir/IR/OpBase.td"
+
+def Fuse_Dialect : Dialect {
+  let name = "fuse";
+  let cppNamespace = "::fusec";
+  let summary = "Tensor graphs: what `arith` and `math` on tensors lack";
+  let description = [{
+    A function carries its interface in attributes:
+
+    - `fuse.symbols` on the function: bounds of its size symbols.
+    - `fuse.name` on an argument or a result: the name that callers use.
+    - `fuse.unsigned` on an integer argument or result. Types themselves are signless.
+    - `fuse.strides` on an argument or a result: its layout, if not row-major.
+  }];
+  let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::math::MathDialect"];
+  let useDefaultAttributePrinterParser = 1;
+  let hasOperationAttrVerify = 1;
+  let hasRegionArgAttrVerify = 1;
+  let hasRegionResultAttrVerify = 1;
+  let extraClassDeclaration = [{
+    void registerAttributes();
+  }];
+}
+
+class Fuse_Attr<string name, string attrMnemonic> : AttrDef<Fuse_Dialect, name> {
+  let mnemonic = attrMnemonic;
+  let hasCustomAssemblyFormat = 1;
+}
+
+// An array whose elements have destructors, which the context's allocator would not run.
+class Fuse_OwnedArray<string element> : AttrOrTypeParameter<"::llvm::ArrayRef<" # element # ">", ""> {
+  let cppStorageType = "std::vector<" # element # ">";
+  let allocator = "";
+}
+
+def Fuse_SizesAttr : Fuse_Attr<"Sizes", "sizes"> {
+  let summary = "A list of size expressions";
+  let description = [{
+    As a tensor's encoding it gives each `?` its size, so equal types mean equal sizes:
+    `tensor<?x4x?xf32, #fuse.sizes<batch, past + 1>>`.
+  }];
+  let parameters = (ins Fuse_OwnedArray<"::fusec::Expr">:$sizes);
+}
+
+def Fuse_IndexMapAttr : Fuse_Attr<"IndexMap", "map"> {
+  let summary = "Expressions of an index: `(i, j) -> (j, i * n + 1)`";
+  let parameters = (ins "unsigned":$rank, Fuse_OwnedArray<"::fusec::Expr">:$results);
+}
+
+def Fuse_ConditionAttr : Fuse_Attr<"Condition", "condition"> {
+  let summary = "A comparison of two sizes by `eq`, `ne`, `lt` or `le`: `n le 512`";
+  let parameters = (ins "::fusec::Condition":$value);
+}
+
+def Fuse_SymbolsAttr : Fuse_Attr<"Symbols", "symbols"> {
+  let summary = "Size symbols with inclusive bounds: `#fuse.symbols<n, seq from 1 to 512>`";
+  let parameters = (ins Fuse_OwnedArray<"::fusec::SymbolBounds">:$symbols);
+}
+
+def Fuse_Combiner : I32Enum<"Combiner", "how two elements become one", [
+    I32EnumCase<"Sum", 0, "sum">, I32EnumCase<"Product", 1, "product">,
+    I32EnumCase<"Max", 2, "max">, I32EnumCase<"Min", 3, "min">,
+    I32EnumCase<"UnsignedMax", 4, "umax">, I32EnumCase<"UnsignedMin", 5, "umin">]> {
+  let cppNamespace = "::fusec";
+}
+def Fuse_CombinerAttr : EnumAttr<Fuse_Dialect, Fuse_Combiner, "combiner">;
+
+def Fuse_Strategy : I32Enum<"Strategy", "how a kernel's domain maps to vector lanes", [
+    I32EnumCase<"AlongRow", 0, "along_row">, I32EnumCase<"AcrossRows", 1, "across_rows">,
+    I32EnumCase<"Tiled", 2, "tiled">]> {
+  let cppNamespace = "::fusec";
+}
+
+def Fuse_ScheduleAttr : Fuse_Attr<"Schedule", "schedule"> {
+  let summary = "One way to run a kernel";
+  let description = [{
+    - `strategy`: lanes run along a reduced axis, across a parallel one, or over matmul tiles.
+    - `axis`: the axis of the kernel's domain that the lanes take.
+    - `lanes` and `unroll`: one step covers `unroll` vectors of `lanes` elements.
+    - `tile`: a matmul's rows per register tile, then rows, columns and depth per cache block.
+    - `keep`: later passes read costly values from per-thread scratch, not computing them again.
+    - `stream`: results bypass the cache, and operands are prefetched.
+    - `when`: the sizes for which this schedule applies; without it, all.
+  }];
+  let parameters = (ins
+    EnumParameter<Fuse_Strategy>:$strategy, "unsigned":$axis, "unsigned":$lanes, "unsigned":$unroll,
+    OptionalArrayRefParameter<"int64_t">:$tile,
+    DefaultValuedParameter<"bool", "false">:$keep, DefaultValuedParameter<"bool", "false">:$stream,
+    OptionalParameter<"ConditionAttr">:$when);
+  let hasCustomAssemblyFormat = 0;
+  let assemblyFormat = [{
+    `<` $strategy `,` struct($axis, $lanes, $unroll, $keep, $stream, $when) (`tile` `[` $tile^ `]`)? `>`
+  }];
+}
+
+#endif // FUSE_ATTRS

@@ -1,0 +1,192 @@
+#ifndef FUSE_OPS
+#define FUSE_OPS
+
+include "FuseAttrs.td"
+include "mlir/Interfaces/ControlFlowInterfaces.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+class Fuse_Op<string mnemonic, list<Trait> traits = []> : Op<Fuse_Dialect, mnemonic, traits> {
+  let hasVerifier = 1;
+}
+
+def Fuse_IndexTensor : RankedTensorOf<[I64]>;
+
+def Fuse_ViewOp : Fuse_Op<"view", [Pure, SameOperandsAndResultElementType]> {
+  let summary = "Read a tensor through an index map";
+  let description = [{
+    Element `index` of the result is element `map(index)` of the source. Broadcast, transpose,
+    reshape, slice and flip are all views, so they compose and cost nothing.
+
+    ```mlir
+    %t = fuse.view %x (i, j) -> (j, i) : tensor<2x3xf32> -> tensor<3x2xf32>
+    %r = fuse.view %x (k) -> (k floordiv 3, k mod 3) : tensor<2x3xf32> -> tensor<6xf32>
+    ```
+  }];
+  let arguments = (ins AnyRankedTensor:$source, Fuse_IndexMapAttr:$map);
+  let results = (outs AnyRankedTensor:$result);
+  let assemblyFormat = "$source custom<IndexMap>($map) attr-dict `:` type($source) `->` type($result)";
+}
+
+def Fuse_IotaOp : Fuse_Op<"iota", [Pure]> {
+  let summary = "An index or a size as data";
+  let description = [{
+    Each element is the map's one expression at that element's index.
+
+    ```mlir
+    %columns = fuse.iota (i, j) -> (j) : tensor<2x3xi64>
+    %length = fuse.iota () -> (n) : tensor<i64>
+    ```
+  }];
+  let arguments = (ins Fuse_IndexMapAttr:$map);
+  let results = (outs Fuse_IndexTensor:$result);
+  let assemblyFormat = "custom<IndexMap>($map) attr-dict `:` type($result)";
+  let extraClassDeclaration = [{
+    const Expr &getExpr() { return getMap().getResults().front(); }
+  }];
+}
+
+def Fuse_ReduceOp : Fuse_Op<"reduce", [Pure, SameOperandsAndResultElementType]> {
+  let summary = "Combine the elements along some axes";
+  let description = [{
+    The axes are listed in increasing order, and the result lacks them. `max` and `min` are signed
+    on integers; on floats they pass on NaN and order -0 before +0. On `i1`, `umax` is "any" and
+    `umin` is "all". Reducing nothing gives the combiner's identity. Floats may be combined in any
+    order, and f16 and bf16 are combined in f32 and rounded once.
+
+    ```mlir
+    %s = fuse.reduce sum %x [1] : tensor<2x3xf32> -> tensor<2xf32>
+    ```
+  }];
+  let arguments = (ins Fuse_CombinerAttr:$combiner, AnyRankedTensor:$input, DenseI64ArrayAttr:$axes);
+  let results = (outs AnyRankedTensor:$result);
+  let assemblyFormat = "enum($combiner) $input $axes attr-dict `:` type($input) `->` type($result)";
+}
+
+def Fuse_ContractOp : Fuse_Op<"contract", [Pure, SameOperandsAndResultElementType]> {
+  let summary = "A sum of products: matmul and einsum";
+  let description = [{
+    A letter names an axis, at most once in each tensor and in at least two of the three. Axes that
+    the result lacks are summed, in any order; f16 and bf16 in f32, rounded once.
+
+    ```mlir
+    %c = fuse.contract "mk,kn->mn" %a, %b : tensor<2x3xf32>, tensor<3x4xf32> -> tensor<2x4xf32>
+    ```
+  }];
+  let arguments = (ins StrAttr:$equation, AnyRankedTensor:$lhs, AnyRankedTensor:$rhs);
+  let results = (outs AnyRankedTensor:$result);
+  let assemblyFormat = "$equation $lhs `,` $rhs attr-dict `:` type($lhs) `,` type($rhs) `->` type($result)";
+  let extraClassDeclaration = [{
+    Equation getLetters() { return Equation::split(getEquation()); }
+  }];
+}
+
+def Fuse_ConcatOp : Fuse_Op<"concat", [Pure, SameOperandsAndResultElementType]> {
+  let summary = "Join tensors along an axis";
+  let description = [{
+    Padding is a concat with a broadcast constant.
+
+    ```mlir
+    %c = fuse.concat 1 %a, %b : tensor<2x3xf32>, tensor<2x1xf32> -> tensor<2x4xf32>
+    ```
+  }];
+  let arguments = (ins I64Attr:$axis, Variadic<AnyRankedTensor>:$inputs);
+  let results = (outs AnyRankedTensor:$result);
+  let assemblyFormat = "$axis $inputs attr-dict `:` type($inputs) `->` type($result)";
+}
+
+def Fuse_GatherOp : Fuse_Op<"gather", [Pure, AllElementTypesMatch<["source", "result"]>]> {
+  let summary = "Read at indices that are data";
+  let description = [{
+    There is one index tensor per axis of the source, each with the sizes of the result:
+    `result[p] = source[indices[0][p], indices[1][p], ...]`. An axis that is passed through takes an
+    iota, and is still read in whole vectors. With `wrap`, an index in `[-size, 0)` counts from the
+    end. Any other index out of range is an error at run time.
+
+    ```mlir
+    %e = fuse.gather wrap %table[%ids, %columns]
+        : tensor<100x8xf32>[tensor<5x8xi64>, tensor<5x8xi64>] -> tensor<5x8xf32>
+    ```
+  }];
+  let arguments = (ins AnyRankedTensor:$source, Variadic<Fuse_IndexTensor>:$indices, UnitAttr:$wrap);
+  let results = (outs AnyRankedTensor:$result);
+  let assemblyFormat = [{
+    (`wrap` $wrap^)? $source `[` $indices `]` attr-dict `:` type($source) `[` type($indices) `]`
+    `->` type($result)
+  }];
+}
+
+def Fuse_CompositeOp : Fuse_Op<"composite", [Pure]> {
+  let summary = "A named op that one pass expands into primitives";
+  let description = [{
+    Front ends share these, so each formula lives once. No kernel is chosen by the name.
+
+    ```mlir
+    %p = fuse.composite "softmax"(%x) {axes = array<i64: 1>} : (tensor<2x3xf32>) -> tensor<2x3xf32>
+    ```
+  }];
+  let arguments = (ins StrAttr:$callee, Variadic<AnyRankedTensor>:$inputs, OptionalAttr<DictionaryAttr>:$options);
+  let results = (outs Variadic<AnyRankedTensor>:$results);
+  let assemblyFormat = "$callee `(` $inputs `)` ($options^)? attr-dict-with-keyword `:` functional-type($inputs, $results)";
+  let hasVerifier = 0;
+}
+
+def Fuse_ParameterOp : Fuse_Op<"parameter", [Pure]> {
+  let summary = "A weight that is held outside the IR";
+  let description = [{
+    ```mlir
+    %w = fuse.parameter "dense.weight" : tensor<384x1536xf32>
+    ```
+  }];
+  let arguments = (ins StrAttr:$key);
+  let results = (outs AnyStaticShapeTensor:$result);
+  let assemblyFormat = "$key attr-dict `:` type($result)";
+  let hasVerifier = 0;
+}
+
+def Fuse_RequireOp : Fuse_Op<"require"> {
+  let summary = "Record an assumption about sizes";
+  let description = [{
+    It is checked before anything runs. Where it fails, a front end that made the assumption imports
+    the model again for those sizes; otherwise the message is the error.
+
+    ```mlir
+    fuse.require n le 512, "the position table has 512 rows"
+    ```
+  }];
+  let arguments = (ins Fuse_ConditionAttr:$condition, StrAttr:$message);
+  let assemblyFormat = "custom<Condition>($condition) `,` $message attr-dict";
+  let hasVerifier = 0;
+}
+
+def Fuse_KernelOp : Fuse_Op<"kernel", [Pure, IsolatedFromAbove, SingleBlock]> {
+  let summary = "Ops that run as one launch";
+  let description = [{
+    Operands and results are row-major buffers. `boundaries` says, for each operand that another
+    kernel makes, why the two were not fused. `variants` lists schedules; the first that applies runs.
+
+    ```mlir
+    %y = fuse.kernel "exp_0"(%x) : (tensor<8xf32>) -> tensor<8xf32> {
+    ^bb0(%in: tensor<8xf32>):
+      %e = math.exp %in : tensor<8xf32>
+      fuse.yield %e : tensor<8xf32>
+    }
+    ```
+  }];
+  let arguments = (ins StrAttr:$label, Variadic<AnyRankedTensor>:$inputs,
+    OptionalAttr<StrArrayAttr>:$boundaries,
+    OptionalAttr<TypedArrayAttrBase<Fuse_ScheduleAttr, "schedules">>:$variants);
+  let results = (outs Variadic<AnyRankedTensor>:$results);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "$label `(` $inputs `)` attr-dict `:` functional-type($inputs, $results) $region";
+  let hasVerifier = 0;
+  let hasRegionVerifier = 1;
+}
+
+def Fuse_YieldOp : Fuse_Op<"yield", [Pure, Terminator, HasParent<"KernelOp">]> {
+  let summary = "The results of a kernel";
+  let arguments = (ins Variadic<AnyRankedTensor>:$values);
+  let assemblyFormat = "$values attr-dict `:` type($values)";
+  let hasVerifier = 0;
+}
+
+#endif // FUSE_OPS

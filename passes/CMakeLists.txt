@@ -1,0 +1,2 @@
+fusec_add_objects(fusec_passes)
+fusec_use_mlir(fusec_passes)

@@ -1,0 +1,1 @@
+fusec_add_objects(fusec_runtime)

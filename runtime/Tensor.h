@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace fusec {
+
+/// The values are part of the plan format. A Bool takes one byte, and any non-zero byte is true.
+enum class DType : uint8_t { Bool, I8, U8, I16, U16, I32, U32, I64, U64, F16, BF16, F32, F64 };
+
+size_t byteWidth(DType type);
+/// "bool", "i8", "u8", ..., "bf16", "f32".
+std::string_view toString(DType type);
+bool isFloat(DType type);
+bool isUnsigned(DType type);
+
+/// A strided array in host memory. Copies share the elements.
+struct Tensor {
+  DType type = DType::F32;
+  std::vector<int64_t> sizes;
+  /// In elements, one per axis. May be zero or negative.
+  std::vector<int64_t> strides;
+  /// The element at index (0, ..., 0), aligned to the element type.
+  void *data = nullptr;
+  /// Keeps `data` alive. Null when the memory is the caller's, who must then outlive this.
+  std::shared_ptr<void> owner;
+
+  /// Row-major, aligned to 64 bytes, uninitialised. Throws Error if the memory cannot be had.
+  static Tensor allocate(DType type, std::vector<int64_t> sizes);
+
+  int64_t elementCount() const;
+  bool isRowMajor() const;
+  /// This tensor if it is row-major, else a row-major copy.
+  Tensor rowMajor() const;
+};
+
+std::vector<int64_t> rowMajorStrides(std::span<const int64_t> sizes);
+/// "f32[8, 128]".
+std::string describe(const Tensor &tensor);
+
+} // namespace fusec

@@ -1,0 +1,3 @@
+add_executable(fusec-opt fusec-opt/Main.cpp)
+fusec_use_mlir(fusec-opt)
+target_link_libraries(fusec-opt PRIVATE fusec_passes fusec_dialects fusec_mlir_archives)
