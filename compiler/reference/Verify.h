@@ -1,0 +1,51 @@
+// Checks compiled code against the reference interpreter.
+#pragma once
+
+#include "compiler/Program.h"
+#include "runtime/Tensor.h"
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace fusec {
+
+/// How the results of one kernel, or one output of the model, compare with the interpreter's.
+struct Check {
+  /// The kernel's label or the output's name.
+  std::string name;
+  bool passed = true;
+
+  int64_t elements = 0;
+  /// Elements that lie outside their bound.
+  int64_t wrong = 0;
+  /// Elements of which nothing can be said, such as a comparison of two values that are closer than
+  /// their rounding errors.
+  int64_t unjudged = 0;
+
+  /// The rest describes the element whose error is largest for its bound. It is empty or zero where
+  /// every judged element has the interpreter's very bits.
+  double error = 0;
+  /// Zero where the bits must be equal.
+  double bound = 0;
+  /// Which of a kernel's results holds the element.
+  unsigned result = 0;
+  std::vector<int64_t> index;
+  /// As text, since a double cannot hold every i64.
+  std::string actual;
+  std::string expected;
+};
+
+struct VerifyReport {
+  bool passed = true;
+  /// One for each launch, in order. Each is judged on the operands that it was given.
+  std::vector<Check> kernels;
+  /// One for each output, judged against the unfused graph.
+  std::vector<Check> outputs;
+};
+
+/// Runs the program and the interpreter on `inputs`. Throws Error where `Program::run` would.
+VerifyReport verify(const Program &program, std::span<const Tensor> inputs);
+
+} // namespace fusec
