@@ -1,0 +1,131 @@
+#include "dialects/Fuse.h"
+
+#include "mlir/IR/Matchers.h"
+
+#include <fmt/format.h>
+
+using namespace mlir;
+
+#include "dialects/FuseDialect.cpp.inc"
+
+namespace fusec {
+namespace {
+
+LogicalResult verifyPortAttribute(Operation *op, Type type, NamedAttribute attribute) {
+  StringRef name = attribute.getName();
+  Attribute value = attribute.getValue();
+  auto tensor = dyn_cast<RankedTensorType>(type);
+  if (name == kNameAttr)
+    return isa<StringAttr>(value) ? success() : op->emitError("fuse.name must be a string");
+  if (name == kUnsignedAttr) {
+    if (!isa<UnitAttr>(value) || !tensor || !tensor.getElementType().isSignlessInteger())
+      return op->emitError("fuse.unsigned takes no value, and belongs on an integer tensor");
+    return success();
+  }
+  if (name == kStridesAttr) {
+    auto strides = dyn_cast<SizesAttr>(value);
+    if (!strides || !tensor || std::ssize(strides.getSizes()) != tensor.getRank())
+      return op->emitError("fuse.strides must be a #fuse.sizes with one stride for each axis");
+    return success();
+  }
+  return op->emitError("unknown attribute '")
+         << name << "'; arguments and results take fuse.name, fuse.unsigned and fuse.strides";
+}
+
+} // namespace
+
+void FuseDialect::initialize() {
+  registerAttributes();
+  addOperations<
+#define GET_OP_LIST
+#include "dialects/FuseOps.cpp.inc"
+      >();
+}
+
+LogicalResult FuseDialect::verifyOperationAttribute(Operation *op, NamedAttribute attribute) {
+  if (attribute.getName() != kSymbolsAttr || !isa<SymbolsAttr>(attribute.getValue()))
+    return op->emitError("the only fuse attribute of a function is fuse.symbols = #fuse.symbols<...>");
+  return success();
+}
+
+LogicalResult FuseDialect::verifyRegionArgAttribute(Operation *op, unsigned, unsigned index,
+                                                    NamedAttribute attribute) {
+  return verifyPortAttribute(op, cast<FunctionOpInterface>(op).getArgumentTypes()[index], attribute);
+}
+
+LogicalResult FuseDialect::verifyRegionResultAttribute(Operation *op, unsigned, unsigned index,
+                                                       NamedAttribute attribute) {
+  return verifyPortAttribute(op, cast<FunctionOpInterface>(op).getResultTypes()[index], attribute);
+}
+
+Equation Equation::split(StringRef text) {
+  auto [operands, result] = text.split("->");
+  auto [lhs, rhs] = operands.split(',');
+  return {lhs, rhs, result};
+}
+
+RankedTensorType tensorType(ArrayRef<Expr> sizes, Type element) {
+  SmallVector<int64_t> shape;
+  Exprs symbolic;
+  for (const Expr &size : sizes) {
+    shape.push_back(size.asConstant().value_or(ShapedType::kDynamic));
+    if (!size.asConstant())
+      symbolic.push_back(size);
+  }
+  return RankedTensorType::get(
+      shape, element, symbolic.empty() ? nullptr : SizesAttr::get(element.getContext(), symbolic));
+}
+
+bool hasSizes(Type type) {
+  auto tensor = dyn_cast<RankedTensorType>(type);
+  if (!tensor)
+    return false;
+  if (!tensor.getEncoding())
+    return tensor.hasStaticShape();
+  auto sizes = dyn_cast<SizesAttr>(tensor.getEncoding());
+  return sizes && sizes.getSizes().size() == tensor.getNumDynamicDims();
+}
+
+Exprs sizesOf(Type type) {
+  auto tensor = cast<RankedTensorType>(type);
+  Exprs sizes;
+  size_t symbolic = 0;
+  for (int64_t size : tensor.getShape())
+    sizes.push_back(ShapedType::isDynamic(size)
+                        ? cast<SizesAttr>(tensor.getEncoding()).getSizes()[symbolic++]
+                        : Expr(size));
+  return sizes;
+}
+
+unsigned byteWidthOf(Type element) { return llvm::divideCeil(element.getIntOrFloatBitWidth(), 8); }
+
+Ranges rangesAround(Operation *op) {
+  for (; op; op = op->getParentOp())
+    if (auto symbols = op->getAttrOfType<SymbolsAttr>(kSymbolsAttr))
+      return Ranges(symbols.getSymbols());
+  return {};
+}
+
+bool isElementwise(Operation *op) {
+  return isa_and_present<arith::ArithDialect, math::MathDialect>(op->getDialect()) &&
+         op->hasTrait<OpTrait::Elementwise>() && op->getNumResults() != 0 &&
+         llvm::all_of(op->getOperandTypes(), llvm::IsaPred<RankedTensorType>);
+}
+
+TypedAttr splatValue(Value value) {
+  while (auto view = value.getDefiningOp<ViewOp>())
+    value = view.getSource();
+  auto constant = value.getDefiningOp<arith::ConstantOp>();
+  auto splat = constant ? dyn_cast<SplatElementsAttr>(constant.getValue()) : nullptr;
+  return splat ? splat.getSplatValue<TypedAttr>() : nullptr;
+}
+
+std::string describe(Location location) {
+  if (auto name = location->findInstanceOf<NameLoc>())
+    return fmt::format("node '{}'", name.getName().str());
+  if (auto place = location->findInstanceOf<FileLineColLoc>())
+    return fmt::format("{}:{}:{}", place.getFilename().str(), place.getLine(), place.getColumn());
+  return "an unnamed op";
+}
+
+} // namespace fusec
