@@ -171,8 +171,8 @@ Isolated isolate(const Expr &expr, const Atom &atom) {
   std::vector<Term> with;
   std::vector<Term> without;
   for (Term term : expr.terms()) {
-    auto *found =
-        llvm::find_if(term.factors, [&](const AtomRef &other) { return compare(*other, atom) == 0; });
+    auto *found = llvm::find_if(term.factors,
+                                [&](const AtomRef &other) { return compare(*other, atom) == 0; });
     bool has = found != term.factors.end();
     if (has)
       term.factors.erase(found);

@@ -18,7 +18,8 @@ Division divide(const Expr &dividend, const Expr &divisor);
 /// The factors of `term` that use no variable, with its coefficient.
 Expr fixedPart(const Term &term);
 
-/// A positive expression that divides both `multiple` and the positive `divisor`; 1 if none is found.
+/// A positive expression that divides both `multiple` and the positive `divisor`; 1 if none is
+/// found.
 Expr commonFactor(const Expr &multiple, const Expr &divisor);
 
 /// `expr == coefficient * atom + rest`, where `rest` has no term with that atom.

@@ -100,7 +100,8 @@ private:
       return success();
     }
     const auto *found = llvm::find(variables, name);
-    result = found == variables.end() ? Expr::symbol(name) : Expr::variable(found - variables.begin());
+    result =
+        found == variables.end() ? Expr::symbol(name) : Expr::variable(found - variables.begin());
     return success();
   }
 

@@ -44,13 +44,15 @@ void FuseDialect::initialize() {
 
 LogicalResult FuseDialect::verifyOperationAttribute(Operation *op, NamedAttribute attribute) {
   if (attribute.getName() != kSymbolsAttr || !isa<SymbolsAttr>(attribute.getValue()))
-    return op->emitError("the only fuse attribute of a function is fuse.symbols = #fuse.symbols<...>");
+    return op->emitError(
+        "the only fuse attribute of a function is fuse.symbols = #fuse.symbols<...>");
   return success();
 }
 
 LogicalResult FuseDialect::verifyRegionArgAttribute(Operation *op, unsigned, unsigned index,
                                                     NamedAttribute attribute) {
-  return verifyPortAttribute(op, cast<FunctionOpInterface>(op).getArgumentTypes()[index], attribute);
+  return verifyPortAttribute(op, cast<FunctionOpInterface>(op).getArgumentTypes()[index],
+                             attribute);
 }
 
 LogicalResult FuseDialect::verifyRegionResultAttribute(Operation *op, unsigned, unsigned index,

@@ -74,7 +74,8 @@ LogicalResult ReduceOp::verify() {
     sizes.erase(sizes.begin() + axis);
     limit = axis;
   }
-  bool isUnsigned = getCombiner() == Combiner::UnsignedMax || getCombiner() == Combiner::UnsignedMin;
+  bool isUnsigned =
+      getCombiner() == Combiner::UnsignedMax || getCombiner() == Combiner::UnsignedMin;
   if (isUnsigned && isa<FloatType>(elementTypeOf(getInput())))
     return emitOpError("umax and umin are for integers; use max or min");
   return verifyResultSizes(*this, sizes);
@@ -92,14 +93,15 @@ LogicalResult ContractOp::verify() {
       return emitOpError("\"") << letters << "\" must have one letter for each axis of " << type;
     for (auto [letter, size] : llvm::zip(letters, knownSizes(type))) {
       if (letters.count(letter) != 1)
-        return emitOpError("\"") << letters << "\" repeats a letter; take a diagonal with fuse.view";
+        return emitOpError("\"") << letters
+                                 << "\" repeats a letter; take a diagonal with fuse.view";
       sizesByLetter[letter].push_back(size);
     }
   }
   for (const auto &[letter, sizes] : sizesByLetter) {
     if (sizes.size() == 1)
-      return emitOpError("axis '") << Twine(letter)
-                                   << "' is in one tensor only; use fuse.reduce or fuse.view for it";
+      return emitOpError("axis '")
+             << Twine(letter) << "' is in one tensor only; use fuse.reduce or fuse.view for it";
     for (auto [i, size] : llvm::enumerate(sizes))
       if (!agree(size, sizes[(i + 1) % sizes.size()]))
         return emitOpError("axis '") << Twine(letter) << "' has different sizes " << spell(sizes);
@@ -141,7 +143,8 @@ LogicalResult KernelOp::verifyRegions() {
   auto yield = getBody()->empty() ? nullptr : dyn_cast<YieldOp>(getBody()->back());
   if (!yield || !llvm::equal(getBody()->getArgumentTypes(), getInputs().getTypes()) ||
       !llvm::equal(yield.getOperandTypes(), getResultTypes()))
-    return emitOpError("body must take the operands' types and end in a fuse.yield of the results'");
+    return emitOpError(
+        "body must take the operands' types and end in a fuse.yield of the results'");
   if (getBoundaries() && getBoundaries()->size() != getInputs().size())
     return emitOpError("boundaries must have one entry for each operand");
   return success();

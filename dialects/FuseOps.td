@@ -59,7 +59,7 @@ def Fuse_ReduceOp : Fuse_Op<"reduce", [Pure, SameOperandsAndResultElementType]> 
   }];
   let arguments = (ins Fuse_CombinerAttr:$combiner, AnyRankedTensor:$input, DenseI64ArrayAttr:$axes);
   let results = (outs AnyRankedTensor:$result);
-  let assemblyFormat = "enum($combiner) $input $axes attr-dict `:` type($input) `->` type($result)";
+  let assemblyFormat = "$combiner $input $axes attr-dict `:` type($input) `->` type($result)";
 }
 
 def Fuse_ContractOp : Fuse_Op<"contract", [Pure, SameOperandsAndResultElementType]> {

@@ -105,8 +105,8 @@ Value GraphBuilder::concat(int64_t axis, ValueRange inputs) {
 }
 
 Value GraphBuilder::gather(Value source, ValueRange indices, bool wrap) {
-  return make<GatherOp>(tensorType(sizesOf(indices.front()), elementTypeOf(source)), source, indices,
-                        wrap);
+  return make<GatherOp>(tensorType(sizesOf(indices.front()), elementTypeOf(source)), source,
+                        indices, wrap);
 }
 
 Value GraphBuilder::composite(StringRef name, ValueRange inputs, Type result,
@@ -131,7 +131,8 @@ Value GraphBuilder::convert(Value value, Type element, bool fromUnsigned, bool t
       return toUnsigned ? make<arith::FPToUIOp>(type, value) : make<arith::FPToSIOp>(type, value);
     if (fromBits == toBits)
       return make<arith::TruncFOp>(type, widen(value));
-    return fromBits < toBits ? make<arith::ExtFOp>(type, value) : make<arith::TruncFOp>(type, value);
+    return fromBits < toBits ? make<arith::ExtFOp>(type, value)
+                             : make<arith::TruncFOp>(type, value);
   }
   if (element.isInteger(1))
     return make<arith::CmpIOp>(arith::CmpIPredicate::ne, value, constantLike(value, 0));
@@ -179,7 +180,8 @@ TypedAttr identityOf(Combiner combiner, Type element) {
   if (auto type = dyn_cast<FloatType>(element)) {
     if (combiner == Combiner::Sum || combiner == Combiner::Product)
       return FloatAttr::get(type, combiner == Combiner::Sum ? 0.0 : 1.0);
-    return FloatAttr::get(type, APFloat::getInf(type.getFloatSemantics(), combiner == Combiner::Max));
+    return FloatAttr::get(type,
+                          APFloat::getInf(type.getFloatSemantics(), combiner == Combiner::Max));
   }
   unsigned bits = element.getIntOrFloatBitWidth();
   switch (combiner) {

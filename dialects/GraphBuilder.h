@@ -6,7 +6,8 @@
 
 namespace fusec {
 
-/// Builds graph ops and works out their types. Arguments must be valid: front ends check them first.
+/// Builds graph ops and works out their types. Arguments must be valid: front ends check them
+/// first.
 class GraphBuilder : public mlir::ImplicitLocOpBuilder {
 public:
   using ImplicitLocOpBuilder::ImplicitLocOpBuilder;

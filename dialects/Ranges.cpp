@@ -24,7 +24,7 @@ public:
     if (expr.overflowed() || --budget < 0)
       return false;
     llvm::SmallVector<AtomRef> atoms = topAtoms(expr);
-    llvm::stable_sort(atoms, [](const AtomRef &a, const AtomRef &b) { return rank(a) > rank(b); });
+    llvm::sort(atoms, [](const AtomRef &a, const AtomRef &b) { return rank(a) > rank(b); });
     for (const AtomRef &atom : atoms) {
       Isolated parts = isolate(expr, *atom);
       if (prove(parts.coefficient))
@@ -56,8 +56,8 @@ private:
     return prove(parts.coefficient * value + parts.rest);
   }
 
-  /// For `x floordiv s`, given a bound on s times the quotient. An integer e is not negative exactly
-  /// when `s*e + s - 1` is not.
+  /// For `x floordiv s`, given a bound on s times the quotient. An integer e is not negative
+  /// exactly when `s*e + s - 1` is not.
   bool proveScaled(const Expr &scaled, const Expr &divisor, const Isolated &parts) {
     return prove(parts.coefficient * scaled + divisor * (parts.rest + 1) - 1);
   }

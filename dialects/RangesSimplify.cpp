@@ -85,7 +85,8 @@ Expr simplifyAtoms(const Ranges &ranges, const Expr &expr) {
 }
 
 /// Joins the digits of one number. With each `x mod s` written as `x - s*(x floordiv s)`,
-/// neighbouring digits cancel as polynomials; what is left turns back into mods where that is shorter.
+/// neighbouring digits cancel as polynomials; what is left turns back into mods where that is
+/// shorter.
 Expr joinDigits(const Ranges &ranges, const Expr &expr) {
   Expr joined = expr.mapAtoms([&](const AtomRef &atom) {
     if (atom->kind != Atom::Kind::Mod)

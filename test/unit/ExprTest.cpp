@@ -97,14 +97,14 @@ public:
     Sample b = expression(static_cast<int>(pick(0, depth - 1)));
     Sample c = size();
     int64_t quotient = llvm::divideFloorSigned(a.value, c.value);
-    std::array<Sample, 7> results = {{{a.expr * c.expr + b.expr, a.value * c.value + b.value},
-                                      {a.expr - b.expr - 1, a.value - b.value - 1},
-                                      {floorDiv(a.expr, c.expr), quotient},
-                                      {mod(a.expr, c.expr), a.value - quotient * c.value},
-                                      {floorDiv(a.expr, c.expr) * c.expr + b.expr,
-                                       quotient * c.value + b.value},
-                                      {min(a.expr, b.expr), std::min(a.value, b.value)},
-                                      {max(a.expr, b.expr), std::max(a.value, b.value)}}};
+    std::array<Sample, 7> results = {
+        {{a.expr * c.expr + b.expr, a.value * c.value + b.value},
+         {a.expr - b.expr - 1, a.value - b.value - 1},
+         {floorDiv(a.expr, c.expr), quotient},
+         {mod(a.expr, c.expr), a.value - quotient * c.value},
+         {floorDiv(a.expr, c.expr) * c.expr + b.expr, quotient * c.value + b.value},
+         {min(a.expr, b.expr), std::min(a.value, b.value)},
+         {max(a.expr, b.expr), std::max(a.value, b.value)}}};
     return results[pick(0, pick(4, results.size() - 1))];
   }
 

@@ -1,0 +1,7 @@
+#include "passes/Passes.h"
+
+namespace fusec {
+
+void registerPasses() {}
+
+} // namespace fusec
