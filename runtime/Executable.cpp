@@ -1,0 +1,212 @@
+#include "runtime/Executable.h"
+
+#include "runtime/CodeTable.h"
+#include "runtime/CpuFeatures.h"
+#include "runtime/Error.h"
+#include "runtime/Fork.h"
+#include "runtime/Frame.h"
+#include "runtime/Memory.h"
+#include "runtime/PlanValidation.h"
+#include "runtime/Signature.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <iterator>
+#include <mutex>
+#include <utility>
+
+namespace fusec {
+namespace {
+
+/// The frames that no call is using. It takes no lock, so a fork may happen at any moment.
+class FrameShelf {
+public:
+  FrameShelf() = default;
+  FrameShelf(const FrameShelf &) = delete;
+  FrameShelf &operator=(const FrameShelf &) = delete;
+  ~FrameShelf() {
+    for (std::atomic<Frame *> &slot : slots)
+      delete slot.load();
+  }
+
+  /// Null if there is none.
+  Frame *take() {
+    for (std::atomic<Frame *> &slot : slots)
+      if (slot.load(std::memory_order_relaxed))
+        if (Frame *frame = slot.exchange(nullptr, std::memory_order_acquire))
+          return frame;
+    return nullptr;
+  }
+
+  void put(Frame *frame) {
+    for (std::atomic<Frame *> &slot : slots) {
+      Frame *empty = nullptr;
+      if (!slot.load(std::memory_order_relaxed) &&
+          slot.compare_exchange_strong(empty, frame, std::memory_order_release))
+        return;
+    }
+    delete frame;
+  }
+
+private:
+  std::array<std::atomic<Frame *>, 64> slots{};
+};
+
+void requireCpuFeatures(const Plan &plan) {
+  std::vector<std::string> missing;
+  std::ranges::remove_copy_if(plan.cpuFeatures, std::back_inserter(missing), hostSupports);
+  if (!missing.empty())
+    fail("the code was compiled for a CPU with {}, which this one lacks; compile it on this "
+         "machine, or for an older CPU with --cpu",
+         fmt::join(missing, ", "));
+}
+
+} // namespace
+
+struct Executable::State {
+  State(Plan given, Parameters parameters, unsigned threads, CodeSource compile)
+      : plan(std::move(given)), parameters(std::move(parameters)), threads(threads),
+        code(plan.code, std::move(compile)), shared(plan.buffers.size()) {
+    validate(plan);
+    requireCpuFeatures(plan);
+    for (size_t id = 0; id < plan.buffers.size(); ++id) {
+      const Buffer &buffer = plan.buffers[id];
+      if (buffer.kind == Buffer::Kind::Parameter) {
+        Tensor &parameter = parameterFor(buffer);
+        parameter = parameter.rowMajor();
+        shared[id] = parameter.data;
+      } else if (buffer.kind == Buffer::Kind::Constant) {
+        shared[id] = constants.emplace_back(buffer.contents.size()).data();
+        std::ranges::copy(buffer.contents, static_cast<uint8_t *>(shared[id]));
+      }
+    }
+  }
+
+  Tensor &parameterFor(const Buffer &buffer) {
+    auto found = parameters.find(buffer.name);
+    if (found == parameters.end())
+      fail("the weight '{}' is missing; give the weights that the model was compiled with",
+           buffer.name);
+    return found->second;
+  }
+
+  void loadCode(std::span<const int64_t> sizes) {
+    std::vector<uint32_t> needed;
+    auto collect = [&](const std::vector<Step> &steps) {
+      for (const Step &step : steps)
+        if (const auto *launch = std::get_if<Launch>(&step))
+          if (const Variant &variant = launch->variants[chooseVariant(*launch, sizes)];
+              sizes[variant.tasks] > 0 && !code[variant.code])
+            needed.push_back(variant.code);
+    };
+    if (!initialized.load(std::memory_order_acquire))
+      collect(plan.init);
+    collect(plan.steps);
+    code.load(std::move(needed));
+  }
+
+  /// Checks the sizes of the weights and makes room for the prepared ones.
+  std::vector<MemoryBlock> placeWeights(std::span<const int64_t> sizes) {
+    std::vector<MemoryBlock> blocks;
+    for (size_t id = 0; id < plan.buffers.size(); ++id) {
+      const Buffer &buffer = plan.buffers[id];
+      int64_t bytes = sizes[buffer.bytes];
+      if (buffer.kind == Buffer::Kind::Prepared) {
+        shared[id] = blocks.emplace_back(bytes).data();
+      } else if (buffer.kind == Buffer::Kind::Parameter) {
+        const Tensor &given = parameterFor(buffer);
+        if (std::cmp_not_equal(given.elementCount() * byteWidth(given.type), bytes))
+          fail("the weight '{}' must take {} bytes, but is {}; give the weights that the model was "
+               "compiled with",
+               buffer.name, bytes, describe(given));
+      }
+    }
+    return blocks;
+  }
+
+  /// Runs Plan::init unless that is done. After a failure the next call tries again.
+  void initialize(std::span<const Tensor> inputs) {
+    if (initialized.load(std::memory_order_acquire))
+      return;
+    ForkSafeLock lock(initMutex);
+    if (initialized.load(std::memory_order_relaxed))
+      return;
+    // A frame of its own, so that no frame is left bound if this fails.
+    Frame frame(plan, code, threads);
+    frame.match(inputs);
+    prepared = placeWeights(frame.sizes());
+    frame.bind(inputs, shared);
+    frame.runInit();
+    initialized.store(true, std::memory_order_release);
+  }
+
+  auto borrowFrame() {
+    auto giveBack = [this](Frame *frame) { frames.put(frame); };
+    Frame *frame = frames.take();
+    return std::unique_ptr<Frame, decltype(giveBack)>(
+        frame ? frame : new Frame(plan, code, threads), giveBack);
+  }
+
+  const Plan plan;
+  Parameters parameters;
+  const unsigned threads;
+  CodeTable code;
+  /// By BufferId, the address of each buffer that outlives a call. Fixed once `initialized`.
+  std::vector<void *> shared;
+  std::vector<MemoryBlock> constants;
+  std::vector<MemoryBlock> prepared;
+  std::mutex initMutex;
+  std::atomic<bool> initialized = false;
+  FrameShelf frames;
+};
+
+Executable::Executable(Plan plan, Parameters parameters, unsigned threads, CodeSource compile)
+    : state(std::make_unique<State>(std::move(plan), std::move(parameters), threads,
+                                    std::move(compile))) {}
+
+Executable::~Executable() = default;
+
+const Plan &Executable::plan() const { return state->plan; }
+
+std::optional<Mismatch> Executable::check(std::span<const Tensor> inputs) const {
+  if (state->borrowFrame()->isBoundTo(inputs))
+    return std::nullopt;
+  std::vector<int64_t> sizes;
+  return matchInputs(state->plan, inputs, sizes);
+}
+
+std::vector<int64_t> Executable::sizesFor(std::span<const Tensor> inputs) const {
+  std::vector<int64_t> sizes;
+  if (std::optional<Mismatch> mismatch = matchInputs(state->plan, inputs, sizes))
+    throw Error(mismatch->message);
+  return sizes;
+}
+
+void Executable::prepare(std::span<const Tensor> inputs) const {
+  state->loadCode(sizesFor(inputs));
+}
+
+std::variant<std::vector<Tensor>, Mismatch> Executable::run(std::span<const Tensor> inputs,
+                                                            const LaunchObserver &observer) const {
+  auto frame = state->borrowFrame();
+  if (!frame->isBoundTo(inputs)) {
+    if (std::optional<Mismatch> mismatch = frame->match(inputs))
+      return std::move(*mismatch);
+    state->loadCode(frame->sizes());
+    state->initialize(inputs);
+    frame->bind(inputs, state->shared);
+  }
+  return frame->run(inputs, observer);
+}
+
+size_t chooseVariant(const Launch &launch, std::span<const int64_t> sizes) {
+  size_t index = 0;
+  while (index + 1 < launch.variants.size() && sizes[launch.variants[index].guard] < 0)
+    ++index;
+  return index;
+}
+
+} // namespace fusec

@@ -1,0 +1,56 @@
+#include "runtime/Fork.h"
+
+#include "runtime/Futex.h"
+
+#include <pthread.h>
+
+namespace fusec {
+namespace {
+
+constexpr uint32_t forkPending = 1U << 31;
+
+/// The number of threads that hold a guard, and `forkPending`.
+constinit std::atomic<uint32_t> gate = 0;
+constinit thread_local unsigned guardDepth = 0;
+
+/// New guards queue behind a pending fork, which overlapping compiles would otherwise starve.
+void passGate(uint32_t increment) {
+  uint32_t seen = gate.load();
+  do {
+    for (; seen & forkPending; seen = gate.load())
+      futexWait(&gate, seen);
+  } while (!gate.compare_exchange_weak(seen, seen + increment));
+}
+
+void beforeFork() {
+  passGate(forkPending);
+  for (uint32_t seen = gate.load(); seen != forkPending; seen = gate.load())
+    futexWait(&gate, seen);
+}
+
+void afterFork() {
+  gate = 0;
+  futexWakeAll(&gate);
+}
+
+[[gnu::constructor]] void watchForks() { pthread_atfork(beforeFork, afterFork, afterFork); }
+
+} // namespace
+
+ForkGuard::ForkGuard() {
+  if (guardDepth++ == 0)
+    passGate(1);
+}
+
+ForkGuard::~ForkGuard() {
+  if (--guardDepth == 0 && --gate == forkPending)
+    futexWakeAll(&gate);
+}
+
+bool ForkGuard::heldByThisThread() { return guardDepth != 0; }
+
+ForkGuard::Borrow::Borrow(bool held) : held(held) { guardDepth += held; }
+
+ForkGuard::Borrow::~Borrow() { guardDepth -= held; }
+
+} // namespace fusec

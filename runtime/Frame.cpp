@@ -1,0 +1,187 @@
+#include "runtime/Frame.h"
+
+#include "runtime/Error.h"
+#include "runtime/Signature.h"
+#include "runtime/ThreadPool.h"
+
+#include <algorithm>
+#include <cstring>
+#include <functional>
+#include <utility>
+
+namespace fusec {
+namespace {
+
+/// Kernels also read from scratch where they need an address that is safe.
+constexpr int64_t leastScratchBytes = 512;
+
+/// Each is about 3 microseconds of one core's work in cache, where a dispatch costs about one.
+constexpr int64_t bytesPerThread = 128 << 10;
+constexpr int64_t operationsPerThread = 128 << 10;
+
+[[noreturn]] void failMalformed(std::string_view what) {
+  fail("the plan is malformed: {} for these sizes; this is a bug in fusec, please report it", what);
+}
+
+[[noreturn]] void reportFault(const Launch &launch, int32_t status, const std::byte *scratch,
+                              std::span<const int64_t> sizes) {
+  if (status < 0 || std::cmp_greater(status, launch.faults.size()))
+    failMalformed(fmt::format("kernel '{}' gives the unknown status {}", launch.name, status));
+  const Fault &fault = launch.faults[status - 1];
+  if (fault.kind == Fault::Kind::DivisionByZero)
+    fail("{}: integer division by zero; check the inputs that the divisor comes from", fault.where);
+  int64_t index = 0;
+  std::memcpy(&index, scratch, sizeof(index));
+  fail("{}: index {} is out of range for an axis of size {}; check the inputs that the indices "
+       "come from",
+       fault.where, index, sizes[fault.limit]);
+}
+
+/// UBSan would look for a type signature in front of the generated code.
+[[clang::no_sanitize("function")]] int32_t callKernel(KernelFunction kernel, void *const *buffers,
+                                                      const int64_t *sizes, int64_t begin,
+                                                      int64_t end, void *scratch) {
+  return kernel(buffers, sizes, begin, end, scratch);
+}
+
+/// Reuses the storage of `picked`.
+template <typename T>
+void pick(const std::vector<T> &values, const std::vector<uint32_t> &ids, std::vector<T> &picked) {
+  picked.resize(ids.size());
+  for (size_t i = 0; i < ids.size(); ++i)
+    picked[i] = values[ids[i]];
+}
+
+} // namespace
+
+Frame::Frame(const Plan &plan, const CodeTable &code, unsigned threads)
+    : plan(plan), code(code), threadLimit(threads), dispatches(plan.steps.size()) {}
+
+bool Frame::isBoundTo(std::span<const Tensor> inputs) const {
+  return boundInputs &&
+         std::ranges::equal(inputs, *boundInputs, [](const Tensor &a, const Tensor &b) {
+           return a.type == b.type && a.sizes == b.sizes && a.strides == b.strides;
+         });
+}
+
+std::optional<Mismatch> Frame::match(std::span<const Tensor> inputs) {
+  boundInputs.reset();
+  return matchInputs(plan, inputs, sizeValues);
+}
+
+void Frame::bind(std::span<const Tensor> inputs, std::span<void *const> shared) {
+  addresses.assign(shared.begin(), shared.end());
+  placeTemporaries();
+  for (size_t i = 0; i < plan.steps.size(); ++i)
+    std::visit([&](const auto &step) { decide(step, dispatches[i]); }, plan.steps[i]);
+  std::vector<Tensor> shapes;
+  shapes.reserve(inputs.size());
+  for (const Tensor &input : inputs)
+    shapes.push_back({input.type, input.sizes, input.strides});
+  boundInputs = std::move(shapes);
+}
+
+void Frame::placeTemporaries() {
+  int64_t arenaBytes = sizeValues[plan.arenaBytes];
+  if (arenaBytes < 0)
+    failMalformed("the arena's size is negative");
+  arena.reserve(arenaBytes);
+  for (size_t id = 0; id < plan.buffers.size(); ++id) {
+    const Buffer &buffer = plan.buffers[id];
+    if (buffer.kind != Buffer::Kind::Temporary)
+      continue;
+    int64_t offset = sizeValues[buffer.offset];
+    if (offset < 0 || offset > arenaBytes || sizeValues[buffer.bytes] > arenaBytes - offset)
+      failMalformed("a temporary is outside the arena");
+    addresses[id] = arena.data() + offset;
+  }
+}
+
+unsigned Frame::threadsFor(int64_t bytesMoved, int64_t operations) const {
+  int64_t worthwhile = bytesMoved / bytesPerThread + operations / operationsPerThread;
+  if (worthwhile <= 1)
+    return 1;
+  return std::min<int64_t>({worthwhile, threadLimit ? threadLimit : usableCores(), maxThreads});
+}
+
+void Frame::decide(const Launch &launch, Dispatch &dispatch) {
+  dispatch.variant = chooseVariant(launch, sizeValues);
+  const Variant &variant = launch.variants[dispatch.variant];
+  dispatch.threads =
+      std::clamp<int64_t>(sizeValues[variant.tasks], 1,
+                          threadsFor(sizeValues[launch.bytesMoved], sizeValues[launch.operations]));
+  dispatch.scratchBytes =
+      roundUp(std::max(sizeValues[variant.scratchBytes], leastScratchBytes), leastScratchBytes);
+  size_t totalBytes = 0;
+  if (__builtin_mul_overflow(dispatch.scratchBytes, dispatch.threads, &totalBytes))
+    totalBytes = SIZE_MAX;
+  scratch.reserve(totalBytes);
+  pick(sizeValues, launch.sizes, dispatch.sizes);
+}
+
+void Frame::decide(const Copy &copy, Dispatch &dispatch) const {
+  int64_t bytes = sizeValues[plan.buffers[copy.from].bytes];
+  if (bytes > sizeValues[plan.buffers[copy.to].bytes])
+    failMalformed("a copy is larger than its destination");
+  dispatch.threads = threadsFor(bytes, 0);
+}
+
+void Frame::runInit() {
+  Dispatch dispatch;
+  for (const Step &step : plan.init) {
+    std::visit([&](const auto &action) { decide(action, dispatch); }, step);
+    runStep(step, dispatch, nullptr);
+  }
+}
+
+std::vector<Tensor> Frame::run(std::span<const Tensor> inputs, const LaunchObserver &observer) {
+  for (size_t i = 0; i < inputs.size(); ++i)
+    addresses[plan.inputs[i].buffer] = inputs[i].data;
+  std::vector<Tensor> outputs;
+  outputs.reserve(plan.outputs.size());
+  for (const Port &port : plan.outputs) {
+    std::vector<int64_t> shape;
+    pick(sizeValues, port.sizes, shape);
+    Tensor &output = outputs.emplace_back(Tensor::allocate(port.type, std::move(shape)));
+    pick(sizeValues, port.strides, output.strides);
+    addresses[port.buffer] = output.data;
+  }
+  for (size_t i = 0; i < plan.steps.size(); ++i)
+    runStep(plan.steps[i], dispatches[i], observer);
+  return outputs;
+}
+
+void Frame::runStep(const Step &step, const Dispatch &dispatch, const LaunchObserver &observer) {
+  const auto *launch = std::get_if<Launch>(&step);
+  if (!launch)
+    return runCopy(std::get<Copy>(step), dispatch);
+  pick(addresses, launch->buffers, arguments);
+  auto run = [&] { runKernel(*launch, dispatch); };
+  if (observer)
+    observer({*launch, dispatch.variant, arguments, sizeValues}, std::ref(run));
+  else
+    run();
+}
+
+void Frame::runKernel(const Launch &launch, const Dispatch &dispatch) const {
+  const Variant &variant = launch.variants[dispatch.variant];
+  KernelFunction kernel = code[variant.code];
+  auto body = [&](int64_t begin, int64_t end, unsigned member) {
+    std::byte *ownScratch = scratch.data() + member * dispatch.scratchBytes;
+    if (int32_t status =
+            callKernel(kernel, arguments.data(), dispatch.sizes.data(), begin, end, ownScratch))
+      reportFault(launch, status, ownScratch, sizeValues);
+  };
+  // By reference, so that std::function allocates nothing.
+  parallelFor(sizeValues[variant.tasks], dispatch.threads, std::ref(body));
+}
+
+void Frame::runCopy(const Copy &copy, const Dispatch &dispatch) const {
+  auto body = [&](int64_t begin, int64_t end, unsigned) {
+    std::memcpy(static_cast<std::byte *>(addresses[copy.to]) + begin,
+                static_cast<const std::byte *>(addresses[copy.from]) + begin, end - begin);
+  };
+  parallelFor(sizeValues[plan.buffers[copy.from].bytes], dispatch.threads, std::ref(body));
+}
+
+} // namespace fusec
