@@ -1,7 +1,11 @@
 #include "passes/Passes.h"
 
+#include "mlir/Pass/PassRegistry.h"
+
 namespace fusec {
 
-void registerPasses() {}
+void registerPasses() {
+  mlir::registerPass([] { return createExpandMathPass(); });
+}
 
 } // namespace fusec

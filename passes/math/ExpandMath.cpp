@@ -1,0 +1,356 @@
+// Rewrites `arith` and `math` ops on scalars and vectors into ones that the target has instructions
+// for and that are defined for all operands. The result calls no library.
+//
+//   Before:  %y = math.rsqrt %x : bf16
+//   After:   %wide = arith.shli (arith.extui %bitsOfX), 16        as f32
+//            %r = arith.divf 1.0, (math.sqrt %wide)
+//            %bitsOfY = %r rounded to its upper 16 bits
+//
+// Elementary functions become polynomials, f16 and bf16 become i16 and compute in f32, and integer
+// divisions, shifts and conversions get guards. docs/numerics.md says what each op then means.
+//
+// Runs last before the conversion to LLVM, on every back end: a few formulas split their block.
+#include "passes/Passes.h"
+#include "passes/math/Functions.h"
+#include "passes/math/Integers.h"
+#include "passes/math/NarrowFloats.h"
+
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/IR/Matchers.h"
+
+#include <cmath>
+#include <functional>
+
+using namespace mlir;
+
+namespace fusec::numerics {
+namespace {
+
+using Results = SmallVector<Lanes, 2>;
+/// Takes the op for its types alone: f16 and bf16 operands arrive as f32.
+using Formula = std::function<Results(Operation *, ArrayRef<Lanes>)>;
+using Formulas = DenseMap<TypeID, Formula>;
+
+Type resultElement(Operation *op) { return getElementTypeOrSelf(op->getResult(0)); }
+
+template <typename Op, typename... Operands>
+Formulas::value_type entry(Lanes (*function)(Operands...)) {
+  return {TypeID::get<Op>(), [function](Operation *, ArrayRef<Lanes> operands) {
+            return [&]<size_t... I>(std::index_sequence<I...>) {
+              return Results{function(operands[I]...)};
+            }(std::index_sequence_for<Operands...>());
+          }};
+}
+
+template <typename Op>
+Formulas::value_type entry(Lanes (*conversion)(Lanes, Type)) {
+  return {TypeID::get<Op>(), [conversion](Operation *op, ArrayRef<Lanes> operands) {
+            return Results{conversion(operands[0], resultElement(op))};
+          }};
+}
+
+Results sinCosResults(Operation *, ArrayRef<Lanes> operands) {
+  auto [sine, cosine] = sinCos(operands[0]);
+  return {sine, cosine};
+}
+
+Results isNormalResults(Operation *op, ArrayRef<Lanes> operands) {
+  // Of the op's own type: the subnormals of f16 are normal in f32.
+  auto type = cast<FloatType>(getElementTypeOrSelf(op->getOperand(0)));
+  double smallest = APFloat::getSmallestNormalized(type.getFloatSemantics()).convertToDouble();
+  return {(abs(operands[0]) >= smallest) & isFinite(operands[0])};
+}
+
+/// Null for an op that is fine as it is.
+const Formula *formulaFor(Operation *op) {
+  static const Formulas formulas = {
+      entry<math::ExpOp>(exp),
+      entry<math::Exp2Op>(exp2),
+      entry<math::ExpM1Op>(expm1),
+      entry<math::LogOp>(log),
+      entry<math::Log2Op>(log2),
+      entry<math::Log10Op>(log10),
+      entry<math::Log1pOp>(log1p),
+      entry<math::PowFOp>(pow),
+      entry<math::FPowIOp>(powInteger),
+      entry<math::CbrtOp>(cbrt),
+      entry<math::RsqrtOp>(rsqrt),
+      entry<math::SinOp>(sin),
+      entry<math::CosOp>(cos),
+      {TypeID::get<math::SincosOp>(), sinCosResults},
+      entry<math::TanOp>(tan),
+      entry<math::AsinOp>(asin),
+      entry<math::AcosOp>(acos),
+      entry<math::AtanOp>(atan),
+      entry<math::Atan2Op>(atan2),
+      entry<math::SinhOp>(sinh),
+      entry<math::CoshOp>(cosh),
+      entry<math::TanhOp>(tanh),
+      entry<math::AsinhOp>(asinh),
+      entry<math::AcoshOp>(acosh),
+      entry<math::AtanhOp>(atanh),
+      entry<math::ErfOp>(erf),
+      entry<math::ErfcOp>(erfc),
+      entry<math::RoundEvenOp>(roundEven),
+      entry<math::RoundOp>(round),
+      entry<math::FloorOp>(floor),
+      entry<math::CeilOp>(ceil),
+      entry<math::TruncOp>(trunc),
+      entry<math::FmaOp>(fma),
+      entry<math::IsNaNOp>(isNaN),
+      entry<math::IsInfOp>(isInfinite),
+      entry<math::IsFiniteOp>(isFinite),
+      {TypeID::get<math::IsNormalOp>(), isNormalResults},
+      entry<math::ClampFOp>(clamp),
+      entry<math::IPowIOp>(integerPower),
+      entry<arith::RemFOp>(fmod),
+      entry<arith::MaximumFOp>(maximum),
+      entry<arith::MinimumFOp>(minimum),
+      entry<arith::MaxNumFOp>(maximumNumber),
+      entry<arith::MinNumFOp>(minimumNumber),
+      entry<arith::DivSIOp>(divideSigned),
+      entry<arith::DivUIOp>(divideUnsigned),
+      entry<arith::RemSIOp>(remainderSigned),
+      entry<arith::RemUIOp>(remainderUnsigned),
+      entry<arith::FloorDivSIOp>(floorDivideSigned),
+      entry<arith::CeilDivSIOp>(ceilDivideSigned),
+      entry<arith::CeilDivUIOp>(ceilDivideUnsigned),
+      entry<arith::ShLIOp>(guardedShiftLeft),
+      entry<arith::ShRUIOp>(guardedShiftRight),
+      entry<arith::ShRSIOp>(guardedShiftRightSigned),
+      entry<arith::FPToSIOp>(saturateToSigned),
+      entry<arith::FPToUIOp>(saturateToUnsigned),
+  };
+  auto found = formulas.find(op->getName().getTypeID());
+  return found == formulas.end() ? nullptr : &found->second;
+}
+
+SmallVector<Type> typesOf(Operation *op) {
+  return llvm::to_vector(llvm::concat<Type>(op->getOperandTypes(), op->getResultTypes()));
+}
+
+bool hasNarrowFloats(Operation *op) {
+  return llvm::any_of(typesOf(op), [](Type t) { return isNarrowFloat(getElementTypeOrSelf(t)); });
+}
+
+bool isLanewiseMath(Operation *op) {
+  return isa_and_present<arith::ArithDialect, math::MathDialect>(op->getDialect()) &&
+         llvm::none_of(typesOf(op), llvm::IsaPred<TensorType, BaseMemRefType>);
+}
+
+LogicalResult checkSupported(Operation *op) {
+  for (Type type : typesOf(op)) {
+    Type element = getElementTypeOrSelf(type);
+    if (!isa<Float64Type, Float32Type, Float16Type, BFloat16Type, IndexType>(element) &&
+        !(element.isInteger() && element.getIntOrFloatBitWidth() <= 64))
+      return op->emitOpError("computes in ")
+             << element << "; use f64, f32, f16, bf16 or integers of up to 64 bits";
+  }
+  if (isa<arith::ScalingExtFOp, arith::ScalingTruncFOp>(op))
+    return op->emitOpError("is not supported; write the scaling and the cast as separate ops");
+  if (auto truncate = dyn_cast<arith::TruncFOp>(op))
+    if (truncate.getRoundingmode().value_or(arith::RoundingMode::to_nearest_even) !=
+        arith::RoundingMode::to_nearest_even)
+      return op->emitOpError("can only round to nearest even; remove the rounding mode");
+  return success();
+}
+
+/// Removes what would let LLVM change a result or call it undefined.
+void dropFlags(Operation *op) {
+  MLIRContext *context = op->getContext();
+  if (auto flagged = dyn_cast<arith::ArithFastMathInterface>(op))
+    if (auto flags = flagged.getFastMathFlagsAttr();
+        flags && flags.getValue() != arith::FastMathFlags::none)
+      op->setAttr(flagged.getFastMathAttrName(),
+                  arith::FastMathFlagsAttr::get(context, arith::FastMathFlags::none));
+  if (auto flagged = dyn_cast<arith::ArithIntegerOverflowFlagsInterface>(op))
+    if (flagged.hasNoSignedWrap() || flagged.hasNoUnsignedWrap())
+      op->setAttr(flagged.getIntegerOverflowAttrName(),
+                  arith::IntegerOverflowFlagsAttr::get(context, arith::IntegerOverflowFlags::none));
+  if (auto truncate = dyn_cast<arith::TruncFOp>(op))
+    truncate.removeRoundingmodeAttr();
+}
+
+/// Expands the ops of one region.
+class Expander {
+public:
+  Expander(Region &region, MathFeatures features) : emitter(region, features) {}
+
+  /// Returns whether the op had to change.
+  bool expand(Operation *op);
+  /// Removes the casts between i16 and narrow floats that only joined expanded ops.
+  void cancelCasts();
+
+private:
+  Lanes bitsOf(Value value);
+  Value fromBits(Lanes bits, Type element);
+  std::optional<Lanes> expandOnBits(Operation *op);
+  Results computeWide(Operation *op);
+
+  Emitter emitter;
+  SmallVector<arith::BitcastOp> castsFromBits;
+};
+
+/// Narrow floats as i16, and anything else as it is.
+Lanes Expander::bitsOf(Value value) {
+  Lanes lanes(emitter, value);
+  if (!isNarrowFloat(lanes.element()))
+    return lanes;
+  if (auto cast = value.getDefiningOp<arith::BitcastOp>())
+    if (Lanes source(emitter, cast.getIn()); !source.isFloat())
+      return source;
+  return lanes.bits();
+}
+
+Value Expander::fromBits(Lanes bits, Type element) {
+  if (!isNarrowFloat(element))
+    return bits.value();
+  Value value = bits.cast<arith::BitcastOp>(element).value();
+  castsFromBits.push_back(value.getDefiningOp<arith::BitcastOp>());
+  return value;
+}
+
+/// The ops that only move bits, and so keep even the payload of a NaN.
+std::optional<Lanes> Expander::expandOnBits(Operation *op) {
+  auto operand = [&](unsigned i) { return bitsOf(op->getOperand(i)); };
+  if (auto constant = dyn_cast<arith::ConstantOp>(op)) {
+    Type i16 = emitter.getI16Type();
+    TypedAttr bits;
+    if (auto scalar = dyn_cast<FloatAttr>(constant.getValue()))
+      bits = emitter.getIntegerAttr(i16, scalar.getValue().bitcastToAPInt());
+    else
+      bits = cast<DenseElementsAttr>(constant.getValue()).bitcast(i16);
+    return Lanes(emitter, arith::ConstantOp::create(emitter, bits));
+  }
+  if (isa<arith::BitcastOp>(op))
+    return operand(0);
+  if (isa<arith::SelectOp>(op))
+    return select(operand(0), operand(1), operand(2));
+  if (isa<arith::NegFOp>(op))
+    return operand(0) ^ 0x8000;
+  if (isa<math::AbsFOp>(op))
+    return operand(0) & 0x7fff;
+  if (isa<math::CopySignOp>(op))
+    return (operand(0) & 0x7fff) | (operand(1) & 0x8000);
+  return std::nullopt;
+}
+
+/// The op's results, with narrow floats not yet rounded: as f32, or as f64 where f32 would round.
+Results Expander::computeWide(Operation *op) {
+  SmallVector<Lanes, 3> operands;
+  for (Value value : op->getOperands()) {
+    Type element = getElementTypeOrSelf(value);
+    operands.push_back(isNarrowFloat(element) ? widen(bitsOf(value), element)
+                                              : Lanes(emitter, value));
+  }
+  bool isNarrow = isNarrowFloat(resultElement(op));
+  if (isNarrow && isa<math::FmaOp>(op))
+    return {fmaRoundedToOdd(operands[0], operands[1], operands[2])};
+  if (const Formula *formula = formulaFor(op))
+    return (*formula)(op, operands);
+  if (isa<arith::SIToFPOp, arith::UIToFPOp>(op))
+    return {integerForNarrowing(operands[0], isa<arith::SIToFPOp>(op))};
+  if (isa<arith::TruncFOp>(op))
+    return {operands[0]};
+  if (isa<arith::ExtFOp>(op))
+    return {operands[0].cast<arith::ExtFOp>(resultElement(op))};
+
+  // f32 has over twice the digits, so rounding + - * / sqrt a second time does no harm.
+  Operation *wide = emitter.clone(*op);
+  for (auto [use, operand] : llvm::zip_equal(wide->getOpOperands(), operands))
+    use.set(operand.value());
+  if (isNarrow)
+    wide->getResult(0).setType(operands[0].value().getType());
+  return {Lanes(emitter, wide->getResult(0))};
+}
+
+bool Expander::expand(Operation *op) {
+  dropFlags(op);
+  bool isNarrow = hasNarrowFloats(op);
+  if (!isNarrow && !formulaFor(op))
+    return false;
+  emitter.setLoc(op->getLoc());
+  emitter.setInsertionPoint(op);
+  Type element = resultElement(op);
+  SmallVector<Value, 2> replacements;
+  if (std::optional<Lanes> bits = isNarrow ? expandOnBits(op) : std::nullopt)
+    replacements.push_back(fromBits(*bits, element));
+  else
+    for (Lanes result : computeWide(op))
+      replacements.push_back(
+          fromBits(isNarrowFloat(element) ? narrow(result, element) : result, element));
+  op->replaceAllUsesWith(replacements);
+  op->erase();
+  return true;
+}
+
+void Expander::cancelCasts() {
+  for (arith::BitcastOp cast : castsFromBits) {
+    // `bitsOf` could not see through this cast from blocks that come earlier in the region.
+    for (Operation *user : llvm::make_early_inc_range(cast->getUsers())) {
+      if (isa<arith::BitcastOp>(user) && user->getResult(0).getType() == cast.getIn().getType()) {
+        user->getResult(0).replaceAllUsesWith(cast.getIn());
+        user->erase();
+      }
+    }
+    if (cast->use_empty())
+      cast->erase();
+  }
+}
+
+class ExpandMathPass : public PassWrapper<ExpandMathPass, OperationPass<>> {
+public:
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(ExpandMathPass)
+
+  explicit ExpandMathPass(MathFeatures features) {
+    fusedMultiplyAdd = features.fusedMultiplyAdd;
+    rounding = features.rounding;
+    halfConversion = features.halfConversion;
+  }
+  // The pass manager copies the options' values itself.
+  ExpandMathPass(const ExpandMathPass &other) : PassWrapper(other) {}
+
+  StringRef getArgument() const override { return "fuse-expand-math"; }
+  StringRef getDescription() const override {
+    return "Expand elementary functions, narrow floats and partial integer ops into inline code";
+  }
+  void getDependentDialects(DialectRegistry &registry) const override {
+    registry.insert<arith::ArithDialect, math::MathDialect, LLVM::LLVMDialect>();
+  }
+
+  void runOnOperation() override {
+    llvm::MapVector<Region *, SmallVector<Operation *>> work;
+    WalkResult walked = getOperation()->walk([&](Operation *op) -> WalkResult {
+      if (!isLanewiseMath(op))
+        return WalkResult::advance();
+      work[op->getParentRegion()].push_back(op);
+      return checkSupported(op);
+    });
+    if (walked.wasInterrupted())
+      return signalPassFailure();
+
+    for (auto &[region, ops] : work) {
+      Expander expander(*region, {fusedMultiplyAdd, rounding, halfConversion});
+      for (Operation *op : ops)
+        expandedOps += expander.expand(op);
+      expander.cancelCasts();
+    }
+  }
+
+private:
+  Option<bool> fusedMultiplyAdd{*this, "fused-multiply-add",
+                                llvm::cl::desc("The target has a fused multiply-add")};
+  Option<bool> rounding{*this, "rounding",
+                        llvm::cl::desc("The target has floor, ceil, trunc and round to even")};
+  Option<bool> halfConversion{*this, "half-conversion",
+                              llvm::cl::desc("The target converts between f16 and f32")};
+  Statistic expandedOps{this, "expanded-ops", "Ops replaced by inline code"};
+};
+
+} // namespace
+} // namespace fusec::numerics
+
+std::unique_ptr<Pass> fusec::createExpandMathPass(MathFeatures features) {
+  return std::make_unique<numerics::ExpandMathPass>(features);
+}
