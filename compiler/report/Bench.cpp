@@ -1,0 +1,148 @@
+#include "compiler/report/Reports.h"
+#include "compiler/report/Wording.h"
+#include "runtime/Error.h"
+
+#include "llvm/ADT/MapVector.h"
+#include "llvm/ADT/STLFunctionalExtras.h"
+
+#include <algorithm>
+#include <chrono>
+
+namespace fusec {
+namespace {
+
+/// Enough for a median however slow a run is, and a cap on the samples kept however fast.
+constexpr size_t kFewestRuns = 5;
+constexpr size_t kMostRuns = 100'000;
+/// The part of a measurement's time that first goes to warming up.
+constexpr double kWarmUpShare = 0.2;
+
+class Stopwatch {
+public:
+  double seconds() const { return std::chrono::duration<double>(Clock::now() - start).count(); }
+
+private:
+  using Clock = std::chrono::steady_clock;
+  Clock::time_point start = Clock::now();
+};
+
+void repeat(size_t fewest, double seconds, llvm::function_ref<void()> body) {
+  Stopwatch watch;
+  for (size_t runs = 0; runs < fewest || (runs < kMostRuns && watch.seconds() < seconds); ++runs)
+    body();
+}
+
+double median(std::vector<double> samples) {
+  auto middle = samples.begin() + std::ssize(samples) / 2;
+  std::ranges::nth_element(samples, middle);
+  return *middle;
+}
+
+/// The time of each whole call, with the allocation and release of its outputs.
+std::vector<double> timeRuns(const Program &program, std::span<const Tensor> inputs,
+                             double seconds) {
+  program.run(inputs);
+  repeat(1, seconds * kWarmUpShare, [&] { program.run(inputs); });
+  std::vector<double> samples;
+  repeat(kFewestRuns, seconds, [&] {
+    Stopwatch watch;
+    program.run(inputs);
+    samples.push_back(watch.seconds());
+  });
+  return samples;
+}
+
+/// "12.3 us".
+std::string duration(double seconds) {
+  if (seconds >= 1)
+    return fmt::format("{:.2f} s", seconds);
+  return seconds >= 1e-3 ? fmt::format("{:.2f} ms", seconds * 1e3)
+                         : fmt::format("{:.2f} us", seconds * 1e6);
+}
+
+/// Reading the clock around each launch has a cost, so these runs do not count toward the total.
+void addKernels(Report &report, const Program &program, std::span<const Tensor> inputs,
+                double seconds) {
+  llvm::MapVector<const Launch *, std::vector<double>> samples;
+  LaunchObserver observer = [&](const LaunchEvent &event, const std::function<void()> &run) {
+    Stopwatch watch;
+    run();
+    double elapsed = watch.seconds();
+    samples[&event.launch].push_back(elapsed);
+  };
+  repeat(kFewestRuns, seconds, [&] { program.run(inputs, observer); });
+
+  const Compilation &compilation = program.compilationFor(inputs);
+  std::vector<int64_t> sizes = compilation.executable().sizesFor(inputs);
+  llvm::json::Array kernels;
+  addLine(report.text, "\n{:>10} {:>8} {:>8}  {:11}  kernel", "time", "GB/s", "GFLOP/s", "kind");
+  for (const auto &[launch, times] : samples) {
+    double time = median(times);
+    auto billionsPerSecond = [&](SizeId count) {
+      return time > 0 ? static_cast<double>(sizes[count]) / time / 1e9 : 0;
+    };
+    double bandwidth = billionsPerSecond(launch->bytesMoved);
+    double arithmetic = billionsPerSecond(launch->operations);
+    std::string kind(kindOf(compilation.kernelOf(*launch)));
+    addLine(report.text, "{:>10} {:8.1f} {:8.1f}  {:11}  {}", duration(time), bandwidth, arithmetic,
+            kind, launch->name);
+    kernels.push_back(llvm::json::Object{{"name", jsonText(launch->name)},
+                                         {"kind", kind},
+                                         {"seconds", time},
+                                         {"bytes", sizes[launch->bytesMoved]},
+                                         {"operations", sizes[launch->operations]},
+                                         {"gb_per_second", bandwidth},
+                                         {"gflop_per_second", arithmetic}});
+  }
+  report.json["kernels"] = std::move(kernels);
+}
+
+void addUnfused(Report &report, Source source, std::span<const Tensor> inputs, double seconds,
+                double fusedTime) {
+  source.options.fuse = false;
+  try {
+    std::unique_ptr<Program> program = source.compile();
+    double time = median(timeRuns(*program, inputs, seconds));
+    size_t kernels = launchesOf(program->compilationFor(inputs).executable().plan().steps).size();
+    addLine(report.text, "unfused {:>10}  in {}; fusion is {:.2f}x as fast", duration(time),
+            counted(kernels, "kernel"), time / fusedTime);
+    report.json["unfused_seconds"] = time;
+    report.json["unfused_kernels"] = kernels;
+  } catch (const Error &error) {
+    // Intermediate tensors may fit in memory only when they are fused away.
+    addLine(report.text, "unfused cannot run: {}", error.what());
+    report.json["unfused_seconds"] = nullptr;
+  }
+}
+
+} // namespace
+
+Report benchReport(const Source &source, std::span<const Tensor> inputs, double seconds) {
+  Source timed = source;
+  timed.options.saveGraphs.clear();
+
+  Stopwatch watch;
+  std::unique_ptr<Program> program = timed.compile();
+  const Compilation &compilation = program->compilationFor(inputs);
+  compilation.executable().prepare(inputs);
+  double compileTime = watch.seconds();
+
+  std::vector<double> samples = timeRuns(*program, inputs, seconds);
+  double time = median(samples);
+  Report report = summarize(program->name(), compilation);
+  addSymbols(report, compilation, compilation.executable().sizesFor(inputs));
+  addKernels(report, *program, inputs, seconds);
+  program.reset();
+
+  addLine(report.text, "\ncompile {:>10}", duration(compileTime));
+  addLine(report.text, "{:7} {:>10}  the median of {} runs",
+          timed.options.fuse ? "fused" : "unfused", duration(time), samples.size());
+  report.json["compile_seconds"] = compileTime;
+  report.json["seconds"] = time;
+  report.json["runs"] = samples.size();
+  if (timed.options.fuse)
+    addUnfused(report, timed, inputs, seconds, time);
+  return report;
+}
+
+} // namespace fusec

@@ -1,0 +1,214 @@
+#include "compiler/report/Reports.h"
+#include "compiler/report/Wording.h"
+
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/SetVector.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/ScopedPrinter.h"
+
+#include <fmt/ranges.h>
+
+#include <set>
+
+namespace fusec {
+namespace {
+
+using llvm::json::Array;
+using llvm::json::Object;
+
+/// "f32[batch, 384]".
+std::string typeOf(mlir::Value value) {
+  mlir::Type element = elementTypeOf(value);
+  return (element.isInteger(1) ? "bool" : llvm::to_string(element)) + toString(sizesOf(value));
+}
+
+std::string nameOfResult(KernelOp kernel, unsigned index) {
+  return kernel.getNumResults() == 1 ? kernel.getLabel().str()
+                                     : fmt::format("{}#{}", kernel.getLabel().str(), index);
+}
+
+/// "along_row, axis 1, 4 x 8 lanes, keep, when n <= 512".
+std::string describeSchedule(ScheduleAttr schedule) {
+  std::string text =
+      fmt::format("{}, axis {}, {} x {} lanes", stringifyStrategy(schedule.getStrategy()).str(),
+                  schedule.getAxis(), schedule.getUnroll(), schedule.getLanes());
+  if (!schedule.getTile().empty())
+    text += fmt::format(", tile {}", fmt::join(schedule.getTile(), "x"));
+  if (schedule.getKeep())
+    text += ", keep";
+  if (schedule.getStream())
+    text += ", stream";
+  if (ConditionAttr when = schedule.getWhen())
+    text += ", when " + when.getValue().str();
+  return text;
+}
+
+/// Prints "label a, b, c", in lines of about 100 columns.
+void addList(std::string &text, std::string_view label, llvm::ArrayRef<std::string> items) {
+  constexpr size_t kColumns = 100;
+  std::string line;
+  for (const std::string &item : items) {
+    if (!line.empty() && line.size() + item.size() + 2 > kColumns) {
+      addLine(text, "{},", line);
+      line.clear();
+    }
+    line += line.empty() ? fmt::format("  {:8} ", std::exchange(label, "")) : ", ";
+    line += item;
+  }
+  if (!line.empty())
+    addLine(text, "{}", line);
+}
+
+class Explainer {
+public:
+  Explainer(const std::string &model, const Compilation &compilation,
+            std::optional<std::span<const Tensor>> inputs)
+      : compilation(compilation), plan(compilation.executable().plan()),
+        report(summarize(model, compilation)) {
+    if (inputs) {
+      sizes = compilation.executable().sizesFor(*inputs);
+      addSymbols(report, compilation, *sizes);
+    }
+  }
+
+  Report run() && {
+    report.json["inputs"] = addPorts("input", plan.inputs);
+    report.json["outputs"] = addPorts("output", plan.outputs);
+    report.json["guards"] = addGuards();
+    report.json["kernels"] = addLaunches("kernel", plan.steps);
+    report.json["init"] = addLaunches("once, at load time, kernel", plan.init);
+    size_t copies = plan.steps.size() - launchesOf(plan.steps).size();
+    if (copies > 0)
+      addLine(report.text, "\n{} copied from elsewhere", counted(copies, "output"));
+    report.json["copies"] = copies;
+    return std::move(report);
+  }
+
+private:
+  Array addPorts(std::string_view label, std::span<const Port> ports) {
+    Array list;
+    for (const Port &port : ports) {
+      std::string type =
+          fmt::format("{}[{}]", toString(port.type), fmt::join(port.sizeNames, ", "));
+      addLine(report.text, "{} {}: {}", label, port.name, type);
+      list.push_back(Object{{"name", jsonText(port.name)}, {"type", jsonText(type)}});
+    }
+    return list;
+  }
+
+  Array addGuards() {
+    Array list;
+    for (const Guard &guard : plan.guards) {
+      addLine(report.text, "guard: {}", guard.message);
+      list.push_back(jsonText(guard.message));
+    }
+    return list;
+  }
+
+  Array addLaunches(std::string_view label, std::span<const Step> steps) {
+    Array list;
+    for (const Launch *launch : launchesOf(steps)) {
+      KernelOp kernel = compilation.kernelOf(*launch);
+      addLine(report.text, "\n{} {}: {}, {}", label, launch->name, kindOf(kernel),
+              counted(countComputations(kernel.getRegion().front()), "op"));
+      Object entry{{"name", jsonText(launch->name)}, {"kind", std::string(kindOf(kernel))}};
+      addContents(kernel, entry);
+      addOperands(kernel, entry);
+      addResults(kernel, entry);
+      addVariants(kernel, *launch, entry);
+      if (sizes) {
+        int64_t bytes = (*sizes)[launch->bytesMoved];
+        int64_t operations = (*sizes)[launch->operations];
+        addLine(report.text, "  cost     {} bytes, {} operations", bytes, operations);
+        entry["bytes"] = bytes;
+        entry["operations"] = operations;
+      }
+      list.push_back(std::move(entry));
+    }
+    return list;
+  }
+
+  void addContents(KernelOp kernel, Object &entry) {
+    std::vector<std::string> ops;
+    llvm::SetVector<std::string, std::vector<std::string>, std::set<std::string>> nodes;
+    for (mlir::Operation &op : kernel.getRegion().front()) {
+      if (!isComputation(op))
+        continue;
+      ops.push_back(op.getName().stripDialect().str());
+      if (!mlir::isa<mlir::UnknownLoc>(op.getLoc()))
+        nodes.insert(describe(op.getLoc()));
+    }
+    addList(report.text, "from", nodes.getArrayRef());
+    addList(report.text, "ops", ops);
+    entry["nodes"] = jsonTexts(nodes);
+    entry["ops"] = jsonTexts(ops);
+  }
+
+  std::string originOf(mlir::Value value) const {
+    while (auto view = value.getDefiningOp<ViewOp>())
+      value = view.getSource();
+    if (auto argument = mlir::dyn_cast<mlir::BlockArgument>(value))
+      return "input " + plan.inputs[argument.getArgNumber()].name;
+    if (auto producer = value.getDefiningOp<KernelOp>())
+      return nameOfResult(producer, mlir::cast<mlir::OpResult>(value).getResultNumber());
+    if (auto parameter = value.getDefiningOp<ParameterOp>())
+      return "weight " + parameter.getKey().str();
+    return "constant";
+  }
+
+  void addOperands(KernelOp kernel, Object &entry) {
+    Array operands;
+    for (mlir::Value operand : kernel.getInputs()) {
+      std::string origin = originOf(operand);
+      addLine(report.text, "  reads    {}: {}", origin, typeOf(operand));
+      operands.push_back(Object{{"name", jsonText(origin)}, {"type", jsonText(typeOf(operand))}});
+    }
+    entry["operands"] = std::move(operands);
+
+    Array boundaries;
+    if (mlir::ArrayAttr reasons = kernel.getBoundariesAttr())
+      for (llvm::StringRef reason : reasons.getAsValueRange<mlir::StringAttr>()) {
+        addLine(report.text, "  boundary {}", reason.str());
+        boundaries.push_back(jsonText(reason));
+      }
+    entry["boundaries"] = std::move(boundaries);
+  }
+
+  void addResults(KernelOp kernel, Object &entry) {
+    Array results;
+    for (mlir::OpResult result : kernel.getResults()) {
+      std::string name = nameOfResult(kernel, result.getResultNumber());
+      addLine(report.text, "  writes   {}: {}", name, typeOf(result));
+      results.push_back(Object{{"name", jsonText(name)}, {"type", jsonText(typeOf(result))}});
+    }
+    entry["results"] = std::move(results);
+  }
+
+  void addVariants(KernelOp kernel, const Launch &launch, Object &entry) {
+    Array variants;
+    if (mlir::ArrayAttr schedules = kernel.getVariantsAttr())
+      for (auto [index, schedule] : llvm::enumerate(schedules.getAsRange<ScheduleAttr>())) {
+        std::string text = describeSchedule(schedule);
+        bool chosen = sizes && chooseVariant(launch, *sizes) == index;
+        addLine(report.text, "  schedule {}{}", text, chosen ? " (chosen)" : "");
+        variants.push_back(jsonText(text));
+        if (chosen)
+          entry["variant"] = index;
+      }
+    entry["variants"] = std::move(variants);
+  }
+
+  const Compilation &compilation;
+  const Plan &plan;
+  Report report;
+  std::optional<std::vector<int64_t>> sizes;
+};
+
+} // namespace
+
+Report explainReport(const Program &program, std::optional<std::span<const Tensor>> inputs) {
+  const Compilation &compilation = inputs ? program.compilationFor(*inputs) : program.general();
+  return Explainer(program.name(), compilation, inputs).run();
+}
+
+} // namespace fusec

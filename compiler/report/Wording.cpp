@@ -1,0 +1,68 @@
+#include "compiler/report/Wording.h"
+
+#include "llvm/ADT/STLExtras.h"
+
+#include <fmt/ranges.h>
+
+namespace fusec {
+
+std::string counted(size_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+std::string_view kindOf(KernelOp kernel) {
+  mlir::Block &body = kernel.getRegion().front();
+  if (!body.getOps<ContractOp>().empty())
+    return "matmul";
+  if (!body.getOps<ReduceOp>().empty())
+    return "reduction";
+  if (!body.getOps<GatherOp>().empty())
+    return "gather";
+  bool computes = llvm::any_of(body, [](mlir::Operation &op) {
+    return isComputation(op) && !mlir::isa<ViewOp, ConcatOp>(op);
+  });
+  return computes ? "elementwise" : "copy";
+}
+
+bool isComputation(mlir::Operation &op) {
+  if (op.getNumResults() == 0 || mlir::isa<mlir::arith::ConstantOp, ParameterOp>(op))
+    return false;
+  // A scalar constant reaches a tensor through a view, which nobody would count as an op.
+  auto view = mlir::dyn_cast<ViewOp>(op);
+  return !view || !view.getSource().getDefiningOp<mlir::arith::ConstantOp>();
+}
+
+size_t countComputations(mlir::Block &block) { return llvm::count_if(block, isComputation); }
+
+std::vector<const Launch *> launchesOf(std::span<const Step> steps) {
+  std::vector<const Launch *> launches;
+  for (const Step &step : steps)
+    if (const auto *launch = std::get_if<Launch>(&step))
+      launches.push_back(launch);
+  return launches;
+}
+
+Report summarize(const std::string &model, const Compilation &compilation) {
+  size_t ops = countComputations(compilation.unfused().front());
+  size_t kernels = launchesOf(compilation.executable().plan().steps).size();
+  Report report;
+  addLine(report.text, "{}: {} before fusion, {} after, for {}", model, counted(ops, "op"),
+          counted(kernels, "kernel"), compilation.cpu());
+  report.json =
+      llvm::json::Object{{"model", jsonText(model)}, {"cpu", compilation.cpu()}, {"ops", ops}};
+  return report;
+}
+
+void addSymbols(Report &report, const Compilation &compilation, std::span<const int64_t> sizes) {
+  llvm::json::Object symbols;
+  std::vector<std::string> phrases;
+  for (const auto &[name, value] : compilation.symbolValues(sizes)) {
+    symbols[llvm::json::isUTF8(name) ? name : llvm::json::fixUTF8(name)] = value;
+    phrases.push_back(fmt::format("{} = {}", name, value));
+  }
+  if (!phrases.empty())
+    addLine(report.text, "sizes: {}", fmt::join(phrases, ", "));
+  report.json["dims"] = std::move(symbols);
+}
+
+} // namespace fusec

@@ -1,0 +1,39 @@
+// Phrases that the reports share.
+#pragma once
+
+#include "compiler/Program.h"
+#include "compiler/report/Reports.h"
+
+#include <fmt/format.h>
+
+#include <iterator>
+#include <span>
+#include <string>
+
+namespace fusec {
+
+template <typename... Args>
+void addLine(std::string &text, fmt::format_string<Args...> format, Args &&...args) {
+  fmt::format_to(std::back_inserter(text), format, std::forward<Args>(args)...);
+  text += '\n';
+}
+
+/// "1 kernel", "2 kernels".
+std::string counted(size_t count, std::string_view noun);
+
+/// "matmul", "reduction", "gather", "elementwise" or "copy", after the kernel's costliest op.
+std::string_view kindOf(KernelOp kernel);
+
+/// Whether `op` is a step of the model, and not a constant, a weight, a guard or a terminator.
+bool isComputation(mlir::Operation &op);
+size_t countComputations(mlir::Block &block);
+
+std::vector<const Launch *> launchesOf(std::span<const Step> steps);
+
+/// Opens a report with the model, the CPU, and the ops before and the kernels after fusion.
+Report summarize(const std::string &model, const Compilation &compilation);
+
+/// Adds the value that each symbol has, given the value of every SizeId.
+void addSymbols(Report &report, const Compilation &compilation, std::span<const int64_t> sizes);
+
+} // namespace fusec

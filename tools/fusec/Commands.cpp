@@ -1,0 +1,138 @@
+#include "tools/fusec/Commands.h"
+
+#include "compiler/report/Json.h"
+#include "tools/fusec/Files.h"
+#include "tools/fusec/Print.h"
+#include "tools/fusec/Session.h"
+
+#include "llvm/ADT/STLExtras.h"
+
+#include <filesystem>
+
+namespace fusec {
+namespace {
+
+struct Output {
+  std::string name;
+  /// Row-major.
+  Tensor tensor;
+  /// Empty unless it was saved.
+  std::string file;
+};
+
+/// A line per run of the last axis.
+void printValues(const Tensor &tensor) {
+  constexpr size_t kChunkBytes = 1 << 16;
+  int64_t columns = tensor.sizes.empty() ? 1 : tensor.sizes.back();
+  std::string text;
+  for (int64_t i = 0, count = tensor.elementCount(); i < count; ++i) {
+    text += formatElement(tensor, i);
+    text += (i + 1) % columns == 0 ? '\n' : ' ';
+    if (text.size() >= kChunkBytes || i + 1 == count)
+      writeStandardOutput(std::exchange(text, {}));
+  }
+}
+
+void printText(const Arguments &arguments, llvm::ArrayRef<Output> outputs) {
+  for (const Output &output : outputs) {
+    writeStandardOutput(fmt::format("{}: {}{}{}\n", output.name, describe(output.tensor),
+                                    output.file.empty() ? "" : " in ", output.file));
+    if (arguments.print)
+      printValues(output.tensor);
+  }
+}
+
+/// A flat list, with "nan", "inf" and "-inf" as strings since JSON has no such numbers.
+void writeJsonValues(llvm::raw_ostream &os, const Tensor &tensor) {
+  os << '[';
+  for (int64_t i = 0, count = tensor.elementCount(); i < count; ++i) {
+    std::string element = formatElement(tensor, i);
+    llvm::StringRef quote = element == "nan" || element.ends_with("inf") ? "\"" : "";
+    os << (i > 0 ? ", " : "") << quote << (element == "-0" ? "-0.0" : element) << quote;
+  }
+  os << ']';
+}
+
+void writeJsonOutput(llvm::json::OStream &json, const Output &output, bool withValues) {
+  json.attribute("name", jsonText(output.name));
+  json.attribute("type", std::string(toString(output.tensor.type)));
+  json.attribute("shape", llvm::json::Array(output.tensor.sizes));
+  if (!output.file.empty())
+    json.attribute("file", jsonText(output.file));
+  if (withValues) {
+    json.attributeBegin("values");
+    json.rawValue([&](llvm::raw_ostream &os) { writeJsonValues(os, output.tensor); });
+    json.attributeEnd();
+  }
+}
+
+void printAsJson(const Arguments &arguments, llvm::ArrayRef<Output> outputs) {
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  llvm::json::OStream json(stream, /*IndentSize=*/2);
+  json.object([&] {
+    json.attribute("model", jsonText(arguments.model));
+    json.attributeArray("outputs", [&] {
+      for (const Output &output : outputs)
+        json.object([&] { writeJsonOutput(json, output, arguments.print); });
+    });
+  });
+  writeStandardOutput(text + '\n');
+}
+
+void run(const Arguments &arguments) {
+  Session session(arguments, Session::Need::Values);
+  std::vector<Output> outputs;
+  for (const Tensor &result : session.run())
+    outputs.push_back({session.output(outputs.size()).name, result.rowMajor()});
+
+  if (!arguments.output.empty()) {
+    makeFolder(arguments.output);
+    for (auto [index, output] : llvm::enumerate(outputs)) {
+      output.file = std::filesystem::path(arguments.output) / fmt::format("{}.npy", index);
+      writeNpy(output.file, output.tensor);
+    }
+  }
+  if (arguments.json)
+    printAsJson(arguments, outputs);
+  else
+    printText(arguments, outputs);
+}
+
+void compile(const Arguments &arguments) {
+  std::string listing;
+  check(Session(arguments, Session::Need::Sizes).report(arguments.emit, {}, listing));
+  bool toFile = !arguments.output.empty() && arguments.output != "-";
+  if (toFile)
+    writeFile(arguments.output, {listing});
+  if (arguments.json)
+    writeStandardOutput(printJson(llvm::json::Object{
+        {"model", jsonText(arguments.model)},
+        {"emit", arguments.emit},
+        {toFile ? "file" : "text", jsonText(toFile ? arguments.output : listing)}}));
+  else if (!toFile)
+    writeStandardOutput(listing);
+}
+
+void report(const Arguments &arguments, Session::Need need) {
+  std::map<std::string, std::string> options = arguments.reportOptions;
+  options["json"] = arguments.json ? "true" : "false";
+  std::string text;
+  fusec_status status = Session(arguments, need).report(arguments.command, options, text);
+  writeStandardOutput(text);
+  check(status);
+}
+
+} // namespace
+
+void execute(const Arguments &arguments) {
+  if (arguments.command == "run")
+    run(arguments);
+  else if (arguments.command == "compile")
+    compile(arguments);
+  else
+    report(arguments,
+           arguments.command == "explain" ? Session::Need::Sizes : Session::Need::Values);
+}
+
+} // namespace fusec

@@ -1,0 +1,39 @@
+// The commands of `fusec`, on top of the C API.
+#pragma once
+
+#include "runtime/Error.h"
+
+#include <map>
+#include <string>
+#include <vector>
+
+namespace fusec {
+
+/// A fault in the command line itself: exit status 2.
+class UsageError : public Error {
+public:
+  using Error::Error;
+};
+
+struct Arguments {
+  std::string command;
+  std::string model;
+  /// For the C API, by its keys, which also checks the values.
+  std::map<std::string, std::string> compileOptions;
+  std::map<std::string, std::string> inputOptions;
+  std::map<std::string, std::string> reportOptions;
+  /// Each is NAME=FILE.
+  std::vector<std::string> inputs;
+  /// Each is NAME=N.
+  std::vector<std::string> dims;
+  /// A folder for `run`, a file for `compile`.
+  std::string output;
+  std::string emit = "fused";
+  bool print = false;
+  bool json = false;
+};
+
+/// Throws Error.
+void execute(const Arguments &arguments);
+
+} // namespace fusec

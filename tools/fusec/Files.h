@@ -1,0 +1,22 @@
+#pragma once
+
+#include "runtime/Tensor.h"
+
+#include <initializer_list>
+#include <string>
+#include <string_view>
+
+namespace fusec {
+
+// Each throws Error, naming the file.
+
+/// The path may be a pipe.
+Tensor readNpy(const std::string &path);
+void writeNpy(const std::string &path, const Tensor &tensor);
+
+/// Leaves either the whole of `parts` at `path`, or whatever was there before.
+void writeFile(const std::string &path, std::initializer_list<std::string_view> parts);
+void makeFolder(const std::string &path);
+void writeStandardOutput(std::string_view text);
+
+} // namespace fusec

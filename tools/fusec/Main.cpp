@@ -1,0 +1,138 @@
+// The command line of `fusec`, and its exit status: 0 done, 1 bad model, input or result, 2 bad
+// usage.
+#include "include/fusec/fusec.h"
+#include "tools/fusec/Commands.h"
+#include "tools/fusec/Files.h"
+
+#include "llvm/ADT/StringRef.h"
+
+#include <CLI/CLI.hpp>
+
+#include <csignal>
+#include <iostream>
+#include <sstream>
+
+namespace fusec {
+namespace {
+
+/// Passes a flag's value on to the C API as the option `key`.
+CLI::Option *forward(CLI::App &command, const std::string &flag,
+                     std::map<std::string, std::string> &options, const std::string &key,
+                     const std::string &help) {
+  return command.add_option_function<std::string>(
+      flag, [&options, key](const std::string &value) { options[key] = value; }, help);
+}
+
+/// A flag that may be repeated, with one value each time.
+void addPairs(CLI::App &command, const std::string &flag, std::vector<std::string> &pairs,
+              const std::string &form, bool (*isValid)(llvm::StringRef), const std::string &help) {
+  command.add_option(flag, pairs, help)
+      ->take_all()
+      ->type_name(form)
+      ->allow_extra_args(false)
+      ->check([=](const std::string &pair) {
+        return isValid(pair) ? "" : fmt::format("expected {}, got '{}'", form, pair);
+      });
+}
+
+bool namesFile(llvm::StringRef pair) { return pair.drop_back(!pair.empty()).contains('='); }
+
+bool namesSize(llvm::StringRef pair) {
+  int64_t size = 0;
+  return !pair.rsplit('=').second.getAsInteger(10, size) && size >= 0;
+}
+
+CLI::App &addCommand(CLI::App &app, Arguments &arguments, const std::string &name,
+                     const std::string &help) {
+  CLI::App &command = *app.add_subcommand(name, help);
+  command.callback([&arguments, name] { arguments.command = name; });
+  command.add_option("MODEL", arguments.model, "An .onnx, .mlir or .mlirbc file")
+      ->type_name("")
+      ->required();
+  addPairs(command, "--input", arguments.inputs, "NAME=FILE.npy", namesFile,
+           "An input, by name or position; the others are random");
+  addPairs(command, "--dim", arguments.dims, "NAME=N", namesSize, "The value of a symbolic size");
+  forward(command, "--seed", arguments.inputOptions, "seed", "The seed of random inputs (0)")
+      ->type_name("N");
+
+  auto &options = arguments.compileOptions;
+  forward(command, "--target", options, "target", "Where the model runs (cpu)")->type_name("NAME");
+  forward(command, "--cpu", options, "cpu",
+          "Limit the instructions: native, x86-64, x86-64-v2, x86-64-v3 or x86-64-v4")
+      ->type_name("NAME");
+  forward(command, "--threads", options, "threads", "The most threads to use (every usable core)")
+      ->type_name("N");
+  command.add_flag_callback(
+      "--no-fuse", [&options] { options["fuse"] = "false"; }, "Make each op a kernel of its own");
+  forward(command, "--save-graphs", options, "save_graphs", "Write the IR after each stage")
+      ->type_name("DIR");
+  command.add_flag("--json", arguments.json, "Print one JSON object");
+  return command;
+}
+
+void addCommands(CLI::App &app, Arguments &arguments) {
+  CLI::App &run = addCommand(app, arguments, "run", "Run a model");
+  run.add_option("-o,--output", arguments.output, "Write the outputs as 0.npy, 1.npy, ...")
+      ->type_name("DIR");
+  run.add_flag("--print", arguments.print, "Print every value of the outputs");
+
+  CLI::App &bench = addCommand(app, arguments, "bench", "Time each kernel, fused beside unfused");
+  forward(bench, "--seconds", arguments.reportOptions, "seconds",
+          "The time to spend on each measurement (0.5)")
+      ->type_name("S");
+
+  addCommand(app, arguments, "explain", "Show the kernels, and why each boundary is there");
+  addCommand(app, arguments, "verify", "Compare with the reference interpreter");
+
+  CLI::App &compile = addCommand(app, arguments, "compile", "Write the compiled kernels as text");
+  compile.add_option("-o,--output", arguments.output, "Where to write (standard output)")
+      ->type_name("FILE");
+  compile.add_option("--emit", arguments.emit, "Fused MLIR (the default), LLVM IR or assembly")
+      ->type_name("KIND")
+      ->check(CLI::IsMember({"fused", "llvm", "asm"}));
+}
+
+void runCommandLine(int argc, char **argv) {
+  Arguments arguments;
+  CLI::App app("Compiles tensor graphs to fused kernels, and runs them.", "fusec");
+  app.set_version_flag("--version", fmt::format("fusec {}", fusec_version()));
+  app.option_defaults()->take_last();
+  app.require_subcommand(0, 1);
+  addCommands(app, arguments);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success &request) {
+    std::ostringstream text;
+    app.exit(request, text);
+    return writeStandardOutput(text.str());
+  } catch (const CLI::ParseError &error) {
+    throw UsageError(fmt::format("fusec: error: {}; see 'fusec --help'", error.what()));
+  }
+  if (arguments.command.empty())
+    throw UsageError("fusec: error: a command is needed: run, bench, explain, verify or compile; "
+                     "see 'fusec --help'");
+  execute(arguments);
+}
+
+} // namespace
+} // namespace fusec
+
+int main(int argc, char **argv) {
+  // A closed pipe or a limit on file size then fails the write, which is reported.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  try {
+    fusec::runCommandLine(argc, argv);
+    return 0;
+  } catch (const fusec::UsageError &error) {
+    std::cerr << error.what() << '\n';
+    return 2;
+  } catch (const fusec::Error &error) {
+    std::cerr << error.what() << '\n';
+  } catch (const std::bad_alloc &) {
+    std::cerr << "fusec: error: out of memory\n";
+  } catch (const std::exception &error) {
+    std::cerr << "fusec: error: " << error.what() << '\n';
+  }
+  return 1;
+}

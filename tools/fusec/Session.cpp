@@ -1,0 +1,135 @@
+#include "tools/fusec/Session.h"
+
+#include "tools/fusec/Files.h"
+#include "tools/fusec/Npy.h"
+
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/StringRef.h"
+
+#include <fmt/ranges.h>
+
+#include <iostream>
+
+namespace fusec {
+namespace {
+
+using Settings = std::map<std::string, std::string>;
+
+std::vector<fusec_option> toOptions(const Settings &settings) {
+  std::vector<fusec_option> options;
+  for (const auto &[key, value] : settings)
+    options.push_back({key.c_str(), value.c_str()});
+  options.push_back({});
+  return options;
+}
+
+std::string takeText(char *text) {
+  std::unique_ptr<char, decltype(&fusec_free_text)> owner(text, fusec_free_text);
+  return text ? text : "";
+}
+
+/// Splits NAME=FILE. Both may hold `=`, so the longest of the model's names that fits is taken, and
+/// failing that a position.
+std::pair<size_t, std::string> resolveInput(llvm::StringRef argument, const std::string &model,
+                                            const std::vector<std::string> &names) {
+  for (size_t at = argument.rfind('='); at != llvm::StringRef::npos; at = argument.rfind('=', at))
+    if (auto name = llvm::find(names, argument.take_front(at)); name != names.end())
+      return {name - names.begin(), argument.drop_front(at + 1).str()};
+
+  auto [name, file] = argument.split('=');
+  size_t position = 0;
+  if (!name.getAsInteger(10, position) && position < names.size())
+    return {position, file.str()};
+  if (names.empty())
+    fail("{}: error: there is no input '{}'; the model takes none", model, name.str());
+  fail("{}: error: there is no input '{}'; the model takes '{}'", model, name.str(),
+       fmt::join(names, "', '"));
+}
+
+/// One entry per input of the model, null where none was given.
+std::vector<ManagedTensor> readInputs(const Arguments &arguments, const fusec_program *program) {
+  std::vector<std::string> names;
+  while (const fusec_port *port = fusec_input(program, names.size()))
+    names.emplace_back(port->name);
+
+  std::vector<ManagedTensor> inputs(names.size());
+  for (const std::string &argument : arguments.inputs) {
+    auto [index, file] = resolveInput(argument, arguments.model, names);
+    if (inputs[index])
+      throw UsageError(fmt::format("fusec: error: input '{}' is given twice", names[index]));
+    Tensor tensor = readNpy(file);
+    DType wanted = fromDLPack(fusec_input(program, index)->dtype).value_or(tensor.type);
+    if (tensor.type != wanted)
+      fail("{}: error: the array is {}, but input '{}' of {} takes {}; convert it with astype({})",
+           file, toString(tensor.type), names[index], arguments.model, toString(wanted),
+           numpyName(wanted));
+    inputs[index] = toDLPack(std::move(tensor));
+  }
+  return inputs;
+}
+
+Settings fillSettings(const Arguments &arguments, Session::Need need) {
+  Settings settings = arguments.inputOptions;
+  settings["values"] = need == Session::Need::Values ? "true" : "false";
+  for (llvm::StringRef dim : arguments.dims) {
+    auto [name, value] = dim.rsplit('=');
+    if (settings.emplace("dim." + name.str(), value).first->second != value)
+      throw UsageError(fmt::format("fusec: error: size '{}' is given two values", name.str()));
+  }
+  return settings;
+}
+
+} // namespace
+
+void check(fusec_status status) {
+  if (status == FUSEC_BAD_ARGUMENT)
+    throw UsageError(fusec_last_error());
+  if (status != FUSEC_OK)
+    throw Error(fusec_last_error());
+}
+
+Session::Session(const Arguments &arguments, Need need) {
+  fusec_program *compiled = nullptr;
+  check(fusec_compile_file(arguments.model.c_str(), toOptions(arguments.compileOptions).data(),
+                           &compiled));
+  program.reset(compiled);
+  if (need == Need::Sizes && arguments.inputs.empty() && arguments.dims.empty())
+    return;
+
+  owners = readInputs(arguments, compiled);
+  std::vector<DLManagedTensor *> filled;
+  for (const ManagedTensor &given : owners)
+    filled.push_back(given.get());
+  char *notes = nullptr;
+  check(fusec_fill_inputs(compiled, toOptions(fillSettings(arguments, need)).data(), filled.data(),
+                          filled.size(), &notes));
+  for (auto [owner, tensor] : llvm::zip_equal(owners, filled)) {
+    if (!owner)
+      owner.reset(tensor);
+    inputs.push_back(tensor->dl_tensor);
+  }
+  std::cerr << takeText(notes);
+}
+
+std::vector<Tensor> Session::run() const {
+  std::vector<DLManagedTensor *> results(fusec_output_count(program.get()));
+  check(fusec_run(program.get(), inputs.data(), inputs.size(), results.data(), results.size()));
+  std::vector<Tensor> outputs(results.size());
+  for (auto [output, result] : llvm::zip_equal(outputs, results)) {
+    output.owner = ManagedTensor(result);
+    borrowDLPack(result->dl_tensor, output);
+  }
+  return outputs;
+}
+
+fusec_status Session::report(const std::string &kind, const Settings &options,
+                             std::string &text) const {
+  char *given = nullptr;
+  fusec_status status =
+      fusec_report(program.get(), kind.c_str(), inputs.empty() ? nullptr : inputs.data(),
+                   inputs.size(), toOptions(options).data(), &given);
+  text = takeText(given);
+  return status;
+}
+
+} // namespace fusec
