@@ -5,6 +5,8 @@ add_compile_options(-Wall -Wextra -Wno-unused-parameter -Wno-missing-field-initi
                     # The interpreter and the constant folder promise unfused IEEE arithmetic.
                     -ffp-contract=off)
 add_link_options(-pthread -Wl,-z,defs -Wl,--gc-sections)
+# The pool's threads outlive a dlclose.
+string(APPEND CMAKE_SHARED_LINKER_FLAGS " -Wl,-z,nodelete")
 include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR})
 
 if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
@@ -16,8 +18,14 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
   endif()
 endif()
 
+# Clones in different folders share cached objects: paths are made relative, and the precompiled
+# header, which holds absolute ones, is stood in for by the headers that it was made from.
 find_program(FUSEC_CCACHE ccache)
-if(FUSEC_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+if(FUSEC_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER AND CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
   set(CMAKE_CXX_COMPILER_LAUNCHER env
-      CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime ${FUSEC_CCACHE})
+      CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_DEPEND=1 CCACHE_PCH_EXTSUM=1
+      CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime
+      ${FUSEC_CCACHE})
+  # CMake would also pass the header's source, by a path that ccache leaves absolute.
+  set(CMAKE_CXX_COMPILE_OPTIONS_USE_PCH -Xclang -include-pch -Xclang <PCH_FILE>)
 endif()

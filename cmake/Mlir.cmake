@@ -23,7 +23,11 @@ target_link_libraries(fusec_mlir_archives INTERFACE
   -Wl,--as-needed ZLIB::ZLIB ${FUSEC_ZSTD} ${CMAKE_DL_LIBS})
 
 add_library(fusec_pch OBJECT ${CMAKE_CURRENT_LIST_DIR}/Precompiled.cpp)
-target_precompile_headers(fusec_pch PRIVATE ${CMAKE_CURRENT_LIST_DIR}/Precompiled.h)
+target_precompile_headers(fusec_pch PRIVATE <cmake/Precompiled.h>)
+# It names this clone's files, so it must not come from ccache. For its users ccache hashes the
+# .sum file instead, and the headers in it, which Clang lists as their dependencies.
+set_target_properties(fusec_pch PROPERTIES CXX_COMPILER_LAUNCHER "")
+file(CONFIGURE OUTPUT CMakeFiles/fusec_pch.dir/cmake_pch.hxx.pch.sum CONTENT "Precompiled.h")
 
 # Gives a target the precompiled MLIR headers and the generated dialect headers.
 function(fusec_use_mlir target)
