@@ -5,3 +5,18 @@ add_executable(fusec-tests ${unit_sources})
 fusec_use_mlir(fusec-tests)
 fusec_link_compiler(fusec-tests)
 target_link_libraries(fusec-tests PRIVATE fusec_npy GTest::gtest_main)
+target_link_libraries(fusec-tests PRIVATE GTest::gtest_main)
+include(GoogleTest)
+gtest_discover_tests(fusec-tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
+                     PROPERTIES LABELS unit TIMEOUT 1200)
+
+# Without our flags and libraries, so that it supplies nothing that a library forgot to link.
+add_executable(load-library LoadLibrary.c)
+set_target_properties(load-library PROPERTIES
+  COMPILE_OPTIONS "" LINK_OPTIONS "" LINK_LIBRARIES "${CMAKE_DL_LIBS}"
+  RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
+# The lit configuration and tools/run_tests.py find LLVM's tools through this file.
+file(CONFIGURE OUTPUT llvm-tools CONTENT "${LLVM_TOOLS_BINARY_DIR}")
+find_program(FUSEC_LIT NAMES lit llvm-lit HINTS ${LLVM_TOOLS_BINARY_DIR} NAMES_PER_DIR REQUIRED)
+add_test(NAME lit COMMAND ${FUSEC_LIT} -sv -Dbuild=${PROJECT_BINARY_DIR} ${CMAKE_CURRENT_SOURCE_DIR}/lit)

@@ -1,0 +1,42 @@
+# The short way in; docs/building.md describes each target. The build itself is CMake's.
+.PHONY: all demo test test-full bench python lint format clean packages configure
+.NOTPARALLEL:
+MAKEFLAGS += --no-print-directory
+
+COMPILE := cmake --build build --parallel $(shell nproc)
+
+all: configure
+	@$(COMPILE)
+
+demo: configure
+	@$(COMPILE) --target fusec
+	build/bin/fusec explain examples/add_layernorm.mlir
+	build/bin/fusec bench examples/add_layernorm.mlir
+
+test: all python
+	@tools/run_tests.py
+
+test-full: all python
+	@FUSEC_FULL=1 tools/run_tests.py
+
+bench: all python
+	build/env/bin/python bench/run.py
+
+python: packages
+	@tools/setup/make-python-env.sh build/env
+
+lint: configure python
+	@tools/lint.py $(FILES)
+
+format: python
+	@tools/lint.py --format $(FILES)
+
+clean:
+	rm -rf build
+
+packages:
+	@tools/setup/install-packages.sh
+
+# Afresh, since an attempt made before the packages were there has cached the wrong compiler.
+configure: packages
+	@test -f build/build.ninja || test -f build/Makefile || cmake --fresh -B build -G Ninja
