@@ -5,6 +5,7 @@
 namespace fusec {
 
 void registerPasses() {
+  mlir::registerPass(createExpandCompositesPass);
   mlir::registerPass([] { return createExpandMathPass(); });
 }
 

@@ -1,0 +1,128 @@
+// ONNX ops that read at indices.
+#include "compiler/onnx/Ops.h"
+
+using namespace mlir;
+
+namespace fusec::onnx {
+namespace {
+
+Operand indicesInput(NodeImporter &n) { return n.cast(n.input(1, SignedIntegers), DType::I64); }
+
+void gather(NodeImporter &n) {
+  Operand x = n.input(0);
+  n.output(take(n, x, n.axisIn(n.integer("axis", 0), x.rank()), indicesInput(n)));
+}
+
+void gatherElements(NodeImporter &n) {
+  Operand x = n.input(0);
+  Operand indices = indicesInput(n);
+  int64_t chosen = n.axisIn(n.integer("axis", 0), x.rank());
+  Exprs sizes = indices.sizes();
+  std::string problem =
+      fmt::format("indices of the sizes {} do not fit {}", toString(sizes), toString(x.sizes()));
+  if (indices.rank() != x.rank())
+    invalid("{}", problem);
+  SmallVector<Value> perAxis;
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    if (axis != chosen)
+      n.sizes().demand(atMost(sizes[axis], x.size(axis)), problem);
+    perAxis.push_back(axis == chosen ? indices.value : n.iota(sizes, Expr::variable(axis)));
+  }
+  n.output(x.with(n.gather(x, perAxis, /*wrap=*/true)));
+}
+
+void gatherTuples(NodeImporter &n) {
+  Operand x = n.input(0);
+  Operand indices = indicesInput(n);
+  int64_t batchRank = n.integer("batch_dims", 0);
+  std::string problem = fmt::format("indices of the sizes {} do not fit {} with batch_dims {}",
+                                    toString(indices.sizes()), toString(x.sizes()), batchRank);
+  if (batchRank < 0 || batchRank >= indices.rank())
+    invalid("{}", problem);
+  Exprs sizes = indices.sizes();
+  int64_t tupleLength = n.numbersOf(sizes.pop_back_val()).front();
+  if (tupleLength < 1 || tupleLength > x.rank() - batchRank)
+    invalid("{}", problem);
+  Exprs tuple = identityIndex(sizes.size());
+  llvm::append_range(sizes, llvm::drop_begin(x.sizes(), batchRank + tupleLength));
+
+  SmallVector<Value> perAxis;
+  for (int64_t axis = 0; axis < batchRank; ++axis) {
+    n.sizes().demand(equal(sizes[axis], x.size(axis)), problem);
+    perAxis.push_back(n.iota(sizes, Expr::variable(axis)));
+  }
+  for (int64_t entry = 0; entry < tupleLength; ++entry) {
+    Exprs map = tuple;
+    map.push_back(entry);
+    perAxis.push_back(n.view(indices, sizes, map));
+  }
+  for (size_t axis = tuple.size(); axis < sizes.size(); ++axis)
+    perAxis.push_back(n.iota(sizes, Expr::variable(axis)));
+  n.output(x.with(n.gather(x, perAxis, /*wrap=*/true)));
+}
+
+void reverseSequence(NodeImporter &n) {
+  Operand x = n.input(0);
+  Integers axes = n.axesIn({n.integer("batch_axis", 1), n.integer("time_axis", 0)}, x.rank());
+  Exprs sizes = x.sizes();
+  Value lengths =
+      n.view(n.withSizes(indicesInput(n), sizes[axes[0]]), sizes, Expr::variable(axes[0]));
+  SmallVector<Value> perAxis;
+  for (const Expr &index : identityIndex(sizes.size()))
+    perAxis.push_back(n.iota(sizes, index));
+  Value &time = perAxis[axes[1]];
+  Value mirrored = n.make<arith::SubIOp>(lengths, n.iota(sizes, Expr::variable(axes[1]) + 1));
+  Value isInside = n.make<arith::CmpIOp>(arith::CmpIPredicate::slt, time, lengths);
+  time = n.make<arith::SelectOp>(isInside, mirrored, time);
+  n.output(x.with(n.gather(x, perAxis, /*wrap=*/false)));
+}
+
+/// The indices as an expression of their own index, counted from the start of an axis of `size`.
+/// Nothing if they are data, or if one may be out of range, which only a gather would report.
+std::optional<Expr> indexInRange(NodeImporter &n, const Operand &indices, const Expr &size) {
+  std::optional<Expr> formula = n.evaluator().formula(indices);
+  if (!formula)
+    return std::nullopt;
+  Assumptions &sizes = n.sizes();
+  auto [lowest, highest] = sizes.interval(*formula, indices.sizes());
+  if (!isTractable(lowest + size) || !isTractable(highest - size))
+    return std::nullopt;
+  Expr shift = sizes.decide(atMost(0, lowest)) ? 0 : size;
+  if (shift != 0 &&
+      !(sizes.decide(less(highest, 0), true) && sizes.decide(atMost(0, lowest + size), true)))
+    return std::nullopt;
+  if (!sizes.decide(less(highest + shift, size), true))
+    return std::nullopt;
+  return *formula + shift;
+}
+
+constexpr OpImporter kOps[] = {
+    {"Gather", gather},
+    {"GatherElements", gatherElements},
+    {"GatherND", gatherTuples},
+    {"ReverseSequence", reverseSequence},
+};
+
+} // namespace
+
+Operand take(NodeImporter &n, const Operand &x, int64_t axis, const Operand &indices) {
+  Exprs sizes = x.sizes();
+  Exprs inner = indices.sizes();
+  sizes.insert(sizes.erase(sizes.begin() + axis), inner.begin(), inner.end());
+  Exprs map = identityIndex(sizes.size());
+  Exprs innerIndex(map.begin() + axis, map.begin() + axis + indices.rank());
+  map.insert(map.erase(map.begin() + axis, map.begin() + axis + indices.rank()), 0);
+
+  if (std::optional<Expr> index = indexInRange(n, indices, x.size(axis))) {
+    map[axis] = index->compose(innerIndex);
+    return x.with(n.view(x, sizes, map));
+  }
+  SmallVector<Value> perAxis;
+  for (int64_t i = 0; i < x.rank(); ++i)
+    perAxis.push_back(i == axis ? n.view(indices, sizes, innerIndex) : n.iota(sizes, map[i]));
+  return x.with(n.gather(x, perAxis, /*wrap=*/true));
+}
+
+ArrayRef<OpImporter> gatherOps() { return kOps; }
+
+} // namespace fusec::onnx

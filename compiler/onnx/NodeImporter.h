@@ -1,0 +1,180 @@
+// What the import of one node works with: checked inputs and attributes, sizes, and a builder.
+#pragma once
+
+#include "compiler/onnx/Assumptions.h"
+#include "compiler/onnx/Evaluator.h"
+#include "compiler/onnx/FlatGraph.h"
+#include "runtime/Executable.h"
+
+#include "llvm/ADT/Sequence.h"
+#include "llvm/ADT/SmallBitVector.h"
+#include "llvm/ADT/StringSet.h"
+
+namespace fusec::onnx {
+
+/// A tensor of the model. The IR's integers have no sign, so its type is kept beside it.
+struct Operand {
+  mlir::Value value;
+  DType type = DType::F32;
+
+  operator mlir::Value() const { return value; }
+  Exprs sizes() const { return sizesOf(value); }
+  Expr size(int64_t axis) const { return sizes()[axis]; }
+  int64_t rank() const { return mlir::cast<mlir::RankedTensorType>(value.getType()).getRank(); }
+  /// Another value of the same type.
+  Operand with(mlir::Value other) const { return {other, type}; }
+};
+using Operands = llvm::SmallVector<Operand, 3>;
+inline llvm::SmallVector<mlir::Value> valuesOf(llvm::ArrayRef<Operand> operands) {
+  return {operands.begin(), operands.end()};
+}
+/// A value of the model: a tensor, or a sequence whose length is known.
+using ModelValue = std::variant<Operand, std::vector<Operand>>;
+using Integers = llvm::SmallVector<int64_t, 4>;
+
+/// A set of element types.
+enum Kinds : uint8_t {
+  Bools = 1,
+  SignedIntegers = 2,
+  UnsignedIntegers = 4,
+  Floats = 8,
+  AnyIntegers = SignedIntegers | UnsignedIntegers,
+  SignedNumbers = SignedIntegers | Floats,
+  Numbers = AnyIntegers | Floats,
+  AnyKind = Numbers | Bools
+};
+
+mlir::Type typeFor(DType type, mlir::Builder &builder);
+
+/// `first, first + 1, ..., end - 1`.
+inline Integers axesBetween(int64_t first, int64_t end) {
+  return llvm::to_vector<4>(llvm::seq(first, end));
+}
+
+constexpr size_t kMaxRank = 32;
+/// Throws Error on a rank or a count of bytes that no tensor can have.
+void checkSizes(llvm::ArrayRef<Expr> sizes);
+
+/// What the nodes of one import share.
+struct ImportState {
+  ImportState(const FlatGraph &graph, mlir::Location location, mlir::Block *block)
+      : graph(graph), builder(location, block, block->end()), values(graph.valueNames.size()) {}
+
+  const FlatGraph &graph;
+  GraphBuilder builder;
+  Assumptions assumptions{builder};
+  Evaluator evaluator{builder, assumptions};
+  Parameters parameters;
+  /// By ValueId.
+  std::vector<ModelValue> values;
+};
+
+/// Every member throws Error on a node that is invalid or unsupported.
+class NodeImporter : public GraphBuilder {
+public:
+  NodeImporter(ImportState &state, const Node &node);
+
+  int64_t opset() const { return node.opset; }
+
+  size_t inputCount() const { return node.inputs.size(); }
+  bool hasInput(size_t index) const;
+  const ModelValue &inputValue(size_t index);
+  Operand input(size_t index, Kinds allowed = AnyKind);
+  /// An input that must have the element type of `like`.
+  Operand inputLike(size_t index, const Operand &like);
+  /// The same, for an input of one element. It comes with rank 0.
+  Operand scalarInput(size_t index, const Operand &like);
+  /// All inputs, which must have one element type.
+  Operands inputs(Kinds allowed);
+  std::vector<Operand> sequenceInput(size_t index);
+  /// The elements of an input that decides sizes, and so must not depend on the model's data.
+  Elements knownInput(size_t index, Kinds allowed);
+  Exprs sizesInput(size_t index);
+  /// The same, where none may be negative.
+  Exprs shapeInput(size_t index);
+  Integers integersInput(size_t index);
+  /// A list that was an attribute until opset `since` made it an input.
+  std::optional<Exprs> movedList(llvm::StringRef name, size_t index, int64_t since);
+  Exprs requiredList(llvm::StringRef name, size_t index, int64_t since);
+  static Integers numbersOf(llvm::ArrayRef<Expr> list);
+
+  template <typename T>
+  std::optional<T> attribute(llvm::StringRef name) {
+    const Attribute *found = findAttribute(name);
+    if (found && !std::holds_alternative<T>(found->value))
+      invalid("its attribute '{}' is of the wrong kind", name.str());
+    return found ? std::optional(std::get<T>(found->value)) : std::nullopt;
+  }
+  template <typename T>
+  T requiredAttribute(llvm::StringRef name) {
+    if (std::optional<T> value = attribute<T>(name))
+      return *value;
+    invalid("its attribute '{}' is missing", name.str());
+  }
+  int64_t integer(llvm::StringRef name, int64_t fallback);
+  bool flag(llvm::StringRef name, bool fallback = false) { return integer(name, fallback) != 0; }
+  double real(llvm::StringRef name, float fallback);
+  /// One of `choices`, by default the first.
+  std::string choice(llvm::StringRef name, llvm::ArrayRef<llvm::StringRef> choices);
+  /// For an attribute or input that has no bearing on the result.
+  void ignoreAttribute(llvm::StringRef name) { findAttribute(name); }
+  void ignoreInput(size_t index);
+
+  /// Counts a negative axis from the end.
+  static int64_t axisIn(int64_t axis, int64_t rank);
+  /// The same for several, which must be distinct. Their order stays.
+  static Integers axesIn(llvm::ArrayRef<int64_t> axes, int64_t rank);
+
+  size_t outputCount() const { return node.outputs.size(); }
+  bool wantsOutput(size_t index) const;
+  /// Gives the next output.
+  void output(ModelValue value) { results.push_back(std::move(value)); }
+  /// Refuses an attribute or an input that was not read, and publishes the outputs.
+  void finish();
+
+  Assumptions &sizes() { return state.assumptions; }
+  Evaluator &evaluator() { return state.evaluator; }
+
+  Operand cast(const Operand &from, DType to);
+  /// As floats that a formula of several steps can work on: f32 or f64.
+  Operand widened(const Operand &from);
+  Operand stored(const Tensor &tensor);
+  /// The sizes to which NumPy would broadcast two shapes.
+  Exprs broadcastSizes(llvm::ArrayRef<Expr> a, llvm::ArrayRef<Expr> b);
+  /// Broadcasts all to their common sizes.
+  void broadcastTogether(llvm::MutableArrayRef<Operand> operands);
+  /// Broadcasts one way: `target` stays as it is.
+  Operand broadcastTo(const Operand &operand, llvm::ArrayRef<Expr> target);
+  /// Demands these sizes of `operand`, and gives it with their spelling.
+  Operand withSizes(const Operand &operand, llvm::ArrayRef<Expr> target);
+  /// Checks the other axes, and gives the result.
+  Operand join(int64_t axis, llvm::ArrayRef<Operand> operands);
+  /// Adds axes of size 1, which have these positions in the result.
+  Operand unsqueeze(const Operand &operand, llvm::ArrayRef<int64_t> axes);
+  /// Drops axes whose size must be 1.
+  Operand squeeze(const Operand &operand, llvm::ArrayRef<int64_t> axes);
+  /// `total / parts`, which must leave nothing over.
+  Expr divideEvenly(const Expr &total, const Expr &parts, const std::string &problem);
+
+  /// A composite whose one result has the type of its first operand.
+  Operand apply(llvm::StringRef name, llvm::ArrayRef<Operand> operands,
+                llvm::ArrayRef<mlir::NamedAttribute> options = {});
+  mlir::NamedAttribute option(llvm::StringRef name, double number);
+  mlir::NamedAttribute option(llvm::StringRef name, llvm::StringRef text);
+  mlir::NamedAttribute option(llvm::StringRef name, llvm::ArrayRef<int64_t> axes);
+  mlir::NamedAttribute option(llvm::StringRef name, llvm::ArrayRef<Expr> list);
+
+private:
+  std::string describeInput(size_t index) const;
+  const Attribute *findAttribute(llvm::StringRef name);
+  Operand respell(const Operand &operand);
+  Operand checkedResult(const Operand &result);
+
+  ImportState &state;
+  const Node &node;
+  llvm::SmallBitVector readInputs;
+  llvm::StringSet<> readAttributes;
+  std::vector<ModelValue> results;
+};
+
+} // namespace fusec::onnx

@@ -1,0 +1,35 @@
+// The supported ONNX ops, by family, and what one family builds for another.
+#pragma once
+
+#include "compiler/onnx/NodeImporter.h"
+
+namespace fusec::onnx {
+
+struct OpImporter {
+  llvm::StringLiteral name;
+  void (*import)(NodeImporter &);
+};
+
+llvm::ArrayRef<OpImporter> attentionOps();
+llvm::ArrayRef<OpImporter> constantOps();
+llvm::ArrayRef<OpImporter> elementwiseOps();
+llvm::ArrayRef<OpImporter> gatherOps();
+llvm::ArrayRef<OpImporter> layoutOps();
+llvm::ArrayRef<OpImporter> matMulOps();
+llvm::ArrayRef<OpImporter> normalizationOps();
+llvm::ArrayRef<OpImporter> reductionOps();
+llvm::ArrayRef<OpImporter> sliceOps();
+
+/// Gather: the slices of `x` along `axis` at i64 `indices`.
+Operand take(NodeImporter &n, const Operand &x, int64_t axis, const Operand &indices);
+
+/// Pads the first operand with the second, or with 0. `amounts` has what goes before each of
+/// `axes`, then what goes after. A negative amount crops.
+Operand padded(NodeImporter &n, llvm::ArrayRef<Operand> operands, llvm::ArrayRef<int64_t> axes,
+               llvm::ArrayRef<Expr> amounts, llvm::StringRef mode);
+
+/// A composite such as "mean", whose result lacks the sorted `axes`.
+Operand statistic(NodeImporter &n, llvm::StringRef name, const Operand &x,
+                  llvm::ArrayRef<int64_t> axes);
+
+} // namespace fusec::onnx

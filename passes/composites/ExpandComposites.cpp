@@ -1,0 +1,99 @@
+// Replaces each composite by its formula in primitive ops.
+//
+//   Before:  %y = fuse.composite "silu"(%x)
+//   After:   %n = arith.negf %x
+//            %e = math.exp %n
+//            %d = arith.addf %e, %one
+//            %y = arith.divf %x, %d
+//
+// Runs before everything else, so that no later pass can tell a famous op from a user's own.
+#include "passes/Passes.h"
+#include "passes/composites/Expansion.h"
+#include "runtime/Error.h"
+
+#include <fmt/ranges.h>
+
+#include <map>
+#include <string_view>
+
+using namespace mlir;
+
+namespace fusec {
+namespace {
+
+using composites::Composite;
+
+const Composite &findComposite(std::string_view name) {
+  static const auto table = [] {
+    std::map<std::string_view, Composite> all;
+    for (auto family : {composites::elementwiseComposites(), composites::reductionComposites(),
+                        composites::layoutComposites()})
+      for (const Composite &composite : family)
+        all.emplace(composite.name, composite);
+    return all;
+  }();
+  auto found = table.find(name);
+  if (found == table.end())
+    fail("is unknown; write it in primitive ops, or use one of: {}",
+         fmt::join(llvm::make_first_range(table), ", "));
+  return found->second;
+}
+
+composites::Values buildFormula(CompositeOp op) {
+  const Composite &composite = findComposite(op.getCallee());
+  size_t count = op.getNumOperands();
+  if (count < composite.leastOperands || count > composite.mostOperands)
+    fail("takes {}{} operand{}, but has {}", composite.leastOperands,
+         composite.mostOperands == composite.leastOperands
+             ? ""
+             : fmt::format(" to {}", composite.mostOperands),
+         composite.mostOperands == 1 ? "" : "s", count);
+  if (!llvm::all_of(op.getOperandTypes(), hasSizes))
+    fail("needs the size of each '?' of its operands, as in tensor<?xf32, #fuse.sizes<n>>");
+  composites::Expansion expansion(op);
+  composites::Values results = composite.expand(expansion);
+  expansion.checkOptionsUsed();
+  return results;
+}
+
+LogicalResult expand(CompositeOp op) {
+  auto error = [&] { return emitError(op.getLoc(), "composite \"") << op.getCallee() << "\" "; };
+  composites::Values results;
+  try {
+    results = buildFormula(op);
+  } catch (const Error &misuse) {
+    return error() << misuse.what();
+  }
+  TypeRange types = ValueRange(results).getTypes();
+  if (!llvm::equal(types, op.getResultTypes()))
+    return error() << "gives (" << types << "), but is declared to give (" << op.getResultTypes()
+                   << ")";
+  op->replaceAllUsesWith(results);
+  op.erase();
+  return success();
+}
+
+struct ExpandCompositesPass : PassWrapper<ExpandCompositesPass, OperationPass<func::FuncOp>> {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(ExpandCompositesPass)
+
+  StringRef getArgument() const override { return "fuse-expand-composites"; }
+  StringRef getDescription() const override { return "Expand composites into primitive ops"; }
+  void getDependentDialects(DialectRegistry &registry) const override {
+    registry.insert<FuseDialect, arith::ArithDialect, math::MathDialect>();
+  }
+
+  void runOnOperation() override {
+    getOperation().walk([&](CompositeOp op) {
+      if (failed(expand(op)))
+        signalPassFailure();
+    });
+  }
+};
+
+} // namespace
+
+std::unique_ptr<Pass> createExpandCompositesPass() {
+  return std::make_unique<ExpandCompositesPass>();
+}
+
+} // namespace fusec

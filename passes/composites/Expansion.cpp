@@ -1,0 +1,115 @@
+#include "passes/composites/Expansion.h"
+
+#include "runtime/Error.h"
+
+#include <fmt/ranges.h>
+
+using namespace mlir;
+
+namespace fusec::composites {
+
+void Expansion::checkBroadcasts(size_t index) {
+  Exprs from = sizesOf(operand(index));
+  Exprs to = sizesOf(operand(0));
+  bool fits = from.size() <= to.size();
+  for (auto [source, target] : llvm::zip(llvm::reverse(from), llvm::reverse(to)))
+    fits &= source == target || source == 1;
+  if (!fits)
+    fail("needs operand {} to broadcast to {}, but its sizes are {}", index, toString(to),
+         toString(from));
+}
+
+Value Expansion::alignedOperand(size_t index) {
+  if (elementTypeOf(operand(index)) != elementTypeOf(operand(0)))
+    fail("needs operand {} to have the element type of operand 0; convert it first", index);
+  checkBroadcasts(index);
+  return broadcast(operand(index), sizesOf(operand(0)));
+}
+
+Value Expansion::wideOperandAsGiven(size_t index) {
+  if (!isa<FloatType>(elementTypeOf(operand(index))))
+    fail("needs floats in operand {}; convert it first", index);
+  checkBroadcasts(index);
+  Type wide = elementTypeOf(operand(0)).isF64() ? getF64Type() : getF32Type();
+  return convert(operand(index), wide);
+}
+
+Value Expansion::wideOperand(size_t index) {
+  return broadcast(wideOperandAsGiven(index), sizesOf(operand(0)));
+}
+
+Attribute Expansion::option(StringRef name) {
+  usedOptions.insert(name);
+  DictionaryAttr options = op.getOptionsAttr();
+  return options ? options.get(name) : Attribute();
+}
+
+Axes Expansion::axes() {
+  auto list = dyn_cast_if_present<DenseI64ArrayAttr>(option("axes"));
+  if (!list)
+    fail("needs the option 'axes', as in {{axes = array<i64: 0, 1>}}");
+  auto rank = static_cast<int64_t>(sizesOf(operand(0)).size());
+  int64_t previous = -1;
+  for (int64_t axis : list.asArrayRef()) {
+    if (axis <= previous || axis >= rank)
+      fail("needs increasing axes in [0, {}), but has [{}]", rank,
+           fmt::join(list.asArrayRef(), ", "));
+    previous = axis;
+  }
+  return Axes(list.asArrayRef());
+}
+
+int64_t Expansion::axis() {
+  auto axis = dyn_cast_if_present<IntegerAttr>(option("axis"));
+  size_t rank = sizesOf(operand(0)).size();
+  if (!axis || axis.getValue().uge(rank))
+    fail("needs the option 'axis', an integer in [0, {})", rank);
+  return static_cast<int64_t>(axis.getValue().getZExtValue());
+}
+
+double Expansion::number(StringRef name, std::optional<double> fallback) {
+  Attribute value = option(name);
+  if (auto real = dyn_cast_if_present<FloatAttr>(value))
+    return real.getValueAsDouble();
+  if (auto whole = dyn_cast_if_present<IntegerAttr>(value))
+    return whole.getValue().signedRoundToDouble();
+  if (value || !fallback)
+    fail("needs a number for the option '{}'", name.str());
+  return *fallback;
+}
+
+bool Expansion::flag(StringRef name) {
+  Attribute value = option(name);
+  if (auto truth = dyn_cast_if_present<BoolAttr>(value))
+    return truth.getValue();
+  if (value && !isa<UnitAttr>(value))
+    fail("needs true or false for the option '{}'", name.str());
+  return static_cast<bool>(value);
+}
+
+StringRef Expansion::choice(StringRef name, ArrayRef<StringRef> choices) {
+  Attribute value = option(name);
+  if (!value)
+    return choices.front();
+  auto text = dyn_cast<StringAttr>(value);
+  if (!text || !llvm::is_contained(choices, text.getValue()))
+    fail("needs one of \"{}\" for the option '{}'", llvm::join(choices, "\", \""), name.str());
+  return text.getValue();
+}
+
+Exprs Expansion::sizePerAxis(StringRef name) {
+  auto sizes = dyn_cast_if_present<SizesAttr>(option(name));
+  size_t rank = sizesOf(operand(0)).size();
+  if (!sizes || sizes.getSizes().size() != rank)
+    fail("needs the option '{}', a #fuse.sizes<...> with {} entries", name.str(), rank);
+  return Exprs(sizes.getSizes());
+}
+
+void Expansion::checkOptionsUsed() {
+  if (DictionaryAttr options = op.getOptionsAttr())
+    for (NamedAttribute option : options)
+      if (!usedOptions.contains(option.getName()))
+        fail("has no option '{}'", option.getName().str());
+}
+
+} // namespace fusec::composites

@@ -1,0 +1,95 @@
+// What the formula of a composite works with: checked operands and options, and a builder.
+#pragma once
+
+#include "dialects/GraphBuilder.h"
+
+#include "llvm/ADT/StringSet.h"
+
+#include <optional>
+
+namespace fusec::composites {
+
+using Axes = llvm::SmallVector<int64_t, 4>;
+using Values = llvm::SmallVector<mlir::Value, 3>;
+
+/// Builds in front of one composite. Accessors throw Error on misuse, which the pass reports.
+class Expansion : public GraphBuilder {
+public:
+  explicit Expansion(CompositeOp op) : GraphBuilder(op.getOperation()), op(op) {}
+
+  size_t operandCount() { return op.getNumOperands(); }
+  size_t resultCount() { return op.getNumResults(); }
+  mlir::Value operand(size_t index) { return op.getOperand(index); }
+  /// Any operand but the first, broadcast to the first one's sizes. Both have one element type.
+  mlir::Value alignedOperand(size_t index);
+  /// A float operand in the type that formulas compute in: f32, or f64 if the first operand is.
+  mlir::Value wideOperandAsGiven(size_t index);
+  /// The same, broadcast to the first operand's sizes.
+  mlir::Value wideOperand(size_t index);
+  /// Rounds to the element type of the first operand.
+  mlir::Value narrow(mlir::Value value) { return convert(value, elementTypeOf(operand(0))); }
+
+  /// The option `axes`, or `axis`, of the first operand.
+  Axes axes();
+  int64_t axis();
+  double number(llvm::StringRef name, std::optional<double> fallback = std::nullopt);
+  bool flag(llvm::StringRef name);
+  /// One of `choices`, by default the first.
+  llvm::StringRef choice(llvm::StringRef name, llvm::ArrayRef<llvm::StringRef> choices);
+  /// A size, which may be negative, for each axis of the first operand.
+  Exprs sizePerAxis(llvm::StringRef name);
+  /// Refuses an option that the formula did not ask for: it would be a misspelling.
+  void checkOptionsUsed();
+
+  /// Float arithmetic, where either side may be a number.
+  struct Float {
+    Float(mlir::Value value) : value(value) {}
+    Float(double number) : number(number) {}
+    mlir::Value value;
+    double number = 0;
+  };
+  template <typename Op, typename... Leading>
+  mlir::Value binary(Float a, Float b, Leading... leading) {
+    mlir::Value lhs = a.value ? a.value : constantLike(b.value, a.number);
+    return make<Op>(leading..., lhs, b.value ? b.value : constantLike(a.value, b.number));
+  }
+  mlir::Value add(Float a, Float b) { return binary<mlir::arith::AddFOp>(a, b); }
+  mlir::Value subtract(Float a, Float b) { return binary<mlir::arith::SubFOp>(a, b); }
+  mlir::Value multiply(Float a, Float b) { return binary<mlir::arith::MulFOp>(a, b); }
+  mlir::Value divide(Float a, Float b) { return binary<mlir::arith::DivFOp>(a, b); }
+  mlir::Value maximum(Float a, Float b) { return binary<mlir::arith::MaximumFOp>(a, b); }
+  mlir::Value minimum(Float a, Float b) { return binary<mlir::arith::MinimumFOp>(a, b); }
+  mlir::Value less(Float a, Float b) {
+    return binary<mlir::arith::CmpFOp>(a, b, mlir::arith::CmpFPredicate::OLT);
+  }
+  mlir::Value equal(Float a, Float b) {
+    return binary<mlir::arith::CmpFOp>(a, b, mlir::arith::CmpFPredicate::OEQ);
+  }
+  mlir::Value select(mlir::Value condition, Float a, Float b) {
+    return binary<mlir::arith::SelectOp>(a, b, condition);
+  }
+  /// `value * factor`, without the multiplication by 1.
+  mlir::Value scale(mlir::Value value, double factor) {
+    return factor == 1 ? value : multiply(value, factor);
+  }
+
+private:
+  mlir::Attribute option(llvm::StringRef name);
+  void checkBroadcasts(size_t index);
+
+  CompositeOp op;
+  llvm::StringSet<> usedOptions;
+};
+
+struct Composite {
+  llvm::StringLiteral name;
+  size_t leastOperands;
+  size_t mostOperands;
+  Values (*expand)(Expansion &);
+};
+
+llvm::ArrayRef<Composite> elementwiseComposites();
+llvm::ArrayRef<Composite> reductionComposites();
+llvm::ArrayRef<Composite> layoutComposites();
+
+} // namespace fusec::composites

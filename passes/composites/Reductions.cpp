@@ -1,0 +1,178 @@
+// Statistics, softmax and the normalisations. Whatever is the same along a row is computed once per
+// row, so that the passes over its elements only multiply and add.
+#include "passes/composites/Expansion.h"
+
+#include <limits>
+
+using namespace mlir;
+
+namespace fusec::composites {
+namespace {
+
+/// The first operand seen as rows: a row is what the reduced axes span.
+class Rows {
+public:
+  Rows(Expansion &b, Axes axes) : b(b), axes(std::move(axes)), sizes(sizesOf(b.operand(0))) {
+    for (auto [axis, size] : llvm::enumerate(sizes))
+      if (llvm::is_contained(this->axes, static_cast<int64_t>(axis)))
+        length = length * size;
+      else
+        rowIndex.push_back(Expr::variable(axis));
+  }
+  explicit Rows(Expansion &b) : Rows(b, b.axes()) {}
+
+  Value sum(Value x) { return b.reduce(Combiner::Sum, x, axes); }
+  Value max(Value x) { return b.reduce(Combiner::Max, x, axes); }
+
+  /// The sum over `length - correction`.
+  Value mean(Value x, double correction = 0) {
+    Value total = sum(x);
+    if (std::optional<int64_t> count = length.asConstant())
+      return b.divide(total, std::max(static_cast<double>(*count) - correction, 0.0));
+    Value count = b.convert(b.iota({}, length), elementTypeOf(x));
+    if (correction != 0)
+      count = b.maximum(b.subtract(count, correction), 0.0);
+    return b.divide(total, b.broadcast(count, sizesOf(total)));
+  }
+
+  /// Repeats each row's value along the row.
+  Value spread(Value perRow) { return b.view(perRow, sizes, rowIndex); }
+
+  /// Puts the reduced axes back, with size 1.
+  Value keepAxes(Value perRow) {
+    Exprs kept = sizes;
+    for (int64_t axis : axes)
+      kept[axis] = 1;
+    return b.view(perRow, kept, rowIndex);
+  }
+
+private:
+  Expansion &b;
+  Axes axes;
+  Exprs sizes;
+  Exprs rowIndex;
+  Expr length = 1;
+};
+
+Values softmax(Expansion &b) {
+  Value x = b.wideOperand(0);
+  Rows rows(b);
+  Value weights = b.make<math::ExpOp>(b.subtract(x, rows.spread(rows.max(x))));
+  return {b.narrow(b.multiply(weights, rows.spread(b.divide(1.0, rows.sum(weights)))))};
+}
+
+Values logSoftmax(Expansion &b) {
+  Value x = b.wideOperand(0);
+  Rows rows(b);
+  Value shifted = b.subtract(x, rows.spread(rows.max(x)));
+  Value logTotal = b.make<math::LogOp>(rows.sum(b.make<math::ExpOp>(shifted)));
+  return {b.narrow(b.subtract(shifted, rows.spread(logTotal)))};
+}
+
+Values logSumExp(Expansion &b) {
+  Value x = b.wideOperand(0);
+  Rows rows(b);
+  Value peak = rows.max(x);
+  // Shifting by an infinite peak would turn an infinite result into NaN.
+  Value isInfinite = b.equal(b.make<math::AbsFOp>(peak), std::numeric_limits<double>::infinity());
+  Value shift = b.select(isInfinite, 0.0, peak);
+  Value total = rows.sum(b.make<math::ExpOp>(b.subtract(x, rows.spread(shift))));
+  return {b.narrow(b.add(b.make<math::LogOp>(total), shift))};
+}
+
+Values mean(Expansion &b) { return {b.narrow(Rows(b).mean(b.wideOperand(0)))}; }
+
+Values variance(Expansion &b) {
+  Value x = b.wideOperand(0);
+  Rows rows(b);
+  Value centered = b.subtract(x, rows.spread(rows.mean(x)));
+  return {b.narrow(rows.mean(b.multiply(centered, centered), b.number("correction", 0)))};
+}
+
+Values l2Norm(Expansion &b) {
+  Value x = b.wideOperand(0);
+  return {b.narrow(b.make<math::SqrtOp>(Rows(b).sum(b.multiply(x, x))))};
+}
+
+Value inverseDeviation(Expansion &b, Value variance) {
+  return b.make<math::RsqrtOp>(b.add(variance, b.number("epsilon")));
+}
+
+/// Multiplies by operand `first` and adds the next, as far as they are there.
+Value scaleAndShift(Expansion &b, Value x, size_t first) {
+  if (b.operandCount() > first)
+    x = b.multiply(x, b.wideOperand(first));
+  if (b.operandCount() > first + 1)
+    x = b.add(x, b.wideOperand(first + 1));
+  return b.narrow(x);
+}
+
+Values layerNorm(Expansion &b) {
+  Value x = b.wideOperand(0);
+  Rows rows(b);
+  Value mean = rows.mean(x);
+  Value centered = b.subtract(x, rows.spread(mean));
+  Value inverse = inverseDeviation(b, rows.mean(b.multiply(centered, centered)));
+  Value y = scaleAndShift(b, b.multiply(centered, rows.spread(inverse)), 1);
+  if (b.resultCount() == 3)
+    return {y, rows.keepAxes(mean), rows.keepAxes(inverse)};
+  return {y};
+}
+
+Values rmsNorm(Expansion &b) {
+  Value x = b.wideOperand(0);
+  Rows rows(b);
+  Value inverse = inverseDeviation(b, rows.mean(b.multiply(x, x)));
+  return {scaleAndShift(b, b.multiply(x, rows.spread(inverse)), 1)};
+}
+
+Values batchNorm(Expansion &b) {
+  Value x = b.wideOperand(0);
+  Value centered = b.subtract(x, b.wideOperand(1));
+  // The root is taken before broadcasting: once per channel.
+  Value inverse = inverseDeviation(b, b.wideOperandAsGiven(2));
+  return {scaleAndShift(b, b.multiply(centered, b.broadcast(inverse, sizesOf(x))), 3)};
+}
+
+template <Combiner Signed, Combiner Unsigned>
+Values indexOfExtreme(Expansion &b) {
+  Value x = b.operand(0);
+  int64_t axis = b.axis();
+  bool isFloat = isa<FloatType>(elementTypeOf(x));
+  bool isUnsigned = !isFloat && (b.flag("unsigned") || elementTypeOf(x).isInteger(1));
+  Value extreme = Rows(b, {axis}).spread(b.reduce(isUnsigned ? Unsigned : Signed, x, axis));
+
+  Value isExtreme;
+  if (isFloat) {
+    // With a NaN in the row the extreme is NaN, which equals nothing.
+    Value isNan = b.make<arith::CmpFOp>(arith::CmpFPredicate::UNO, x, x);
+    isExtreme = b.make<arith::OrIOp>(b.equal(x, extreme), isNan);
+  } else {
+    isExtreme = b.make<arith::CmpIOp>(arith::CmpIPredicate::eq, x, extreme);
+  }
+  Combiner pick = b.flag("last") ? Combiner::Max : Combiner::Min;
+  Exprs sizes = sizesOf(x);
+  Value index = b.iota(sizes, Expr::variable(axis));
+  Value never = b.constant(identityOf(pick, b.getI64Type()), sizes);
+  return {b.reduce(pick, b.select(isExtreme, index, never), axis)};
+}
+
+constexpr Composite kComposites[] = {
+    {"argmax", 1, 1, indexOfExtreme<Combiner::Max, Combiner::UnsignedMax>},
+    {"argmin", 1, 1, indexOfExtreme<Combiner::Min, Combiner::UnsignedMin>},
+    {"batch_norm", 3, 5, batchNorm},
+    {"l2_norm", 1, 1, l2Norm},
+    {"layer_norm", 1, 3, layerNorm},
+    {"log_softmax", 1, 1, logSoftmax},
+    {"logsumexp", 1, 1, logSumExp},
+    {"mean", 1, 1, mean},
+    {"rms_norm", 1, 2, rmsNorm},
+    {"softmax", 1, 1, softmax},
+    {"variance", 1, 1, variance},
+};
+
+} // namespace
+
+ArrayRef<Composite> reductionComposites() { return kComposites; }
+
+} // namespace fusec::composites
