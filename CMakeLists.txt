@@ -13,6 +13,14 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
+# Ahead of our flags, since an extension must leave Python's symbols undefined.
+if(SKBUILD)
+  add_subdirectory(python)
+  if(FUSEC_BUILD_DIR)
+    return()
+  endif()
+endif()
+
 include(cmake/Flags.cmake)
 # Header-only, so that libfusec.so needs no libfmt at run time.
 find_package(fmt REQUIRED)

@@ -5,7 +5,6 @@ add_executable(fusec-tests ${unit_sources})
 fusec_use_mlir(fusec-tests)
 fusec_link_compiler(fusec-tests)
 target_link_libraries(fusec-tests PRIVATE fusec_npy GTest::gtest_main)
-target_link_libraries(fusec-tests PRIVATE GTest::gtest_main)
 include(GoogleTest)
 gtest_discover_tests(fusec-tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
                      PROPERTIES LABELS unit TIMEOUT 1200)

@@ -1,9 +1,7 @@
 add_library(libfusec SHARED)
 fusec_link_compiler(libfusec)
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/Exports.map)
-target_link_options(libfusec PRIVATE "LINKER:--version-script=${exports}"
-  # The pool's threads and fork handlers may outlive any dlclose.
-  LINKER:-z,nodelete)
+target_link_options(libfusec PRIVATE "LINKER:--version-script=${exports}")
 target_include_directories(libfusec INTERFACE ${PROJECT_SOURCE_DIR}/include)
 set_target_properties(libfusec PROPERTIES OUTPUT_NAME fusec LINK_DEPENDS ${exports})
 

@@ -1,0 +1,12 @@
+"""A graph-kernel fusion compiler for ONNX, MLIR and PyTorch.
+
+program = fusec.compile("model.onnx")
+outputs = program(ids, mask)
+"""
+
+from fusec import _native
+from fusec._arrays import Port
+from fusec._program import Error, Program, compile
+
+__all__ = ["Error", "Port", "Program", "compile"]
+__version__ = _native.version()

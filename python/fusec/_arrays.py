@@ -1,0 +1,123 @@
+"""The inputs that the extension cannot read as they are, and the kinds of results.
+
+Each array library is imported only when needed: importing one starts threads, and takes seconds.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import re
+import sys
+from typing import Any, NamedTuple, TypeAlias
+
+from fusec import _native
+
+# None for NumPy, the capsule of a DLPack exchange table, or a function of a DLPack capsule.
+ResultKind: TypeAlias = Any
+
+_TYPE_OF_DLPACK_CODE = {0: "int{}", 1: "uint{}", 2: "float{}", 4: "bfloat{}", 6: "bool"}
+_DLPACK_CPU = (1, 0)
+
+
+class Port(NamedTuple):
+    """An input or output of a model."""
+
+    name: str
+    dtype: str
+    """As NumPy and PyTorch spell it: "float32", "bfloat16", "bool"."""
+    shape: tuple[int | str, ...]
+    """A symbolic size is its text: "batch", "past + 1"."""
+
+
+def make_port(name: str, code: int, bits: int, shape: list[int | str]) -> Port:
+    return Port(name, _TYPE_OF_DLPACK_CODE[code].format(bits), tuple(shape))
+
+
+@functools.cache
+def bfloat16() -> Any:
+    import numpy as np
+
+    try:
+        return np.dtype(importlib.import_module("ml_dtypes").bfloat16)
+    except ImportError as error:
+        raise ImportError("NumPy has no bfloat16 of its own: pip install ml_dtypes") from error
+
+
+@functools.cache
+def torch_kind() -> ResultKind:
+    torch = importlib.import_module("torch")
+    api = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
+    if api is not None and _native.register_torch(torch.Tensor, torch.nn.Parameter, api):
+        return api
+    return torch.from_dlpack
+
+
+def adapt(value: Any, port: Port) -> tuple[object, ResultKind]:
+    """A well-behaved ndarray or a DLPack capsule for `value`, and the kind of its results."""
+    import numpy as np
+
+    torch = sys.modules.get("torch")
+    try:
+        if torch and isinstance(value, torch.Tensor):
+            return _export(value.detach().resolve_neg()), torch_kind()
+        if isinstance(value, np.ndarray | np.generic):
+            return _well_behaved(value), None
+        if hasattr(value, "__dlpack__"):
+            return _export(value), _kind_of(value)
+        if isinstance(value, int | float | list | tuple):
+            return _from_numbers(value, port), None
+        return _well_behaved(value), None
+    except (BufferError, OverflowError, RuntimeError, TypeError, ValueError) as error:
+        raise TypeError(f"input {port.name!r} takes an array of {port.dtype}: {error}") from error
+
+
+def _export(array: Any) -> object:
+    try:
+        # Only DLPack 1 can pass a read-only array.
+        return array.__dlpack__(max_version=(1, 0))
+    except TypeError:
+        return array.__dlpack__()
+
+
+def _well_behaved(value: object) -> object:
+    """Copies only what is unaligned or in the other byte order."""
+    import numpy as np
+
+    array = np.asarray(value)
+    native = array.dtype.newbyteorder("=")
+    if not re.fullmatch(r"bool|u?int\d+|b?float(16|32|64)", native.name):
+        raise TypeError(f"got {type(value).__name__} of {array.dtype}")
+    return np.require(array, native, ["ALIGNED"])
+
+
+def _from_numbers(numbers: object, port: Port) -> object:
+    """Python's numbers have no width, so they take the input's, unless that changes an integer."""
+    import numpy as np
+
+    given = np.asarray(numbers)
+    array = given.astype(bfloat16() if port.dtype == "bfloat16" else port.dtype)
+    if given.dtype.kind not in "biuf" or ("float" not in port.dtype and (array != given).any()):
+        raise ValueError("got values that it cannot hold")
+    return array
+
+
+class _Exported:
+    """A capsule as the object that `from_dlpack` asks for."""
+
+    def __init__(self, capsule: object) -> None:
+        self._capsule = capsule
+
+    def __dlpack__(self, **_: object) -> object:
+        return self._capsule
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _DLPACK_CPU
+
+
+def _kind_of(array: Any) -> ResultKind:
+    """JAX and other libraries of the array API standard get their own arrays back."""
+    if not hasattr(array, "__array_namespace__"):
+        return None
+    from_dlpack = array.__array_namespace__().from_dlpack
+    return lambda capsule: from_dlpack(_Exported(capsule))

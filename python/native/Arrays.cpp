@@ -1,0 +1,148 @@
+#include "python/native/Arrays.h"
+
+#include "python/native/Exchange.h"
+#include "python/native/NumPy.h"
+
+namespace fusec {
+namespace {
+
+/// Set once. The references are never dropped, as static destructors run after Python has ended.
+struct {
+  nb::handle tensorType;
+  nb::handle parameterType;
+  nb::handle kind;
+  nb::handle isNeg;
+  const ExchangeApi *api = nullptr;
+} torch;
+
+template <typename Content>
+Content *open(nb::handle capsule, const char *name) {
+  void *content = PyCapsule_GetPointer(capsule.ptr(), name);
+  if (!content)
+    throw nb::python_error();
+  return static_cast<Content *>(content);
+}
+
+const ExchangeApi *openApi(nb::handle capsule) {
+  return open<ExchangeApi>(capsule, "dlpack_exchange_api");
+}
+
+/// The capsule is not consumed, so it still frees the tensor when it dies.
+const DLTensor &peek(nb::handle capsule) {
+  if (!PyCapsule_IsValid(capsule.ptr(), "dltensor_versioned"))
+    return open<DLManagedTensor>(capsule, "dltensor")->dl_tensor;
+  const auto *versioned = open<VersionedTensor>(capsule, "dltensor_versioned");
+  if (versioned->version.major != kDLVersion.major)
+    throw nb::buffer_error("the array uses an unknown version of DLPack");
+  return versioned->tensor;
+}
+
+nb::object toCapsule(ManagedTensor tensor) {
+  // A consumer takes the tensor over by renaming the capsule.
+  PyObject *capsule = PyCapsule_New(tensor.get(), "dltensor", [](PyObject *self) {
+    if (PyCapsule_IsValid(self, "dltensor"))
+      CallDeleter()(static_cast<DLManagedTensor *>(PyCapsule_GetPointer(self, "dltensor")));
+  });
+  if (!capsule)
+    throw nb::python_error();
+  std::ignore = tensor.release();
+  return nb::steal(capsule);
+}
+
+nb::object exchange(ManagedTensor tensor, const ExchangeApi &api) {
+  auto free = [](VersionedTensor *self) {
+    CallDeleter()(static_cast<DLManagedTensor *>(self->context));
+    delete self;
+  };
+  auto *versioned = new VersionedTensor{kDLVersion, nullptr, free, 0, tensor->dl_tensor};
+  versioned->context = tensor.release();
+  void *object = nullptr;
+  if (api.toObject(versioned, &object) != 0)
+    throw nb::python_error();
+  return nb::steal(static_cast<PyObject *>(object));
+}
+
+} // namespace
+
+Inputs::Inputs(std::span<const nb::handle> values, nb::handle ports) {
+  constexpr size_t kUsualRank = 4;
+  tensors.reserve(values.size());
+  extents.reserve(2 * kUsualRank * values.size());
+  for (nb::handle value : values)
+    if (!addTorch(value) && !addNumPy(value))
+      addOther(value, nb::object(ports[tensors.size()]));
+
+  int64_t *next = extents.data();
+  for (DLTensor &tensor : tensors) {
+    tensor.shape = std::exchange(next, next + tensor.ndim);
+    if (tensor.strides)
+      tensor.strides = std::exchange(next, next + tensor.ndim);
+  }
+}
+
+void Inputs::add(const DLTensor &tensor) {
+  tensors.push_back(tensor);
+  extents.insert(extents.end(), tensor.shape, tensor.shape + tensor.ndim);
+  if (tensor.strides)
+    extents.insert(extents.end(), tensor.strides, tensor.strides + tensor.ndim);
+}
+
+bool Inputs::addNumPy(nb::handle value) {
+  NumPyView view;
+  if (!borrowNumPy(value, view))
+    return false;
+  add(view.tensor);
+  return true;
+}
+
+bool Inputs::addTorch(nb::handle value) {
+  if (!value.type().is(torch.tensorType) && !value.type().is(torch.parameterType))
+    return false;
+  // DLPack cannot say that a view is negated, and PyTorch exports one without a word.
+  if (!torch.isNeg(value).is(Py_False))
+    return false;
+  DLTensor tensor;
+  if (torch.api->borrow(value.ptr(), &tensor) != 0) {
+    // The slow way fails too, and names the input.
+    PyErr_Clear();
+    return false;
+  }
+  add(tensor);
+  if (kind.is_none())
+    kind = nb::borrow(torch.kind);
+  return true;
+}
+
+void Inputs::addOther(nb::handle value, nb::handle port) {
+  nb::object adapted = nb::module_::import_("fusec._arrays").attr("adapt")(value, port);
+  nb::object array = adapted[0];
+  if (!addNumPy(array))
+    add(peek(array));
+  keptAlive.push_back(std::move(array));
+  if (kind.is_none())
+    kind = adapted[1];
+}
+
+nb::object toPython(ManagedTensor tensor, nb::handle kind) {
+  if (kind.is_none()) {
+    DLTensor layout = tensor->dl_tensor;
+    return toNumPy(layout, toCapsule(std::move(tensor)));
+  }
+  if (PyCapsule_CheckExact(kind.ptr()))
+    return exchange(std::move(tensor), *openApi(kind));
+  return kind(toCapsule(std::move(tensor)));
+}
+
+bool registerTorch(nb::handle tensorType, nb::handle parameterType, nb::handle api) {
+  const ExchangeApi *table = openApi(api);
+  if (table->version.major != kDLVersion.major || !table->borrow)
+    return false;
+  torch = {.tensorType = tensorType.inc_ref(),
+           .parameterType = parameterType.inc_ref(),
+           .kind = api.inc_ref(),
+           .isNeg = nb::getattr(tensorType, "is_neg").release(),
+           .api = table};
+  return true;
+}
+
+} // namespace fusec

@@ -1,0 +1,48 @@
+// Python arrays to and from DLPack. NumPy's and PyTorch's usual ones never leave C++; whatever else
+// comes is first turned into one of those, or a capsule, by fusec/_arrays.py.
+#pragma once
+
+#include "include/fusec/fusec.h"
+#include "runtime/DLPack.h"
+
+#include <nanobind/nanobind.h>
+
+#include <span>
+#include <vector>
+
+namespace fusec {
+
+namespace nb = nanobind;
+
+/// The inputs of one call. They stay valid without the GIL, for as long as the values live.
+class Inputs {
+public:
+  /// `ports` has a fusec.Port for each value.
+  Inputs(std::span<const nb::handle> values, nb::handle ports);
+
+  const DLTensor *data() const { return tensors.data(); }
+  size_t size() const { return tensors.size(); }
+  /// For `toPython`: that of the first input that is not NumPy's.
+  nb::handle resultKind() const { return kind; }
+
+private:
+  bool addNumPy(nb::handle value);
+  bool addTorch(nb::handle value);
+  void addOther(nb::handle value, nb::handle port);
+  void add(const DLTensor &tensor);
+
+  std::vector<DLTensor> tensors;
+  /// The shape and then the strides of each tensor, which another thread may change in the
+  /// original.
+  std::vector<int64_t> extents;
+  std::vector<nb::object> keptAlive;
+  nb::object kind = nb::none();
+};
+
+/// `kind` is None for NumPy, the capsule of an ExchangeApi, or a function of a DLPack capsule.
+nb::object toPython(ManagedTensor tensor, nb::handle kind);
+
+/// Opens the quick way for these two exact types. False if `api` is of no use to us.
+bool registerTorch(nb::handle tensorType, nb::handle parameterType, nb::handle api);
+
+} // namespace fusec

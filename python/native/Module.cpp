@@ -1,0 +1,191 @@
+// fusec._native: the C API as a Python class. _native.pyi has its types.
+#include "include/fusec/fusec.h"
+#include "python/native/Arrays.h"
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
+
+#include <cxxabi.h>
+#include <dlfcn.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <memory>
+#include <optional>
+#include <vector>
+
+namespace fusec {
+namespace {
+
+/// Names and paths may hold any bytes.
+nb::object decode(const char *text) {
+  PyObject *decoded = PyUnicode_DecodeUTF8(text, std::ssize(std::string_view(text)), "replace");
+  if (!decoded)
+    throw nb::python_error();
+  return nb::steal(decoded);
+}
+
+template <typename Call>
+fusec_status withoutGil(Call call) {
+  PyThreadState *state = PyEval_SaveThread();
+  fusec_status status = call();
+  try {
+    PyEval_RestoreThread(state);
+  } catch (const abi::__forced_unwind &) {
+    // Python is exiting and ends this daemon thread. Unwinding would touch objects without the GIL.
+    for (;;)
+      pause();
+  }
+  return status;
+}
+
+void check(fusec_status status, const char *details = "") {
+  if (status == FUSEC_OK)
+    return;
+  nb::object message = decode(details) + decode(fusec_last_error());
+  nb::object type = status == FUSEC_BAD_ARGUMENT    ? nb::borrow(PyExc_ValueError)
+                    : status == FUSEC_OUT_OF_MEMORY ? nb::borrow(PyExc_MemoryError)
+                                                    : nb::module_::import_("fusec").attr("Error");
+  PyErr_SetObject(type.ptr(), message.ptr());
+  throw nb::python_error();
+}
+
+/// Points into a dictionary of bytes.
+std::vector<fusec_option> toOptions(const nb::dict &settings) {
+  std::vector<fusec_option> options;
+  for (auto [key, value] : settings)
+    options.push_back({nb::cast<nb::bytes>(key).c_str(), nb::cast<nb::bytes>(value).c_str()});
+  options.push_back({});
+  return options;
+}
+
+nb::object describePorts(const fusec_program *program, decltype(&fusec_input) portAt) {
+  nb::object makePort = nb::module_::import_("fusec._arrays").attr("make_port");
+  nb::list ports;
+  while (const fusec_port *port = portAt(program, ports.size())) {
+    nb::list shape;
+    for (int axis = 0; axis < port->ndim; ++axis)
+      shape.append(port->shape[axis] < 0 ? decode(port->size_names[axis])
+                                         : nb::int_(port->shape[axis]));
+    ports.append(makePort(decode(port->name), port->dtype.code, port->dtype.bits, shape));
+  }
+  return nb::tuple(ports);
+}
+
+class Program {
+public:
+  /// Without `contents`, `name` is the path of the file.
+  Program(const nb::bytes &name, const std::optional<nb::bytes> &contents, const nb::dict &settings,
+          nb::object resultKind)
+      : resultKind(std::move(resultKind)) {
+    std::vector<fusec_option> options = toOptions(settings);
+    const char *path = name.c_str();
+    const void *bytes = contents ? contents->data() : nullptr;
+    size_t size = contents ? contents->size() : 0;
+    fusec_program *compiled = nullptr;
+    check(withoutGil([&] {
+      return bytes ? fusec_compile_memory(bytes, size, path, options.data(), &compiled)
+                   : fusec_compile_file(path, options.data(), &compiled);
+    }));
+    handle.reset(compiled);
+    inputPorts = describePorts(compiled, fusec_input);
+    outputPorts = describePorts(compiled, fusec_output);
+    for (size_t i = 0; i < fusec_input_count(compiled); ++i)
+      positions[decode(fusec_input(compiled, i)->name)] = i;
+  }
+
+  nb::object inputs() const { return inputPorts; }
+  nb::object outputs() const { return outputPorts; }
+
+  nb::list call(const nb::args &args, const nb::kwargs &kwargs) const {
+    Inputs given(bind(args, kwargs), inputPorts);
+    std::vector<DLManagedTensor *> results(fusec_output_count(handle.get()));
+    check(withoutGil([&] {
+      return fusec_run(handle.get(), given.data(), given.size(), results.data(), results.size());
+    }));
+    std::vector<ManagedTensor> owned(results.begin(), results.end());
+    nb::handle kind = given.resultKind().is_none() ? nb::handle(resultKind) : given.resultKind();
+    nb::list arrays;
+    for (ManagedTensor &result : owned)
+      arrays.append(toPython(std::move(result), kind));
+    return arrays;
+  }
+
+  nb::object report(const char *kind, const nb::tuple &args, const nb::dict &kwargs,
+                    const nb::dict &settings) const {
+    std::optional<Inputs> given;
+    if (args.size() + kwargs.size() > 0)
+      given.emplace(bind(args, kwargs), inputPorts);
+    std::vector<fusec_option> options = toOptions(settings);
+    char *text = nullptr;
+    fusec_status status = withoutGil([&] {
+      return fusec_report(handle.get(), kind, given ? given->data() : nullptr,
+                          given ? given->size() : 0, options.data(), &text);
+    });
+    std::unique_ptr<char, decltype(&fusec_free_text)> owner(text, fusec_free_text);
+    check(status, text ? text : "");
+    return decode(text);
+  }
+
+private:
+  [[noreturn]] void refuse(const nb::str &fault) const {
+    nb::list names;
+    for (nb::handle port : inputPorts)
+      names.append(port.attr("name"));
+    PyErr_SetObject(PyExc_TypeError, nb::str("{}; the model takes {}").format(fault, names).ptr());
+    throw nb::python_error();
+  }
+
+  /// The arguments in the order of the model's inputs.
+  std::vector<nb::handle> bind(const nb::tuple &args, const nb::dict &kwargs) const {
+    std::vector<nb::handle> values(fusec_input_count(handle.get()));
+    if (args.size() > values.size())
+      refuse(nb::str("got {} inputs").format(args.size()));
+    for (size_t i = 0; i < args.size(); ++i)
+      values[i] = args[i];
+    for (auto [name, value] : kwargs) {
+      if (!positions.contains(name))
+        refuse(nb::str("there is no input {!r}").format(name));
+      if (std::exchange(values[nb::cast<size_t>(positions[name])], value).is_valid())
+        refuse(nb::str("input {!r} is given twice").format(name));
+    }
+    for (size_t i = 0; i < values.size(); ++i)
+      if (!values[i].is_valid())
+        refuse(nb::str("input {!r} is missing").format(inputPorts[i].attr("name")));
+    return values;
+  }
+
+  std::unique_ptr<fusec_program, decltype(&fusec_destroy)> handle{nullptr, fusec_destroy};
+  nb::object inputPorts;
+  nb::object outputPorts;
+  nb::dict positions;
+  /// For calls in which no input has a kind other than NumPy's.
+  nb::object resultKind;
+};
+
+nb::bytes libraryPath() {
+  Dl_info library;
+  if (!dladdr(fusec_version(), &library))
+    throw std::runtime_error("libfusec.so cannot be located");
+  return nb::bytes(library.dli_fname);
+}
+
+} // namespace
+} // namespace fusec
+
+NB_MODULE(_native, module) {
+  using namespace fusec;
+  using namespace nb::literals;
+  // Programs that live until exit are no leak.
+  nb::set_leak_warnings(false);
+  module.def("version", fusec_version);
+  module.def("library_path", libraryPath);
+  module.def("register_torch", registerTorch);
+  nb::class_<Program>(module, "Program")
+      .def(nb::init<nb::bytes, std::optional<nb::bytes>, nb::dict, nb::object>(), "name"_a,
+           "contents"_a.none(), "options"_a, "result_kind"_a.none())
+      .def_prop_ro("inputs", &Program::inputs)
+      .def_prop_ro("outputs", &Program::outputs)
+      .def("__call__", &Program::call)
+      .def("_report", &Program::report);
+}
