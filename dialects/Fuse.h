@@ -13,7 +13,22 @@
 #include "mlir/IR/TypeUtilities.h"
 #include "mlir/Interfaces/SideEffectInterfaces.h"
 
+#include <concepts>
+#include <vector>
+
 namespace fusec {
+
+/// How an attribute holds elements with destructors, which the context's allocator would not run.
+template <typename T>
+struct OwnedArray : std::vector<T> {
+  OwnedArray() = default;
+  template <std::convertible_to<llvm::ArrayRef<T>> List>
+  OwnedArray(const List &list) : std::vector<T>(llvm::ArrayRef<T>(list).vec()) {}
+
+  friend llvm::hash_code hash_value(const OwnedArray &array) {
+    return llvm::hash_combine_range(array.begin(), array.end());
+  }
+};
 
 /// The axis letters of "mk,kn->mn".
 struct Equation {

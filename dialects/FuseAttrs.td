@@ -32,11 +32,8 @@ class Fuse_Attr<string name, string attrMnemonic> : AttrDef<Fuse_Dialect, name> 
   let hasCustomAssemblyFormat = 1;
 }
 
-// An array whose elements have destructors, which the context's allocator would not run.
-class Fuse_OwnedArray<string element> : AttrOrTypeParameter<"::llvm::ArrayRef<" # element # ">", ""> {
-  let cppStorageType = "std::vector<" # element # ">";
-  let allocator = "";
-}
+class Fuse_OwnedArray<string element>
+    : AttrOrTypeParameter<"::fusec::OwnedArray<" # element # ">", "", "::llvm::ArrayRef<" # element # ">">;
 
 def Fuse_SizesAttr : Fuse_Attr<"Sizes", "sizes"> {
   let summary = "A list of size expressions";
