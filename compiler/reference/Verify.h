@@ -5,6 +5,7 @@
 #include "runtime/Tensor.h"
 
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <string>
 #include <vector>
@@ -23,6 +24,9 @@ struct Check {
   /// Elements of which nothing can be said, such as a comparison of two values that are closer than
   /// their rounding errors.
   int64_t unjudged = 0;
+  /// Elements of an output whose proven bound is too wide to tell much. They are judged by how far
+  /// they move when the interpreter commits rounding errors on purpose.
+  int64_t estimated = 0;
 
   /// The rest describes the element whose error is largest for its bound. It is empty or zero where
   /// every judged element has the interpreter's very bits.
@@ -47,5 +51,11 @@ struct VerifyReport {
 
 /// Runs the program and the interpreter on `inputs`. Throws Error where `Program::run` would.
 VerifyReport verify(const Program &program, std::span<const Tensor> inputs);
+
+/// The two halves of `verify`. The first is for a LaunchObserver, and calls `run`.
+Check checkLaunch(const Compilation &compilation, const LaunchEvent &event,
+                  const std::function<void()> &run);
+std::vector<Check> checkOutputs(const Compilation &compilation, std::span<const Tensor> inputs,
+                                std::span<const Tensor> outputs);
 
 } // namespace fusec

@@ -12,6 +12,8 @@ std::string describeCheck(const Check &check) {
     text += fmt::format(", {} wrong", check.wrong);
   if (check.unjudged > 0)
     text += fmt::format(", {} not judged", check.unjudged);
+  if (check.estimated > 0)
+    text += fmt::format(", {} with an estimated bound", check.estimated);
   if (check.actual.empty())
     return check.passed ? text + ", exact" : text;
   if (check.passed)
@@ -28,11 +30,9 @@ llvm::json::Array addChecks(std::string &text, std::string_view label,
   for (const Check &check : checks) {
     addLine(text, "{:5} {} {}: {}", check.passed ? "ok" : "WRONG", label, check.name,
             describeCheck(check));
-    llvm::json::Object entry{{"name", jsonText(check.name)},
-                             {"passed", check.passed},
-                             {"elements", check.elements},
-                             {"wrong", check.wrong},
-                             {"unjudged", check.unjudged}};
+    llvm::json::Object entry{{"name", jsonText(check.name)}, {"passed", check.passed},
+                             {"elements", check.elements},   {"wrong", check.wrong},
+                             {"unjudged", check.unjudged},   {"estimated", check.estimated}};
     if (!check.actual.empty())
       entry["worst"] = llvm::json::Object{
           {"result", check.result},           {"index", llvm::json::Array(check.index)},
