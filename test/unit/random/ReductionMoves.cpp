@@ -1,0 +1,137 @@
+#include "test/unit/random/Generator.h"
+
+using namespace mlir;
+
+namespace fusec::fuzz {
+namespace {
+
+Value reduceSomehow(Generator &g, Value x, ArrayRef<int64_t> axes, bool keepAxes) {
+  using enum Combiner;
+  Combiner combiner = isFloat(x) ? g.among({Sum, Sum, Sum, Sum, Max, Max, Min, Product})
+                                 : g.among({Sum, Sum, Product, Max, Min, UnsignedMax, UnsignedMin});
+  // Long products of other factors are 0 or overflow, whatever is left out of them.
+  if (combiner == Product && isFloat(x))
+    x = g.make<math::FmaOp>(g.make<math::SinOp>(x), g.constantLike(x, 0x1p-6),
+                            g.constantLike(x, 1));
+  else if (combiner == Product && !g.oneIn(4))
+    x = g.make<arith::OrIOp>(x, g.constantLike(x, 1));
+  return g.reduce(combiner, x, axes, keepAxes);
+}
+
+Value playReduce(Generator &g) {
+  Value x = g.pick();
+  if (rankOf(x) == 0)
+    return nullptr;
+  return reduceSomehow(g, x, g.someAxes(rankOf(x)), g.oneIn(3));
+}
+
+/// Reductions whose results go back into their rows, as in a softmax or a norm.
+Value playDiamond(Generator &g) {
+  Value x = g.pick();
+  if (rankOf(x) == 0)
+    return nullptr;
+  std::vector<int64_t> axes = g.someAxes(rankOf(x));
+  for (int count = g.among({1, 1, 2, 3}); count > 0; --count) {
+    Value perRow = decorate(g, reduceSomehow(g, decorate(g, x), axes, true));
+    if (g.oneIn(4))
+      g.offer(perRow);
+    Value spread = g.broadcast(perRow, sizesOf(x));
+    x = isFloat(x) ? g.make<arith::SubFOp>(x, spread) : g.make<arith::SubIOp>(x, spread);
+    if (g.oneIn(6))
+      axes = g.someAxes(rankOf(x));
+  }
+  return x;
+}
+
+Type reducedType(Value x, ArrayRef<int64_t> axes, Type element) {
+  Exprs sizes = sizesOf(x);
+  for (int64_t axis : llvm::reverse(axes))
+    sizes.erase(sizes.begin() + axis);
+  return tensorType(sizes, element);
+}
+
+Value playRowComposite(Generator &g) {
+  Value x = g.pickFloat();
+  if (rankOf(x) == 0)
+    return nullptr;
+  std::vector<int64_t> axes = g.someAxes(rankOf(x));
+  NamedAttribute along("axes", g.getDenseI64ArrayAttr(axes));
+  NamedAttribute epsilon("epsilon", g.getF64FloatAttr(1e-3));
+  switch (g.below(4)) {
+  case 0:
+    return g.composite(g.oneIn(3) ? "log_softmax" : "softmax", x, x.getType(), along);
+  case 1:
+    return g.composite("layer_norm", {x, g.operandLike(x), g.operandLike(x)}, x.getType(),
+                       {along, epsilon});
+  case 2:
+    return g.composite("rms_norm", {x, g.operandLike(x)}, x.getType(), {along, epsilon});
+  default:
+    return g.composite(g.among<StringRef>({"mean", "variance", "logsumexp", "l2_norm"}), x,
+                       reducedType(x, axes, elementTypeOf(x)), along);
+  }
+}
+
+Value playArgmax(Generator &g) {
+  Value x = g.exact(g.pick());
+  if (rankOf(x) == 0)
+    return nullptr;
+  int64_t axis = g.below(rankOf(x));
+  return g.composite(g.oneIn(2) ? "argmax" : "argmin", x, reducedType(x, axis, g.getI64Type()),
+                     NamedAttribute("axis", g.getI64IntegerAttr(axis)));
+}
+
+Value playContract(Generator &g) {
+  Value x = g.pick();
+  std::map<char, Expr> sizeOf;
+  auto addLetter = [&](const Expr &size) {
+    return sizeOf.emplace('a' + sizeOf.size(), size).first->first;
+  };
+  auto sizesFor = [&](StringRef letters) {
+    return llvm::map_to_vector<4>(letters, [&](char letter) { return sizeOf[letter]; });
+  };
+
+  std::string own;
+  std::string other;
+  std::string result;
+  std::vector<int64_t> summed = g.oneIn(12) ? std::vector<int64_t>() : g.someAxes(rankOf(x));
+  for (auto [axis, size] : llvm::enumerate(sizesOf(x))) {
+    own += addLetter(size);
+    bool isSummed = llvm::is_contained(summed, static_cast<int64_t>(axis));
+    if (isSummed || g.oneIn(4))
+      other += own.back();
+    if (!isSummed)
+      result += own.back();
+  }
+  for (int columns = g.among({0, 1, 1, 1, 1, 2}); columns > 0; --columns) {
+    other += addLetter(g.anySize());
+    result += other.back();
+  }
+  if (g.oneIn(2))
+    g.shuffle(other);
+  if (g.oneIn(4))
+    g.shuffle(result);
+  constexpr int64_t termsPerElement = 64;
+  Exprs loops = llvm::to_vector<4>(llvm::make_second_range(sizeOf));
+  if (std::max(other.size(), result.size()) > kMostAxes || !g.fits(sizesFor(other)) ||
+      !g.fits(sizesFor(result)) || !g.fits(loops, termsPerElement))
+    return nullptr;
+
+  Value y = g.oneIn(3) ? g.input(sizesFor(other), elementTypeOf(x))
+                       : g.operand(sizesFor(other), elementTypeOf(x));
+  if (g.oneIn(4))
+    y = decorate(g, y);
+  if (g.oneIn(4)) {
+    std::swap(x, y);
+    std::swap(own, other);
+  }
+  return decorate(g, g.contract(own + "," + other + "->" + result, x, y));
+}
+
+constexpr Move kMoves[] = {
+    {11, playReduce}, {6, playDiamond}, {5, playRowComposite}, {1, playArgmax}, {10, playContract}};
+
+} // namespace
+
+ArrayRef<Move> reductionMoves() { return kMoves; }
+
+} // namespace fusec::fuzz
