@@ -5,8 +5,6 @@ add_compile_options(-Wall -Wextra -Wno-unused-parameter -Wno-missing-field-initi
                     # The interpreter and the constant folder promise unfused IEEE arithmetic.
                     -ffp-contract=off)
 add_link_options(-pthread -Wl,-z,defs -Wl,--gc-sections)
-# The pool's threads outlive a dlclose.
-string(APPEND CMAKE_SHARED_LINKER_FLAGS " -Wl,-z,nodelete")
 include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR})
 
 if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")

@@ -194,9 +194,9 @@ TEST(RuntimeExecutable, EightThreadsShareOneCompileAndOneInit) {
   Batches batches;
   CodeSource source = compileLazily(plan, batches);
   Executable executable(plan, {{"w", tensorOf({1, 2})}}, 2, source);
-  std::vector<std::jthread> callers;
+  std::vector<std::jthread> callers(8);
   for (int64_t id = 0; id < 8; ++id)
-    callers.emplace_back([&, id] {
+    callers[id] = std::jthread([&, id] {
       for (int64_t i = 0; i < 200; ++i)
         ASSERT_EQ(call(executable, {{id, i}}), (Values{id + 2, i + 4}));
     });
