@@ -111,6 +111,25 @@ FITS = (
 )
 
 
+@dataclass(frozen=True)
+class HalfAngleFit:
+    """f(x) = 2t / (1 + t^2) with t = x P(x^2) / Q(x^2), for f32 alone and x from 0 to high."""
+
+    name: str
+    function: Callable[[Real], Real]
+    degrees: tuple[int, int]
+    high: float
+    # Q(0). It cancels, but decides where in their binades the steps round, which is worth an ulp.
+    # After a change here, run MathAccuracy.EveryF32 with FUSEC_MATH_SAMPLES set.
+    scale: float
+
+
+HALF_ANGLE_FITS = (
+    HalfAngleFit("kErfRatio", mp.erf, (3, 4), 3.92, 1.671875),
+    HalfAngleFit("kTanhRatio", mp.tanh, (2, 3), 9.02, 1.859375),
+)
+
+
 def rounded(value: Real, bits: int) -> Real:
     with mp.workprec(bits):
         return +mp.mpf(value)
@@ -158,6 +177,33 @@ def solve(fit: Fit, degree: int, high: float, bits: int) -> tuple[list[Real], fl
     return coefficients, float(np.abs(errors()).max()) * 2.0**bits
 
 
+def solve_half_angle(fit: HalfAngleFit) -> tuple[list[Real], list[Real]]:
+    """The coefficients of P and of Q. For f32, doubles are precise enough."""
+    x = fit.high * np.sin((np.arange(SAMPLES) + 0.5) / SAMPLES * np.pi / 2)
+    f = np.array([float(fit.function(each)) for each in x])
+    sensitivity = np.sqrt(1 - f**2)
+    t = f / (1 + sensitivity)
+    p_terms, q_terms = (np.vander(x**2, degree + 1, increasing=True) for degree in fit.degrees)
+    p_count = p_terms.shape[1]
+    # x P - t Q = 0 is linear. Divided by the Q of the step before, it is the error in t.
+    terms = np.hstack([x[:, None] * p_terms, -t[:, None] * q_terms])
+    coefficients = np.zeros(terms.shape[1])
+    coefficients[p_count] = fit.scale
+    free = [k for k in range(len(coefficients)) if k != p_count]
+
+    def refine() -> None:
+        matrix = terms * (sensitivity / t / (q_terms @ coefficients[p_count:]))[:, None]
+        coefficients[free] += minimax(matrix[:, free], -matrix @ coefficients)
+
+    for _ in range(8):
+        refine()
+    while free:
+        refine()
+        k = free.pop(0)
+        coefficients[k] = np.float32(coefficients[k])
+    return list(coefficients[:p_count]), list(coefficients[p_count:])
+
+
 def pieces(value: Real, widths: Iterable[int]) -> list[Real]:
     """Numbers of the given widths in bits, whose sum is close to value."""
     result: list[Real] = []
@@ -166,13 +212,16 @@ def pieces(value: Real, widths: Iterable[int]) -> list[Real]:
     return result
 
 
-def print_table(name: str, comment: str, f32: list[Real], f64: list[Real]) -> None:
+def braced(values: list[Real]) -> str:
     def literal(value: Real) -> str:
         digits, exponent = float(value).hex().split("p")
         return f"{digits.rstrip('0')}p{exponent}"
 
-    lists = ("{" + ", ".join(map(literal, values)) + "}" for values in (f32, f64))
-    print(f"/// {comment}\ninline constexpr Table {name} = {{{', '.join(lists)}}};\n")
+    return "{" + ", ".join(map(literal, values)) + "}"
+
+
+def print_table(name: str, comment: str, f32: list[Real], f64: list[Real]) -> None:
+    print(f"/// {comment}\ninline constexpr Table {name} = {{{braced(f32)}, {braced(f64)}}};\n")
 
 
 def print_two_over_pi() -> None:
@@ -188,9 +237,10 @@ def print_two_over_pi() -> None:
 def main() -> None:
     print(
         "// Written by tools/fit_coefficients.py: change that, not this.\n"
-        "// Polynomials start with their constant term. Errors are relative, in units of 2^-24 for\n"
-        "// f32 and 2^-53 for f64, and leave out the rounding of the evaluation.\n"
-        '#pragma once\n\n#include "passes/math/Lanes.h"\n\n#include <array>\n#include <cstdint>\n\n'
+        "// Polynomials start with their constant term. Errors are relative, in units of 2^-24\n"
+        "// for f32 and 2^-53 for f64, and leave out the rounding of the evaluation.\n"
+        '#pragma once\n\n#include "passes/math/Functions.h"\n\n'
+        "#include <array>\n#include <cstdint>\n\n"
         "namespace fusec::numerics {\n"
     )
     for fit in FITS:
@@ -198,6 +248,11 @@ def main() -> None:
             solve(fit, *each) for each in zip(fit.degrees, fit.highs, PRECISIONS, strict=True)
         )
         print_table(fit.name, f"{fit.meaning}. Errors: {error32:.2g}, {error64:.2g}.", f32, f64)
+
+    for ratio in HALF_ANGLE_FITS:
+        p, q = solve_half_angle(ratio)
+        print(f"inline constexpr HalfAngle {ratio.name} = ", end="")
+        print(f"{{{ratio.high}, {{{braced(p)}}}, {{{braced(q)}}}}};\n")
 
     for name, comment, value, widths32, widths64 in (
         ("kLn2", "The first part times any exponent is exact.", mp.ln2, (16, 24), (42, 53)),

@@ -1,9 +1,9 @@
 // Written by tools/fit_coefficients.py: change that, not this.
-// Polynomials start with their constant term. Errors are relative, in units of 2^-24 for
-// f32 and 2^-53 for f64, and leave out the rounding of the evaluation.
+// Polynomials start with their constant term. Errors are relative, in units of 2^-24
+// for f32 and 2^-53 for f64, and leave out the rounding of the evaluation.
 #pragma once
 
-#include "passes/math/Lanes.h"
+#include "passes/math/Functions.h"
 
 #include <array>
 #include <cstdint>
@@ -89,6 +89,16 @@ inline constexpr Table kErfc = {
      -0x1.17b8872980d28p-3, -0x1.cb6c091281bd1p-5, 0x1.69a61b5461bdap-4, 0x1.9bf8bbdd503c1p-5,
      -0x1.c067080b25597p-5, -0x1.8c7bab961d994p-5, 0x1.cba7e23f80975p-6, 0x1.385b31a07ea44p-5,
      -0x1.0f2e530ee7466p-7, -0x1.0f207979364f7p-6}};
+
+inline constexpr HalfAngle kErfRatio = {
+    3.92,
+    {{0x1.e2f24p-1, 0x1.f37d66p-3, 0x1.b3b66p-6, 0x1.0e679cp-9}},
+    {{0x1.acp+0, 0x1.d46212p-2, 0x1.487864p-4, 0x1.431a8ap-7, 0x1.507aeap-13}}};
+
+inline constexpr HalfAngle kTanhRatio = {
+    9.02,
+    {{0x1.dcp-1, 0x1.c591cp-6, 0x1.bdd366p-14}},
+    {{0x1.dcp+0, 0x1.aeb9bcp-3, 0x1.26248ep-9, 0x1.331ca8p-19}}};
 
 /// The first part times any exponent is exact.
 inline constexpr Table kLn2 = {{0x1.62e4p-1, 0x1.7f7d1cp-20},

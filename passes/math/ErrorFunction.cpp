@@ -5,6 +5,8 @@
 namespace fusec::numerics {
 
 Lanes erf(Lanes x) {
+  if (HalfAngle::serves(x))
+    return kErfRatio(x);
   // From this limit on, the result rounds to 1.
   Lanes a = atMost(abs(x), x.pick(4, 6));
   return copySign(expm1OfNegative(polynomial(a, kErf) * a), x);

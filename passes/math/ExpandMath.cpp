@@ -11,120 +11,20 @@
 //
 // Runs last before the conversion to LLVM, on every back end: a few formulas split their block.
 #include "passes/Passes.h"
+#include "passes/math/Formulas.h"
 #include "passes/math/Functions.h"
-#include "passes/math/Integers.h"
 #include "passes/math/NarrowFloats.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
-#include "mlir/IR/Matchers.h"
-
-#include <cmath>
-#include <functional>
+#include "llvm/ADT/MapVector.h"
 
 using namespace mlir;
 
 namespace fusec::numerics {
 namespace {
 
-using Results = SmallVector<Lanes, 2>;
-/// Takes the op for its types alone: f16 and bf16 operands arrive as f32.
-using Formula = std::function<Results(Operation *, ArrayRef<Lanes>)>;
-using Formulas = DenseMap<TypeID, Formula>;
-
 Type resultElement(Operation *op) { return getElementTypeOrSelf(op->getResult(0)); }
-
-template <typename Op, typename... Operands>
-Formulas::value_type entry(Lanes (*function)(Operands...)) {
-  return {TypeID::get<Op>(), [function](Operation *, ArrayRef<Lanes> operands) {
-            return [&]<size_t... I>(std::index_sequence<I...>) {
-              return Results{function(operands[I]...)};
-            }(std::index_sequence_for<Operands...>());
-          }};
-}
-
-template <typename Op>
-Formulas::value_type entry(Lanes (*conversion)(Lanes, Type)) {
-  return {TypeID::get<Op>(), [conversion](Operation *op, ArrayRef<Lanes> operands) {
-            return Results{conversion(operands[0], resultElement(op))};
-          }};
-}
-
-Results sinCosResults(Operation *, ArrayRef<Lanes> operands) {
-  auto [sine, cosine] = sinCos(operands[0]);
-  return {sine, cosine};
-}
-
-Results isNormalResults(Operation *op, ArrayRef<Lanes> operands) {
-  // Of the op's own type: the subnormals of f16 are normal in f32.
-  auto type = cast<FloatType>(getElementTypeOrSelf(op->getOperand(0)));
-  double smallest = APFloat::getSmallestNormalized(type.getFloatSemantics()).convertToDouble();
-  return {(abs(operands[0]) >= smallest) & isFinite(operands[0])};
-}
-
-/// Null for an op that is fine as it is.
-const Formula *formulaFor(Operation *op) {
-  static const Formulas formulas = {
-      entry<math::ExpOp>(exp),
-      entry<math::Exp2Op>(exp2),
-      entry<math::ExpM1Op>(expm1),
-      entry<math::LogOp>(log),
-      entry<math::Log2Op>(log2),
-      entry<math::Log10Op>(log10),
-      entry<math::Log1pOp>(log1p),
-      entry<math::PowFOp>(pow),
-      entry<math::FPowIOp>(powInteger),
-      entry<math::CbrtOp>(cbrt),
-      entry<math::RsqrtOp>(rsqrt),
-      entry<math::SinOp>(sin),
-      entry<math::CosOp>(cos),
-      {TypeID::get<math::SincosOp>(), sinCosResults},
-      entry<math::TanOp>(tan),
-      entry<math::AsinOp>(asin),
-      entry<math::AcosOp>(acos),
-      entry<math::AtanOp>(atan),
-      entry<math::Atan2Op>(atan2),
-      entry<math::SinhOp>(sinh),
-      entry<math::CoshOp>(cosh),
-      entry<math::TanhOp>(tanh),
-      entry<math::AsinhOp>(asinh),
-      entry<math::AcoshOp>(acosh),
-      entry<math::AtanhOp>(atanh),
-      entry<math::ErfOp>(erf),
-      entry<math::ErfcOp>(erfc),
-      entry<math::RoundEvenOp>(roundEven),
-      entry<math::RoundOp>(round),
-      entry<math::FloorOp>(floor),
-      entry<math::CeilOp>(ceil),
-      entry<math::TruncOp>(trunc),
-      entry<math::FmaOp>(fma),
-      entry<math::IsNaNOp>(isNaN),
-      entry<math::IsInfOp>(isInfinite),
-      entry<math::IsFiniteOp>(isFinite),
-      {TypeID::get<math::IsNormalOp>(), isNormalResults},
-      entry<math::ClampFOp>(clamp),
-      entry<math::IPowIOp>(integerPower),
-      entry<arith::RemFOp>(fmod),
-      entry<arith::MaximumFOp>(maximum),
-      entry<arith::MinimumFOp>(minimum),
-      entry<arith::MaxNumFOp>(maximumNumber),
-      entry<arith::MinNumFOp>(minimumNumber),
-      entry<arith::DivSIOp>(divideSigned),
-      entry<arith::DivUIOp>(divideUnsigned),
-      entry<arith::RemSIOp>(remainderSigned),
-      entry<arith::RemUIOp>(remainderUnsigned),
-      entry<arith::FloorDivSIOp>(floorDivideSigned),
-      entry<arith::CeilDivSIOp>(ceilDivideSigned),
-      entry<arith::CeilDivUIOp>(ceilDivideUnsigned),
-      entry<arith::ShLIOp>(guardedShiftLeft),
-      entry<arith::ShRUIOp>(guardedShiftRight),
-      entry<arith::ShRSIOp>(guardedShiftRightSigned),
-      entry<arith::FPToSIOp>(saturateToSigned),
-      entry<arith::FPToUIOp>(saturateToUnsigned),
-  };
-  auto found = formulas.find(op->getName().getTypeID());
-  return found == formulas.end() ? nullptr : &found->second;
-}
 
 SmallVector<Type> typesOf(Operation *op) {
   return llvm::to_vector(llvm::concat<Type>(op->getOperandTypes(), op->getResultTypes()));
@@ -146,7 +46,12 @@ LogicalResult checkSupported(Operation *op) {
         !(element.isInteger() && element.getIntOrFloatBitWidth() <= 64))
       return op->emitOpError("computes in ")
              << element << "; use f64, f32, f16, bf16 or integers of up to 64 bits";
+    if (auto vector = dyn_cast<VectorType>(type); vector && vector.getRank() != 1)
+      return op->emitOpError("computes in ") << type << "; use vectors with one axis";
   }
+  if (auto constant = dyn_cast<arith::ConstantOp>(op))
+    if (!isa<IntegerAttr, FloatAttr, DenseElementsAttr>(constant.getValue()))
+      return op->emitOpError("must list its elements; write them as dense<...>");
   if (isa<arith::ScalingExtFOp, arith::ScalingTruncFOp>(op))
     return op->emitOpError("is not supported; write the scaling and the cast as separate ops");
   if (auto truncate = dyn_cast<arith::TruncFOp>(op))
@@ -335,6 +240,11 @@ public:
       for (Operation *op : ops)
         expandedOps += expander.expand(op);
       expander.cancelCasts();
+      if (region->getParentOp()->hasTrait<OpTrait::SingleBlock>() && !region->hasOneBlock()) {
+        region->getParentOp()->emitOpError(
+            "cannot hold the branches that its math needs; lower it to blocks first");
+        return signalPassFailure();
+      }
     }
   }
 

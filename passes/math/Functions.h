@@ -45,6 +45,17 @@ Lanes atan(Lanes x);
 Lanes atan2(Lanes y, Lanes x);
 
 // Hyperbolic.cpp
+/// An odd function that tends to 1, as 2t / (1 + t^2) with t = x P(x^2) / Q(x^2).
+struct HalfAngle {
+  /// From here on the result is exactly 1.
+  double limit;
+  Table p, q;
+
+  /// The fits are for f32, and only stay within 4 ulp if multiply-adds round once.
+  static bool serves(Lanes x) { return x.width() == 32 && x.features().fusedMultiplyAdd; }
+  Lanes operator()(Lanes x) const;
+};
+
 Lanes sinh(Lanes x);
 Lanes cosh(Lanes x);
 Lanes tanh(Lanes x);

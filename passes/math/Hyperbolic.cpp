@@ -19,6 +19,21 @@ Lanes logTendingToDouble(Lanes a, Lanes excess) {
 
 } // namespace
 
+// A plain ratio of polynomials misses 4 ulp near 1, where all their rounding errors show. Here they
+// vanish, because 2t / (1 + t^2) is flat at t = 1. The two polynomials also run side by side, which
+// makes this nearly twice as fast as going through exp.
+Lanes HalfAngle::operator()(Lanes x) const {
+  Lanes a = atMost(abs(x), limit);
+  Lanes square = a * a;
+  Lanes opposite = polynomial(square, p) * a;
+  Lanes adjacent = polynomial(square, q);
+  Lanes numerator = opposite * (adjacent + adjacent);
+  Lanes denominator = mulAdd(adjacent, adjacent, opposite * opposite);
+  // Rounding must not take the result past 1. As integers, this leaves the multipliers free.
+  denominator = denominator.bits().apply<mlir::arith::MaxSIOp>(numerator.bits()).asFloat();
+  return flipSign(numerator / denominator, x.bits());
+}
+
 Lanes sinh(Lanes x) {
   Lanes a = abs(x);
   Lanes half = halfExp(a);
@@ -31,6 +46,8 @@ Lanes cosh(Lanes x) {
 }
 
 Lanes tanh(Lanes x) {
+  if (HalfAngle::serves(x))
+    return kTanhRatio(x);
   Lanes below = expm1OfNegative(atLeast(abs(x) * -2, -40));
   return copySign(below / (below + 2), x);
 }
