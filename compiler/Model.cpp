@@ -1,1 +1,69 @@
 #include "compiler/Model.h"
+
+#include "runtime/Error.h"
+
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/Path.h"
+
+#include <array>
+
+namespace fusec {
+namespace {
+
+/// A file that people often give in place of a model.
+struct Lookalike {
+  size_t offset;
+  llvm::StringRef magic;
+  const char *message;
+};
+
+constexpr std::array kLookalikes = {
+    Lookalike{0, "version https://git-lfs",
+              "this is a Git LFS pointer, not the model; run `git lfs pull` in its repository, or "
+              "download the file itself"},
+    Lookalike{0, "PK\x03\x04",
+              "this is a zip archive, such as a PyTorch checkpoint; export the model with "
+              "torch.onnx.export"},
+    Lookalike{0, "\x93NUMPY", "this is a NumPy array, not a model; pass it with --input NAME=FILE"},
+    Lookalike{4, "TFL3",
+              "this is a TensorFlow Lite model; convert it to ONNX, for example with tf2onnx"},
+    Lookalike{0, "GGUF",
+              "this is a GGUF file, which holds weights but no graph; export the model to ONNX"},
+    Lookalike{0, "<!DOCTYPE", "this is a web page, not the model; download the file itself"},
+    Lookalike{0, "\xFF\xFE", "this is UTF-16 text; save it as UTF-8"},
+    Lookalike{0, "\xFE\xFF", "this is UTF-16 text; save it as UTF-8"},
+    Lookalike{
+        5, llvm::StringRef("\0\0\0{", 4),
+        "this is a safetensors file, which holds weights but no graph; export the model to ONNX"}};
+
+/// Protocol buffers have no magic number, but a model's first fields hold control bytes.
+bool looksLikeText(llvm::StringRef contents) {
+  return llvm::none_of(contents.take_front(256), [](char c) {
+    return static_cast<unsigned char>(c) < ' ' && !llvm::isSpace(c);
+  });
+}
+
+} // namespace
+
+std::unique_ptr<Model> readModel(std::shared_ptr<const llvm::MemoryBuffer> file) {
+  llvm::StringRef contents = file->getBuffer();
+  llvm::StringRef name = file->getBufferIdentifier();
+  if (contents.empty())
+    fail("{}: error: the file is empty; export or download the model again", name.str());
+  for (const Lookalike &lookalike : kLookalikes)
+    if (contents.substr(lookalike.offset).starts_with(lookalike.magic))
+      fail("{}: error: {}", name.str(), lookalike.message);
+  bool namedOnnx = llvm::sys::path::extension(name).equals_insensitive(".onnx");
+  if (contents.starts_with("ML\xEFR") || (looksLikeText(contents) && !namedOnnx))
+    return readMlirModel(std::move(file));
+  return readOnnxModel(std::move(file));
+}
+
+std::shared_ptr<const llvm::MemoryBuffer> openFile(const std::string &path) {
+  auto file = llvm::MemoryBuffer::getFile(path, /*IsText=*/false, /*RequiresNullTerminator=*/false);
+  if (!file)
+    fail("{}: error: cannot read the file: {}; check the path", path, file.getError().message());
+  return std::move(*file);
+}
+
+} // namespace fusec

@@ -11,7 +11,8 @@ using namespace mlir;
 namespace fusec {
 namespace {
 
-LogicalResult verifyPortAttribute(Operation *op, Type type, NamedAttribute attribute) {
+LogicalResult verifyPortAttribute(Operation *op, Type type, DictionaryAttr attributes,
+                                  NamedAttribute attribute) {
   StringRef name = attribute.getName();
   Attribute value = attribute.getValue();
   auto tensor = dyn_cast<RankedTensorType>(type);
@@ -22,9 +23,11 @@ LogicalResult verifyPortAttribute(Operation *op, Type type, NamedAttribute attri
       return op->emitError("fuse.unsigned takes no value, and belongs on an integer tensor");
     return success();
   }
-  if (name == kStridesAttr) {
-    auto strides = dyn_cast<SizesAttr>(value);
-    if (!strides || !tensor || std::ssize(strides.getSizes()) != tensor.getRank())
+  if (name == kStridesAttr || name == kShapeAttr) {
+    auto shape = dyn_cast_or_null<SizesAttr>(attributes.get(kShapeAttr));
+    auto strides = dyn_cast_or_null<SizesAttr>(attributes.get(kStridesAttr));
+    if (!isa<SizesAttr>(value) || !strides || !tensor ||
+        std::ssize(strides.getSizes()) != (shape ? std::ssize(shape.getSizes()) : tensor.getRank()))
       return op->emitError("fuse.strides must be a #fuse.sizes with one stride for each axis");
     return success();
   }
@@ -51,13 +54,16 @@ LogicalResult FuseDialect::verifyOperationAttribute(Operation *op, NamedAttribut
 
 LogicalResult FuseDialect::verifyRegionArgAttribute(Operation *op, unsigned, unsigned index,
                                                     NamedAttribute attribute) {
-  return verifyPortAttribute(op, cast<FunctionOpInterface>(op).getArgumentTypes()[index],
+  auto function = cast<FunctionOpInterface>(op);
+  return verifyPortAttribute(op, function.getArgumentTypes()[index], function.getArgAttrDict(index),
                              attribute);
 }
 
 LogicalResult FuseDialect::verifyRegionResultAttribute(Operation *op, unsigned, unsigned index,
                                                        NamedAttribute attribute) {
-  return verifyPortAttribute(op, cast<FunctionOpInterface>(op).getResultTypes()[index], attribute);
+  auto function = cast<FunctionOpInterface>(op);
+  return verifyPortAttribute(op, function.getResultTypes()[index],
+                             function.getResultAttrDict(index), attribute);
 }
 
 Equation Equation::split(StringRef text) {

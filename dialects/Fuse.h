@@ -54,6 +54,7 @@ constexpr llvm::StringLiteral kSymbolsAttr = "fuse.symbols";
 constexpr llvm::StringLiteral kNameAttr = "fuse.name";
 constexpr llvm::StringLiteral kUnsignedAttr = "fuse.unsigned";
 constexpr llvm::StringLiteral kStridesAttr = "fuse.strides";
+constexpr llvm::StringLiteral kShapeAttr = "fuse.shape";
 
 /// `tensor<?x4xf32, #fuse.sizes<n>>` for sizes [n, 4].
 mlir::RankedTensorType tensorType(llvm::ArrayRef<Expr> sizes, mlir::Type element);

@@ -16,6 +16,7 @@ def Fuse_Dialect : Dialect {
     - `fuse.name` on an argument or a result: the name that callers use.
     - `fuse.unsigned` on an integer argument or result. Types themselves are signless.
     - `fuse.strides` on an argument or a result: its layout, if not row-major.
+    - `fuse.shape` beside it, from `fuse-apply-strides` on: the sizes that callers see.
   }];
   let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::math::MathDialect"];
   let useDefaultAttributePrinterParser = 1;
@@ -79,7 +80,8 @@ def Fuse_ScheduleAttr : Fuse_Attr<"Schedule", "schedule"> {
     - `strategy`: lanes run along a reduced axis, across a parallel one, or over matmul tiles.
     - `axis`: the axis of the kernel's domain that the lanes take.
     - `lanes` and `unroll`: one step covers `unroll` vectors of `lanes` elements.
-    - `tile`: a matmul's rows per register tile, then rows, columns and depth per cache block.
+    - `tile`: across rows, the length of a task along `axis`. For a matmul, the rows of a register
+      tile, then the most rows, columns and depth of a cache block.
     - `keep`: later passes read costly values from per-thread scratch, not computing them again.
     - `stream`: results bypass the cache, and operands are prefetched.
     - `when`: the sizes for which this schedule applies; without it, all.

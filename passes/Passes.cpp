@@ -5,7 +5,14 @@
 namespace fusec {
 
 void registerPasses() {
+  mlir::registerPass(createInferSizesPass);
+  mlir::registerPass(createCheckGraphPass);
   mlir::registerPass(createExpandCompositesPass);
+  mlir::registerPass(createApplyStridesPass);
+  mlir::registerPass(createSimplifyPass);
+  mlir::registerPass([] { return createPackWeightsPass(); });
+  mlir::registerPass([] { return createFuseKernelsPass(); });
+  mlir::registerPass([] { return createScheduleKernelsPass(); });
   mlir::registerPass([] { return createExpandMathPass(); });
 }
 

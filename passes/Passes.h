@@ -16,7 +16,16 @@ struct MathFeatures {
   bool halfConversion = false;
 };
 
+std::unique_ptr<mlir::Pass> createInferSizesPass();
+std::unique_ptr<mlir::Pass> createCheckGraphPass();
 std::unique_ptr<mlir::Pass> createExpandCompositesPass();
+std::unique_ptr<mlir::Pass> createApplyStridesPass();
+std::unique_ptr<mlir::Pass> createSimplifyPass();
+/// `cpu` names one of cpuTargets().
+std::unique_ptr<mlir::Pass> createPackWeightsPass(llvm::StringRef cpu = "x86-64-v3");
+/// Without `merge`, each op becomes a kernel of its own.
+std::unique_ptr<mlir::Pass> createFuseKernelsPass(bool merge = true);
+std::unique_ptr<mlir::Pass> createScheduleKernelsPass(llvm::StringRef cpu = "x86-64-v3");
 std::unique_ptr<mlir::Pass> createExpandMathPass(MathFeatures features = {});
 
 void registerPasses();

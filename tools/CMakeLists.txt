@@ -2,5 +2,5 @@ add_executable(fusec-opt fusec-opt/Main.cpp)
 fusec_use_mlir(fusec-opt)
 target_link_libraries(fusec-opt PRIVATE fusec_passes fusec_dialects fusec_mlir_archives)
 
-add_subdirectory(libfusec EXCLUDE_FROM_ALL)
-add_subdirectory(fusec EXCLUDE_FROM_ALL)
+add_subdirectory(libfusec)
+add_subdirectory(fusec)

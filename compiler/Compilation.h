@@ -1,0 +1,48 @@
+#pragma once
+
+#include "compiler/Model.h"
+#include "compiler/Options.h"
+#include "dialects/Fuse.h"
+#include "runtime/Executable.h"
+
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+
+namespace fusec {
+
+/// A model compiled under one set of assumptions about sizes and strides. Immutable.
+class Compilation {
+public:
+  /// Imports, fuses and plans, for `example` and inputs like it if given. Machine code is made when
+  /// a call first needs it. Throws Error.
+  Compilation(const Model &model, const std::string &name, const Options &options,
+              std::optional<std::span<const Tensor>> example);
+  ~Compilation();
+
+  /// The graph in primitive ops, neither simplified nor fused: what the interpreter runs.
+  mlir::func::FuncOp unfused() const;
+  /// The scheduled kernels.
+  mlir::func::FuncOp fused() const;
+  /// The kernel behind one of the plan's launches.
+  KernelOp kernelOf(const Launch &launch) const;
+  /// The value of each symbol in a call, given the value of every SizeId.
+  std::map<std::string, int64_t, std::less<>> symbolValues(std::span<const int64_t> sizes) const;
+  const Parameters &parameters() const;
+  const Executable &executable() const;
+  /// The CPU whose schedules were chosen, such as "x86-64-v3".
+  std::string cpu() const;
+  /// The plan with the code of every variant, which needs no compiler to run.
+  Plan completePlan() const;
+
+  enum class Listing : uint8_t { Fused, Llvm, Assembly };
+  /// The last two cover every variant of every distinct kernel, with the instructions of `cpu()`.
+  std::string list(Listing listing) const;
+
+private:
+  struct State;
+  std::unique_ptr<State> state;
+};
+
+} // namespace fusec

@@ -1,0 +1,51 @@
+#include "compiler/InputLayout.h"
+
+#include <fmt/format.h>
+
+using namespace mlir;
+
+namespace fusec {
+namespace {
+
+Exprs stridesLike(const Tensor &input, const Exprs &sizes, unsigned argument) {
+  // The stride of an axis of one element says nothing, so such axes go outermost.
+  auto order = llvm::to_vector(llvm::seq(sizes.size()));
+  auto key = [&](size_t axis) {
+    return std::tuple(input.sizes[axis] == 1, input.strides[axis], ~axis);
+  };
+  llvm::sort(order, [&](size_t a, size_t b) { return key(a) < key(b); });
+
+  Exprs strides(sizes.size());
+  Expr covered = 1;
+  int64_t coveredNow = 1;
+  for (size_t axis : order) {
+    bool matters = input.sizes[axis] != 1;
+    if (matters && input.strides[axis] == 0)
+      continue;
+    bool follows = !matters || input.strides[axis] == coveredNow;
+    strides[axis] =
+        follows ? covered : Expr::symbol(fmt::format("stride {} of input {}", axis, argument));
+    covered = strides[axis] * sizes[axis];
+    coveredNow = matters ? input.strides[axis] * input.sizes[axis] : coveredNow;
+  }
+  return strides;
+}
+
+} // namespace
+
+void adoptLayouts(func::FuncOp function, std::span<const Tensor> inputs) {
+  for (auto [index, input] : llvm::enumerate(inputs)) {
+    // Saved IR, whose strides are views already.
+    if (function.getArgAttr(index, kShapeAttr))
+      continue;
+    if (input.isRowMajor())
+      function.removeArgAttr(index, kStridesAttr);
+    else
+      function.setArgAttr(
+          index, kStridesAttr,
+          SizesAttr::get(function.getContext(),
+                         stridesLike(input, sizesOf(function.getArgument(index)), index)));
+  }
+}
+
+} // namespace fusec

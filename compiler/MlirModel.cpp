@@ -1,0 +1,81 @@
+// Reads a model from MLIR text or bytecode.
+#include "compiler/Diagnostics.h"
+#include "compiler/Model.h"
+#include "dialects/Fuse.h"
+#include "passes/Passes.h"
+#include "runtime/Error.h"
+
+#include "mlir/Parser/Parser.h"
+#include "mlir/Pass/PassManager.h"
+#include "llvm/Support/SourceMgr.h"
+
+using namespace mlir;
+
+namespace fusec {
+namespace {
+
+class MlirModel : public Model {
+public:
+  explicit MlirModel(std::shared_ptr<const llvm::MemoryBuffer> file)
+      : file(std::move(file)), name(this->file->getBufferIdentifier()) {}
+
+  Graph import(MLIRContext &context, std::optional<std::span<const Tensor>>) const override {
+    StringRef contents = file->getBuffer();
+    contents.consume_front("\xEF\xBB\xBF");
+    // The copy ends in the zero byte that the lexer needs.
+    llvm::SourceMgr source;
+    source.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBufferCopy(contents, name), {});
+    ErrorCatcher errors(context, name);
+    // So that all unsupported ops can be listed, whatever their dialect.
+    context.allowUnregisteredDialects();
+    Graph graph{parseSourceFile<ModuleOp>(source, &context)};
+    errors.throwIfFailed(success(static_cast<bool>(graph.module)));
+    keepEntryFunction(*graph.module);
+
+    PassManager passes(&context, func::FuncOp::getOperationName());
+    passes.addPass(createInferSizesPass());
+    passes.addPass(createCheckGraphPass());
+    errors.throwIfFailed(passes.run(&graph.module->getBody()->front()));
+    graph.module->walk([&](ParameterOp parameter) {
+      fail("{}: error: the file does not hold the weight '{}'; make it an argument or a constant, "
+           "or "
+           "compile the model that this IR came from",
+           describe(parameter.getLoc()), parameter.getKey().str());
+    });
+    return graph;
+  }
+
+private:
+  void keepEntryFunction(ModuleOp module) const {
+    auto candidates =
+        llvm::filter_to_vector(module.getOps<func::FuncOp>(), [](func::FuncOp function) {
+          return function.isPublic() && !function.isExternal();
+        });
+    func::FuncOp entry =
+        candidates.size() == 1 ? candidates.front() : module.lookupSymbol<func::FuncOp>("main");
+    if (!entry || entry.isExternal())
+      fail("{}: error: the module has {} public functions; give it one, or name one @main", name,
+           candidates.size());
+    if (!entry.getBody().hasOneBlock())
+      fail("{}: error: the function has several blocks; a graph has one, without branches",
+           describe(entry.getLoc()));
+    // A call to another function is refused later, with the other unsupported ops.
+    for (Operation &op : llvm::make_early_inc_range(llvm::reverse(*module.getBody()))) {
+      if (&op != entry) {
+        op.dropAllUses();
+        op.erase();
+      }
+    }
+  }
+
+  std::shared_ptr<const llvm::MemoryBuffer> file;
+  std::string name;
+};
+
+} // namespace
+
+std::unique_ptr<Model> readMlirModel(std::shared_ptr<const llvm::MemoryBuffer> file) {
+  return std::make_unique<MlirModel>(std::move(file));
+}
+
+} // namespace fusec

@@ -1,0 +1,82 @@
+#include "compiler/Pipeline.h"
+
+#include "compiler/Diagnostics.h"
+#include "passes/Passes.h"
+#include "runtime/Error.h"
+
+#include "mlir/IR/Verifier.h"
+#include "mlir/Parser/Parser.h"
+#include "mlir/Pass/PassManager.h"
+#include "llvm/Support/FileSystem.h"
+
+using namespace mlir;
+
+namespace fusec {
+namespace {
+
+class Stages {
+public:
+  Stages(func::FuncOp function, const Options &options, const std::string &file)
+      : function(function), options(options), errors(*function.getContext(), file) {}
+
+  void run(StringRef name, std::unique_ptr<Pass> pass) {
+    PassManager passes(function.getContext(), func::FuncOp::getOperationName());
+    passes.enableVerifier(false);
+    passes.addPass(std::move(pass));
+    errors.throwIfFailed(passes.run(function));
+    record(name);
+  }
+
+  void record(StringRef name) {
+    if (options.verifyStages)
+      errors.throwIfFailed(verify(function));
+    if (!options.verifyStages && options.saveGraphs.empty())
+      return;
+    std::string text;
+    llvm::raw_string_ostream stream(text);
+    function.print(stream, OpPrintingFlags().enableDebugInfo().useLocalScope());
+    if (!options.saveGraphs.empty())
+      save(fmt::format("{}/{}-{}.mlir", options.saveGraphs, count++, name.str()), text);
+    if (options.verifyStages)
+      errors.throwIfFailed(
+          success(static_cast<bool>(parseSourceString<ModuleOp>(text, function.getContext()))));
+  }
+
+private:
+  void save(const std::string &path, StringRef text) const {
+    llvm::Error error =
+        llvm::errorCodeToError(llvm::sys::fs::create_directories(options.saveGraphs));
+    if (!error)
+      error = llvm::writeToOutput(path, [&](raw_ostream &os) {
+        os << text << '\n';
+        return llvm::Error::success();
+      });
+    if (error)
+      fail("{}: error: cannot save the graph: {}; choose a folder that can be written", path,
+           llvm::errorToErrorCode(std::move(error)).message());
+  }
+
+  func::FuncOp function;
+  const Options &options;
+  ErrorCatcher errors;
+  unsigned count = 0;
+};
+
+} // namespace
+
+OwningOpRef<func::FuncOp> runPipeline(func::FuncOp function, const Target &target,
+                                      const Options &options, const std::string &file) {
+  Stages stages(function, options, file);
+  stages.record("imported");
+  stages.run("expanded", createExpandCompositesPass());
+  OwningOpRef<func::FuncOp> unfused = function.clone();
+  stages.run("strided", createApplyStridesPass());
+  stages.run("simplified", createSimplifyPass());
+  // After simplification, which composes the views between a weight and its matmul.
+  stages.run("packed", createPackWeightsPass(target.name));
+  stages.run("fused", createFuseKernelsPass(options.fuse));
+  stages.run("scheduled", createScheduleKernelsPass(target.name));
+  return unfused;
+}
+
+} // namespace fusec

@@ -1,0 +1,67 @@
+#include "compiler/Program.h"
+
+#include "runtime/Error.h"
+
+#include <fmt/ranges.h>
+
+namespace fusec {
+namespace {
+
+bool runsBackwards(const Tensor &tensor) {
+  for (auto [size, stride] : llvm::zip_equal(tensor.sizes, tensor.strides))
+    if (stride < 0 && size > 1)
+      return true;
+  return false;
+}
+
+std::string describeSizes(const Compilation &compilation, std::span<const Tensor> inputs) {
+  std::vector<std::string> parts;
+  for (auto [port, input] : llvm::zip_equal(compilation.executable().plan().inputs, inputs))
+    parts.push_back(fmt::format("{} [{}]", port.name, fmt::join(input.sizes, ", ")));
+  return fmt::format("{}", fmt::join(parts, ", "));
+}
+
+} // namespace
+
+Program::Program(std::unique_ptr<Model> model, std::string name, Options options)
+    : model(std::move(model)), modelName(std::move(name)), options(std::move(options)),
+      first{Compilation(*this->model, modelName, this->options, std::nullopt)} {}
+
+const Compilation &Program::compilationFor(std::span<const Tensor> given) const {
+  std::vector<Tensor> inputs(given.begin(), given.end());
+  for (Tensor &input : inputs)
+    if (runsBackwards(input))
+      input.strides = rowMajorStrides(input.sizes);
+
+  std::scoped_lock lock(growing);
+  const Entry *last = nullptr;
+  for (const Entry *entry = &first; entry; entry = entry->next) {
+    std::optional<Mismatch> mismatch = entry->compilation.executable().check(inputs);
+    if (!mismatch)
+      return entry->compilation;
+    if (mismatch->kind == Mismatch::Kind::Signature && entry == &first)
+      throw Error(mismatch->message);
+    last = entry;
+  }
+  std::unique_ptr<Entry> entry(new Entry{Compilation(*model, modelName, options, inputs)});
+  if (std::optional<Mismatch> mismatch = entry->compilation.executable().check(inputs))
+    fail("{} (the inputs are {})", mismatch->message, describeSizes(general(), inputs));
+  last->next = later.emplace_back(std::move(entry)).get();
+  return later.back()->compilation;
+}
+
+std::vector<Tensor> Program::run(std::span<const Tensor> inputs,
+                                 const LaunchObserver &observer) const {
+  for (const Entry *entry = &first; entry; entry = entry->next) {
+    auto result = entry->compilation.executable().run(inputs, observer);
+    if (auto *outputs = std::get_if<std::vector<Tensor>>(&result))
+      return std::move(*outputs);
+  }
+  std::vector<Tensor> forwards;
+  for (const Tensor &input : inputs)
+    forwards.push_back(runsBackwards(input) ? input.rowMajor() : input);
+  return std::get<std::vector<Tensor>>(
+      compilationFor(forwards).executable().run(forwards, observer));
+}
+
+} // namespace fusec

@@ -1,0 +1,182 @@
+// From a kernel's stages to machine code.
+#include "compiler/cpu/Codegen.h"
+
+#include "compiler/cpu/Emit.h"
+#include "compiler/cpu/Link.h"
+#include "passes/Passes.h"
+#include "runtime/CpuFeatures.h"
+#include "runtime/Error.h"
+
+#include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
+#include "mlir/Conversion/MathToLLVM/MathToLLVM.h"
+#include "mlir/Pass/PassManager.h"
+#include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Export.h"
+#include "llvm/IR/LegacyPassManager.h"
+#include "llvm/IR/Module.h"
+#include "llvm/MC/TargetRegistry.h"
+#include "llvm/Passes/PassBuilder.h"
+#include "llvm/Support/TargetSelect.h"
+#include "llvm/Target/TargetMachine.h"
+#include "llvm/TargetParser/Host.h"
+#include "llvm/Transforms/InstCombine/InstCombine.h"
+#include "llvm/Transforms/Scalar/EarlyCSE.h"
+#include "llvm/Transforms/Scalar/LICM.h"
+#include "llvm/Transforms/Scalar/LoopPassManager.h"
+#include "llvm/Transforms/Scalar/LoopRotation.h"
+#include "llvm/Transforms/Scalar/SimplifyCFG.h"
+
+#include <mutex>
+
+using namespace mlir;
+
+namespace fusec {
+namespace {
+
+void emitFunction(ModuleOp module, const KernelRecipe &recipe) {
+  CodeBuilder builder(module, recipe.name);
+  KernelArguments arguments(builder, *recipe.kernel);
+  if (recipe.kernel->contraction)
+    emitTiles(arguments, recipe.schedule);
+  else
+    emitRows(arguments, recipe.schedule);
+  // Stores that bypass the cache are not ordered with the pool's signal that the task is done.
+  if (recipe.schedule.getStream())
+    LLVM::FenceOp::create(builder, LLVM::AtomicOrdering::seq_cst);
+  builder.finish(0);
+}
+
+std::unique_ptr<llvm::TargetMachine> createMachine(const Target &target) {
+  static std::once_flag initialized;
+  std::call_once(initialized, [] {
+    LLVMInitializeX86TargetInfo();
+    LLVMInitializeX86Target();
+    LLVMInitializeX86TargetMC();
+    LLVMInitializeX86AsmPrinter();
+  });
+  llvm::Triple triple("x86_64-unknown-linux-gnu");
+  std::string error;
+  const llvm::Target *backEnd = llvm::TargetRegistry::lookupTarget(triple, error);
+  return std::unique_ptr<llvm::TargetMachine>(backEnd->createTargetMachine(
+      triple, target.name, "", llvm::TargetOptions(), llvm::Reloc::PIC_, llvm::CodeModel::Small,
+      llvm::CodeGenOptLevel::Default));
+}
+
+/// The emitter has vectorised already; `default<O2>` would add time and no speed.
+void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
+  llvm::LoopAnalysisManager loops;
+  llvm::FunctionAnalysisManager functions;
+  llvm::CGSCCAnalysisManager callGraph;
+  llvm::ModuleAnalysisManager modules;
+  llvm::PassBuilder analyses(&machine);
+  analyses.registerModuleAnalyses(modules);
+  analyses.registerFunctionAnalyses(functions);
+  analyses.registerLoopAnalyses(loops);
+  analyses.crossRegisterProxies(loops, functions, callGraph, modules);
+
+  llvm::LoopPassManager loopPasses;
+  loopPasses.addPass(llvm::LoopRotatePass());
+  loopPasses.addPass(llvm::LICMPass(llvm::LICMOptions()));
+  llvm::FunctionPassManager passes;
+  passes.addPass(llvm::EarlyCSEPass());
+  passes.addPass(llvm::InstCombinePass());
+  passes.addPass(llvm::SimplifyCFGPass());
+  passes.addPass(
+      llvm::createFunctionToLoopPassAdaptor(std::move(loopPasses), /*UseMemorySSA=*/true));
+  passes.addPass(llvm::SimplifyCFGPass());
+  for (llvm::Function &function : module)
+    if (!function.isDeclaration())
+      passes.run(function, functions);
+}
+
+/// Kernels as optimised LLVM IR.
+class Unit {
+public:
+  Unit(ArrayRef<KernelRecipe> recipes, const Target &target) : machine(createMachine(target)) {
+    module = std::make_unique<llvm::Module>("fusec", context);
+    if (!recipes.empty())
+      module = translate(recipes, target);
+    module->setTargetTriple(machine->getTargetTriple());
+    module->setDataLayout(machine->createDataLayout());
+    for (llvm::Function &function : *module) {
+      if (function.isDeclaration())
+        continue;
+      function.setDoesNotThrow();
+      function.addFnAttr("prefer-vector-width", std::to_string(8 * target.vectorBytes));
+      function.addFnAttr("tune-cpu",
+                         &target == &hostTarget() ? llvm::sys::getHostCPUName() : "generic");
+    }
+    optimize(*module, *machine);
+  }
+
+  std::string print() const {
+    std::string text;
+    llvm::raw_string_ostream(text) << *module;
+    return text;
+  }
+
+  std::string generate(llvm::CodeGenFileType type) {
+    llvm::SmallString<0> output;
+    llvm::raw_svector_ostream stream(output);
+    llvm::legacy::PassManager passes;
+    machine->addPassesToEmitFile(passes, stream, nullptr, type);
+    passes.run(*module);
+    return std::string(output);
+  }
+
+private:
+  std::unique_ptr<llvm::Module> translate(ArrayRef<KernelRecipe> recipes, const Target &target) {
+    MLIRContext *mlirContext = recipes.front().schedule.getContext();
+    OwningOpRef<ModuleOp> source = ModuleOp::create(UnknownLoc::get(mlirContext));
+    for (const KernelRecipe &recipe : recipes)
+      emitFunction(*source, recipe);
+    PassManager passes(mlirContext);
+    passes.enableVerifier(false);
+    passes.addPass(createExpandMathPass(target.math));
+    passes.addPass(createConvertMathToLLVMPass());
+    passes.addPass(createArithToLLVMConversionPass());
+    std::unique_ptr<llvm::Module> result;
+    if (succeeded(passes.run(*source)))
+      result = translateModuleToLLVMIR(*source, context, "fusec");
+    if (!result)
+      fail("internal error: kernel '{}' could not be lowered to LLVM; please report this",
+           recipes.front().name);
+    return result;
+  }
+
+  llvm::LLVMContext context;
+  std::unique_ptr<llvm::TargetMachine> machine;
+  std::unique_ptr<llvm::Module> module;
+};
+
+} // namespace
+
+const Target &hostTarget() {
+  const Target *best = cpuTargets().begin();
+  while (best + 1 != cpuTargets().end() &&
+         llvm::all_of((best + 1)->addedFeatures,
+                      [](StringRef feature) { return hostSupports(feature); }))
+    ++best;
+  return *best;
+}
+
+void loadCodegenDialects(MLIRContext &context) {
+  context.loadDialect<LLVM::LLVMDialect>();
+  registerBuiltinDialectTranslation(context);
+  registerLLVMDialectTranslation(context);
+}
+
+Code compileKernel(const KernelRecipe &recipe, const Target &target) {
+  return linkImage(Unit(recipe, target).generate(llvm::CodeGenFileType::ObjectFile), recipe.name);
+}
+
+std::string listLlvm(ArrayRef<KernelRecipe> recipes, const Target &target) {
+  return Unit(recipes, target).print();
+}
+
+std::string listAssembly(ArrayRef<KernelRecipe> recipes, const Target &target) {
+  return Unit(recipes, target).generate(llvm::CodeGenFileType::AssemblyFile);
+}
+
+} // namespace fusec

@@ -1,0 +1,290 @@
+// Matmul kernels. For each block of depth, a task runs over its block of the result in register
+// tiles:
+//
+//   pack the block of the first operand, unless its rows can be read in place
+//   for each panel of columns:
+//     pack the panel of the second operand, unless it is packed already    stays in the L1 cache
+//     for each tile of rows: multiply, and add to the sums in scratch
+//
+// Packing evaluates the prologues, and a last sweep over the sums evaluates the epilogue.
+#include "compiler/cpu/Emit.h"
+#include "compiler/cpu/Scope.h"
+#include "dialects/GraphBuilder.h"
+#include "passes/schedule/Layout.h"
+
+using namespace mlir;
+
+namespace fusec {
+namespace {
+
+struct Span {
+  Value begin;
+  Value end;
+};
+
+bool isPlainLoad(const Node &node) {
+  return node.kind == Node::Kind::Load && node.predicate.empty() && node.after.empty();
+}
+
+class TileEmitter {
+public:
+  TileEmitter(const KernelArguments &arguments, ScheduleAttr schedule)
+      : arguments(arguments), builder(arguments.builder), kernel(arguments.kernel),
+        schedule(schedule), layout(kernel, schedule), entry(arguments),
+        type(kernel.nodes[*kernel.contraction].type),
+        lhs(kernel.nodes[*kernel.contraction].operands[0]),
+        rhs(kernel.nodes[*kernel.contraction].operands[1]),
+        lhsInPlace(isPlainLoad(kernel.nodes[lhs]) &&
+                   kernel.nodes[lhs].expr.strideAlong(kKAxis) == Expr(1)),
+        rhsInPlace(isPacked(kernel.nodes[rhs])) {}
+
+  void run() {
+    Values counts =
+        llvm::map_to_vector(layout.taskCounts, [&](const Expr &count) { return size(count); });
+    builder.forEachTask(counts, [&](const Values &coordinates) {
+      Scope batch = entry.at(kBatchAxis, coordinates[0]);
+      columns =
+          span(builder.mul(coordinates[1], size(layout.blockColumns)), layout.blockColumns, kNAxis);
+      rows = span(builder.mul(coordinates[2], size(layout.blockRows)), layout.blockRows, kMAxis);
+      // An empty depth still makes one pass, which stores zeros.
+      builder.loop(builder.index(0), size(max(kernel.extent(kKAxis), 1)), size(layout.blockDepth),
+                   [&](Value k) {
+                     depth = span(k, layout.blockDepth, kKAxis);
+                     multiplyBlock(batch);
+                   });
+      emitEpilogue(batch);
+    });
+  }
+
+private:
+  Value size(const Expr &expr) const { return entry.position().emitFirst(expr); }
+
+  Span span(Value begin, const Expr &length, MatmulAxis axis) {
+    return {begin, builder.min(builder.add(begin, size(length)), size(kernel.extent(axis)))};
+  }
+
+  /// Element (row, column) of a matrix in scratch.
+  Value inScratch(int64_t byteOffset, Value row, int64_t stride, Value column) {
+    Value base = builder.address(builder.scratch(), builder.getI8Type(), builder.index(byteOffset));
+    return builder.address(base, type,
+                           builder.add(builder.mul(row, builder.index(stride)), column));
+  }
+
+  Value inBuffer(const Scope &scope, NodeId load) {
+    const Node &node = kernel.nodes[load];
+    return builder.address(arguments.buffers[node.slot], type,
+                           scope.position().emitFirst(node.expr));
+  }
+
+  /// Whether each panel lies in memory as the tiles read it, the last one whole.
+  bool isPacked(const Node &node) const {
+    if (!isPlainLoad(node) || node.expr.strideAlong(kKAxis) != Expr(layout.tileColumns))
+      return false;
+    Ranges padded = kernel.ranges;
+    Expr panel =
+        Expr::variable(padded.addVariable(ceilDiv(kernel.extent(kNAxis), layout.tileColumns)));
+    unsigned lane = padded.addVariable(layout.tileColumns);
+    Expr offset = padded.simplify(
+        node.expr.replaceVariable(kNAxis, panel * layout.tileColumns + Expr::variable(lane)));
+    return offset.strideAlong(lane) == Expr(1) &&
+           padded.provesWithin(offset, product(sizesOf(kernel.buffers[node.slot])));
+  }
+
+  void multiplyBlock(const Scope &batch) {
+    if (!lhsInPlace)
+      packLhs(batch);
+    builder.loop(columns.begin, columns.end, builder.index(layout.tileColumns), [&](Value n) {
+      Value panel = rhsInPlace ? inBuffer(batch.at(kNAxis, n).at(kKAxis, depth.begin), rhs)
+                               : packPanel(batch, n);
+      builder.loop(rows.begin, rows.end, builder.index(layout.tileRows),
+                   [&](Value m) { addTile(multiplyTile(batch, m, panel), m, n); });
+    });
+  }
+
+  void packLhs(const Scope &batch) {
+    builder.loop(rows.begin, rows.end, builder.index(1), [&](Value m) {
+      Scope row = batch.at(kMAxis, m);
+      row.compute(lhs);
+      row.forEachVector(
+          {kKAxis, schedule.getLanes(), schedule.getUnroll(), depth.begin, depth.end},
+          [&](Scope &at) {
+            Value k = builder.sub(at.position().emitFirst(Expr::variable(kKAxis)), depth.begin);
+            builder.store(at.vectorOf(lhs), inScratch(layout.lhsOffset, builder.sub(m, rows.begin),
+                                                      layout.lhsStride, k));
+          });
+    });
+  }
+
+  Value inPanel(Value k, Value column) {
+    return inScratch(layout.panelOffset, builder.sub(k, depth.begin), layout.tileColumns, column);
+  }
+
+  Value packPanel(const Scope &batch, Value n) {
+    if (isContiguousInDepth()) {
+      packTransposed(batch, n);
+      return inPanel(depth.begin, builder.index(0));
+    }
+    auto copyRows = [&](Value remaining) {
+      Scope panel = batch.across(kNAxis, n, layout.tileColumns, remaining);
+      panel.compute(rhs);
+      builder.loop(depth.begin, depth.end, builder.index(1), [&](Value k) {
+        builder.store(panel.at(kKAxis, k).vectorOf(rhs), inPanel(k, builder.index(0)));
+      });
+      return Values();
+    };
+    if (exactQuotient(kernel.extent(kNAxis), layout.tileColumns)) {
+      copyRows({});
+    } else {
+      Value remaining = builder.sub(columns.end, n);
+      builder.branch(
+          builder.less(remaining, builder.index(layout.tileColumns)),
+          [&] { return copyRows(remaining); }, [&] { return copyRows({}); });
+    }
+    return inPanel(depth.begin, builder.index(0));
+  }
+
+  /// Whether the second operand has more loads that are contiguous along K than along N.
+  bool isContiguousInDepth() const {
+    int votes = 0;
+    for (const Node &node : kernel.nodes) {
+      if (node.kind != Node::Kind::Load || !node.variesAlong(kKAxis) || !node.variesAlong(kNAxis))
+        continue;
+      auto isUnit = [&](MatmulAxis axis) {
+        return strideInLanes(node.expr, axis, schedule.getLanes(), kernel.ranges) == Expr(1);
+      };
+      votes += (isUnit(kKAxis) ? 1 : 0) - (isUnit(kNAxis) ? 1 : 0);
+    }
+    return votes > 0;
+  }
+
+  void packTransposed(const Scope &batch, Value n) {
+    unsigned lanes = schedule.getLanes();
+    Value last = builder.sub(columns.end, builder.index(1));
+    builder.loop(builder.index(0), builder.index(layout.tileColumns), builder.index(lanes),
+                 [&](Value first) {
+                   batch.forEachVector({kKAxis, lanes, 1, depth.begin, depth.end}, [&](Scope &at) {
+                     Values square;
+                     for (unsigned j = 0; j < lanes; ++j) {
+                       Value column =
+                           builder.min(builder.add(builder.add(n, first), builder.index(j)), last);
+                       square.push_back(at.at(kNAxis, column).vectorOf(rhs));
+                     }
+                     transpose(square);
+                     Value k = at.position().emitFirst(Expr::variable(kKAxis));
+                     for (unsigned i = 0; i < lanes; ++i)
+                       builder.store(square[i], inPanel(builder.add(k, builder.index(i)), first));
+                   });
+                 });
+  }
+
+  /// Swaps the off-diagonal blocks at each scale.
+  void transpose(Values &square) {
+    auto count = static_cast<int32_t>(square.size());
+    for (int32_t distance = count / 2; distance > 0; distance /= 2) {
+      SmallVector<int32_t> upper;
+      SmallVector<int32_t> lower;
+      for (int32_t lane = 0; lane < count; ++lane) {
+        upper.push_back((lane & distance) != 0 ? count + lane - distance : lane);
+        lower.push_back(upper.back() + distance);
+      }
+      for (int32_t row = 0; row < count; ++row) {
+        if ((row & distance) != 0)
+          continue;
+        Value top = builder.shuffle(square[row], square[row + distance], upper);
+        square[row + distance] = builder.shuffle(square[row], square[row + distance], lower);
+        square[row] = top;
+      }
+    }
+  }
+
+  Values multiplyTile(const Scope &batch, Value m, Value panel) {
+    // Rows past the end repeat the last one, and their sums are never read.
+    Value last = builder.sub(rows.end, builder.index(1));
+    Values lhsRows;
+    for (int64_t i = 0; i < layout.tileRows; ++i) {
+      Value row = builder.min(builder.add(m, builder.index(i)), last);
+      lhsRows.push_back(lhsInPlace ? inBuffer(batch.at(kMAxis, row).at(kKAxis, depth.begin), lhs)
+                                   : inScratch(layout.lhsOffset, builder.sub(row, rows.begin),
+                                               layout.lhsStride, builder.index(0)));
+    }
+    unsigned width = layout.tileColumns;
+    Values zeros(layout.tileRows, builder.constant(builder.getZeroAttr(type), width));
+    Value length = builder.sub(depth.end, depth.begin);
+    return builder.loop(
+        builder.index(0), length, builder.index(1), zeros, [&](Value k, Values sums) {
+          Value b = builder.load(builder.address(panel, type, builder.mul(k, builder.index(width))),
+                                 type, width);
+          for (auto [row, sum] : llvm::zip_equal(lhsRows, sums)) {
+            Value a = builder.splat(builder.load(builder.address(row, type, k), type, 1), width);
+            sum = isa<FloatType>(type) ? builder.make<LLVM::FMulAddOp>(a, b, sum)
+                                       : builder.add(builder.mul(a, b), sum);
+          }
+          return sums;
+        });
+  }
+
+  Value sumAddress(Value m, Value n) {
+    return inScratch(layout.sumsOffset, builder.sub(m, rows.begin), layout.sumsStride,
+                     builder.sub(n, columns.begin));
+  }
+
+  void addTile(const Values &tile, Value m, Value n) {
+    Value corner = sumAddress(m, n);
+    auto storeTile = [&](bool accumulate) {
+      for (auto [i, sum] : llvm::enumerate(tile)) {
+        Value address = builder.address(corner, type,
+                                        builder.index(static_cast<int64_t>(i) * layout.sumsStride));
+        builder.store(accumulate
+                          ? createCombine(builder, Combiner::Sum,
+                                          builder.load(address, type, layout.tileColumns), sum)
+                          : sum,
+                      address);
+      }
+      return Values();
+    };
+    builder.branch(
+        builder.less(builder.index(0), depth.begin), [&] { return storeTile(true); },
+        [&] { return storeTile(false); });
+  }
+
+  void emitEpilogue(const Scope &batch) {
+    auto roots =
+        llvm::map_to_vector(kernel.rowStores, [](const Store &store) { return store.value; });
+    builder.loop(rows.begin, rows.end, builder.index(1), [&](Value m) {
+      Scope row = batch.at(kMAxis, m);
+      row.compute(roots);
+      row.forEachVector(
+          {kNAxis, schedule.getLanes(), schedule.getUnroll(), columns.begin, columns.end},
+          [&](Scope &at) {
+            Value n = at.position().emitFirst(Expr::variable(kNAxis));
+            at.define(*kernel.contraction,
+                      builder.load(sumAddress(m, n), type, at.position().laneCount()));
+            at.store(kernel.rowStores, schedule.getStream());
+          });
+    });
+  }
+
+  const KernelArguments &arguments;
+  CodeBuilder &builder;
+  const StagedKernel &kernel;
+  ScheduleAttr schedule;
+  TileLayout layout;
+  Scope entry;
+  Type type;
+  NodeId lhs;
+  NodeId rhs;
+  bool lhsInPlace;
+  bool rhsInPlace;
+  /// The block that the code being emitted works on.
+  Span rows;
+  Span columns;
+  Span depth;
+};
+
+} // namespace
+
+void emitTiles(const KernelArguments &arguments, ScheduleAttr schedule) {
+  TileEmitter(arguments, schedule).run();
+}
+
+} // namespace fusec

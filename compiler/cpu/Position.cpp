@@ -1,0 +1,229 @@
+#include "compiler/cpu/Position.h"
+
+using namespace mlir;
+
+namespace fusec {
+
+KernelArguments::KernelArguments(CodeBuilder &builder, const StagedKernel &kernel)
+    : builder(builder), kernel(kernel) {
+  for (unsigned index = 0; index < kernel.buffers.size(); ++index)
+    buffers.push_back(builder.bufferAddress(index));
+  for (const std::string &name : kernel.symbols())
+    symbols.try_emplace(name, builder.sizeArgument(symbols.size()));
+}
+
+std::optional<Expr> strideInLanes(const Expr &expr, unsigned axis, unsigned count,
+                                  const Ranges &ranges) {
+  if (std::optional<Expr> stride = expr.strideAlong(axis))
+    return stride;
+  Ranges split = ranges;
+  unsigned run = split.addVariable(ceilDiv(ranges.extent(axis), count));
+  unsigned lane = split.addVariable(count);
+  std::optional<Expr> stride =
+      split.simplify(expr.replaceVariable(axis, Expr::variable(run) * count + Expr::variable(lane)))
+          .strideAlong(lane);
+  return stride && !stride->uses(run) ? stride : std::nullopt;
+}
+
+Position::Position(const KernelArguments &arguments)
+    : builder(&arguments.builder), arguments(&arguments),
+      variables(arguments.kernel.ranges.variableCount()) {}
+
+void Position::bind(unsigned variable, Value value) {
+  variables[variable] = value;
+  if (variable < arguments->kernel.axisCount)
+    bound |= AxisSet{1} << variable;
+}
+
+void Position::bindLanes(unsigned axis, Value start, unsigned count, Value remaining) {
+  bind(axis, start);
+  if (count > 1)
+    lanes = {axis, count, remaining};
+}
+
+Value Position::laneMask() const {
+  return lanes.remaining ? builder->lanesBelow(lanes.remaining, lanes.count) : Value();
+}
+
+Value Position::emit(const Expr &expr) const {
+  std::optional<Expr> stride = laneStride(expr, lanes.count);
+  if (!stride)
+    return emitSum(expr, true);
+  Value first = emitFirst(expr);
+  if (*stride == 0)
+    return first;
+  Value numbers = builder->laneNumbers(builder->getI64Type(), lanes.count);
+  return builder->add(first, builder->mul(numbers, emitFirst(*stride)));
+}
+
+Value Position::emitFirst(const Expr &expr) const { return emitSum(expr, false); }
+
+Value Position::emitSum(const Expr &expr, bool allLanes) const {
+  // Scalar terms are summed apart, so that they are repeated across the lanes once.
+  Value scalars = builder->index(expr.constantTerm());
+  Value vectors;
+  for (const Term &term : expr.terms()) {
+    Value value = builder->index(term.coefficient);
+    for (const AtomRef &atom : llvm::reverse(term.factors))
+      value = builder->mul(value, emitAtom(*atom, allLanes));
+    Value &sum = CodeBuilder::lanesOf(value) == 1 ? scalars : vectors;
+    sum = sum ? builder->add(sum, value) : value;
+  }
+  return vectors ? builder->add(vectors, scalars) : scalars;
+}
+
+Value Position::emitAtom(const Atom &atom, bool allLanes) const {
+  if (atom.kind == Atom::Kind::Symbol)
+    return arguments->symbols.at(atom.name);
+  if (atom.kind == Atom::Kind::Variable) {
+    if (!allLanes || lanes.count == 1 || atom.id != lanes.axis)
+      return variables[atom.id];
+    return builder->add(variables[atom.id],
+                        builder->laneNumbers(builder->getI64Type(), lanes.count));
+  }
+  Value lhs = emitSum(atom.lhs, allLanes);
+  Value rhs = emitSum(atom.rhs, allLanes);
+  if (atom.kind == Atom::Kind::Min || atom.kind == Atom::Kind::Max)
+    return atom.kind == Atom::Kind::Min ? builder->min(lhs, rhs) : builder->max(lhs, rhs);
+
+  // The size of an empty tensor must not trap, although nothing uses the quotient.
+  Value divisor = builder->max(rhs, builder->index(1));
+  Value quotient;
+  if (arguments->kernel.ranges.provesNonNegative(atom.lhs)) {
+    quotient = builder->join<LLVM::UDivOp>(lhs, divisor);
+  } else {
+    // For x < 0, floor(x / d) is ~(~x / d).
+    Value sign = builder->join<LLVM::AShrOp>(lhs, builder->index(63));
+    Value magnitude = builder->join<LLVM::UDivOp>(builder->join<LLVM::XOrOp>(lhs, sign), divisor);
+    quotient = builder->join<LLVM::XOrOp>(magnitude, sign);
+  }
+  return atom.kind == Atom::Kind::Mod ? builder->sub(lhs, builder->mul(quotient, divisor))
+                                      : quotient;
+}
+
+Value Position::holds(ArrayRef<Expr> margins) const {
+  Value all;
+  for (const Expr &margin : margins)
+    all = builder->both(all, holds(margin));
+  return all;
+}
+
+Value Position::holds(const Expr &margin) const {
+  // The lanes agree if the boundary falls between two runs.
+  if (laneStride(floorDiv(margin, lanes.count), lanes.count) == Expr(0))
+    return builder->less(builder->index(-1), emitFirst(margin));
+  std::optional<Expr> stride = laneStride(margin, lanes.count);
+  if (stride == Expr(-1))
+    return builder->lanesBelow(emitFirst(margin + 1), lanes.count);
+  if (stride == Expr(1))
+    return builder->join<LLVM::XOrOp>(builder->lanesBelow(emitFirst(-margin), lanes.count),
+                                      builder->constant(builder->getBoolAttr(true)));
+  return builder->less(builder->index(-1), emit(margin));
+}
+
+bool Position::usesVaryingIndex(const Expr &expr) const {
+  bool varies = false;
+  expr.walk([&](const Atom &atom) {
+    varies |= atom.kind == Atom::Kind::Variable && CodeBuilder::lanesOf(variables[atom.id]) > 1;
+  });
+  return varies;
+}
+
+std::optional<Expr> Position::laneStride(const Expr &expr, unsigned count) const {
+  if (usesVaryingIndex(expr))
+    return std::nullopt;
+  return count == 1 ? 0 : strideInLanes(expr, lanes.axis, count, arguments->kernel.ranges);
+}
+
+unsigned Position::partWidth(const Expr &offset) const {
+  constexpr unsigned kNarrowest = 4;
+  for (unsigned count = lanes.count; count >= kNarrowest; count /= 2)
+    if (laneStride(offset, count))
+      return count;
+  return lanes.count;
+}
+
+Position Position::part(unsigned first, unsigned count) const {
+  Position result = *this;
+  Value skipped = builder->index(first);
+  result.bindLanes(lanes.axis, builder->add(variables[lanes.axis], skipped), count,
+                   lanes.remaining ? builder->sub(lanes.remaining, skipped) : Value());
+  return result;
+}
+
+Value Position::load(const Node &node) const {
+  unsigned count = node.variesAlong(lanes.axis) ? lanes.count : 1;
+  if (unsigned width = partWidth(node.expr);
+      width < count &&
+      llvm::none_of(node.predicate, [&](const Expr &margin) { return usesVaryingIndex(margin); })) {
+    Values parts;
+    for (unsigned first = 0; first < count; first += width)
+      parts.push_back(builder->splat(part(first, width).load(node), width));
+    return builder->concatenate(parts);
+  }
+
+  auto addressAt = [&](Value offset) {
+    return builder->address(arguments->buffers[node.slot], node.type, offset);
+  };
+  // A load that must not happen reads scratch instead, which needs no branch.
+  auto onlyIf = [&](Value condition, Value address) {
+    return condition ? builder->select(condition, address, builder->scratch()) : address;
+  };
+  Value condition = holds(node.predicate);
+  Value mask = count == 1 ? Value() : laneMask();
+  if (condition && CodeBuilder::lanesOf(condition) > 1)
+    mask = builder->both(mask, std::exchange(condition, {}));
+
+  std::optional<Expr> stride = laneStride(node.expr, count);
+  if (stride == Expr(0)) {
+    condition = builder->both(condition, mask ? builder->any(mask) : Value());
+    return builder->load(onlyIf(condition, addressAt(emitFirst(node.expr))), node.type, 1);
+  }
+  if (stride == Expr(1))
+    return builder->load(onlyIf(condition, addressAt(emitFirst(node.expr))), node.type, count,
+                         mask);
+  if (stride == Expr(-1) && !mask) {
+    Value last = addressAt(emitFirst(node.expr - (count - 1)));
+    Value reversed = builder->load(onlyIf(condition, last), node.type, count);
+    return builder->shuffle(reversed, reversed,
+                            llvm::to_vector_of<int32_t>(llvm::reverse(llvm::seq(count))));
+  }
+  if (!stride || mask || condition)
+    return builder->gather(onlyIf(builder->both(mask, condition), addressAt(emit(node.expr))),
+                           node.type);
+  Value address = addressAt(emitFirst(node.expr));
+  Value step = emitFirst(*stride);
+  Values elements;
+  for (unsigned lane = 0; lane < count;
+       ++lane, address = builder->address(address, node.type, step))
+    elements.push_back(builder->load(address, node.type, 1));
+  return builder->concatenate(elements);
+}
+
+void Position::store(const Store &store, Value value, bool stream) const {
+  value = builder->splat(value, lanes.count);
+  if (unsigned width = partWidth(store.offset); width < lanes.count) {
+    for (unsigned first = 0; first < lanes.count; first += width)
+      part(first, width).store(store, builder->slice(value, first, width), stream);
+    return;
+  }
+  auto addressAt = [&](Value offset) {
+    return builder->address(arguments->buffers[store.buffer], elementTypeOf(value), offset);
+  };
+  if (lanes.count > 1 && laneStride(store.offset, lanes.count) != Expr(1))
+    return builder->scatter(value, addressAt(builder->splat(emit(store.offset), lanes.count)),
+                            laneMask());
+  Value address = addressAt(emitFirst(store.offset));
+  if (!lanes.remaining)
+    return stream ? builder->streamStore(value, address) : builder->store(value, address);
+  // Masked stores are slow before AVX-512, and most vectors of a remainder are whole.
+  auto storeUnder = [&](Value mask) {
+    builder->store(value, address, mask);
+    return Values();
+  };
+  builder->branch(
+      builder->less(lanes.remaining, builder->index(lanes.count)),
+      [&] { return storeUnder(laneMask()); }, [&] { return storeUnder({}); });
+}
+
+} // namespace fusec

@@ -1,0 +1,75 @@
+#pragma once
+
+#include "compiler/cpu/CodeBuilder.h"
+#include "passes/stages/Stages.h"
+
+#include "llvm/ADT/StringMap.h"
+
+namespace fusec {
+
+/// What a kernel's function is given, loaded once at its entry.
+struct KernelArguments {
+  KernelArguments(CodeBuilder &builder, const StagedKernel &kernel);
+
+  CodeBuilder &builder;
+  const StagedKernel &kernel;
+  Values buffers;
+  llvm::StringMap<mlir::Value> symbols;
+};
+
+/// A place in the loop nest: the variables bound so far, of which one may run across lanes. It
+/// turns index expressions into code, and picks the cheapest form of each memory access.
+class Position {
+public:
+  explicit Position(const KernelArguments &arguments);
+
+  /// Sets an axis or a checked index.
+  void bind(unsigned variable, mlir::Value value);
+  /// `count` lanes from `start`, a multiple of `count`. With `remaining`, only that many are in
+  /// range.
+  void bindLanes(unsigned axis, mlir::Value start, unsigned count, mlir::Value remaining);
+
+  AxisSet boundAxes() const { return bound; }
+  unsigned laneCount() const { return lanes.count; }
+  /// The lanes that are in range, or null for all.
+  mlir::Value laneMask() const;
+
+  /// A scalar, unless it varies across the lanes.
+  mlir::Value emit(const Expr &expr) const;
+  /// The value in lane 0. It must use no checked index that varies across the lanes.
+  mlir::Value emitFirst(const Expr &expr) const;
+  /// Where no margin is negative; null if there is none.
+  mlir::Value holds(llvm::ArrayRef<Expr> margins) const;
+
+  mlir::Value load(const Node &node) const;
+  void store(const Store &store, mlir::Value value, bool stream) const;
+
+private:
+  struct Lanes {
+    unsigned axis = 0;
+    unsigned count = 1;
+    mlir::Value remaining;
+  };
+
+  mlir::Value emitSum(const Expr &expr, bool allLanes) const;
+  mlir::Value emitAtom(const Atom &atom, bool allLanes) const;
+  mlir::Value holds(const Expr &margin) const;
+  bool usesVaryingIndex(const Expr &expr) const;
+  std::optional<Expr> laneStride(const Expr &expr, unsigned count) const;
+  /// The widest part of the lanes in which `offset` has a stride, or all of them.
+  unsigned partWidth(const Expr &offset) const;
+  Position part(unsigned first, unsigned count) const;
+
+  CodeBuilder *builder;
+  const KernelArguments *arguments;
+  Values variables;
+  AxisSet bound = 0;
+  Lanes lanes;
+};
+
+/// The step of `expr` from lane to lane, in each aligned run of `count` points along `axis`. For
+/// `d0 mod 32` and 8 lanes it is 1, although the expression has no stride.
+std::optional<Expr> strideInLanes(const Expr &expr, unsigned axis, unsigned count,
+                                  const Ranges &ranges);
+
+} // namespace fusec

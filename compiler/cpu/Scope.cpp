@@ -1,0 +1,158 @@
+#include "compiler/cpu/Scope.h"
+
+using namespace mlir;
+
+namespace fusec {
+
+Scope::Scope(const KernelArguments &arguments)
+    : builder(arguments.builder), kernel(arguments.kernel), here(arguments),
+      values(kernel.nodes.size()) {}
+
+Scope Scope::at(unsigned axis, Value position) const {
+  Scope inner = *this;
+  inner.here.bind(axis, position);
+  return inner;
+}
+
+Scope Scope::across(unsigned axis, Value start, unsigned count, Value remaining) const {
+  Scope inner = *this;
+  inner.here.bindLanes(axis, start, count, remaining);
+  return inner;
+}
+
+void Scope::compute(ArrayRef<NodeId> roots) {
+  std::vector<bool> needed(values.size());
+  for (NodeId root : roots)
+    needed[root] = true;
+  auto inputsOf = [&](NodeId id) {
+    return llvm::concat<const NodeId>(kernel.nodes[id].operands, kernel.nodes[id].after);
+  };
+  for (NodeId id = values.size(); id-- > 0;)
+    if (needed[id] && !values[id] && !kernel.nodes[id].isReduction())
+      for (NodeId input : inputsOf(id))
+        needed[input] = true;
+  for (auto [id, node] : llvm::enumerate(kernel.nodes))
+    if (needed[id] && !values[id] && !node.isReduction() && (node.axes & ~here.boundAxes()) == 0 &&
+        llvm::all_of(inputsOf(id), [&](NodeId input) { return values[input] != nullptr; }))
+      values[id] = emit(id);
+}
+
+Value Scope::vectorOf(NodeId id) {
+  compute(id);
+  return builder.splat(values[id], here.laneCount());
+}
+
+void Scope::store(ArrayRef<Store> stores, bool stream) {
+  compute(llvm::map_to_vector(stores, [](const Store &store) { return store.value; }));
+  for (const Store &store : stores)
+    here.store(store, values[store.value], stream);
+}
+
+Value Scope::emit(NodeId id) {
+  const Node &node = kernel.nodes[id];
+  switch (node.kind) {
+  case Node::Kind::Constant:
+    return builder.constant(node.constant);
+  case Node::Kind::Index:
+    return here.emit(node.expr);
+  case Node::Kind::Load:
+    return here.load(node);
+  case Node::Kind::Compute:
+    return emitCompute(id, node);
+  case Node::Kind::Convert: {
+    Value source = values[node.operands.front()];
+    Type type = CodeBuilder::typeWithLanes(node.type, CodeBuilder::lanesOf(source));
+    return node.type.isF32() ? builder.make<arith::ExtFOp>(type, source)
+                             : builder.make<arith::TruncFOp>(type, source);
+  }
+  case Node::Kind::Choose:
+    return builder.select(here.holds(ArrayRef(node.expr)), values[node.operands[0]],
+                          values[node.operands[1]]);
+  case Node::Kind::CheckedIndex:
+    return emitCheckedIndex(id, node);
+  case Node::Kind::Gathered:
+    return values[node.operands.front()];
+  case Node::Kind::Reduced:
+  case Node::Kind::Contracted:
+    break;
+  }
+  llvm_unreachable("a reduction is defined by its stage");
+}
+
+Value Scope::emitCompute(NodeId id, const Node &node) {
+  unsigned lanes = 1;
+  for (NodeId operand : node.operands)
+    lanes = std::max(lanes, CodeBuilder::lanesOf(values[operand]));
+  OperationState state(builder.getLoc(), node.op->getName());
+  for (NodeId operand : node.operands)
+    state.addOperands(builder.splat(values[operand], lanes));
+  for (Type type : node.op->getResultTypes())
+    state.addTypes(CodeBuilder::typeWithLanes(getElementTypeOrSelf(type), lanes));
+  state.propertiesAttr = node.op->getPropertiesAsAttribute();
+  if (node.mayFault()) {
+    Value zero = builder.constant(builder.getZeroAttr(node.type));
+    reportFault(id, builder.compare(LLVM::ICmpPredicate::eq, values[node.operands[1]], zero),
+                builder.index(0));
+  }
+  return builder.create(state)->getResult(node.slot);
+}
+
+Value Scope::emitCheckedIndex(NodeId id, const Node &node) {
+  Value raw = values[node.operands.front()];
+  Value size = here.emitFirst(node.expr);
+  Value index = raw;
+  if (cast<GatherOp>(node.op).getWrap())
+    index = builder.select(builder.less(raw, builder.index(0)), builder.add(raw, size), raw);
+  reportFault(id, builder.compare(LLVM::ICmpPredicate::uge, index, size), raw);
+  here.bind(node.slot, index);
+  return index;
+}
+
+void Scope::reportFault(NodeId id, Value bad, Value detail) {
+  bad = builder.both(bad, here.holds(kernel.nodes[id].predicate));
+  if (CodeBuilder::lanesOf(bad) > 1)
+    bad = builder.both(bad, here.laneMask());
+  SmallVector<NodeId> faults = kernel.faults();
+  auto status = static_cast<int32_t>(llvm::find(faults, id) - faults.begin() + 1);
+  builder.failIf(builder.any(bad), status, [&] {
+    if (CodeBuilder::lanesOf(detail) == 1)
+      return detail;
+    Value culprits = builder.select(bad, detail, builder.index(0));
+    return builder.make<LLVM::vector_reduce_umax>(builder.getI64Type(), culprits);
+  });
+}
+
+void Scope::forEachLoop(const VectorLoops &loops,
+                        function_ref<void(unsigned, Loop)> emitLoop) const {
+  auto emitRange = [&](Value begin, Value end, unsigned count, bool masked) {
+    emitLoop(count, [&](const Values &carried, Body body) {
+      return builder.loop(
+          begin, end, builder.index(count), carried, [&](Value start, Values current) {
+            Scope inner =
+                across(loops.axis, start, count, masked ? builder.sub(end, start) : Value());
+            return body(inner, std::move(current));
+          });
+    });
+  };
+  const Expr &extent = kernel.extent(loops.axis);
+  int64_t step = int64_t{loops.lanes} * loops.unroll;
+  if (exactQuotient(extent, step))
+    return emitRange(loops.begin, loops.end, step, false);
+  Value middle = loops.begin;
+  if (!kernel.ranges.provesNonNegative(step - 1 - extent)) {
+    middle = builder.make<LLVM::AndOp>(loops.end, builder.index(-step));
+    emitRange(loops.begin, middle, step, false);
+  }
+  emitRange(middle, loops.end, loops.lanes, !exactQuotient(extent, loops.lanes));
+}
+
+void Scope::forEachVector(const VectorLoops &loops, function_ref<void(Scope &)> body) const {
+  forEachLoop(loops, [&](unsigned, Loop loop) {
+    loop({}, [&](Scope &inner, const Values &) {
+      body(inner);
+      return Values();
+    });
+  });
+}
+
+} // namespace fusec

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "compiler/plan/SizeTable.h"
+#include "dialects/Ranges.h"
+
+#include <map>
+#include <vector>
+
+namespace fusec {
+
+/// Places temporary buffers in one block of memory, for all sizes at once. Buffers that are never
+/// live together share a slot, which is as large as the largest of them.
+class Arena {
+public:
+  explicit Arena(Ranges ranges) : ranges(std::move(ranges)) {}
+
+  void acquire(BufferId buffer, const Expr &bytes);
+  void release(BufferId buffer);
+  /// Sets the buffers' offsets and the plan's `arenaBytes`.
+  void assignOffsets(Plan &plan, SizeTable &sizes) const;
+
+private:
+  struct Slot {
+    Exprs sizes;
+    std::vector<BufferId> buffers;
+    double typicalBytes = 0;
+  };
+
+  Ranges ranges;
+  std::vector<Slot> slots;
+  std::map<BufferId, size_t> slotOf;
+  /// By typical size; among equals, the last one released comes last.
+  std::multimap<double, size_t> freeSlots;
+};
+
+} // namespace fusec

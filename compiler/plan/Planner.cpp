@@ -1,0 +1,275 @@
+#include "compiler/plan/Planner.h"
+
+#include "compiler/plan/Arena.h"
+#include "passes/GraphUtils.h"
+#include "passes/schedule/Layout.h"
+#include "passes/schedule/Schedule.h"
+#include "passes/stages/Lowering.h"
+#include "runtime/Error.h"
+
+#include <unordered_map>
+
+using namespace mlir;
+
+namespace fusec {
+namespace {
+
+DType dtypeOf(Type element, bool isUnsigned) {
+  if (element.isBF16())
+    return DType::BF16;
+  bool isReal = isa<FloatType>(element);
+  auto pick = [&](DType real, DType withSign, DType without) {
+    if (isReal)
+      return real;
+    return isUnsigned ? without : withSign;
+  };
+  switch (element.getIntOrFloatBitWidth()) {
+  case 1:
+    return DType::Bool;
+  case 8:
+    return isUnsigned ? DType::U8 : DType::I8;
+  case 16:
+    return pick(DType::F16, DType::I16, DType::U16);
+  case 32:
+    return pick(DType::F32, DType::I32, DType::U32);
+  default:
+    return pick(DType::F64, DType::I64, DType::U64);
+  }
+}
+
+Expr bytesOf(Value value) { return product(sizesOf(value)) * byteWidthOf(elementTypeOf(value)); }
+
+std::vector<uint8_t> contentsOf(DenseElementsAttr elements) {
+  if (elements.getElementType().isInteger(1))
+    return {elements.value_begin<bool>(), elements.value_end<bool>()};
+  return {elements.getRawData().begin(), elements.getRawData().end()};
+}
+
+/// An argument or a result, as callers see it.
+struct PortLayout {
+  PortLayout(Value value, DictionaryAttr given, const std::string &defaultName) {
+    DictionaryAttr attributes = given ? given : DictionaryAttr::get(value.getContext());
+    auto label = attributes.getAs<StringAttr>(kNameAttr);
+    name = label ? label.str() : defaultName;
+    type = dtypeOf(elementTypeOf(value), attributes.contains(kUnsignedAttr));
+    if (auto shape = attributes.getAs<SizesAttr>(kShapeAttr)) {
+      sizes = Exprs(shape.getSizes());
+      strides = Exprs(attributes.getAs<SizesAttr>(kStridesAttr).getSizes());
+      return;
+    }
+    sizes = sizesOf(value);
+    for (size_t axis = 0; axis < sizes.size(); ++axis)
+      strides.push_back(product(ArrayRef(sizes).drop_front(axis + 1)));
+  }
+
+  std::string name;
+  DType type;
+  Exprs sizes;
+  Exprs strides;
+};
+
+class Planner {
+public:
+  explicit Planner(func::FuncOp function)
+      : function(function), ranges(rangesAround(function)), sizes(plan.sizes), arena(ranges),
+        weightsOnly(findWeightsOnlyOps(function.front())) {}
+
+  PlannedFunction run() {
+    planInputs();
+    for (Operation &op : function.front()) {
+      if (auto require = dyn_cast<RequireOp>(op)) {
+        addGuard(require.getCondition().getValue().margin(), require.getMessage().str(),
+                 op.getLoc());
+      } else if (auto parameter = dyn_cast<ParameterOp>(op)) {
+        addBuffer(parameter, Buffer::Kind::Parameter).name = parameter.getKey();
+      } else if (auto constant = dyn_cast<arith::ConstantOp>(op)) {
+        addBuffer(constant, Buffer::Kind::Constant).contents =
+            contentsOf(cast<DenseElementsAttr>(constant.getValue()));
+      } else if (auto kernel = dyn_cast<KernelOp>(op)) {
+        planKernel(kernel);
+      } else {
+        planOutputs(cast<func::ReturnOp>(op));
+      }
+    }
+    arena.assignOffsets(plan, sizes);
+    plan.code.resize(result.recipes.size());
+    result.symbols = sizes.symbols();
+    return std::move(result);
+  }
+
+private:
+  Buffer &addBuffer(Value value, Buffer::Kind kind) {
+    buffers[value] = plan.buffers.size();
+    return plan.buffers.emplace_back(Buffer{.kind = kind, .bytes = sizes.of(bytesOf(value))});
+  }
+
+  Buffer::Kind kindOf(Value value) const { return plan.buffers[buffers.at(value)].kind; }
+
+  void addGuard(const Expr &margin, const std::string &message, Location location) {
+    plan.guards.push_back(
+        {sizes.of(margin), isa<UnknownLoc>(location) || StringRef(message).contains("node '")
+                               ? message
+                               : describe(location) + ": " + message});
+  }
+
+  Port makePort(const PortLayout &layout, BufferId buffer) {
+    Port port{.name = layout.name, .type = layout.type, .buffer = buffer};
+    for (auto [size, stride] : llvm::zip_equal(layout.sizes, layout.strides)) {
+      port.sizes.push_back(sizes.of(size));
+      port.sizeNames.push_back(size.asSymbol() ? size.asSymbol()->str() : size.str());
+      port.strides.push_back(sizes.of(stride));
+    }
+    return port;
+  }
+
+  void planInputs() {
+    SmallVector<PortLayout, 4> layouts;
+    for (BlockArgument argument : function.getArguments())
+      layouts.emplace_back(argument, function.getArgAttrDict(argument.getArgNumber()),
+                           fmt::format("arg{}", argument.getArgNumber()));
+    // A size that is a plain symbol is the best source for it, and a stride the worst.
+    auto solveAll = [&](SizeOp::Kind source, bool plainOnly) {
+      bool found = false;
+      for (auto [input, layout] : llvm::enumerate(layouts))
+        for (auto [axis, expr] :
+             llvm::enumerate(source == SizeOp::Kind::InputSize ? layout.sizes : layout.strides))
+          if (!plainOnly || expr.asSymbol())
+            found |= sizes.solve(expr,
+                                 {source, static_cast<int64_t>(input), static_cast<int64_t>(axis)});
+      return found;
+    };
+    while (solveAll(SizeOp::Kind::InputSize, true) || solveAll(SizeOp::Kind::InputSize, false) ||
+           solveAll(SizeOp::Kind::InputStride, true)) {
+    }
+    for (const auto &[name, id] : sizes.symbols()) {
+      SymbolBounds bounds = ranges.bounds(name);
+      Location nowhere = UnknownLoc::get(function.getContext());
+      if (bounds.lower != 0 || plan.sizes[id].kind != SizeOp::Kind::InputSize)
+        addGuard(Expr::symbol(name) - bounds.lower,
+                 fmt::format("the size '{}' must be at least {}", name, bounds.lower), nowhere);
+      if (bounds.upper)
+        addGuard(*bounds.upper - Expr::symbol(name),
+                 fmt::format("the size '{}' must be at most {}", name, *bounds.upper), nowhere);
+    }
+    for (auto [argument, layout] : llvm::zip_equal(function.getArguments(), layouts)) {
+      addBuffer(argument, Buffer::Kind::Input);
+      plan.inputs.push_back(makePort(layout, buffers.at(argument)));
+    }
+  }
+
+  void planOutputs(func::ReturnOp terminator) {
+    DenseSet<Value> taken;
+    for (auto [index, value] : llvm::enumerate(terminator.getOperands())) {
+      BufferId buffer = buffers.at(value);
+      // The caller owns each output alone.
+      if (kindOf(value) != Buffer::Kind::Output || !taken.insert(value).second) {
+        plan.steps.emplace_back(Copy{buffer, static_cast<BufferId>(plan.buffers.size())});
+        buffer = plan.buffers.size();
+        plan.buffers.push_back({.kind = Buffer::Kind::Output, .bytes = sizes.of(bytesOf(value))});
+      }
+      plan.outputs.push_back(makePort(
+          {value, function.getResultAttrDict(index), fmt::format("result{}", index)}, buffer));
+    }
+  }
+
+  void planKernel(KernelOp kernel) {
+    auto isReturned = [](Value value) {
+      return llvm::any_of(value.getUsers(), llvm::IsaPred<func::ReturnOp>);
+    };
+    bool runsOnce =
+        weightsOnly.contains(kernel) && llvm::none_of(kernel.getResults(), isReturned) &&
+        llvm::none_of(kernel.getInputs(), [&](Value input) {
+          return kindOf(input) == Buffer::Kind::Output || kindOf(input) == Buffer::Kind::Temporary;
+        });
+    for (Value value : kernel.getResults()) {
+      if (runsOnce || isReturned(value)) {
+        addBuffer(value, runsOnce ? Buffer::Kind::Prepared : Buffer::Kind::Output);
+        continue;
+      }
+      addBuffer(value, Buffer::Kind::Temporary);
+      arena.acquire(buffers.at(value), bytesOf(value));
+      // Its own kernel counts as a use, so that a result which nothing reads is released too.
+      usesLeft[value] = std::distance(value.use_begin(), value.use_end()) + 1;
+    }
+    Launch launch = makeLaunch(kernel);
+    for (Value value : llvm::concat<Value>(kernel.getInputs(), kernel.getResults())) {
+      launch.buffers.push_back(buffers.at(value));
+      if (auto uses = usesLeft.find(value); uses != usesLeft.end() && --uses->second == 0)
+        arena.release(buffers.at(value));
+    }
+    (runsOnce ? plan.init : plan.steps).emplace_back(std::move(launch));
+  }
+
+  Launch makeLaunch(KernelOp kernel) {
+    Launch launch{.name = kernel.getLabel().str()};
+    for (unsigned copy = 2; !result.kernels.try_emplace(launch.name, kernel).second; ++copy)
+      launch.name = fmt::format("{}_{}", kernel.getLabel().str(), copy);
+    auto staged =
+        std::make_shared<const StagedKernel>(std::get<StagedKernel>(lowerToStages(kernel)));
+    for (const std::string &symbol : staged->symbols())
+      launch.sizes.push_back(sizes.of(Expr::symbol(symbol)));
+    for (NodeId id : staged->faults()) {
+      const Node &node = staged->nodes[id];
+      bool isIndex = node.kind == Node::Kind::CheckedIndex;
+      launch.faults.push_back({isIndex ? Fault::Kind::IndexOutOfRange : Fault::Kind::DivisionByZero,
+                               describe(node.op->getLoc()), sizes.of(node.expr)});
+    }
+    launch.bytesMoved = sizes.of(bytesMoved(*staged));
+    launch.operations = sizes.of(operationCount(*staged));
+
+    auto [firstCode, isNew] = findCode(kernel);
+    for (auto [i, schedule] :
+         llvm::enumerate(kernel.getVariantsAttr().getAsRange<ScheduleAttr>())) {
+      if (isNew)
+        result.recipes.push_back(
+            {fmt::format("{}_v{}", symbolName(launch.name), i), staged, schedule});
+      ConditionAttr when = schedule.getWhen();
+      launch.variants.push_back({.guard = sizes.of(when ? when.getValue().margin() : 0),
+                                 .code = static_cast<uint32_t>(firstCode + i),
+                                 .tasks = sizes.of(taskCount(*staged, schedule)),
+                                 .scratchBytes = sizes.of(scratchBytes(*staged, schedule))});
+    }
+    return launch;
+  }
+
+  /// A label may be any text, which an assembler would not take.
+  std::string symbolName(StringRef label) const {
+    bool plain =
+        !label.empty() && llvm::all_of(label, [](char c) { return llvm::isAlnum(c) || c == '_'; });
+    return plain ? label.str() : fmt::format("kernel.{}", result.kernels.size());
+  }
+
+  /// The index of the code for the kernel's first variant, and whether no equal kernel came before.
+  std::pair<size_t, bool> findCode(KernelOp kernel) {
+    llvm::hash_code hash = llvm::hash_value(kernel.getVariantsAttr().getAsOpaquePointer());
+    for (Operation &op : *kernel.getBody())
+      hash = llvm::hash_combine(
+          hash, OperationEquivalence::computeHash(&op, OperationEquivalence::ignoreHashValue,
+                                                  OperationEquivalence::ignoreHashValue,
+                                                  OperationEquivalence::IgnoreLocations));
+    auto flags = OperationEquivalence::IgnoreLocations;
+    for (auto [other, code] : distinctKernels[hash])
+      if (OperationEquivalence::isRegionEquivalentTo(&kernel.getRegion(), &other.getRegion(),
+                                                     flags))
+        return {code, false};
+    distinctKernels[hash].emplace_back(kernel, result.recipes.size());
+    return {result.recipes.size(), true};
+  }
+
+  func::FuncOp function;
+  Ranges ranges;
+  PlannedFunction result;
+  Plan &plan = result.plan;
+  SizeTable sizes;
+  Arena arena;
+  DenseSet<Operation *> weightsOnly;
+  DenseMap<Value, BufferId> buffers;
+  DenseMap<Value, size_t> usesLeft;
+  std::unordered_map<size_t, SmallVector<std::pair<KernelOp, size_t>, 1>> distinctKernels;
+};
+
+} // namespace
+
+PlannedFunction planFunction(func::FuncOp function) { return Planner(function).run(); }
+
+} // namespace fusec

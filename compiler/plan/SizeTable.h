@@ -1,0 +1,37 @@
+#pragma once
+
+#include "dialects/Expr.h"
+#include "runtime/Plan.h"
+
+#include <map>
+#include <string>
+#include <tuple>
+#include <vector>
+
+namespace fusec {
+
+/// Turns size expressions into the plan's straight-line arithmetic, each distinct step once.
+class SizeTable {
+public:
+  using Symbols = std::map<std::string, SizeId, std::less<>>;
+
+  explicit SizeTable(std::vector<SizeOp> &ops) : ops(ops) {}
+
+  SizeId add(SizeOp::Kind kind, int64_t a, int64_t b = 0);
+  /// Throws Error if the expression overflowed, or has a symbol that `solve` has not found.
+  SizeId of(const Expr &expr);
+
+  /// If `expr` is `c * symbol + rest`, where only that symbol is still unknown, defines the symbol
+  /// so that `expr` has the value of `actual`.
+  bool solve(const Expr &expr, const SizeOp &actual);
+  const Symbols &symbols() const { return known; }
+
+private:
+  SizeId ofAtom(const Atom &atom);
+
+  std::vector<SizeOp> &ops;
+  std::map<std::tuple<SizeOp::Kind, int64_t, int64_t>, SizeId> ids;
+  Symbols known;
+};
+
+} // namespace fusec

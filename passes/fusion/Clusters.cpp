@@ -1,0 +1,222 @@
+#include "passes/fusion/Clusters.h"
+
+#include "passes/GraphUtils.h"
+#include "passes/stages/Lowering.h"
+
+using namespace mlir;
+
+namespace fusec {
+namespace {
+
+bool isBefore(Operation *a, Operation *b) { return a->isBeforeInBlock(b); }
+
+/// These stay at the top of the block.
+bool isLeaf(Operation *op) { return isa<arith::ConstantOp, ParameterOp, RequireOp>(op); }
+
+/// The operands of `op`, and those by which its regions read values from outside.
+SmallVector<OpOperand *> usesFromOutside(Operation *op) {
+  SmallVector<OpOperand *> uses;
+  op->walk([&](Operation *nested) {
+    for (OpOperand &use : nested->getOpOperands())
+      if (nested == op || !op->isAncestor(use.get().getParentRegion()->getParentOp()))
+        uses.push_back(&use);
+  });
+  return uses;
+}
+
+} // namespace
+
+Clusters::Clusters(Block &block, bool groupElementwise, size_t opLimit) {
+  storeWhatFixedOpsUse(block);
+  for (Operation &op : block)
+    if (!isShared(&op))
+      for (Value source : sourcesOf(&op))
+        readers[source].push_back(&op);
+  formClusters(block, groupElementwise, opLimit);
+
+  std::optional<ClusterId> lastEffect;
+  for (Operation &op : block) {
+    if (!contains(&op))
+      continue;
+    for (Value source : sourcesOf(&op))
+      if (contains(source.getDefiningOp()))
+        connect(of(source.getDefiningOp()), of(&op));
+    if (isMemoryEffectFree(&op))
+      continue;
+    if (lastEffect)
+      connect(*lastEffect, of(&op));
+    lastEffect = of(&op);
+  }
+}
+
+bool Clusters::isShared(Operation *op) const {
+  return op && isa<ViewOp, IotaOp, arith::ConstantOp>(op) && !storedViews.contains(op) &&
+         isLowerable(op);
+}
+
+void Clusters::storeWhatFixedOpsUse(Block &block) {
+  for (Operation &op : block) {
+    if (isLowerable(&op))
+      continue;
+    for (OpOperand *use : usesFromOutside(&op)) {
+      Value value = use->get();
+      if (!isShared(value.getDefiningOp()))
+        continue;
+      OpBuilder builder(&op);
+      size_t rank = sizesOf(value).size();
+      auto copy = ViewOp::create(builder, value.getLoc(), value.getType(), value,
+                                 IndexMapAttr::get(op.getContext(), rank, identityIndex(rank)));
+      storedViews.insert(copy);
+      use->set(copy);
+    }
+  }
+}
+
+void Clusters::formClusters(Block &block, bool groupElementwise, size_t opLimit) {
+  DenseSet<Operation *> weightsOnly = findWeightsOnlyOps(block);
+  auto onlyReader = [&](Operation *op) -> std::optional<ClusterId> {
+    if (!groupElementwise || !isElementwise(op) || op->use_empty() ||
+        !llvm::all_of(op->getUsers(), [&](Operation *user) {
+          return contains(user) && isElementwise(user) && of(user) == of(*op->user_begin());
+        }))
+      return std::nullopt;
+    ClusterId reader = of(*op->user_begin());
+    const Cluster &cluster = clusters[reader];
+    bool fits = !cluster.fixed && cluster.ops.size() < opLimit &&
+                cluster.weightsOnly == weightsOnly.contains(op);
+    return fits ? std::optional(reader) : std::nullopt;
+  };
+  // Backwards, so that a cluster takes the place of its last op, which all its others lead to.
+  for (Operation &op : llvm::reverse(block)) {
+    if (isShared(&op) || isLeaf(&op))
+      continue;
+    std::optional<ClusterId> id = onlyReader(&op);
+    if (!id) {
+      id = clusters.size();
+      clusters.push_back({.fixed = !isLowerable(&op), .weightsOnly = weightsOnly.contains(&op)});
+    }
+    clusters[*id].ops.push_back(&op);
+    clusterOf[&op] = *id;
+  }
+  place.resize(clusters.size());
+  for (ClusterId id : llvm::reverse(llvm::seq<ClusterId>(clusters.size()))) {
+    std::ranges::reverse(clusters[id].ops);
+    place[id] = order.size();
+    order.push_back(id);
+  }
+}
+
+void Clusters::connect(ClusterId producer, ClusterId consumer) {
+  if (producer == consumer)
+    return;
+  clusters[producer].consumers.insert(consumer);
+  clusters[consumer].producers.insert(producer);
+}
+
+SmallVector<ClusterId> Clusters::inOrder() const {
+  return llvm::filter_to_vector(order, [&](ClusterId id) { return !clusters[id].ops.empty(); });
+}
+
+SmallVector<Value> Clusters::sourcesOf(Operation *op) const {
+  llvm::SmallSetVector<Value, 4> sources;
+  for (OpOperand *use : usesFromOutside(op)) {
+    Value source = use->get();
+    while (source && isShared(source.getDefiningOp())) {
+      auto view = source.getDefiningOp<ViewOp>();
+      source = view ? view.getSource() : Value();
+    }
+    if (source)
+      sources.insert(source);
+  }
+  return llvm::to_vector(sources);
+}
+
+ArrayRef<Operation *> Clusters::readersOf(Value source) const {
+  auto found = readers.find(source);
+  return found == readers.end() ? ArrayRef<Operation *>() : found->second;
+}
+
+Clusters::Contents Clusters::contents(ArrayRef<ClusterId> ids) const {
+  auto isInside = [&](Operation *op) { return contains(op) && llvm::is_contained(ids, of(op)); };
+  llvm::SetVector<Operation *> ops;
+  for (ClusterId id : ids)
+    ops.insert_range(clusters[id].ops);
+  for (size_t next = 0; next < ops.size(); ++next)
+    for (Value operand : ops[next]->getOperands())
+      if (isShared(operand.getDefiningOp()))
+        ops.insert(operand.getDefiningOp());
+
+  Contents result{llvm::to_vector(ops)};
+  llvm::sort(result.ops, isBefore);
+  llvm::SetVector<Value> inputs;
+  for (Operation *op : result.ops) {
+    for (Value operand : op->getOperands())
+      if (!ops.contains(operand.getDefiningOp()))
+        inputs.insert(operand);
+    for (Value value : op->getResults())
+      if (isInside(op) && !llvm::all_of(readersOf(value), isInside))
+        result.outputs.push_back(value);
+  }
+  result.inputs = llvm::to_vector(inputs);
+  return result;
+}
+
+llvm::SetVector<ClusterId> Clusters::descendantsBefore(ClusterId first, ClusterId last) const {
+  llvm::SetVector<ClusterId> found;
+  auto visit = [&](ClusterId id) {
+    for (ClusterId consumer : clusters[id].consumers)
+      if (place[consumer] < place[last])
+        found.insert(consumer);
+  };
+  visit(first);
+  for (size_t next = 0; next < found.size(); ++next)
+    visit(found[next]);
+  return found;
+}
+
+std::optional<ClusterId> Clusters::between(ClusterId a, ClusterId b) const {
+  if (place[a] > place[b])
+    std::swap(a, b);
+  for (ClusterId id : descendantsBefore(a, b))
+    if (clusters[id].consumers.contains(b))
+      return id;
+  return std::nullopt;
+}
+
+ClusterId Clusters::merge(ClusterId a, ClusterId b) {
+  if (place[a] > place[b])
+    std::swap(a, b);
+  // What depends on `a` moves behind the union, which stands where `b` does.
+  llvm::SetVector<ClusterId> later = descendantsBefore(a, b);
+  if (!later.empty()) {
+    SmallVector<ClusterId> sequence;
+    SmallVector<ClusterId> moved;
+    for (size_t i = place[a]; i <= place[b]; ++i)
+      (later.contains(order[i]) ? moved : sequence).push_back(order[i]);
+    size_t next = place[a];
+    for (ClusterId id : llvm::concat<ClusterId>(sequence, moved)) {
+      order[next] = id;
+      place[id] = next++;
+    }
+  }
+
+  Cluster gone = std::exchange(clusters[a], {});
+  for (ClusterId producer : gone.producers) {
+    clusters[producer].consumers.remove(a);
+    connect(producer, b);
+  }
+  for (ClusterId consumer : gone.consumers) {
+    clusters[consumer].producers.remove(a);
+    connect(b, consumer);
+  }
+  Cluster &kept = clusters[b];
+  for (Operation *op : gone.ops)
+    clusterOf[op] = b;
+  kept.ops.append(gone.ops);
+  llvm::sort(kept.ops, isBefore);
+  kept.weightsOnly &= gone.weightsOnly;
+  ++kept.version;
+  return b;
+}
+
+} // namespace fusec

@@ -1,0 +1,58 @@
+#include "passes/fusion/Cost.h"
+
+using namespace mlir;
+
+namespace fusec {
+namespace {
+
+constexpr double kLaunchCycles = 1000;
+constexpr double kBytesPerCycle = 8;
+constexpr double kAdditionsPerCycle = 16;
+/// A matmul evaluates an operand again for each block of this many rows or columns of the other.
+constexpr double kMatmulBlock = 192;
+
+double pointCount(const StagedKernel &kernel, AxisSet axes) {
+  double count = 1;
+  for (unsigned axis = 0; axis < kernel.axisCount; ++axis)
+    if ((axes >> axis & 1) != 0)
+      count *= std::max(1.0, kernel.ranges.typical(kernel.extent(axis)));
+  return count;
+}
+
+double evaluations(const StagedKernel &kernel, const Node &node) {
+  AxisSet all = llvm::maskTrailingOnes<AxisSet>(kernel.axisCount);
+  if (node.kind == Node::Kind::Reduced)
+    return pointCount(kernel, all);
+  if (kernel.contraction && (node.axes & kernel.innerAxes()) != 0)
+    return pointCount(kernel, node.axes) *
+           (1 + pointCount(kernel, all & ~node.axes) / kMatmulBlock);
+  // A node leaves only the loops inside the last axis that it uses.
+  return pointCount(kernel, llvm::maskTrailingOnes<AxisSet>(llvm::bit_width(node.axes)));
+}
+
+} // namespace
+
+double typicalBytes(Value tensor, const Ranges &ranges) {
+  double bytes = byteWidthOf(elementTypeOf(tensor));
+  for (const Expr &size : sizesOf(tensor))
+    bytes *= std::max(0.0, ranges.typical(size));
+  return bytes;
+}
+
+double estimateCycles(const StagedKernel &kernel) {
+  double additions = 0;
+  SmallVector<double> touched(kernel.buffers.size());
+  for (const Node &node : kernel.nodes) {
+    additions += node.cost() * evaluations(kernel, node);
+    if (node.kind == Node::Kind::Load)
+      touched[node.slot] += pointCount(kernel, node.axes) * byteWidthOf(node.type);
+  }
+  for (const Store *store : kernel.allStores())
+    touched[store->buffer] = std::numeric_limits<double>::infinity();
+  double bytes = 0;
+  for (auto [buffer, limit] : llvm::zip_equal(kernel.buffers, touched))
+    bytes += std::min(limit, typicalBytes(buffer, kernel.ranges));
+  return kLaunchCycles + bytes / kBytesPerCycle + additions / kAdditionsPerCycle;
+}
+
+} // namespace fusec

@@ -1,0 +1,267 @@
+// Groups the ops of each block into kernels, and records why each boundary is there.
+//
+//   Before:  %m = fuse.reduce max %x [1]
+//            %b = fuse.view %m (i, j) -> (i)
+//            %y = arith.subf %x, %b
+//   After:   %y = fuse.kernel "reduce_0"(%x) { the same three ops }
+//
+// Two clusters merge when the stage lowering accepts their union and the cost model finds it no
+// slower. Runs after fuse-simplify, whose composed views and removed dead ops it relies on.
+#include "passes/GraphUtils.h"
+#include "passes/Passes.h"
+#include "passes/fusion/Clusters.h"
+#include "passes/fusion/Cost.h"
+#include "passes/stages/Lowering.h"
+
+#include "mlir/IR/IRMapping.h"
+
+#include <fmt/format.h>
+
+#include <map>
+
+using namespace mlir;
+
+namespace fusec {
+namespace {
+
+// LLVM's time grows faster than the size of a kernel, and its registers run out.
+constexpr size_t kOpLimit = 256;
+constexpr size_t kNodeLimit = 1024;
+
+/// Two ops whose clusters may gain by merging.
+struct Candidate {
+  /// A matmul takes only what is left. Otherwise it would take the `x * x` of a norm, or the last
+  /// step of a softmax, and leave that to read two tensors.
+  enum class Kind : uint8_t { ProducerAndConsumer, Epilogue, SharedInput, Prologue };
+  Kind kind;
+  double bytesSaved;
+  Operation *first;
+  Operation *second;
+};
+
+class Fuser {
+public:
+  Fuser(Block &block, bool enabled)
+      : block(block), enabled(enabled), ranges(rangesAround(block.getParentOp())),
+        clusters(block, enabled, kOpLimit) {}
+
+  unsigned mergeClusters() {
+    SmallVector<Candidate> candidates = findCandidates();
+    unsigned merges = 0;
+    for (auto kind : {Candidate::Kind::ProducerAndConsumer, Candidate::Kind::Epilogue,
+                      Candidate::Kind::SharedInput, Candidate::Kind::Prologue}) {
+      // One merge can clear the way for another that was refused.
+      for (bool changed = true; changed;) {
+        changed = false;
+        for (const Candidate &candidate : candidates) {
+          if (candidate.kind <= kind && tryMerge(candidate.first, candidate.second)) {
+            changed = true;
+            ++merges;
+          }
+        }
+      }
+    }
+    return merges;
+  }
+
+  void outline(unsigned &kernelCount) {
+    SmallVector<ClusterId> order = clusters.inOrder();
+    SmallVector<std::pair<Clusters::Contents, ArrayAttr>> kernels;
+    for (ClusterId id : order) {
+      Clusters::Contents contents =
+          clusters[id].fixed ? Clusters::Contents() : clusters.contents(id);
+      ArrayAttr boundaries = explainInputs(id, contents.inputs);
+      kernels.emplace_back(std::move(contents), boundaries);
+    }
+
+    IRMapping results;
+    Operation *terminator = block.getTerminator();
+    OpBuilder builder(terminator);
+    for (auto [id, kernel] : llvm::zip_equal(order, kernels)) {
+      Operation *op = clusters[id].ops.front();
+      if (clusters[id].fixed && op != terminator)
+        op->moveBefore(terminator);
+      else if (!kernel.first.outputs.empty())
+        createKernel(builder, kernel.first, kernel.second, kernelCount++, results);
+    }
+    for (auto [value, result] : results.getValueMap())
+      value.replaceAllUsesWith(result);
+    eraseDeadOps(block);
+  }
+
+private:
+  SmallVector<Candidate> findCandidates() const {
+    SmallVector<Candidate> candidates;
+    DenseMap<Value, Operation *> lastReader;
+    for (Operation &op : block) {
+      if (!clusters.contains(&op) || !isLowerable(&op))
+        continue;
+      for (Value source : clusters.sourcesOf(&op)) {
+        double bytes = typicalBytes(source, ranges);
+        if (Operation *producer = source.getDefiningOp(); clusters.contains(producer)) {
+          auto kind = isa<ContractOp>(producer) ? Candidate::Kind::Epilogue
+                                                : Candidate::Kind::ProducerAndConsumer;
+          candidates.push_back(
+              {isa<ContractOp>(op) ? Candidate::Kind::Prologue : kind, bytes, producer, &op});
+        }
+        if (isa<ContractOp>(op))
+          continue;
+        if (Operation *sibling = std::exchange(lastReader[source], &op))
+          candidates.push_back({Candidate::Kind::SharedInput, bytes, sibling, &op});
+      }
+    }
+    // Ties stay in program order.
+    std::multimap<std::pair<Candidate::Kind, double>, Candidate> sorted;
+    for (const Candidate &candidate : candidates)
+      sorted.insert({{candidate.kind, -candidate.bytesSaved}, candidate});
+    return llvm::to_vector(llvm::make_second_range(sorted));
+  }
+
+  bool tryMerge(Operation *first, Operation *second) {
+    ClusterId a = clusters.of(first);
+    ClusterId b = clusters.of(second);
+    if (a == b)
+      return false;
+    const std::variant<double, Refusal> &verdict = judge(a, b);
+    if (std::holds_alternative<Refusal>(verdict))
+      return false;
+    cycles[clusters.merge(a, b)] = std::get<double>(verdict);
+    return true;
+  }
+
+  /// The cycles of the union, or why there should be none.
+  const std::variant<double, Refusal> &judge(ClusterId a, ClusterId b) {
+    auto [low, high] = std::minmax(a, b);
+    auto [entry, isNew] =
+        verdicts.try_emplace({low, clusters[low].version, high, clusters[high].version});
+    if (isNew)
+      entry->second = judgeAfresh(a, b);
+    return entry->second;
+  }
+
+  std::variant<double, Refusal> judgeAfresh(ClusterId a, ClusterId b) {
+    if (!enabled)
+      return Refusal{"fusion is switched off"};
+    for (ClusterId id : {a, b}) {
+      Operation *op = clusters[id].ops.front();
+      if (clusters[id].fixed && isa<KernelOp>(op))
+        return Refusal{clusters[id].weightsOnly ? kRunsOnce : "it is a kernel already"};
+      if (clusters[id].fixed)
+        return Refusal{fmt::format("'{}' cannot be fused", op->getName().getStringRef().str())};
+    }
+    if (clusters[a].ops.size() + clusters[b].ops.size() > kOpLimit)
+      return Refusal{fmt::format("a kernel holds at most {} ops", kOpLimit)};
+    std::variant<double, Refusal> merged;
+    if (std::optional<ClusterId> third = clusters.between(a, b))
+      merged = Refusal{fmt::format("{} must run between the two",
+                                   describe(clusters[*third].ops.back()->getLoc()))};
+    else
+      merged = estimate({a, b}, kNodeLimit);
+    if (std::holds_alternative<Refusal>(merged))
+      return merged;
+
+    bool mixed = clusters[a].weightsOnly != clusters[b].weightsOnly;
+    double apart = 0;
+    for (ClusterId id : {a, b})
+      apart += mixed && clusters[id].weightsOnly ? 0 : cyclesOf(id);
+    if (std::get<double>(merged) <= apart)
+      return merged;
+    if (mixed)
+      return Refusal{kRunsOnce};
+    return Refusal{
+        fmt::format("computing it again at each use would take {:.1f}x as long as storing it",
+                    std::get<double>(merged) / apart)};
+  }
+
+  std::variant<double, Refusal> estimate(ArrayRef<ClusterId> ids, size_t nodeLimit) {
+    Clusters::Contents contents = clusters.contents(ids);
+    if (contents.outputs.empty())
+      return 0.0;
+    auto staged =
+        lowerToStages(contents.ops, contents.inputs, contents.outputs, ranges, views, nodeLimit);
+    if (auto *refusal = std::get_if<Refusal>(&staged))
+      return *refusal;
+    return estimateCycles(std::get<StagedKernel>(staged));
+  }
+
+  double cyclesOf(ClusterId id) {
+    auto [entry, isNew] = cycles.try_emplace(id);
+    if (isNew)
+      entry->second = std::get<double>(estimate(id, std::numeric_limits<size_t>::max()));
+    return entry->second;
+  }
+
+  ArrayAttr explainInputs(ClusterId id, ArrayRef<Value> inputs) {
+    SmallVector<StringRef> reasons;
+    for (Value input : inputs) {
+      Operation *producer = input.getDefiningOp();
+      reasons.push_back(clusters.contains(producer)
+                            ? StringRef(std::get<Refusal>(judge(clusters.of(producer), id)).reason)
+                            : "");
+    }
+    if (llvm::all_of(reasons, [](StringRef reason) { return reason.empty(); }))
+      return nullptr;
+    return Builder(block.getParentOp()->getContext()).getStrArrayAttr(reasons);
+  }
+
+  static void createKernel(OpBuilder &builder, const Clusters::Contents &contents,
+                           ArrayAttr boundaries, unsigned number, IRMapping &results) {
+    const auto *reduction = llvm::find_if(contents.ops, llvm::IsaPred<ReduceOp, ContractOp>);
+    Operation *main = reduction == contents.ops.end() ? contents.ops.back() : *reduction;
+    StringRef kind = isa<ContractOp>(main) ? "matmul" : "reduce";
+    if (reduction == contents.ops.end())
+      kind = llvm::any_of(contents.ops, isElementwise) ? "map" : "copy";
+    KernelOp kernel =
+        outlineKernel(builder, main->getLoc(), fmt::format("{}_{}", kind.str(), number),
+                      contents.ops, contents.inputs, contents.outputs);
+    kernel.setBoundariesAttr(boundaries);
+    results.map(contents.outputs, kernel.getResults());
+  }
+
+  static constexpr const char *kRunsOnce = "it uses weights alone, so it runs once, at load time";
+
+  Block &block;
+  bool enabled;
+  Ranges ranges;
+  Clusters clusters;
+  RearrangementCache views;
+  DenseMap<ClusterId, double> cycles;
+  std::map<std::array<unsigned, 4>, std::variant<double, Refusal>> verdicts;
+};
+
+struct FuseKernelsPass : PassWrapper<FuseKernelsPass, OperationPass<func::FuncOp>> {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(FuseKernelsPass)
+
+  FuseKernelsPass() = default;
+  FuseKernelsPass(const FuseKernelsPass &other) : PassWrapper(other) {}
+
+  StringRef getArgument() const override { return "fuse-kernels"; }
+  StringRef getDescription() const override { return "Group ops into kernels"; }
+  void getDependentDialects(DialectRegistry &registry) const override {
+    registry.insert<FuseDialect>();
+  }
+
+  void runOnOperation() override {
+    unsigned kernelCount = 0;
+    getOperation().walk([&](KernelOp) { ++kernelCount; });
+    for (Block *block : blocksOutsideKernels(getOperation())) {
+      Fuser fuser(*block, merge);
+      merges += fuser.mergeClusters();
+      fuser.outline(kernelCount);
+    }
+  }
+
+  Option<bool> merge{*this, "merge", llvm::cl::desc("Let a kernel hold more than one op"),
+                     llvm::cl::init(true)};
+  Statistic merges{this, "merges", "Clusters merged by the cost model"};
+};
+
+} // namespace
+
+std::unique_ptr<Pass> createFuseKernelsPass(bool merge) {
+  auto pass = std::make_unique<FuseKernelsPass>();
+  pass->merge = merge;
+  return pass;
+}
+
+} // namespace fusec

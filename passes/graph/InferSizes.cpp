@@ -1,0 +1,219 @@
+// Gives every bare `?` its expression, so that equal types mean equal sizes.
+//
+//   Before:  func.func @f(%x: tensor<?xf32>, %y: tensor<?xf32>) { arith.addf %x, %y }
+//   After:   both are tensor<?xf32, #fuse.sizes<s0>>
+//
+// Each `?` starts as an unknown, and the ops supply equations. Unknowns of the signature that no
+// equation fixes become symbols. Runs first: every other pass needs sizes.
+#include "dialects/Fuse.h"
+#include "passes/Passes.h"
+
+#include "llvm/ADT/StringSet.h"
+
+using namespace mlir;
+
+namespace fusec {
+namespace {
+
+/// Unknowns are variables, which sizes otherwise never hold.
+class SizeSolver {
+public:
+  LogicalResult declare(Value value) {
+    auto type = dyn_cast<RankedTensorType>(value.getType());
+    if (!type)
+      return success();
+    if (type.getEncoding() && !hasSizes(type))
+      return emitError(value.getLoc(), "the encoding of ")
+             << type << " must be a #fuse.sizes with one size for each '?'";
+    Exprs &own = sizes[value];
+    if (hasSizes(type)) {
+      own = sizesOf(type);
+      return success();
+    }
+    for (int64_t size : type.getShape()) {
+      own.push_back(ShapedType::isDynamic(size) ? Expr::variable(solutions.size()) : size);
+      if (ShapedType::isDynamic(size))
+        solutions.emplace_back();
+    }
+    return success();
+  }
+
+  void addEquations(Operation *op) {
+    if (solutions.empty())
+      return;
+    if (isElementwise(op)) {
+      for (Value value : llvm::concat<Value>(op->getOperands(), op->getResults()))
+        equate(sizes[value], sizes[op->getOperand(0)]);
+    } else if (auto gather = dyn_cast<GatherOp>(op)) {
+      for (Value index : gather.getIndices())
+        equate(sizes[index], sizes[gather]);
+    } else if (auto reduce = dyn_cast<ReduceOp>(op)) {
+      Exprs kept = sizes[reduce.getInput()];
+      for (int64_t axis : llvm::reverse(reduce.getAxes()))
+        kept.erase(kept.begin() + axis);
+      equate(kept, sizes[reduce]);
+    } else if (auto concat = dyn_cast<ConcatOp>(op)) {
+      addConcat(concat);
+    } else if (auto contract = dyn_cast<ContractOp>(op)) {
+      addContract(contract);
+    }
+  }
+
+  /// What no equation says: a view keeps the size of an axis that it passes through, and a
+  /// composite's result has the sizes of its first operand.
+  void addDefaults(Operation *op) {
+    if (auto view = dyn_cast<ViewOp>(op)) {
+      for (auto [index, size] : llvm::zip(view.getMap().getResults(), sizes[view.getSource()]))
+        if (std::optional<unsigned> axis = index.asVariable())
+          equateUnlessKnown(sizes[view][*axis], size);
+    } else if (isa<CompositeOp>(op) && op->getNumOperands() != 0) {
+      for (Value result : op->getResults())
+        if (sizes[result].size() == sizes[op->getOperand(0)].size())
+          for (auto [own, first] : llvm::zip(sizes[result], sizes[op->getOperand(0)]))
+            equateUnlessKnown(own, first);
+    }
+  }
+
+  void endSignature() { signatureUnknowns = solutions.size(); }
+
+  void nameSignature(const llvm::StringSet<> &taken) {
+    unsigned next = 0;
+    for (std::optional<Expr> &solution :
+         llvm::MutableArrayRef(solutions).take_front(signatureUnknowns)) {
+      while (!solution) {
+        std::string name = "s" + std::to_string(next++);
+        if (!taken.contains(name))
+          solution = Expr::symbol(name);
+      }
+    }
+  }
+
+  LogicalResult apply(Value value) {
+    auto found = sizes.find(value);
+    if (found == sizes.end())
+      return success();
+    for (auto [axis, size] : llvm::enumerate(found->second)) {
+      size = resolve(size);
+      if (size.hasVariables())
+        return emitError(value.getLoc(), "nothing fixes the size of axis ")
+               << axis << "; name it in the type, as in tensor<?xf32, #fuse.sizes<n>>";
+      if (size.asConstant().value_or(0) < 0)
+        return emitError(value.getLoc(), "axis ")
+               << axis << " has the negative size " << size.str();
+    }
+    value.setType(tensorType(found->second, elementTypeOf(value)));
+    return success();
+  }
+
+private:
+  Expr resolve(const Expr &size) {
+    return size.substitute([&](const Atom &atom) -> std::optional<Expr> {
+      if (atom.kind != Atom::Kind::Variable || !solutions[atom.id])
+        return std::nullopt;
+      return solutions[atom.id] = resolve(*solutions[atom.id]);
+    });
+  }
+
+  /// Where neither side is an unknown, the verifier has the last word.
+  void equate(ArrayRef<Expr> lhs, ArrayRef<Expr> rhs) {
+    for (auto [left, right] : llvm::zip(lhs, rhs)) {
+      Expr a = resolve(left);
+      Expr b = resolve(right);
+      // The later unknown yields, so that those of the signature remain.
+      if (b.asVariable() > a.asVariable())
+        std::swap(a, b);
+      if (std::optional<unsigned> unknown = a.asVariable(); unknown && !b.uses(*unknown))
+        solutions[*unknown] = b;
+    }
+  }
+
+  void equateUnlessKnown(const Expr &size, const Expr &guess) {
+    std::optional<unsigned> unknown = resolve(size).asVariable();
+    if (unknown && *unknown >= signatureUnknowns)
+      equate(size, guess);
+  }
+
+  void addConcat(ConcatOp concat) {
+    Exprs result = sizes[concat];
+    Expr total;
+    for (Value input : concat.getInputs()) {
+      total = total + sizes[input][concat.getAxis()];
+      result[concat.getAxis()] = sizes[input][concat.getAxis()];
+      equate(result, sizes[input]);
+    }
+    equate(sizes[concat][concat.getAxis()], total);
+  }
+
+  void addContract(ContractOp contract) {
+    Equation letters = contract.getLetters();
+    std::map<char, Expr> sizeOfLetter;
+    for (auto [names, value] : {std::pair<StringRef, Value>(letters.lhs, contract.getLhs()),
+                                {letters.rhs, contract.getRhs()},
+                                {letters.result, contract}})
+      for (auto [letter, size] : llvm::zip(names, sizes[value]))
+        equate(sizeOfLetter.try_emplace(letter, size).first->second, size);
+  }
+
+  /// A map whose entries stay in place, because equations hold two at once.
+  struct ValueLess {
+    bool operator()(Value a, Value b) const {
+      return a.getAsOpaquePointer() < b.getAsOpaquePointer();
+    }
+  };
+  std::map<Value, Exprs, ValueLess> sizes;
+  std::vector<std::optional<Expr>> solutions;
+  size_t signatureUnknowns = 0;
+};
+
+struct InferSizesPass : PassWrapper<InferSizesPass, OperationPass<func::FuncOp>> {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(InferSizesPass)
+
+  StringRef getArgument() const override { return "fuse-infer-sizes"; }
+  StringRef getDescription() const override { return "Give every '?' a size expression"; }
+  void getDependentDialects(DialectRegistry &registry) const override {
+    registry.insert<FuseDialect>();
+  }
+
+  void runOnOperation() override {
+    if (!getOperation().isExternal() && failed(infer(getOperation())))
+      signalPassFailure();
+  }
+
+  static LogicalResult infer(func::FuncOp function) {
+    Block &body = function.front();
+    SizeSolver solver;
+    llvm::StringSet<> taken;
+    SmallVector<Value> values;
+    auto declare = [&](ValueRange fresh) {
+      llvm::append_range(values, fresh);
+      return success(
+          llvm::all_of(fresh, [&](Value value) { return succeeded(solver.declare(value)); }));
+    };
+    if (failed(declare(body.getArguments())))
+      return failure();
+    solver.endSignature();
+    for (Operation &op : body) {
+      if (failed(declare(op.getResults())))
+        return failure();
+      solver.addEquations(&op);
+    }
+    for (Operation &op : body)
+      solver.addDefaults(&op);
+
+    for (Value value : values)
+      for (const Expr &size : hasSizes(value.getType()) ? sizesOf(value) : Exprs())
+        size.walk([&](const Atom &atom) { taken.insert(atom.name); });
+    solver.nameSignature(taken);
+    if (!llvm::all_of(values, [&](Value value) { return succeeded(solver.apply(value)); }))
+      return failure();
+    function.setType(FunctionType::get(function.getContext(), body.getArgumentTypes(),
+                                       body.getTerminator()->getOperandTypes()));
+    return success();
+  }
+};
+
+} // namespace
+
+std::unique_ptr<Pass> createInferSizesPass() { return std::make_unique<InferSizesPass>(); }
+
+} // namespace fusec

@@ -1,0 +1,277 @@
+// Composes views, folds sizes and constants, and removes repeated and dead ops.
+//
+//   Before:  %a = fuse.view %x (i, j) -> (j, i)
+//            %b = fuse.view %a (k) -> (k floordiv n, k mod n)
+//   After:   %b = fuse.view %x (k) -> (k mod n, k floordiv n)
+//
+// No rewrite changes a bit of any result. Upstream's folders are not used: they make constants of
+// dynamic shape, and fold elementary functions to other bits than the kernels give.
+#include "dialects/GraphBuilder.h"
+#include "passes/GraphUtils.h"
+#include "passes/Passes.h"
+#include "passes/graph/Fold.h"
+#include "passes/stages/Lowering.h"
+
+#include "mlir/IR/IRMapping.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+#include <unordered_map>
+
+using namespace mlir;
+
+namespace fusec {
+namespace {
+
+/// Each reshape after a transpose can double an index expression.
+constexpr unsigned kMaxMapComplexity = 600;
+
+/// Gives the value that replaces an op's result, or null. New ops go before the op.
+class Rewriter {
+public:
+  Rewriter(Operation *op, const Ranges &ranges, OpBuilder::Listener &listener)
+      : builder(op), ranges(ranges), sizes(sizesOf(op->getResult(0))),
+        element(elementTypeOf(op->getResult(0))) {
+    builder.setListener(&listener);
+  }
+
+  Value rewrite(Operation *op) {
+    if (product(sizes) == 0 && !splatValue(op->getResult(0)))
+      return builder.constant(builder.getZeroAttr(element), sizes);
+    if (isElementwise(op))
+      return rewriteElementwise(op);
+    return llvm::TypeSwitch<Operation *, Value>(op)
+        .Case<arith::ConstantOp, IotaOp, ViewOp, GatherOp, ConcatOp, ContractOp>(
+            [&](auto typed) { return rewriteOp(typed); })
+        .Default(Value());
+  }
+
+private:
+  Value rewriteOp(arith::ConstantOp constant) {
+    return sizes.empty() ? nullptr : builder.constant(splatValue(constant), sizes);
+  }
+
+  Value rewriteOp(IotaOp iota) {
+    Expr expr = ranges.over(sizes).simplify(iota.getExpr());
+    if (std::optional<int64_t> value = expr.asConstant())
+      return builder.constant(builder.getI64IntegerAttr(*value), sizes);
+    return expr == iota.getExpr() ? nullptr : builder.iota(sizes, expr);
+  }
+
+  Value rewriteOp(ViewOp view) {
+    Ranges domain = ranges.over(sizes);
+    Exprs map = domain.simplify(view.getMap().getResults());
+    Value source = view.getSource();
+    if (auto iota = source.getDefiningOp<IotaOp>())
+      return builder.iota(sizes, iota.getExpr().compose(map));
+    if (auto inner = source.getDefiningOp<ViewOp>())
+      return compose(inner, map, domain);
+    if (source.getType() == view.getType() && map == domain.simplify(identityIndex(sizes.size())))
+      return source;
+    return ArrayRef<Expr>(map) == view.getMap().getResults() ? nullptr
+                                                             : builder.view(source, sizes, map);
+  }
+
+  Value compose(ViewOp inner, const Exprs &map, const Ranges &domain) {
+    Exprs composed;
+    unsigned complexity = 0;
+    for (const Expr &result : inner.getMap().getResults())
+      complexity += composed.emplace_back(domain.simplify(result.compose(map))).complexity();
+    if (complexity <= kMaxMapComplexity)
+      return builder.view(inner.getSource(), sizes, composed);
+    KernelOp stored = outlineKernel(builder, inner.getLoc(), "rearrange", inner.getOperation(),
+                                    inner.getSource(), inner.getResult());
+    return builder.view(stored.getResult(0), sizes, map);
+  }
+
+  Value rewriteOp(GatherOp gather) {
+    Exprs map;
+    for (auto [index, size] : llvm::zip_equal(gather.getIndices(), sizesOf(gather.getSource()))) {
+      std::optional<Expr> known = indexWithin(index, size, ranges);
+      if (!known)
+        return nullptr;
+      map.push_back(*known);
+    }
+    return builder.view(gather.getSource(), sizes, map);
+  }
+
+  Value rewriteOp(ConcatOp concat) {
+    auto parts = llvm::filter_to_vector(
+        concat.getInputs(), [&](Value input) { return sizesOf(input)[concat.getAxis()] != 0; });
+    bool changes = parts.size() == 1 || parts.size() < concat.getInputs().size();
+    return changes ? builder.concat(static_cast<int64_t>(concat.getAxis()), parts) : nullptr;
+  }
+
+  /// Dot products share no operand, so tiles would do them no good.
+  Value rewriteOp(ContractOp contract) {
+    Equation letters = contract.getLetters();
+    for (auto [letter, size] : llvm::zip_equal(letters.result, sizes))
+      if (size != 1 && !(letters.lhs.contains(letter) && letters.rhs.contains(letter)))
+        return nullptr;
+    std::string axes = letters.result.str();
+    Exprs domain = sizes;
+    for (auto [letter, size] : llvm::zip_equal(letters.lhs, sizesOf(contract.getLhs()))) {
+      if (!letters.result.contains(letter)) {
+        axes.push_back(letter);
+        domain.push_back(size);
+      }
+    }
+    auto spread = [&](Value operand, StringRef own) {
+      Exprs map = llvm::map_to_vector<4>(
+          own, [&](char letter) { return Expr::variable(axes.find(letter)); });
+      return builder.widen(builder.view(operand, domain, map));
+    };
+    Value lhs = spread(contract.getLhs(), letters.lhs);
+    Value terms =
+        createCombine(builder, Combiner::Product, lhs, spread(contract.getRhs(), letters.rhs));
+    auto summed = llvm::to_vector(llvm::seq<int64_t>(std::ssize(sizes), std::ssize(domain)));
+    return builder.convert(builder.reduce(Combiner::Sum, terms, summed), element);
+  }
+
+  Value rewriteElementwise(Operation *op) {
+    if (TypedAttr folded = foldExactly(op))
+      return builder.constant(folded, sizes);
+    if (Value iota = foldIndexArithmetic(op))
+      return iota;
+    return broadcastLast(op);
+  }
+
+  /// Indices that stay expressions let a gather become a view.
+  Value foldIndexArithmetic(Operation *op) {
+    if (!isa<arith::AddIOp, arith::SubIOp, arith::MulIOp>(op) || !element.isInteger(64))
+      return nullptr;
+    std::optional<Expr> a = indexExprOf(op->getOperand(0));
+    std::optional<Expr> b = indexExprOf(op->getOperand(1));
+    constexpr unsigned kMaxOperandComplexity = 32;
+    if (!a || !b || a->complexity() + b->complexity() > kMaxOperandComplexity)
+      return nullptr;
+    Expr result = isa<arith::MulIOp>(op) ? *a * *b : *a + (isa<arith::AddIOp>(op) ? *b : -*b);
+    return result.overflowed() ? nullptr : builder.iota(sizes, result);
+  }
+
+  /// `f(broadcast(a), broadcast(b))` becomes `broadcast(f(a, b))`.
+  Value broadcastLast(Operation *op) {
+    auto variesAlong = [](Value operand, unsigned axis) {
+      Operation *source = operand.getDefiningOp();
+      if (!isa_and_present<ViewOp, IotaOp>(source))
+        return true;
+      auto view = dyn_cast<ViewOp>(source);
+      return llvm::any_of((view ? view.getMap() : cast<IotaOp>(source).getMap()).getResults(),
+                          [&](const Expr &result) { return result.uses(axis); });
+    };
+    Exprs kept;
+    Exprs keptIndex;
+    Exprs narrowing(sizes.size());
+    for (auto [axis, size] : llvm::enumerate(sizes)) {
+      if (llvm::none_of(op->getOperands(),
+                        [&](Value operand) { return variesAlong(operand, axis); }))
+        continue;
+      narrowing[axis] = Expr::variable(kept.size());
+      kept.push_back(size);
+      keptIndex.push_back(Expr::variable(axis));
+    }
+    if (kept.size() == sizes.size())
+      return nullptr;
+    IRMapping operands;
+    for (Value operand : op->getOperands())
+      operands.map(operand, builder.view(operand, kept, narrowing));
+    Value result = builder.clone(*op, operands)->getResult(0);
+    result.setType(tensorType(kept, element));
+    return builder.view(result, sizes, keptIndex);
+  }
+
+  GraphBuilder builder;
+  const Ranges &ranges;
+  Exprs sizes;
+  Type element;
+};
+
+/// Visits each op of a block once, and each op that a rewrite makes right after that rewrite.
+class BlockSimplifier : OpBuilder::Listener {
+public:
+  explicit BlockSimplifier(Block &block)
+      : block(block), ranges(rangesAround(block.getParentOp())) {}
+
+  unsigned run() {
+    SmallVector<Operation *> pending(llvm::make_pointer_range(llvm::reverse(block)));
+    unsigned rewrites = 0;
+    while (!pending.empty()) {
+      rewrites += simplify(pending.pop_back_val()) ? 1 : 0;
+      llvm::append_range(pending, llvm::reverse(created));
+      created.clear();
+    }
+    eraseDeadOps(block);
+    return rewrites;
+  }
+
+private:
+  void notifyOperationInserted(Operation *op, OpBuilder::InsertPoint) override {
+    created.push_back(op);
+  }
+
+  bool simplify(Operation *op) {
+    if (auto require = dyn_cast<RequireOp>(op)) {
+      bool needless = ranges.proves(require.getCondition().getValue()) ||
+                      !conditions.insert(require.getCondition()).second;
+      if (needless)
+        op->erase();
+      return needless;
+    }
+    if (isLowerable(op) && op->getNumResults() == 1) {
+      if (Value replacement = Rewriter(op, ranges, *this).rewrite(op)) {
+        op->getResult(0).replaceAllUsesWith(replacement);
+        op->erase();
+        return true;
+      }
+    }
+    return (isLowerable(op) || isa<ParameterOp, arith::ConstantOp>(op)) && mergeWithEqual(op);
+  }
+
+  bool mergeWithEqual(Operation *op) {
+    size_t hash = OperationEquivalence::computeHash(op, OperationEquivalence::directHashValue,
+                                                    OperationEquivalence::ignoreHashValue,
+                                                    OperationEquivalence::IgnoreLocations);
+    for (Operation *other : seen[hash]) {
+      if (OperationEquivalence::isEquivalentTo(op, other, OperationEquivalence::IgnoreLocations)) {
+        op->replaceAllUsesWith(other);
+        op->erase();
+        return true;
+      }
+    }
+    seen[hash].push_back(op);
+    return false;
+  }
+
+  Block &block;
+  Ranges ranges;
+  SmallVector<Operation *> created;
+  DenseSet<Attribute> conditions;
+  std::unordered_map<size_t, SmallVector<Operation *, 1>> seen;
+};
+
+struct SimplifyPass : PassWrapper<SimplifyPass, OperationPass<func::FuncOp>> {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(SimplifyPass)
+
+  SimplifyPass() = default;
+  SimplifyPass(const SimplifyPass &other) : PassWrapper(other) {}
+
+  StringRef getArgument() const override { return "fuse-simplify"; }
+  StringRef getDescription() const override {
+    return "Compose views, fold constants, and remove repeated and dead ops";
+  }
+  void getDependentDialects(DialectRegistry &registry) const override {
+    registry.insert<FuseDialect>();
+  }
+
+  void runOnOperation() override {
+    for (Block *block : blocksOutsideKernels(getOperation()))
+      rewrites += BlockSimplifier(*block).run();
+  }
+
+  Statistic rewrites{this, "rewrites", "Ops rewritten or merged"};
+};
+
+} // namespace
+
+std::unique_ptr<Pass> createSimplifyPass() { return std::make_unique<SimplifyPass>(); }
+
+} // namespace fusec

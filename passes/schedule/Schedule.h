@@ -1,0 +1,21 @@
+// Chooses how the CPU runs a kernel.
+#pragma once
+
+#include "passes/schedule/Target.h"
+#include "passes/stages/Stages.h"
+
+namespace fusec {
+
+/// Guarded variants, of which the first that applies runs. The last applies to all sizes.
+llvm::SmallVector<ScheduleAttr> scheduleKernel(const StagedKernel &kernel, const Target &target,
+                                               mlir::MLIRContext *context);
+
+/// The width of a matmul's register tile, and so of a packed panel of its second operand.
+unsigned panelWidth(const Target &target, mlir::Type accumulator);
+
+/// The bytes that a launch reads and writes, each buffer at most once.
+Expr bytesMoved(const StagedKernel &kernel);
+/// The arithmetic operations of a launch. A multiply-add counts as two.
+Expr operationCount(const StagedKernel &kernel);
+
+} // namespace fusec

@@ -1,0 +1,42 @@
+// Gives each kernel its guarded schedules for one target, in place of any that it had.
+//
+//   Before:  fuse.kernel "map_0"(%x)
+//   After:   fuse.kernel "map_0"(%x) {variants = [#fuse.schedule<across_rows, axis = 0, ...>]}
+#include "passes/Passes.h"
+#include "passes/schedule/Schedule.h"
+#include "passes/schedule/TargetPass.h"
+#include "passes/stages/Lowering.h"
+
+using namespace mlir;
+
+namespace fusec {
+namespace {
+
+struct ScheduleKernelsPass : TargetPass<ScheduleKernelsPass> {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(ScheduleKernelsPass)
+
+  StringRef getArgument() const override { return "fuse-schedule"; }
+  StringRef getDescription() const override { return "Choose each kernel's schedules"; }
+
+  void runFor(const Target &target) {
+    getOperation().walk([&](KernelOp kernel) {
+      auto staged = lowerToStages(kernel);
+      if (auto *refusal = std::get_if<Refusal>(&staged)) {
+        kernel.emitError("these ops cannot run as one kernel: ")
+            << refusal->reason << "; write them outside a kernel, and fusion will group them";
+        return signalPassFailure();
+      }
+      auto variants = scheduleKernel(std::get<StagedKernel>(staged), target, &getContext());
+      kernel.setVariantsAttr(
+          ArrayAttr::get(&getContext(), llvm::to_vector_of<Attribute>(variants)));
+    });
+  }
+};
+
+} // namespace
+
+std::unique_ptr<Pass> createScheduleKernelsPass(StringRef cpu) {
+  return ScheduleKernelsPass::create(cpu);
+}
+
+} // namespace fusec

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "passes/Passes.h"
+
+#include "llvm/ADT/ArrayRef.h"
+#include "llvm/ADT/StringRef.h"
+
+#include <cstdint>
+
+namespace fusec {
+
+/// What scheduling needs to know of a CPU. Plain data, so any host can schedule for any target.
+struct Target {
+  llvm::StringRef name;
+  unsigned vectorBytes;
+  unsigned vectorRegisters;
+  MathFeatures math;
+  /// The features that this level adds to the one before it, as LLVM spells them.
+  llvm::ArrayRef<llvm::StringRef> addedFeatures;
+  /// A kernel that moves more than this leaves nothing in the cache for the next one.
+  int64_t cacheBytes = int64_t{32} << 20;
+};
+
+/// The x86-64 levels, lowest first.
+llvm::ArrayRef<Target> cpuTargets();
+/// Null for an unknown name.
+const Target *findTarget(llvm::StringRef name);
+
+} // namespace fusec

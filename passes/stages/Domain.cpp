@@ -1,0 +1,183 @@
+// Reshapes a kernel's iteration domain so that its accesses are as plain as they can be.
+//
+//   Before:  d0 < 6, d1 < 4    x[d0*4 + d1] * scale[d0 floordiv 2]
+//   After:   d0 < 3, d1 < 8    x[d0*8 + d1] * scale[d0]
+#include "dialects/ExprDivision.h"
+#include "passes/stages/Stages.h"
+
+using namespace mlir;
+
+namespace fusec {
+namespace {
+
+using Axes = SmallVector<unsigned>;
+
+class DomainEditor {
+public:
+  explicit DomainEditor(StagedKernel &kernel)
+      : kernel(kernel), ranges(kernel.ranges), outer(llvm::to_vector(llvm::seq(kernel.outerCount))),
+        inner(llvm::to_vector(llvm::seq(kernel.outerCount, kernel.axisCount))) {
+    for (Axes *axes : {&outer, &inner})
+      llvm::erase_if(*axes, [&](unsigned axis) { return ranges.extent(axis) == 1; });
+  }
+
+  void normalizeRows() {
+    while (outer.size() + inner.size() + 2 < kMaxAxes && splitOnce()) {
+    }
+    while (mergeOnce(outer) || mergeOnce(inner)) {
+    }
+    if (outer.empty())
+      outer.push_back(ranges.addVariable(1));
+    if (inner.empty() && !kernel.stages.empty())
+      inner.push_back(ranges.addVariable(1));
+    renumber();
+  }
+
+  void normalizeContraction() {
+    Node &contraction = kernel.nodes[*kernel.contraction];
+    auto uses = [&](unsigned side, unsigned axis) {
+      return kernel.nodes[contraction.operands[side]].variesAlong(axis);
+    };
+    // Lanes run along N, so that is the side which the result is contiguous in.
+    if (llvm::any_of(outer, [&](unsigned axis) {
+          return uses(0, axis) && !uses(1, axis) &&
+                 kernel.rowStores.front().offset.strideAlong(axis) == Expr(1);
+        }))
+      std::swap(contraction.operands[0], contraction.operands[1]);
+    std::array<Axes, 3> groups;
+    for (unsigned axis : outer) {
+      MatmulAxis ofSecond = uses(0, axis) ? kBatchAxis : kNAxis;
+      groups[uses(1, axis) ? ofSecond : kMAxis].push_back(axis);
+    }
+    outer = llvm::map_to_vector(groups, [&](const Axes &group) { return flatten(group); });
+    inner = {flatten(inner)};
+    renumber();
+  }
+
+private:
+  void substitute(ArrayRef<unsigned> axes, ArrayRef<Expr> values) {
+    Exprs map = identityIndex(ranges.variableCount());
+    for (auto [axis, value] : llvm::zip_equal(axes, values))
+      map[axis] = value;
+    kernel.forEachExpr([&](Expr &expr) {
+      if (llvm::any_of(axes, [&](unsigned axis) { return expr.uses(axis); }))
+        expr = ranges.simplify(expr.compose(map));
+    });
+  }
+
+  bool splitOnce() {
+    std::optional<Split> split;
+    kernel.forEachExpr([&](Expr &expr) {
+      if (!split)
+        split = findSplit(expr, ranges, [&](unsigned variable) {
+          return llvm::is_contained(outer, variable) || llvm::is_contained(inner, variable);
+        });
+    });
+    if (!split)
+      return false;
+    unsigned high = ranges.addVariable(floorDiv(ranges.extent(split->variable), split->factor));
+    unsigned low = ranges.addVariable(split->factor);
+    substitute(split->variable, Expr::variable(high) * split->factor + Expr::variable(low));
+    Axes &axes = llvm::is_contained(outer, split->variable) ? outer : inner;
+    auto *place = llvm::find(axes, split->variable);
+    *place = low;
+    axes.insert(place, high);
+    return true;
+  }
+
+  bool crossedAsOne(unsigned high, unsigned low) {
+    bool asOne = true;
+    kernel.forEachExpr([&](Expr &expr) {
+      if (!asOne || !(expr.uses(high) || expr.uses(low)))
+        return;
+      std::optional<Expr> highStride = expr.strideAlong(high);
+      std::optional<Expr> lowStride = expr.strideAlong(low);
+      asOne = highStride && lowStride && !lowStride->hasVariables() &&
+              *highStride == *lowStride * ranges.extent(low);
+    });
+    return asOne;
+  }
+
+  bool mergeOnce(Axes &axes) {
+    for (unsigned &low : llvm::reverse(axes)) {
+      for (unsigned &high : axes) {
+        if (high == low || !crossedAsOne(high, low))
+          continue;
+        unsigned merged = ranges.addVariable(ranges.extent(high) * ranges.extent(low));
+        substitute({high, low}, {0, Expr::variable(merged)});
+        low = merged;
+        axes.erase(&high);
+        return true;
+      }
+    }
+    return false;
+  }
+
+  unsigned flatten(ArrayRef<unsigned> axes) {
+    if (axes.size() == 1)
+      return axes.front();
+    Exprs extents =
+        llvm::map_to_vector<4>(axes, [&](unsigned axis) { return ranges.extent(axis); });
+    unsigned flat = ranges.addVariable(product(extents));
+    substitute(axes, delinearize(Expr::variable(flat), extents));
+    return flat;
+  }
+
+  void renumber() {
+    Ranges compact = ranges.over({});
+    Exprs map(ranges.variableCount());
+    auto assign = [&](unsigned variable) {
+      unsigned id = compact.addVariable(ranges.extent(variable));
+      map[variable] = Expr::variable(id);
+      return id;
+    };
+    llvm::for_each(llvm::concat<unsigned>(outer, inner), assign);
+    for (Node &node : kernel.nodes)
+      if (node.kind == Node::Kind::CheckedIndex)
+        node.slot = assign(node.slot);
+    kernel.forEachExpr([&](Expr &expr) { expr = expr.compose(map); });
+    kernel.ranges = std::move(compact);
+    kernel.outerCount = outer.size();
+    kernel.axisCount = outer.size() + inner.size();
+    for (Node &node : kernel.nodes)
+      kernel.analyze(node);
+  }
+
+  StagedKernel &kernel;
+  Ranges &ranges;
+  Axes outer;
+  Axes inner;
+};
+
+} // namespace
+
+std::optional<Split> findSplit(const Expr &expr, const Ranges &ranges,
+                               function_ref<bool(unsigned)> isAxis) {
+  std::optional<Split> split;
+  expr.walk([&](const Atom &atom) {
+    if (atom.kind != Atom::Kind::FloorDiv && atom.kind != Atom::Kind::Mod)
+      return;
+    for (const Term &term : atom.lhs.terms()) {
+      const Atom &variable = *term.factors.front();
+      if (split || variable.kind != Atom::Kind::Variable || !isAxis(variable.id))
+        continue;
+      const Expr &extent = ranges.extent(variable.id);
+      Expr stride = term.coefficient < 0 ? -fixedPart(term) : fixedPart(term);
+      std::optional<Expr> factor = exactQuotient(atom.rhs, stride);
+      if (factor && *factor != 1 && *factor != extent && extent != 0 &&
+          exactQuotient(extent, *factor) && ranges.provesNonNegative(*factor))
+        split = Split{variable.id, *factor};
+    }
+  });
+  return split;
+}
+
+void normalizeDomain(StagedKernel &kernel) {
+  DomainEditor editor(kernel);
+  if (kernel.contraction)
+    editor.normalizeContraction();
+  else
+    editor.normalizeRows();
+}
+
+} // namespace fusec

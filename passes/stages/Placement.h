@@ -1,0 +1,49 @@
+// Chooses the point of a kernel's domain at which each element of each tensor is computed.
+#pragma once
+
+#include "passes/stages/Stages.h"
+
+#include "llvm/ADT/DenseMap.h"
+
+#include <optional>
+
+namespace fusec {
+
+/// A one-to-one map from the domain, or from its outer axes alone, onto a tensor's elements.
+struct Placement {
+  Exprs index;
+  bool perRow;
+};
+
+/// A view that reads all of its source, by reshaping, transposing and broadcasting it. The result's
+/// axes are split into digits, each of which is a digit of the source's offset or a repeat.
+///
+/// For `(i, j) -> (j floordiv 2)` from [3] to [5, 6], the index is `(a, b*2 + c)`, where b is the
+/// source's one digit and a and c are repeats.
+struct Rearrangement {
+  Ranges digits;
+  Exprs index;
+  /// Most significant first.
+  llvm::SmallVector<unsigned> sourceDigits;
+  llvm::SmallVector<unsigned> repeats;
+
+  static std::optional<Rearrangement> of(ViewOp view, const Ranges &symbols);
+};
+
+/// Kept by the caller, because fusion lowers the same views many times.
+using RearrangementCache = llvm::DenseMap<mlir::Operation *, std::optional<Rearrangement>>;
+
+/// Sets the domain of `kernel` from its first reduction or else its last output, and spreads that
+/// op's index to its neighbours in both directions. A value that has no entry does not fit.
+llvm::DenseMap<mlir::Value, Placement> place(llvm::ArrayRef<mlir::Operation *> ops,
+                                             llvm::ArrayRef<mlir::Value> outputs,
+                                             StagedKernel &kernel, RearrangementCache &cache);
+
+/// The sizes of the axes that a `fuse.reduce` or `fuse.contract` removes.
+Exprs reducedSizes(mlir::Operation *reduction);
+
+/// The index into operand `operand` of a reduction whose result is at `rowIndex`.
+Exprs operandIndex(mlir::Operation *reduction, unsigned operand, llvm::ArrayRef<Expr> rowIndex,
+                   const StagedKernel &kernel);
+
+} // namespace fusec
