@@ -36,7 +36,7 @@ std::vector<std::string> featuresOf(const Target &target) {
 
 struct Compilation::State {
   /// A context locks its tables only if it has a pool. This one starts no thread.
-  llvm::SingleThreadExecutor inlinePool;
+  llvm::SingleThreadExecutor inlinePool{llvm::hardware_concurrency(1)};
   MLIRContext context{MLIRContext::Threading::DISABLED};
   const Target *instructions = nullptr;
   const Target *schedules = nullptr;
