@@ -5,12 +5,13 @@
 
 #include <gtest/gtest.h>
 
+#include <array>
 #include <atomic>
-#include <cfenv>
 #include <csignal>
 #include <filesystem>
 #include <fstream>
 #include <latch>
+#include <map>
 #include <thread>
 
 #include <pthread.h>
@@ -154,9 +155,10 @@ TEST(RuntimePool, IdleWorkersSleepAndWakeAgain) {
 TEST(RuntimePool, LetsTheProcessExitDuringAJob) {
   auto exitWhileOthersWork = [] {
     onEachThread(3, [](unsigned member) {
-      while (member != 0)
+      if (member == 0)
+        std::exit(7);
+      while (true)
         Tensor::allocate(DType::U8, {1 << 20});
-      std::exit(7);
     });
   };
   GTEST_FLAG_SET(death_test_style, "threadsafe");
