@@ -33,6 +33,20 @@ Exprs stridesLike(const Tensor &input, const Exprs &sizes, unsigned argument) {
 
 } // namespace
 
+bool runsBackwards(const Tensor &tensor) {
+  for (auto [size, stride] : llvm::zip_equal(tensor.sizes, tensor.strides))
+    if (stride < 0 && size > 1)
+      return true;
+  return false;
+}
+
+std::vector<Tensor> runningForwards(std::span<const Tensor> inputs) {
+  std::vector<Tensor> forwards;
+  for (const Tensor &input : inputs)
+    forwards.push_back(runsBackwards(input) ? input.rowMajor() : input);
+  return forwards;
+}
+
 void adoptLayouts(func::FuncOp function, std::span<const Tensor> inputs) {
   for (auto [index, input] : llvm::enumerate(inputs)) {
     // Saved IR, whose strides are views already.

@@ -4,8 +4,14 @@
 #include "runtime/Tensor.h"
 
 #include <span>
+#include <vector>
 
 namespace fusec {
+
+/// Whether the tensor has a negative stride, which no compilation takes.
+bool runsBackwards(const Tensor &tensor);
+/// The inputs, with a row-major copy for each that runs backwards.
+std::vector<Tensor> runningForwards(std::span<const Tensor> inputs);
 
 /// Gives each argument the layout of its input, as `fuse.strides`, in terms that hold for other
 /// sizes too: a transposed [m, n] gets strides [1, m], and a slice of rows gets a new symbol for

@@ -1,18 +1,12 @@
 #include "compiler/Program.h"
 
+#include "compiler/InputLayout.h"
 #include "runtime/Error.h"
 
 #include <fmt/ranges.h>
 
 namespace fusec {
 namespace {
-
-bool runsBackwards(const Tensor &tensor) {
-  for (auto [size, stride] : llvm::zip_equal(tensor.sizes, tensor.strides))
-    if (stride < 0 && size > 1)
-      return true;
-  return false;
-}
 
 std::string describeSizes(const Compilation &compilation, std::span<const Tensor> inputs) {
   std::vector<std::string> parts;
@@ -57,9 +51,7 @@ std::vector<Tensor> Program::run(std::span<const Tensor> inputs,
     if (auto *outputs = std::get_if<std::vector<Tensor>>(&result))
       return std::move(*outputs);
   }
-  std::vector<Tensor> forwards;
-  for (const Tensor &input : inputs)
-    forwards.push_back(runsBackwards(input) ? input.rowMajor() : input);
+  std::vector<Tensor> forwards = runningForwards(inputs);
   return std::get<std::vector<Tensor>>(
       compilationFor(forwards).executable().run(forwards, observer));
 }

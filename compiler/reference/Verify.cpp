@@ -1,5 +1,6 @@
 #include "compiler/reference/Verify.h"
 
+#include "compiler/InputLayout.h"
 #include "compiler/reference/Compare.h"
 #include "compiler/reference/Interpreter.h"
 
@@ -34,7 +35,7 @@ Check checkLaunch(const Compilation &compilation, const LaunchEvent &event,
 std::vector<Check> checkOutputs(const Compilation &compilation, std::span<const Tensor> inputs,
                                 std::span<const Tensor> outputs) {
   const Executable &executable = compilation.executable();
-  Symbols symbols = compilation.symbolValues(executable.sizesFor(inputs));
+  Symbols symbols = compilation.symbolValues(executable.sizesFor(runningForwards(inputs)));
   auto runGraph = [&](int errorDirection) {
     return interpret(compilation.unfused().front(), inputs,
                      {symbols, &compilation.parameters(), errorDirection});

@@ -1,0 +1,172 @@
+// Checks compiled code against the interpreter on random graphs. See docs/verifying.md.
+
+#include "test/unit/random/RandomGraph.h"
+
+#include "compiler/Program.h"
+#include "compiler/reference/Compare.h"
+#include "compiler/reference/Verify.h"
+#include "runtime/Error.h"
+
+#include <fmt/ranges.h>
+#include <gtest/gtest.h>
+
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdlib>
+
+namespace fusec::fuzz {
+namespace {
+
+constexpr uint64_t kUsualGraphs = 300;
+constexpr uint64_t kFullGraphs = 5000;
+
+uint64_t setting(const char *name, uint64_t fallback) {
+  const char *text = std::getenv(name);
+  return text && *text ? std::stoull(text) : fallback;
+}
+
+/// While it lives, a crash prints `text` before it ends the process.
+class CrashNote {
+public:
+  static inline std::string text;
+
+  CrashNote() {
+    for (auto [number, handler] : llvm::zip_equal(kSignals, previous))
+      handler = std::signal(number, print);
+  }
+  ~CrashNote() {
+    for (auto [number, handler] : llvm::zip_equal(kSignals, previous))
+      std::signal(number, handler);
+  }
+  CrashNote(const CrashNote &) = delete;
+  CrashNote &operator=(const CrashNote &) = delete;
+
+private:
+  static void print(int number) {
+    std::ignore = write(STDERR_FILENO, text.data(), text.size());
+    std::signal(number, SIG_DFL);
+    std::raise(number);
+  }
+
+  static constexpr std::array kSignals{SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, SIGTRAP};
+  std::array<void (*)(int), kSignals.size()> previous{};
+};
+
+Options optionsFor(uint64_t seed) {
+  constexpr std::array cpus{"x86-64", "x86-64-v3", "x86-64-v4"};
+  Options options;
+  // A host without AVX-512 still runs its schedules.
+  options.cpu = options.scheduleFor = cpus[seed % cpus.size()];
+  options.threads = 1 + (seed % 4);
+  options.fuse = seed % 11 != 0;
+  options.verifyStages = true;
+  return options;
+}
+
+std::unique_ptr<Model> modelOf(const RandomGraph &graph) {
+  return readMlirModel(llvm::MemoryBuffer::getMemBufferCopy(graph.text, "random.mlir"));
+}
+
+/// Each output's share of elements that were judged, so that one large tensor does not decide.
+struct Coverage {
+  double outputs = 0;
+  double judged = 0;
+
+  void add(const Check &check) {
+    if (check.elements == 0)
+      return;
+    outputs += 1;
+    judged += 1 - (static_cast<double>(check.unjudged) / static_cast<double>(check.elements));
+  }
+};
+
+void expectPassed(const Check &check, const char *what) {
+  if (!check.passed)
+    fail("{} '{}' has {} wrong of {}: result {} at {} is {}, not {} (bound {})", what, check.name,
+         check.wrong, check.elements, check.result, check.index, check.actual, check.expected,
+         check.bound);
+}
+
+void expectSameBits(std::span<const Tensor> outputs, std::span<const Tensor> expected) {
+  for (auto [output, other] : llvm::zip_equal(outputs, expected)) {
+    Check check{"with another count of threads"};
+    reference::compare(output, reference::Bounded(other), 0, check);
+    expectPassed(check, "an output");
+  }
+}
+
+/// What went wrong, and how to see it again. Empty if nothing did.
+std::string tryGraph(uint64_t seed, unsigned moveLimit, Coverage &coverage) {
+  RandomGraph graph = generateGraph(seed, moveLimit);
+  Options options = optionsFor(seed);
+  std::string reproducer =
+      fmt::format("FUSEC_RANDOM_SEED={} FUSEC_RANDOM_GRAPHS=1: --cpu={} --threads={}{}\n{}", seed,
+                  options.cpu, options.threads, options.fuse ? "" : " --no-fuse", graph.text);
+  CrashNote::text = reproducer;
+  try {
+    Program program(modelOf(graph), "random", options);
+    std::optional<Program> twin;
+    Dice dice(seed);
+    for (const reference::Symbols &symbols : graph.bindings) {
+      bool strided = dice.oneIn(8);
+      std::vector<Tensor> inputs;
+      std::string call = fmt::format("sizes {}, strides", symbols);
+      for (const InputSpec &spec : graph.inputs) {
+        inputs.push_back(randomInput(dice, spec, symbols, strided && dice.oneIn(2)));
+        call += fmt::format(" {}", inputs.back().strides);
+      }
+      CrashNote::text = reproducer + call + "\n";
+      VerifyReport report = verify(program, inputs);
+      for (const Check &check : report.kernels)
+        expectPassed(check, "kernel");
+      for (const Check &check : report.outputs) {
+        expectPassed(check, "output");
+        coverage.add(check);
+      }
+      if (graph.isLarge && options.threads > 1) {
+        Options single = options;
+        single.threads = 1;
+        if (!twin)
+          twin.emplace(modelOf(graph), "twin", single);
+        expectSameBits(program.run(inputs), twin->run(inputs));
+      }
+    }
+  } catch (const Error &error) {
+    return fmt::format("{}\n{}", error.what(), CrashNote::text);
+  }
+  return {};
+}
+
+TEST(RandomGraphs, MatchTheInterpreter) {
+  uint64_t first = setting("FUSEC_RANDOM_SEED", 0);
+  uint64_t count =
+      setting("FUSEC_RANDOM_GRAPHS", setting("FUSEC_FULL", 0) ? kFullGraphs : kUsualGraphs);
+  CrashNote note;
+  Coverage coverage;
+  for (uint64_t seed = first; seed < first + count; ++seed) {
+    std::string failure = tryGraph(seed, kMostMoves, coverage);
+    if (failure.empty())
+      continue;
+    // The shortest start of the graph that fails too is easier to read.
+    for (unsigned moves = 0; moves < kMostMoves; ++moves) {
+      Coverage unused;
+      if (std::string shorter = tryGraph(seed, moves, unused); !shorter.empty()) {
+        failure = shorter;
+        break;
+      }
+    }
+    ADD_FAILURE() << failure;
+  }
+  RecordProperty("judged", fmt::to_string(coverage.judged / coverage.outputs));
+  if (count >= 100)
+    EXPECT_GT(coverage.judged, 0.95 * coverage.outputs);
+}
+
+TEST(RandomGraphs, DependOnTheSeedAlone) {
+  EXPECT_EQ(generateGraph(7).text, generateGraph(7).text);
+  EXPECT_NE(generateGraph(7).text, generateGraph(8).text);
+}
+
+} // namespace
+} // namespace fusec::fuzz
