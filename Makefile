@@ -1,5 +1,5 @@
 # The short way in; docs/building.md describes each target. The build itself is CMake's.
-.PHONY: all demo test test-full bench python lint format clean packages configure
+.PHONY: all demo test test-full bench python env lint format clean packages configure
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
@@ -22,13 +22,20 @@ test-full: all python
 bench: all python
 	build/env/bin/python bench/run.py
 
-python: packages
+# Editable, and on top of the library in build/: only the extension is compiled here.
+python: configure env
+	@$(COMPILE) --target fusec
+	@build/env/bin/python -m pip install --quiet --no-build-isolation --no-deps --no-index \
+	  --root-user-action=ignore --config-settings=build-dir=build/extension \
+	  --config-settings="cmake.define.FUSEC_BUILD_DIR=$(CURDIR)/build" --editable .
+
+env: packages
 	@tools/setup/make-python-env.sh build/env
 
-lint: configure python
+lint: python
 	@tools/lint.py $(FILES)
 
-format: python
+format: env
 	@tools/lint.py --format $(FILES)
 
 clean:

@@ -8,6 +8,9 @@ nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS
 target_compile_options(_native PRIVATE -Wall -Wextra)
 target_include_directories(_native PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(_native PRIVATE Python::NumPy)
+# A RUNPATH would hide the interpreter's own RPATH. Under conda we would then load the system's
+# libstdc++, which is too old for a PyTorch that is imported after us.
+target_link_options(_native PRIVATE LINKER:--disable-new-dtags)
 install(TARGETS _native LIBRARY DESTINATION fusec COMPONENT python)
 
 if(FUSEC_BUILD_DIR)

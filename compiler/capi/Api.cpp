@@ -6,11 +6,15 @@
 #include "compiler/capi/OptionList.h"
 #include "compiler/report/Reports.h"
 #include "compiler/report/SampleInputs.h"
+#include "passes/schedule/Target.h"
 #include "runtime/DLPack.h"
 #include "runtime/Error.h"
 
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/SmallVectorExtras.h"
 #include "llvm/ADT/StringSwitch.h"
+
+#include <fmt/ranges.h>
 
 #include <cstdlib>
 #include <cstring>
@@ -135,6 +139,12 @@ Options parseCompileOptions(const fusec_option *given) {
   options.saveGraphs = list.takeText("save_graphs", options.saveGraphs);
   list.finish();
 
+  if (options.cpu != "native" && !findTarget(options.cpu))
+    throw BadArgument(fmt::format(
+        "unknown CPU '{}'; use native, {}", options.cpu,
+        fmt::join(
+            llvm::map_to_vector(cpuTargets(), [](const Target &level) { return level.name.str(); }),
+            ", ")));
   if (llvm::is_contained({"cuda", "cuda-sim", "opencl"}, target))
     fail("this version of fusec cannot compile for the target '{}'; use the target 'cpu'", target);
   if (target != "cpu")

@@ -158,19 +158,20 @@ private:
 
   void addOperands(KernelOp kernel, Object &entry) {
     Array operands;
-    for (mlir::Value operand : kernel.getInputs()) {
+    Array boundaries;
+    mlir::ArrayAttr reasons = kernel.getBoundariesAttr();
+    for (auto [index, operand] : llvm::enumerate(kernel.getInputs())) {
       std::string origin = originOf(operand);
       addLine(report.text, "  reads    {}: {}", origin, typeOf(operand));
       operands.push_back(Object{{"name", jsonText(origin)}, {"type", jsonText(typeOf(operand))}});
+      if (!reasons || index >= reasons.size())
+        continue;
+      if (auto reason = mlir::cast<mlir::StringAttr>(reasons[index]); !reason.empty()) {
+        addLine(report.text, "           not fused: {}", reason.str());
+        boundaries.push_back(Object{{"operand", jsonText(origin)}, {"reason", jsonText(reason)}});
+      }
     }
     entry["operands"] = std::move(operands);
-
-    Array boundaries;
-    if (mlir::ArrayAttr reasons = kernel.getBoundariesAttr())
-      for (llvm::StringRef reason : reasons.getAsValueRange<mlir::StringAttr>()) {
-        addLine(report.text, "  boundary {}", reason.str());
-        boundaries.push_back(jsonText(reason));
-      }
     entry["boundaries"] = std::move(boundaries);
   }
 
