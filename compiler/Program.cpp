@@ -51,6 +51,13 @@ std::vector<Tensor> Program::run(std::span<const Tensor> inputs,
     if (auto *outputs = std::get_if<std::vector<Tensor>>(&result))
       return std::move(*outputs);
   }
+  const Plan &plan = general().executable().plan();
+  for (const Port &output : plan.outputs)
+    if (auto updated = updatedInput(plan, output);
+        updated && *updated < inputs.size() && runsBackwards(inputs[*updated]))
+      fail("input '{}' is updated in place, so its strides must not be negative; pass a contiguous "
+           "array",
+           plan.inputs[*updated].name);
   std::vector<Tensor> forwards = runningForwards(inputs);
   return std::get<std::vector<Tensor>>(
       compilationFor(forwards).executable().run(forwards, observer));

@@ -32,7 +32,9 @@ LogicalResult verifyPortAttribute(Operation *op, Type type, DictionaryAttr attri
     return success();
   }
   return op->emitError("unknown attribute '")
-         << name << "'; arguments and results take fuse.name, fuse.unsigned and fuse.strides";
+         << name
+         << "'; arguments and results take fuse.name, fuse.unsigned and fuse.strides, and results "
+            "fuse.into";
 }
 
 } // namespace
@@ -62,6 +64,18 @@ LogicalResult FuseDialect::verifyRegionArgAttribute(Operation *op, unsigned, uns
 LogicalResult FuseDialect::verifyRegionResultAttribute(Operation *op, unsigned, unsigned index,
                                                        NamedAttribute attribute) {
   auto function = cast<FunctionOpInterface>(op);
+  if (attribute.getName() == kIntoAttr) {
+    auto argument = dyn_cast<IntegerAttr>(attribute.getValue());
+    auto sharesIt = [&](unsigned other) {
+      return function.getResultAttr(other, kIntoAttr) == argument;
+    };
+    if (!argument || !argument.getType().isSignlessInteger(64) ||
+        argument.getValue().uge(function.getNumArguments()) ||
+        llvm::any_of(llvm::seq(index), sharesIt))
+      return op->emitError(
+          "fuse.into must be the number of an argument that no other result is stored in");
+    return success();
+  }
   return verifyPortAttribute(op, function.getResultTypes()[index],
                              function.getResultAttrDict(index), attribute);
 }
@@ -106,6 +120,11 @@ Exprs sizesOf(Type type) {
 }
 
 unsigned byteWidthOf(Type element) { return llvm::divideCeil(element.getIntOrFloatBitWidth(), 8); }
+
+std::optional<unsigned> tiedArgument(func::FuncOp function, unsigned result) {
+  auto argument = function.getResultAttrOfType<IntegerAttr>(result, kIntoAttr);
+  return argument ? std::optional<unsigned>(argument.getInt()) : std::nullopt;
+}
 
 Ranges rangesAround(Operation *op) {
   for (; op; op = op->getParentOp())

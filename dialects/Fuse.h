@@ -55,6 +55,7 @@ constexpr llvm::StringLiteral kNameAttr = "fuse.name";
 constexpr llvm::StringLiteral kUnsignedAttr = "fuse.unsigned";
 constexpr llvm::StringLiteral kStridesAttr = "fuse.strides";
 constexpr llvm::StringLiteral kShapeAttr = "fuse.shape";
+constexpr llvm::StringLiteral kIntoAttr = "fuse.into";
 
 /// `tensor<?x4xf32, #fuse.sizes<n>>` for sizes [n, 4].
 mlir::RankedTensorType tensorType(llvm::ArrayRef<Expr> sizes, mlir::Type element);
@@ -66,6 +67,9 @@ inline Exprs sizesOf(mlir::Value value) { return sizesOf(value.getType()); }
 inline mlir::Type elementTypeOf(mlir::Value value) { return mlir::getElementTypeOrSelf(value); }
 /// Bytes per element in memory, where an `i1` takes one.
 unsigned byteWidthOf(mlir::Type element);
+
+/// The argument in whose memory a result is stored, if any.
+std::optional<unsigned> tiedArgument(mlir::func::FuncOp function, unsigned result);
 
 /// The bounds that the function at or around `op` declares.
 Ranges rangesAround(mlir::Operation *op);

@@ -81,6 +81,23 @@ void printCondition(AsmPrinter &printer, Operation *, ConditionAttr condition) {
                       << value.rhs;
 }
 
+ParseResult parseCombiner(AsmParser &parser, CombinerAttr &combiner) {
+  SMLoc location = parser.getCurrentLocation();
+  StringRef name;
+  if (failed(parser.parseOptionalKeyword(&name)))
+    return success();
+  std::optional<Combiner> value = symbolizeCombiner(name);
+  if (!value)
+    return parser.emitError(location, "expected sum, product, max, min, umax or umin");
+  combiner = CombinerAttr::get(parser.getContext(), *value);
+  return success();
+}
+
+void printCombiner(AsmPrinter &printer, Operation *, CombinerAttr combiner) {
+  if (combiner)
+    printer << ' ' << stringifyCombiner(combiner.getValue());
+}
+
 Attribute SizesAttr::parse(AsmParser &parser, Type) {
   Exprs sizes;
   if (parser.parseCommaSeparatedList(AsmParser::Delimiter::LessGreater,

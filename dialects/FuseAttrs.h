@@ -10,4 +10,8 @@ void printIndexMap(mlir::AsmPrinter &printer, mlir::Operation *, IndexMapAttr ma
 mlir::ParseResult parseCondition(mlir::AsmParser &parser, ConditionAttr &condition);
 void printCondition(mlir::AsmPrinter &printer, mlir::Operation *, ConditionAttr condition);
 
+/// Nothing stands for a null combiner.
+mlir::ParseResult parseCombiner(mlir::AsmParser &parser, CombinerAttr &combiner);
+void printCombiner(mlir::AsmPrinter &printer, mlir::Operation *, CombinerAttr combiner);
+
 } // namespace fusec

@@ -48,6 +48,27 @@ LogicalResult verifyMap(Operation *op, IndexMapAttr map, RankedTensorType result
   return success();
 }
 
+LogicalResult verifyCombiner(Operation *op, std::optional<Combiner> combiner) {
+  bool isUnsigned = combiner == Combiner::UnsignedMax || combiner == Combiner::UnsignedMin;
+  if (isUnsigned && isa<FloatType>(elementTypeOf(op->getResult(0))))
+    return op->emitOpError("umax and umin are for integers; use max or min");
+  return success();
+}
+
+/// The first operand is what the indices point into, and `moved` has an element for each of them.
+LogicalResult verifyIndices(Operation *op, ValueRange indices, Value moved) {
+  int64_t rank = cast<RankedTensorType>(op->getOperand(0).getType()).getRank();
+  if (std::ssize(indices) != rank || rank == 0)
+    return op->emitOpError("needs a tensor with axes, and one index tensor for each; got ")
+           << indices.size() << " for rank " << rank;
+  SmallVector<Size> expected = knownSizes(moved.getType());
+  for (Value index : indices)
+    if (!allAgree(knownSizes(index.getType()), expected))
+      return op->emitOpError("index tensors must have sizes ")
+             << spell(expected) << ", got " << spell(knownSizes(index.getType()));
+  return success();
+}
+
 } // namespace
 
 LogicalResult ViewOp::verify() {
@@ -74,11 +95,8 @@ LogicalResult ReduceOp::verify() {
     sizes.erase(sizes.begin() + axis);
     limit = axis;
   }
-  bool isUnsigned =
-      getCombiner() == Combiner::UnsignedMax || getCombiner() == Combiner::UnsignedMin;
-  if (isUnsigned && isa<FloatType>(elementTypeOf(getInput())))
-    return emitOpError("umax and umin are for integers; use max or min");
-  return verifyResultSizes(*this, sizes);
+  return failure(failed(verifyCombiner(*this, getCombiner())) ||
+                 failed(verifyResultSizes(*this, sizes)));
 }
 
 LogicalResult ContractOp::verify() {
@@ -128,15 +146,11 @@ LogicalResult ConcatOp::verify() {
   return verifyResultSizes(*this, expected);
 }
 
-LogicalResult GatherOp::verify() {
-  int64_t rank = getSource().getType().getRank();
-  if (std::ssize(getIndices()) != rank || rank == 0)
-    return emitOpError("needs a source with axes, and one index tensor for each; got ")
-           << getIndices().size() << " for rank " << rank;
-  for (Value index : getIndices())
-    if (failed(verifyResultSizes(*this, knownSizes(index.getType()))))
-      return failure();
-  return success();
+LogicalResult GatherOp::verify() { return verifyIndices(*this, getIndices(), getResult()); }
+
+LogicalResult ScatterOp::verify() {
+  return failure(failed(verifyCombiner(*this, getCombiner())) ||
+                 failed(verifyIndices(*this, getIndices(), getUpdates())));
 }
 
 LogicalResult KernelOp::verifyRegions() {

@@ -115,6 +115,27 @@ def Fuse_GatherOp : Fuse_Op<"gather", [Pure, AllElementTypesMatch<["source", "re
   }];
 }
 
+def Fuse_ScatterOp : Fuse_Op<"scatter", [Pure, AllTypesMatch<["dest", "result"]>,
+                                         AllElementTypesMatch<["dest", "updates"]>]> {
+  let summary = "Write at indices that are data";
+  let description = [{
+    The result is `dest` after, for each `p` in row-major order, the element at
+    `[indices[0][p], indices[1][p], ...]` is replaced by `updates[p]` or combined with it. Indices are
+    as for `fuse.gather`.
+
+    ```mlir
+    %counts = fuse.scatter sum %zeros[%bins], %ones : tensor<10xf32>[tensor<99xi64>], tensor<99xf32>
+    ```
+  }];
+  let arguments = (ins AnyRankedTensor:$dest, Variadic<Fuse_IndexTensor>:$indices,
+    AnyRankedTensor:$updates, UnitAttr:$wrap, OptionalAttr<Fuse_CombinerAttr>:$combiner);
+  let results = (outs AnyRankedTensor:$result);
+  let assemblyFormat = [{
+    (`wrap` $wrap^)? `` custom<Combiner>($combiner) $dest `[` $indices `]` `,` $updates attr-dict `:`
+    type($dest) `[` type($indices) `]` `,` type($updates)
+  }];
+}
+
 def Fuse_CompositeOp : Fuse_Op<"composite", [Pure]> {
   let summary = "A named op that one pass expands into primitives";
   let description = [{

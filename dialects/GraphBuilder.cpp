@@ -109,6 +109,12 @@ Value GraphBuilder::gather(Value source, ValueRange indices, bool wrap) {
                         indices, wrap);
 }
 
+Value GraphBuilder::scatter(Value dest, ValueRange indices, Value updates, bool wrap,
+                            std::optional<Combiner> combiner) {
+  return make<ScatterOp>(dest.getType(), dest, indices, updates, wrap,
+                         combiner ? CombinerAttr::get(getContext(), *combiner) : nullptr);
+}
+
 Value GraphBuilder::composite(StringRef name, ValueRange inputs, Type result,
                               ArrayRef<NamedAttribute> options) {
   return CompositeOp::create(*this, result, name, inputs,

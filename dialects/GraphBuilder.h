@@ -44,6 +44,9 @@ public:
   mlir::Value contract(llvm::StringRef equation, mlir::Value lhs, mlir::Value rhs);
   mlir::Value concat(int64_t axis, mlir::ValueRange inputs);
   mlir::Value gather(mlir::Value source, mlir::ValueRange indices, bool wrap);
+  /// Without a combiner, the last update of an element wins.
+  mlir::Value scatter(mlir::Value dest, mlir::ValueRange indices, mlir::Value updates, bool wrap,
+                      std::optional<Combiner> combiner = {});
   /// A composite with one result.
   mlir::Value composite(llvm::StringRef name, mlir::ValueRange inputs, mlir::Type result,
                         llvm::ArrayRef<mlir::NamedAttribute> options = {});

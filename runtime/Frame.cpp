@@ -55,7 +55,10 @@ void pick(const std::vector<T> &values, const std::vector<uint32_t> &ids, std::v
 } // namespace
 
 Frame::Frame(const Plan &plan, const CodeTable &code, unsigned threads)
-    : plan(plan), code(code), threadLimit(threads), dispatches(plan.steps.size()) {}
+    : plan(plan), code(code), threadLimit(threads), dispatches(plan.steps.size()) {
+  for (const Port &port : plan.outputs)
+    updatedInputs.push_back(updatedInput(plan, port));
+}
 
 bool Frame::isBoundTo(std::span<const Tensor> inputs) const {
   return boundInputs &&
@@ -95,6 +98,18 @@ void Frame::placeTemporaries() {
       failMalformed("a temporary is outside the arena");
     addresses[id] = arena.data() + offset;
   }
+}
+
+void Frame::requireNoOverlap(std::span<const Tensor> inputs, size_t updated) const {
+  auto begin = [&](size_t i) { return reinterpret_cast<uintptr_t>(inputs[i].data); };
+  auto end = [&](size_t i) {
+    return begin(i) + sizeValues[plan.buffers[plan.inputs[i].buffer].bytes];
+  };
+  for (size_t other = 0; other < inputs.size(); ++other)
+    if (other != updated &&
+        std::max(begin(other), begin(updated)) < std::min(end(other), end(updated)))
+      fail("input '{}' is updated in place, but shares memory with input '{}'; pass a copy of one",
+           plan.inputs[updated].name, plan.inputs[other].name);
 }
 
 unsigned Frame::threadsFor(int64_t bytesMoved, int64_t operations) const {
@@ -140,6 +155,11 @@ std::vector<Tensor> Frame::run(std::span<const Tensor> inputs, const LaunchObser
   std::vector<Tensor> outputs;
   outputs.reserve(plan.outputs.size());
   for (const Port &port : plan.outputs) {
+    if (std::optional<size_t> updated = updatedInputs[outputs.size()]) {
+      requireNoOverlap(inputs, *updated);
+      outputs.push_back(inputs[*updated]);
+      continue;
+    }
     std::vector<int64_t> shape;
     pick(sizeValues, port.sizes, shape);
     Tensor &output = outputs.emplace_back(Tensor::allocate(port.type, std::move(shape)));

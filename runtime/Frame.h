@@ -42,6 +42,7 @@ private:
   };
 
   void placeTemporaries();
+  void requireNoOverlap(std::span<const Tensor> inputs, size_t updated) const;
   void decide(const Launch &launch, Dispatch &dispatch);
   void decide(const Copy &copy, Dispatch &dispatch) const;
   unsigned threadsFor(int64_t bytesMoved, int64_t operations) const;
@@ -55,6 +56,8 @@ private:
 
   /// The inputs that the frame is bound to, without their data.
   std::optional<std::vector<Tensor>> boundInputs;
+  /// For each output, the input that it updates, if any.
+  std::vector<std::optional<size_t>> updatedInputs;
   std::vector<int64_t> sizeValues;
   /// One for each of Plan::steps.
   std::vector<Dispatch> dispatches;

@@ -4,6 +4,7 @@
 #include "runtime/Tensor.h"
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <variant>
@@ -44,6 +45,7 @@ struct Port {
   /// An input must have these strides, on each axis longer than 1, unless it is empty. An output
   /// gets them; they are dense, in some order of the axes.
   std::vector<SizeId> strides;
+  /// An output that has an input's buffer is that input, updated in place.
   BufferId buffer;
 };
 
@@ -138,6 +140,9 @@ struct Plan {
   std::vector<Step> steps;
   std::vector<Code> code;
 };
+
+/// The input that an output updates in place, if any.
+std::optional<size_t> updatedInput(const Plan &plan, const Port &output);
 
 /// Versioned and checksummed bytes.
 std::vector<uint8_t> serialize(const Plan &plan);

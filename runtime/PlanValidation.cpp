@@ -2,6 +2,7 @@
 
 #include "runtime/Error.h"
 
+#include <algorithm>
 #include <string_view>
 #include <utility>
 
@@ -27,8 +28,13 @@ public:
       checkSizeOp(plan.sizes[id], id);
     for (const Port &port : plan.inputs)
       checkPort(port, Buffer::Kind::Input);
-    for (const Port &port : plan.outputs)
-      checkPort(port, Buffer::Kind::Output);
+    for (const Port &port : plan.outputs) {
+      // The input's own port has been counted.
+      bool updates = updatedInput(plan, port).has_value();
+      if (updates)
+        hasPort[port.buffer] = false;
+      checkPort(port, updates ? Buffer::Kind::Input : Buffer::Kind::Output);
+    }
     for (const Guard &guard : plan.guards)
       checkSize(guard.margin);
     for (size_t id = 0; id < plan.buffers.size(); ++id) {
@@ -101,8 +107,8 @@ private:
   void checkStep(const Copy &copy, bool inInit) const {
     checkBuffer(copy.from, inInit);
     Buffer::Kind to = checkBuffer(copy.to, inInit).kind;
-    require(to == Buffer::Kind::Output || to == Buffer::Kind::Temporary ||
-                (to == Buffer::Kind::Prepared && inInit),
+    bool isOutput = std::ranges::count(plan.outputs, copy.to, &Port::buffer) != 0;
+    require(isOutput || to == Buffer::Kind::Temporary || (to == Buffer::Kind::Prepared && inInit),
             "a copy writes to a read-only buffer");
   }
 

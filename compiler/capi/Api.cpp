@@ -34,8 +34,10 @@ public:
         shape.push_back(size.kind == SizeOp::Kind::Constant ? size.a : -1);
         names.push_back(name.c_str());
       }
+      std::optional<size_t> updated =
+          source.data() == plan.outputs.data() ? updatedInput(plan, port) : std::nullopt;
       ports.push_back({port.name.c_str(), toDLPack(port.type), static_cast<int32_t>(shape.size()),
-                       shape.data(), names.data()});
+                       shape.data(), names.data(), updated ? static_cast<int32_t>(*updated) : -1});
     }
   }
 

@@ -1,5 +1,7 @@
 #include "compiler/cpu/Scope.h"
 
+#include "dialects/GraphBuilder.h"
+
 using namespace mlir;
 
 namespace fusec {
@@ -56,7 +58,12 @@ Value Scope::emit(NodeId id) {
   case Node::Kind::Index:
     return here.emit(node.expr);
   case Node::Kind::Load:
+  case Node::Kind::Current:
     return here.load(node);
+  case Node::Kind::Combine:
+    return createCombine(builder, node.combiner,
+                         builder.splat(values[node.operands[0]], here.laneCount()),
+                         builder.splat(values[node.operands[1]], here.laneCount()));
   case Node::Kind::Compute:
     return emitCompute(id, node);
   case Node::Kind::Convert: {
@@ -101,7 +108,7 @@ Value Scope::emitCheckedIndex(NodeId id, const Node &node) {
   Value raw = values[node.operands.front()];
   Value size = here.emitFirst(node.expr);
   Value index = raw;
-  if (cast<GatherOp>(node.op).getWrap())
+  if (node.wraps)
     index = builder.select(builder.less(raw, builder.index(0)), builder.add(raw, size), raw);
   reportFault(id, builder.compare(LLVM::ICmpPredicate::uge, index, size), raw);
   here.bind(node.slot, index);

@@ -1,6 +1,7 @@
 #include "compiler/plan/Planner.h"
 
 #include "compiler/plan/Arena.h"
+#include "compiler/plan/InPlace.h"
 #include "passes/GraphUtils.h"
 #include "passes/schedule/Layout.h"
 #include "passes/schedule/Schedule.h"
@@ -81,9 +82,9 @@ public:
         addGuard(require.getCondition().getValue().margin(), require.getMessage().str(),
                  op.getLoc());
       } else if (auto parameter = dyn_cast<ParameterOp>(op)) {
-        addBuffer(parameter, Buffer::Kind::Parameter).name = parameter.getKey();
+        addSource(parameter, Buffer::Kind::Parameter).name = parameter.getKey();
       } else if (auto constant = dyn_cast<arith::ConstantOp>(op)) {
-        addBuffer(constant, Buffer::Kind::Constant).contents =
+        addSource(constant, Buffer::Kind::Constant).contents =
             contentsOf(cast<DenseElementsAttr>(constant.getValue()));
       } else if (auto kernel = dyn_cast<KernelOp>(op)) {
         planKernel(kernel);
@@ -98,9 +99,17 @@ public:
   }
 
 private:
-  Buffer &addBuffer(Value value, Buffer::Kind kind) {
-    buffers[value] = plan.buffers.size();
-    return plan.buffers.emplace_back(Buffer{.kind = kind, .bytes = sizes.of(bytesOf(value))});
+  BufferId addBuffer(Buffer::Kind kind, Value like) {
+    BufferId id = plan.buffers.size();
+    plan.buffers.push_back({.kind = kind, .bytes = sizes.of(bytesOf(like))});
+    if (kind == Buffer::Kind::Temporary)
+      arena.acquire(id, bytesOf(like));
+    return id;
+  }
+
+  Buffer &addSource(Value value, Buffer::Kind kind) {
+    buffers[value] = addBuffer(kind, value);
+    return plan.buffers.back();
   }
 
   Buffer::Kind kindOf(Value value) const { return plan.buffers[buffers.at(value)].kind; }
@@ -152,60 +161,108 @@ private:
                  fmt::format("the size '{}' must be at most {}", name, *bounds.upper), nowhere);
     }
     for (auto [argument, layout] : llvm::zip_equal(function.getArguments(), layouts)) {
-      addBuffer(argument, Buffer::Kind::Input);
+      addSource(argument, Buffer::Kind::Input);
       plan.inputs.push_back(makePort(layout, buffers.at(argument)));
     }
   }
 
+  /// The buffer in which a result is stored, if that is an argument's.
+  std::optional<BufferId> tiedBuffer(unsigned resultNumber) const {
+    std::optional<unsigned> argument = tiedArgument(function, resultNumber);
+    return argument ? std::optional(plan.inputs[*argument].buffer) : std::nullopt;
+  }
+
   void planOutputs(func::ReturnOp terminator) {
-    DenseSet<Value> taken;
+    DenseSet<BufferId> taken;
+    // These come last, since the other copies may read what they overwrite.
+    std::vector<Step> updates;
     for (auto [index, value] : llvm::enumerate(terminator.getOperands())) {
       BufferId buffer = buffers.at(value);
-      // The caller owns each output alone.
-      if (kindOf(value) != Buffer::Kind::Output || !taken.insert(value).second) {
-        plan.steps.emplace_back(Copy{buffer, static_cast<BufferId>(plan.buffers.size())});
-        buffer = plan.buffers.size();
-        plan.buffers.push_back({.kind = Buffer::Kind::Output, .bytes = sizes.of(bytesOf(value))});
+      auto copyTo = [&](Buffer::Kind kind) {
+        plan.steps.emplace_back(Copy{buffer, addBuffer(kind, value)});
+        buffer = plan.buffers.size() - 1;
+      };
+      std::optional<BufferId> tied = tiedBuffer(index);
+      if (tied && *tied != buffer) {
+        if (kindOf(value) == Buffer::Kind::Input)
+          copyTo(Buffer::Kind::Temporary);
+        updates.emplace_back(Copy{buffer, *tied});
+      } else if (!tied && (kindOf(value) != Buffer::Kind::Output || !taken.insert(buffer).second)) {
+        // The caller owns each output alone.
+        copyTo(Buffer::Kind::Output);
       }
-      plan.outputs.push_back(makePort(
-          {value, function.getResultAttrDict(index), fmt::format("result{}", index)}, buffer));
+      plan.outputs.push_back(
+          makePort({value, function.getResultAttrDict(index), fmt::format("result{}", index)},
+                   tied.value_or(buffer)));
     }
+    llvm::append_range(plan.steps, updates);
+  }
+
+  /// Whether `operand` is dead once the kernel has run, and result `number` can take its place.
+  static bool mayReplace(KernelOp kernel, const StagedKernel &staged, Value operand,
+                         unsigned number) {
+    return llvm::all_of(operand.getUses(), [&](OpOperand &use) {
+      if (use.getOwner() != kernel)
+        return use.getOwner()->isBeforeInBlock(kernel);
+      return mayOverwrite(staged, use.getOperandNumber(), kernel.getNumOperands() + number);
+    });
+  }
+
+  BufferId placeResult(KernelOp kernel, const StagedKernel &staged, OpResult value) {
+    bool isOutput = false;
+    for (OpOperand &use : value.getUses()) {
+      if (!isa<func::ReturnOp>(use.getOwner()))
+        continue;
+      std::optional<unsigned> argument = tiedArgument(function, use.getOperandNumber());
+      if (argument &&
+          mayReplace(kernel, staged, function.getArgument(*argument), value.getResultNumber()))
+        return plan.inputs[*argument].buffer;
+      isOutput |= !argument;
+    }
+    if (isOutput)
+      return addBuffer(Buffer::Kind::Output, value);
+    if (staged.scatterBase) {
+      Value base = kernel.getOperand(*staged.scatterBase);
+      if (kindOf(base) == Buffer::Kind::Temporary && mayReplace(kernel, staged, base, 0))
+        return buffers.at(base);
+    }
+    return addBuffer(Buffer::Kind::Temporary, value);
   }
 
   void planKernel(KernelOp kernel) {
-    auto isReturned = [](Value value) {
-      return llvm::any_of(value.getUsers(), llvm::IsaPred<func::ReturnOp>);
-    };
-    bool runsOnce =
-        weightsOnly.contains(kernel) && llvm::none_of(kernel.getResults(), isReturned) &&
-        llvm::none_of(kernel.getInputs(), [&](Value input) {
-          return kindOf(input) == Buffer::Kind::Output || kindOf(input) == Buffer::Kind::Temporary;
-        });
-    for (Value value : kernel.getResults()) {
-      if (runsOnce || isReturned(value)) {
-        addBuffer(value, runsOnce ? Buffer::Kind::Prepared : Buffer::Kind::Output);
-        continue;
-      }
-      addBuffer(value, Buffer::Kind::Temporary);
-      arena.acquire(buffers.at(value), bytesOf(value));
+    auto staged =
+        std::make_shared<const StagedKernel>(std::get<StagedKernel>(lowerToStages(kernel)));
+    bool runsOnce = weightsOnly.contains(kernel) &&
+                    llvm::none_of(kernel->getUsers(), llvm::IsaPred<func::ReturnOp>) &&
+                    llvm::all_of(kernel.getInputs(), [&](Value input) {
+                      return llvm::is_contained(
+                          {Buffer::Kind::Parameter, Buffer::Kind::Constant, Buffer::Kind::Prepared},
+                          kindOf(input));
+                    });
+    for (OpResult value : kernel.getResults()) {
+      BufferId buffer =
+          runsOnce ? addBuffer(Buffer::Kind::Prepared, value) : placeResult(kernel, *staged, value);
+      buffers[value] = buffer;
       // Its own kernel counts as a use, so that a result which nothing reads is released too.
-      usesLeft[value] = std::distance(value.use_begin(), value.use_end()) + 1;
+      if (kindOf(value) == Buffer::Kind::Temporary)
+        usesLeft[buffer] += std::distance(value.use_begin(), value.use_end()) + 1;
     }
-    Launch launch = makeLaunch(kernel);
+    Launch launch = makeLaunch(kernel, staged);
     for (Value value : llvm::concat<Value>(kernel.getInputs(), kernel.getResults())) {
-      launch.buffers.push_back(buffers.at(value));
-      if (auto uses = usesLeft.find(value); uses != usesLeft.end() && --uses->second == 0)
-        arena.release(buffers.at(value));
+      BufferId buffer = launch.buffers.emplace_back(buffers.at(value));
+      if (auto uses = usesLeft.find(buffer); uses != usesLeft.end() && --uses->second == 0)
+        arena.release(buffer);
     }
-    (runsOnce ? plan.init : plan.steps).emplace_back(std::move(launch));
+    std::vector<Step> &steps = runsOnce ? plan.init : plan.steps;
+    if (staged->scatterBase && launch.buffers[*staged->scatterBase] != launch.buffers.back())
+      steps.emplace_back(Copy{launch.buffers[*staged->scatterBase], launch.buffers.back()});
+    steps.emplace_back(std::move(launch));
   }
 
-  Launch makeLaunch(KernelOp kernel) {
+  Launch makeLaunch(KernelOp kernel, const std::shared_ptr<const StagedKernel> &staged) {
     Launch launch{.name = kernel.getLabel().str()};
     for (unsigned copy = 2; !result.kernels.try_emplace(launch.name, kernel).second; ++copy)
       launch.name = fmt::format("{}_{}", kernel.getLabel().str(), copy);
-    auto staged =
-        std::make_shared<const StagedKernel>(std::get<StagedKernel>(lowerToStages(kernel)));
     for (const std::string &symbol : staged->symbols())
       launch.sizes.push_back(sizes.of(Expr::symbol(symbol)));
     for (NodeId id : staged->faults()) {
@@ -264,7 +321,7 @@ private:
   Arena arena;
   DenseSet<Operation *> weightsOnly;
   DenseMap<Value, BufferId> buffers;
-  DenseMap<Value, size_t> usesLeft;
+  DenseMap<BufferId, size_t> usesLeft;
   std::unordered_map<size_t, SmallVector<std::pair<KernelOp, size_t>, 1>> distinctKernels;
 };
 

@@ -138,6 +138,10 @@ private:
         .Case([&](GatherOp op) {
           return gather(operands[0], operands.drop_front(), op.getWrap(), sizes);
         })
+        .Case([&](ScatterOp op) {
+          return scatter(operands[0], operands.drop_front().drop_back(), operands.back(),
+                         op.getWrap(), op.getCombiner(), freedom);
+        })
         .Case([&](ReduceOp op) {
           return reduce(op.getCombiner(), operands[0], op.getAxes(), freedom);
         })

@@ -1,4 +1,4 @@
-// The ops that move elements and compute none: view, iota, concat and gather.
+// The ops that move elements: view, iota, concat, gather and scatter.
 
 #include "compiler/reference/Ops.h"
 #include "runtime/Error.h"
@@ -97,6 +97,24 @@ int64_t checkIndex(int64_t index, int64_t size) {
   return index;
 }
 
+/// The position in `source` that element `position` of the indices names.
+Integer locate(const Bounded &source, llvm::ArrayRef<Bounded> indices, int64_t position,
+               bool wrap) {
+  int64_t from = 0;
+  bool known = true;
+  for (auto [tensor, size] : llvm::zip_equal(indices, source.sizes())) {
+    auto [index, indexKnown] = tensor.integer(position);
+    if (wrap && index < 0 && index >= -size)
+      index += size;
+    // Compiled code may have had another index, so an unknown one is no fault.
+    if (!indexKnown && size > 0)
+      index = std::clamp<int64_t>(index, 0, size - 1);
+    from = (from * size) + checkIndex(index, size);
+    known &= indexKnown;
+  }
+  return {from, known};
+}
+
 } // namespace
 
 int64_t evaluate(const Expr &size, const Symbols &symbols) {
@@ -164,22 +182,33 @@ Bounded gather(const Bounded &source, llvm::ArrayRef<Bounded> indices, bool wrap
                const Sizes &sizes) {
   Bounded result(source.type(), sizes);
   for (int64_t position = 0, count = result.count(); position < count; ++position) {
-    int64_t from = 0;
-    bool known = true;
-    for (auto [tensor, size] : llvm::zip_equal(indices, source.sizes())) {
-      auto [index, indexKnown] = tensor.integer(position);
-      if (wrap && index < 0 && index >= -size)
-        index += size;
-      // Compiled code may have had another index, so an unknown one is no fault.
-      if (!indexKnown && size > 0)
-        index = std::clamp<int64_t>(index, 0, size - 1);
-      from = (from * size) + checkIndex(index, size);
-      known &= indexKnown;
-    }
+    auto [from, known] = locate(source, indices, position, wrap);
     result.copyFrom(position, source, {&from, 1});
     if (!known)
       result.forget(position);
   }
+  return result;
+}
+
+Bounded scatter(const Bounded &dest, llvm::ArrayRef<Bounded> indices, const Bounded &updates,
+                bool wrap, std::optional<Combiner> combiner, Freedom freedom) {
+  Bounded result = dest.clone();
+  bool allKnown = true;
+  for (int64_t position = 0, count = updates.count(); position < count; ++position) {
+    auto [to, known] = locate(dest, indices, position, wrap);
+    allKnown &= known;
+    if (!combiner) {
+      result.copyFrom(to, updates, {&position, 1});
+      continue;
+    }
+    Bounded pair(dest.type(), {2});
+    pair.copyFrom(0, result, {&to, 1});
+    pair.copyFrom(1, updates, {&position, 1});
+    int64_t only = 0;
+    result.copyFrom(to, reduce(*combiner, pair, {0}, freedom), {&only, 1});
+  }
+  for (int64_t position = 0; !allKnown && position < result.count(); ++position)
+    result.forget(position);
   return result;
 }
 

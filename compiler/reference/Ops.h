@@ -43,6 +43,9 @@ Bounded concat(int64_t axis, llvm::ArrayRef<Bounded> inputs, const Sizes &sizes)
 Bounded gather(const Bounded &source, llvm::ArrayRef<Bounded> indices, bool wrap,
                const Sizes &sizes);
 
+Bounded scatter(const Bounded &dest, llvm::ArrayRef<Bounded> indices, const Bounded &updates,
+                bool wrap, std::optional<Combiner> combiner, Freedom freedom);
+
 Bounded reduce(Combiner combiner, const Bounded &input, llvm::ArrayRef<int64_t> axes,
                Freedom freedom);
 Bounded contract(const Equation &equation, const Bounded &lhs, const Bounded &rhs, Freedom freedom);

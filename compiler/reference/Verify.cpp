@@ -10,6 +10,13 @@ namespace fusec {
 
 using namespace reference;
 
+/// For a tensor that is dense in some order of its axes.
+static Tensor copyKeepingLayout(const Tensor &tensor) {
+  Tensor copy = copyOf({tensor.type, tensor.sizes, rowMajorStrides(tensor.sizes), tensor.data});
+  copy.strides = tensor.strides;
+  return copy;
+}
+
 Check checkLaunch(const Compilation &compilation, const LaunchEvent &event,
                   const std::function<void()> &run) {
   KernelOp kernel = compilation.kernelOf(event.launch);
@@ -58,12 +65,17 @@ std::vector<Check> checkOutputs(const Compilation &compilation, std::span<const 
 
 VerifyReport verify(const Program &program, std::span<const Tensor> inputs) {
   const Compilation &compilation = program.compilationFor(inputs);
+  std::vector<Tensor> before(inputs.begin(), inputs.end());
+  const Plan &plan = compilation.executable().plan();
+  for (const Port &output : plan.outputs)
+    if (std::optional<size_t> updated = updatedInput(plan, output))
+      before[*updated] = copyKeepingLayout(inputs[*updated]);
   VerifyReport report;
   std::vector<Tensor> outputs =
       program.run(inputs, [&](const LaunchEvent &event, const std::function<void()> &run) {
         report.kernels.push_back(checkLaunch(compilation, event, run));
       });
-  report.outputs = checkOutputs(compilation, inputs, outputs);
+  report.outputs = checkOutputs(compilation, before, outputs);
   report.passed = llvm::all_of(llvm::concat<Check>(report.kernels, report.outputs),
                                [](const Check &check) { return check.passed; });
   return report;

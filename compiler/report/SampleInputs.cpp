@@ -46,8 +46,9 @@ private:
     using namespace mlir::arith;
     if (mlir::isa<DivSIOp, DivUIOp, RemSIOp, RemUIOp, FloorDivSIOp, CeilDivSIOp, CeilDivUIOp>(op))
       divisors.insert(op.getOperand(1));
-    if (auto gather = mlir::dyn_cast<GatherOp>(op))
-      for (auto [index, size] : llvm::zip_equal(gather.getIndices(), sizesOf(gather.getSource()))) {
+    if (mlir::isa<GatherOp, ScatterOp>(op))
+      for (auto [index, size] :
+           llvm::zip(op.getOperands().drop_front(), sizesOf(op.getOperand(0)))) {
         indices.insert(index);
         if (size == 1)
           indicesIntoOneRow.insert(index);

@@ -51,6 +51,8 @@ typedef struct fusec_port {
   int32_t ndim;
   const int64_t *shape;          /* -1 where a size is symbolic. */
   const char *const *size_names; /* Each size as text: "384", "batch", "past + 1". */
+  /* For an output, the index of the input that it updates in place, or -1. */
+  int32_t updated_input;
 } fusec_port;
 
 /* "major.minor.patch". */
@@ -87,7 +89,9 @@ FUSEC_API const fusec_port *fusec_input(const fusec_program *program, size_t ind
 FUSEC_API const fusec_port *fusec_output(const fusec_program *program, size_t index);
 
 /* Inputs are in host memory, aligned to their element type, with any strides. Each output is fresh
- * and has explicit strides; the caller frees it through its `deleter`, on any thread. */
+ * and has explicit strides; the caller frees it through its `deleter`, on any thread. One with
+ * an `updated_input` points into that input instead, which must be writable and overlap no other.
+ */
 FUSEC_API fusec_status fusec_run(const fusec_program *program, const DLTensor *inputs,
                                  size_t input_count, DLManagedTensor **outputs,
                                  size_t output_count);

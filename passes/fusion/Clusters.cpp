@@ -56,11 +56,10 @@ bool Clusters::isShared(Operation *op) const {
 
 void Clusters::storeWhatFixedOpsUse(Block &block) {
   for (Operation &op : block) {
-    if (isLowerable(&op))
-      continue;
     for (OpOperand *use : usesFromOutside(&op)) {
       Value value = use->get();
-      if (!isShared(value.getDefiningOp()))
+      bool needsBuffer = !isLowerable(&op) || (isa<ScatterOp>(op) && use->getOperandNumber() == 0);
+      if (!needsBuffer || !isShared(value.getDefiningOp()))
         continue;
       OpBuilder builder(&op);
       size_t rank = sizesOf(value).size();

@@ -35,9 +35,9 @@ public:
     llvm::SmallVector<mlir::Value> outputs;
   };
 
-  /// Where a fixed op uses a view, iota or splat, this adds an identity view to store it.
-  /// Elementwise ops start out together if `groupElementwise` and nothing else reads what passes
-  /// between them.
+  /// Where a fixed op, or a scatter as its destination, uses a view, iota or splat, this adds an
+  /// identity view to store it. Elementwise ops start out together if `groupElementwise` and
+  /// nothing else reads what passes between them.
   Clusters(mlir::Block &block, bool groupElementwise, size_t opLimit);
 
   const Cluster &operator[](ClusterId id) const { return clusters[id]; }

@@ -211,6 +211,8 @@ private:
     StringRef kind = isa<ContractOp>(main) ? "matmul" : "reduce";
     if (reduction == contents.ops.end())
       kind = llvm::any_of(contents.ops, isElementwise) ? "map" : "copy";
+    if (isa<ScatterOp>(main))
+      kind = "scatter";
     KernelOp kernel =
         outlineKernel(builder, main->getLoc(), fmt::format("{}_{}", kind.str(), number),
                       contents.ops, contents.inputs, contents.outputs);

@@ -13,6 +13,12 @@ using namespace mlir;
 namespace fusec {
 namespace {
 
+/// The strides of an argument or a result, unless they are a view already.
+SizesAttr pendingStrides(DictionaryAttr attributes) {
+  return attributes && !attributes.contains(kShapeAttr) ? attributes.getAs<SizesAttr>(kStridesAttr)
+                                                        : nullptr;
+}
+
 /// The axes from the slowest in memory to the fastest, if the strides leave no gap and no overlap.
 std::optional<SmallVector<int64_t>> memoryOrder(ArrayRef<Expr> sizes, ArrayRef<Expr> strides) {
   SmallVector<int64_t> open(llvm::reverse(llvm::seq<int64_t>(std::ssize(sizes))));
@@ -73,6 +79,42 @@ LogicalResult permuteResult(func::FuncOp function, OpOperand &result, ArrayRef<E
   return success();
 }
 
+/// Row-major strides say nothing, and an argument without a view can be updated in place.
+void dropPlainStrides(func::FuncOp function) {
+  auto isPlain = [](Type type, DictionaryAttr attributes) {
+    SizesAttr strides = pendingStrides(attributes);
+    Exprs sizes = strides ? sizesOf(type) : Exprs();
+    return strides && llvm::all_of(llvm::seq(sizes.size()), [&](size_t axis) {
+             return sizes[axis] == 1 ||
+                    strides.getSizes()[axis] == product(ArrayRef(sizes).drop_front(axis + 1));
+           });
+  };
+  StringAttr name = StringAttr::get(function.getContext(), kStridesAttr);
+  for (auto [index, type] : llvm::enumerate(function.getArgumentTypes()))
+    if (isPlain(type, function.getArgAttrDict(index)))
+      function.removeArgAttr(index, name);
+  for (auto [index, type] : llvm::enumerate(function.getResultTypes()))
+    if (isPlain(type, function.getResultAttrDict(index)))
+      function.removeResultAttr(index, name);
+}
+
+/// A result that is stored in an argument takes that argument's layout.
+LogicalResult copyTiedStrides(func::FuncOp function) {
+  for (auto [index, type] : llvm::enumerate(function.getResultTypes())) {
+    std::optional<unsigned> argument = tiedArgument(function, index);
+    if (!argument || function.getArgAttr(*argument, kShapeAttr))
+      continue;
+    if (type != function.getArgumentTypes()[*argument])
+      return function.emitError("result ") << index << " must have the type of argument "
+                                           << *argument << ", which it is stored in";
+    if (Attribute strides = function.getArgAttr(*argument, kStridesAttr))
+      function.setResultAttr(index, kStridesAttr, strides);
+    else
+      function.removeResultAttr(index, StringAttr::get(function.getContext(), kStridesAttr));
+  }
+  return success();
+}
+
 struct ApplyStridesPass : PassWrapper<ApplyStridesPass, OperationPass<func::FuncOp>> {
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(ApplyStridesPass)
 
@@ -84,11 +126,9 @@ struct ApplyStridesPass : PassWrapper<ApplyStridesPass, OperationPass<func::Func
     if (function.isExternal())
       return;
     Operation *terminator = function.front().getTerminator();
-    auto pendingStrides = [](DictionaryAttr attributes) {
-      return attributes && !attributes.contains(kShapeAttr)
-                 ? attributes.getAs<SizesAttr>(kStridesAttr)
-                 : nullptr;
-    };
+    if (failed(copyTiedStrides(function)))
+      return signalPassFailure();
+    dropPlainStrides(function);
     for (BlockArgument argument : function.getArguments())
       if (SizesAttr strides = pendingStrides(function.getArgAttrDict(argument.getArgNumber())))
         if (failed(flattenArgument(function, argument, strides.getSizes())))

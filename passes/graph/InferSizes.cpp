@@ -47,6 +47,10 @@ public:
     } else if (auto gather = dyn_cast<GatherOp>(op)) {
       for (Value index : gather.getIndices())
         equate(sizes[index], sizes[gather]);
+    } else if (auto scatter = dyn_cast<ScatterOp>(op)) {
+      equate(sizes[scatter], sizes[scatter.getDest()]);
+      for (Value index : scatter.getIndices())
+        equate(sizes[index], sizes[scatter.getUpdates()]);
     } else if (auto reduce = dyn_cast<ReduceOp>(op)) {
       Exprs kept = sizes[reduce.getInput()];
       for (int64_t axis : llvm::reverse(reduce.getAxes()))

@@ -98,6 +98,9 @@ private:
   void scheduleRows() {
     Choice across = vectorize(Strategy::AcrossRows, cheapestAxis(0, kernel.outerCount));
     across.tile = {taskLength(across)};
+    // Along a row, lanes could update one element at once.
+    if (kernel.scatterBase)
+      return offer(across);
     if (kernel.stages.empty() ||
         costAlong(across.axis) < costAlong(cheapestAxis(kernel.outerCount, kernel.axisCount))) {
       offerStreamingFirst(across, {});
@@ -231,7 +234,8 @@ Expr bytesMoved(const StagedKernel &kernel) {
     if (node.kind == Node::Kind::Load)
       touched[node.slot] = touched[node.slot] + pointCount(kernel, node.axes);
   for (const Store *store : kernel.allStores())
-    touched[store->buffer] = product(sizesOf(kernel.buffers[store->buffer]));
+    touched[store->buffer] = kernel.scatterBase ? pointCount(kernel, ~AxisSet{0})
+                                                : product(sizesOf(kernel.buffers[store->buffer]));
   Expr bytes;
   for (auto [buffer, count] : llvm::zip_equal(kernel.buffers, touched))
     bytes = bytes + min(count, product(sizesOf(buffer))) * byteWidthOf(elementTypeOf(buffer));

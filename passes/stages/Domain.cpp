@@ -101,7 +101,8 @@ private:
   bool mergeOnce(Axes &axes) {
     for (unsigned &low : llvm::reverse(axes)) {
       for (unsigned &high : axes) {
-        if (high == low || !crossedAsOne(high, low))
+        bool reorders = kernel.scatterBase && &axes == &inner && &high + 1 != &low;
+        if (high == low || reorders || !crossedAsOne(high, low))
           continue;
         unsigned merged = ranges.addVariable(ranges.extent(high) * ranges.extent(low));
         substitute({high, low}, {0, Expr::variable(merged)});

@@ -45,6 +45,53 @@ public:
   std::optional<NodeId> lower(Value value, const Exprs &index) {
     Demand root{value, intern({index, {}})};
     stack.push_back(root);
+    return drain() ? std::optional(built.at(root)) : std::nullopt;
+  }
+
+  /// The store of one update, into the buffer that follows those read.
+  std::optional<Store> lowerUpdate(ScatterOp scatter, const Exprs &index) {
+    std::optional<NodeId> value = lower(scatter.getUpdates(), index);
+    const Point &point = *intern({index, {}});
+    std::optional<Address> target;
+    while (value && !(target = resolve(scatter, point)))
+      value = drain() ? value : std::nullopt;
+    if (!value || !target)
+      return std::nullopt;
+    buffers.insert(scatter.getDest());
+    kernel.scatterBase = llvm::find(buffers, scatter.getDest()) - buffers.begin();
+    Store store{static_cast<unsigned>(buffers.size()), offsetOf(scatter, target->index), *value};
+    Type type = elementTypeOf(scatter);
+    if (std::optional<Combiner> combiner = scatter.getCombiner()) {
+      NodeId current = add({.kind = Node::Kind::Current,
+                            .type = type,
+                            .after = target->checks,
+                            .expr = store.offset,
+                            .slot = store.buffer});
+      store.value = add({.kind = Node::Kind::Combine,
+                         .type = type,
+                         .operands = {current, *value},
+                         .combiner = *combiner});
+    }
+    store.value = add({.kind = Node::Kind::Gathered,
+                       .type = type,
+                       .operands = {store.value},
+                       .after = target->checks});
+    return store;
+  }
+
+  ArrayRef<Value> buffersRead() const { return buffers.getArrayRef(); }
+
+  std::string refusal;
+
+private:
+  /// Where a gather or a scatter points.
+  struct Address {
+    Exprs index;
+    SmallVector<NodeId, 1> checks;
+  };
+
+  /// Builds all that has been asked for, unless it is refused.
+  bool drain() {
     while (!stack.empty() && refusal.empty()) {
       Demand demand = stack.back();
       if (built.contains(demand))
@@ -54,14 +101,9 @@ public:
       if (kernel.nodes.size() > nodeLimit)
         refusal = "the kernel would compute the same ops at too many different indices";
     }
-    return refusal.empty() ? std::optional(built.at(root)) : std::nullopt;
+    return refusal.empty();
   }
 
-  ArrayRef<Value> buffersRead() const { return buffers.getArrayRef(); }
-
-  std::string refusal;
-
-private:
   const Point *intern(Point point) { return &*points.insert(std::move(point)).first; }
 
   std::optional<NodeId> need(Value value, const Point *point) {
@@ -208,35 +250,42 @@ private:
     return chosen;
   }
 
-  std::optional<NodeId> buildGather(GatherOp gather, const Point &point) {
-    Point source{{}, point.predicate};
-    SmallVector<NodeId, 1> checks;
-    for (auto [index, size] : llvm::zip_equal(gather.getIndices(), sizesOf(gather.getSource()))) {
+  template <typename Op>
+  std::optional<Address> resolve(Op op, const Point &point) {
+    Address address;
+    for (auto [index, size] : llvm::zip_equal(op.getIndices(), sizesOf(op->getOperand(0)))) {
       if (std::optional<Expr> known = indexWithin(index, size, ranges)) {
-        source.index.push_back(ranges.simplify(known->compose(point.index)));
+        address.index.push_back(ranges.simplify(known->compose(point.index)));
         continue;
       }
       std::optional<NodeId> raw = need(index, &point);
       if (!raw)
         return std::nullopt;
-      checks.push_back(checkIndex(gather, *raw, size, point));
-      source.index.push_back(Expr::variable(kernel.nodes[checks.back()].slot));
+      address.checks.push_back(checkIndex(op, op.getWrap(), *raw, size, point));
+      address.index.push_back(Expr::variable(kernel.nodes[address.checks.back()].slot));
     }
-    std::optional<NodeId> value = need(gather.getSource(), intern(std::move(source)));
+    return address;
+  }
+
+  std::optional<NodeId> buildGather(GatherOp gather, const Point &point) {
+    std::optional<Address> source = resolve(gather, point);
+    if (!source)
+      return std::nullopt;
+    std::optional<NodeId> value =
+        need(gather.getSource(), intern({source->index, point.predicate}));
     if (!value)
       return std::nullopt;
     return add({.kind = Node::Kind::Gathered,
                 .type = elementTypeOf(gather),
                 .operands = {*value},
-                .after = checks});
+                .after = source->checks});
   }
 
-  NodeId checkIndex(GatherOp gather, NodeId raw, const Expr &size, const Point &point) {
+  NodeId checkIndex(Operation *op, bool wraps, NodeId raw, const Expr &size, const Point &point) {
     for (NodeId id : checkedIndices) {
       const Node &check = kernel.nodes[id];
       if (check.operands.front() == raw && check.expr == size &&
-          check.predicate == point.predicate &&
-          cast<GatherOp>(check.op).getWrap() == gather.getWrap())
+          check.predicate == point.predicate && check.wraps == wraps)
         return id;
     }
     NodeId id = add({.kind = Node::Kind::CheckedIndex,
@@ -244,8 +293,9 @@ private:
                      .operands = {raw},
                      .expr = size,
                      .predicate = point.predicate,
-                     .op = gather,
-                     .slot = ranges.addVariable(size)});
+                     .op = op,
+                     .slot = ranges.addVariable(size),
+                     .wraps = wraps});
     checkedIndices.push_back(id);
     return id;
   }
@@ -324,6 +374,27 @@ std::optional<Refusal> checkPlacements(ArrayRef<Operation *> ops, ArrayRef<Value
   return std::nullopt;
 }
 
+std::variant<StagedKernel, Refusal> lowerScatter(ScatterOp scatter, ArrayRef<Operation *> ops,
+                                                 ArrayRef<Value> inputs, ArrayRef<Value> outputs,
+                                                 const Ranges &symbols, size_t nodeLimit) {
+  if (ops.back() != scatter || outputs.size() != 1 || outputs.front() != scatter.getResult() ||
+      llvm::any_of(ops, llvm::IsaPred<ReduceOp, ContractOp>) ||
+      llvm::is_contained(ops, scatter.getDest().getDefiningOp()))
+    return Refusal{
+        "a scatter shares its kernel only with the ops that make its indices and updates"};
+  StagedKernel kernel{.ranges = symbols};
+  Exprs index = placeUpdates(scatter, kernel);
+  DenseMap<Value, Placement> noReductions;
+  NodeBuilder builder(ops, inputs, kernel, noReductions, nodeLimit);
+  std::optional<Store> store = builder.lowerUpdate(scatter, index);
+  if (!store)
+    return Refusal{builder.refusal};
+  kernel.stages.push_back({.stores = {*store}});
+  kernel.buffers.assign(builder.buffersRead().begin(), builder.buffersRead().end());
+  kernel.buffers.push_back(scatter);
+  return kernel;
+}
+
 } // namespace
 
 bool isLowerable(Operation *op) {
@@ -331,7 +402,7 @@ bool isLowerable(Operation *op) {
     return hasSizes(type) && getElementTypeOrSelf(type).isIntOrFloat();
   };
   bool known = isElementwise(op) ||
-               isa<ViewOp, IotaOp, ReduceOp, ContractOp, ConcatOp, GatherOp>(op) ||
+               isa<ViewOp, IotaOp, ReduceOp, ContractOp, ConcatOp, GatherOp, ScatterOp>(op) ||
                (isa<arith::ConstantOp>(op) && splatValue(op->getResult(0)));
   return known && llvm::all_of(op->getOperandTypes(), isSized) &&
          llvm::all_of(op->getResultTypes(), isSized);
@@ -340,6 +411,8 @@ bool isLowerable(Operation *op) {
 std::variant<StagedKernel, Refusal> lowerToStages(ArrayRef<Operation *> ops, ArrayRef<Value> inputs,
                                                   ArrayRef<Value> outputs, const Ranges &symbols,
                                                   RearrangementCache &cache, size_t nodeLimit) {
+  if (const auto *scatter = llvm::find_if(ops, llvm::IsaPred<ScatterOp>); scatter != ops.end())
+    return lowerScatter(cast<ScatterOp>(*scatter), ops, inputs, outputs, symbols, nodeLimit);
   if (std::optional<Refusal> refusal = checkKinds(ops))
     return *refusal;
   StagedKernel kernel{.ranges = symbols};

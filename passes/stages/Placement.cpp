@@ -1,5 +1,7 @@
 #include "passes/stages/Placement.h"
 
+#include "passes/GraphUtils.h"
+
 #include <deque>
 
 using namespace mlir;
@@ -217,6 +219,24 @@ DenseMap<Value, Placement> place(ArrayRef<Operation *> ops, ArrayRef<Value> outp
       roots.push_back(op->getResult(0));
   llvm::append_range(roots, llvm::reverse(outputs));
   return Placer(ops, kernel, cache).run(roots.front(), roots);
+}
+
+Exprs placeUpdates(ScatterOp scatter, StagedKernel &kernel) {
+  Exprs sizes = sizesOf(scatter.getUpdates());
+  auto passesThrough = [&](unsigned axis) {
+    return llvm::any_of(scatter.getIndices(),
+                        [&](Value index) { return indexExprOf(index) == Expr::variable(axis); });
+  };
+  Exprs index(sizes.size());
+  kernel.ranges = kernel.ranges.over({});
+  for (bool outer : {true, false}) {
+    kernel.outerCount = kernel.ranges.variableCount();
+    for (auto [axis, size] : llvm::enumerate(sizes))
+      if (passesThrough(axis) == outer)
+        index[axis] = Expr::variable(kernel.ranges.addVariable(size));
+  }
+  kernel.axisCount = sizes.size();
+  return kernel.ranges.simplify(index);
 }
 
 Exprs reducedSizes(Operation *reduction) {

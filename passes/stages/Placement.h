@@ -39,6 +39,10 @@ llvm::DenseMap<mlir::Value, Placement> place(llvm::ArrayRef<mlir::Operation *> o
                                              llvm::ArrayRef<mlir::Value> outputs,
                                              StagedKernel &kernel, RearrangementCache &cache);
 
+/// Sets the domain of a scatter's kernel, and gives the index into its updates. An axis that goes
+/// straight to an axis of the result is outer, since its points cannot collide.
+Exprs placeUpdates(ScatterOp scatter, StagedKernel &kernel);
+
 /// The sizes of the axes that a `fuse.reduce` or `fuse.contract` removes.
 Exprs reducedSizes(mlir::Operation *reduction);
 

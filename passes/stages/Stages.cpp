@@ -93,6 +93,9 @@ void StagedKernel::analyze(Node &node) const {
   node.expr.walk(addAxis);
   for (const Expr &margin : node.predicate)
     margin.walk(addAxis);
+  // An earlier update may have changed it, so it leaves no loop.
+  if (node.kind == Node::Kind::Current)
+    node.axes = llvm::maskTrailingOnes<AxisSet>(axisCount);
   if (node.isReduction()) {
     node.axes = llvm::maskTrailingOnes<AxisSet>(outerCount);
     ++node.level;

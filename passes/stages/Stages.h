@@ -28,6 +28,8 @@ struct Node {
     Constant,     ///< `constant`.
     Index,        ///< `expr`, as an i64.
     Load,         ///< Element `expr` of buffer `slot`.
+    Current,      ///< The same, of a result that the kernel has been updating.
+    Combine,      ///< Its two operands, joined by `combiner`.
     Compute,      ///< Result `slot` of the elementwise `op`, on `operands`.
     Convert,      ///< Its operand as another float type.
     Choose,       ///< The first operand where `expr >= 0`, else the second.
@@ -48,6 +50,8 @@ struct Node {
   mlir::TypedAttr constant;
   unsigned slot = 0;
   Combiner combiner = Combiner::Sum;
+  /// Whether a negative checked index counts from the end.
+  bool wraps = false;
 
   /// The axes along which the value changes.
   AxisSet axes = 0;
@@ -88,6 +92,9 @@ struct StagedKernel {
   llvm::SmallVector<Store> rowStores;
   /// The `Contracted` node. In a normalised domain the axes are then those of `MatmulAxis`.
   std::optional<NodeId> contraction;
+  /// For a scatter, the buffer whose contents the result must start with. Its one stage then makes
+  /// the updates, in the order of the inner axes; rows update distinct elements.
+  std::optional<unsigned> scatterBase;
 
   const Expr &extent(unsigned axis) const { return ranges.extent(axis); }
   Exprs extents(unsigned begin, unsigned end) const;

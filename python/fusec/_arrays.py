@@ -72,6 +72,20 @@ def adapt(value: Any, port: Port) -> tuple[object, ResultKind]:
         raise TypeError(f"input {port.name!r} takes an array of {port.dtype}: {error}") from error
 
 
+def require_writable(value: object, port: Port) -> None:
+    """An update would be lost in a copy, and must not reach an immutable array."""
+    import numpy as np
+
+    torch = sys.modules.get("torch")
+    if torch and isinstance(value, torch.Tensor) and not value.is_neg():
+        return
+    if not (isinstance(value, np.ndarray) and value.flags.behaved and value.dtype.isnative):
+        raise TypeError(
+            f"input {port.name!r} is updated in place; pass a PyTorch tensor, or a NumPy array "
+            "that is writable, aligned and in native byte order"
+        )
+
+
 def _export(array: Any) -> object:
     try:
         # Only DLPack 1 can pass a read-only array.

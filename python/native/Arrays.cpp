@@ -15,6 +15,12 @@ struct {
   const ExchangeApi *api = nullptr;
 } torch;
 
+bool isPlainTorch(nb::handle value) {
+  // DLPack cannot say that a view is negated, and PyTorch exports one without a word.
+  return (value.type().is(torch.tensorType) || value.type().is(torch.parameterType)) &&
+         torch.isNeg(value).is(Py_False);
+}
+
 template <typename Content>
 Content *open(nb::handle capsule, const char *name) {
   void *content = PyCapsule_GetPointer(capsule.ptr(), name);
@@ -96,10 +102,7 @@ bool Inputs::addNumPy(nb::handle value) {
 }
 
 bool Inputs::addTorch(nb::handle value) {
-  if (!value.type().is(torch.tensorType) && !value.type().is(torch.parameterType))
-    return false;
-  // DLPack cannot say that a view is negated, and PyTorch exports one without a word.
-  if (!torch.isNeg(value).is(Py_False))
+  if (!isPlainTorch(value))
     return false;
   DLTensor tensor;
   if (torch.api->borrow(value.ptr(), &tensor) != 0) {
@@ -121,6 +124,11 @@ void Inputs::addOther(nb::handle value, nb::handle port) {
   keptAlive.push_back(std::move(array));
   if (kind.is_none())
     kind = adapted[1];
+}
+
+void requireWritable(nb::handle value, nb::handle port) {
+  if (!isPlainTorch(value))
+    nb::module_::import_("fusec._arrays").attr("require_writable")(value, port);
 }
 
 nb::object toPython(ManagedTensor tensor, nb::handle kind) {

@@ -42,6 +42,9 @@ private:
 /// `kind` is None for NumPy, the capsule of an ExchangeApi, or a function of a DLPack capsule.
 nb::object toPython(ManagedTensor tensor, nb::handle kind);
 
+/// Raises unless the memory that `Inputs` gives for `value` is its own, and may be changed.
+void requireWritable(nb::handle value, nb::handle port);
+
 /// Opens the quick way for these two exact types. False if `api` is of no use to us.
 bool registerTorch(nb::handle tensorType, nb::handle parameterType, nb::handle api);
 

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <map>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -92,13 +93,19 @@ public:
     outputPorts = describePorts(compiled, fusec_output);
     for (size_t i = 0; i < fusec_input_count(compiled); ++i)
       positions[decode(fusec_input(compiled, i)->name)] = i;
+    for (size_t i = 0; i < fusec_output_count(compiled); ++i)
+      if (int32_t input = fusec_output(compiled, i)->updated_input; input >= 0)
+        updates[i] = input;
   }
 
   nb::object inputs() const { return inputPorts; }
   nb::object outputs() const { return outputPorts; }
 
   nb::list call(const nb::args &args, const nb::kwargs &kwargs) const {
-    Inputs given(bind(args, kwargs), inputPorts);
+    std::vector<nb::handle> values = bind(args, kwargs);
+    for (auto [output, input] : updates)
+      requireWritable(values[input], nb::object(inputPorts[input]));
+    Inputs given(values, inputPorts);
     std::vector<DLManagedTensor *> results(fusec_output_count(handle.get()));
     check(withoutGil([&] {
       return fusec_run(handle.get(), given.data(), given.size(), results.data(), results.size());
@@ -106,8 +113,11 @@ public:
     std::vector<ManagedTensor> owned(results.begin(), results.end());
     nb::handle kind = given.resultKind().is_none() ? nb::handle(resultKind) : given.resultKind();
     nb::list arrays;
-    for (ManagedTensor &result : owned)
-      arrays.append(toPython(std::move(result), kind));
+    for (size_t i = 0; i < owned.size(); ++i) {
+      auto update = updates.find(i);
+      arrays.append(update == updates.end() ? toPython(std::move(owned[i]), kind)
+                                            : nb::borrow(values[update->second]));
+    }
     return arrays;
   }
 
@@ -159,6 +169,8 @@ private:
   nb::object inputPorts;
   nb::object outputPorts;
   nb::dict positions;
+  /// The outputs that are an input, updated in place, with the index of that input.
+  std::map<size_t, size_t> updates;
   /// For calls in which no input has a kind other than NumPy's.
   nb::object resultKind;
 };

@@ -42,6 +42,8 @@ bool hasFreedom(Operation *op) {
     return !isa<math::AbsFOp, math::CeilOp, math::ClampFOp, math::FloorOp, math::FmaOp,
                 math::RoundEvenOp, math::RoundOp, math::SqrtOp, math::TruncOp, math::CopySignOp>(
         op);
+  if (auto scatter = dyn_cast<ScatterOp>(op))
+    return scatter.getCombiner() == Combiner::Sum;
   return isa<ContractOp, CompositeOp>(op);
 }
 

@@ -153,7 +153,7 @@ Value anyIndices(Generator &g, ArrayRef<Expr> sizes, const Expr &limit, bool wra
   return g.convert(g.input(sizes, g.getIntegerType(g.among({32, 64})), domain), g.getI64Type());
 }
 
-Value playGather(Generator &g) {
+Value playGatherOrScatter(Generator &g) {
   Value source = g.pick();
   Exprs from = sizesOf(source);
   std::vector<int64_t> indexed = g.someAxes(from.size());
@@ -190,11 +190,18 @@ Value playGather(Generator &g) {
     else
       indices.push_back(g.view(anyIndices(g, indexSizes, from[axis], wrap), sizes, indexMap));
   }
-  return g.gather(source, indices, wrap);
+  if (!g.oneIn(3))
+    return g.gather(source, indices, wrap);
+  std::optional<Combiner> combiner;
+  if (g.oneIn(2))
+    combiner = g.among({Combiner::Sum, Combiner::Sum, Combiner::Max, Combiner::Min});
+  return g.scatter(source, indices, decorate(g, g.operand(sizes, elementTypeOf(source))), wrap,
+                   combiner);
 }
 
-constexpr Move kMoves[] = {{1, playInput}, {6, playTranspose}, {3, playBroadcast}, {6, playReshape},
-                           {5, playSlice}, {3, playOddView},   {5, playConcat},    {5, playGather}};
+constexpr Move kMoves[] = {{1, playInput},   {6, playTranspose},      {3, playBroadcast},
+                           {6, playReshape}, {5, playSlice},          {3, playOddView},
+                           {5, playConcat},  {5, playGatherOrScatter}};
 
 } // namespace
 
