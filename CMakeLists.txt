@@ -25,6 +25,10 @@ include(cmake/Flags.cmake)
 # Header-only, so that libfusec.so needs no libfmt at run time.
 find_package(fmt REQUIRED)
 link_libraries(fmt::fmt-header-only)
+if(fmt_VERSION_MAJOR EQUAL 10)
+  # Clang 22 rejects this version's compile-time checks of its own format strings.
+  add_compile_definitions(FMT_CONSTEVAL=)
+endif()
 include(cmake/Mlir.cmake)
 
 add_subdirectory(runtime)
