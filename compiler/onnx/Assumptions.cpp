@@ -117,6 +117,8 @@ bool Assumptions::decide(const Condition &condition, std::optional<bool> usually
     return *answer;
   Condition plain = simplify(condition);
   bool answer = guess(plain, usually);
+  if (example.empty() && guesses++ == overruled)
+    answer = !answer;
   Condition assumed = answer ? plain : plain.negated();
   assume(assumed, describe(builder.getLoc()) + " was compiled for " + assumed.str());
   return answer;

@@ -38,6 +38,11 @@ public:
   /// Requirements go where `builder` inserts, and name the node at its location.
   explicit Assumptions(GraphBuilder &builder) : builder(builder) {}
 
+  /// How many questions got the usual answer, for want of an example.
+  unsigned guessCount() const { return guesses; }
+  /// Gives the one that has this index the other answer.
+  void overrule(unsigned index) { overruled = index; }
+
   /// A size of an input. Every symbol has an `example` value, or none has.
   Expr declare(const std::string &name, std::optional<int64_t> example);
   /// "batch = 1, seq = 600", or nothing without an example.
@@ -81,6 +86,8 @@ private:
   llvm::StringMap<Expr> replacements;
   /// Expressions that are not negative.
   std::vector<Expr> facts;
+  unsigned guesses = 0;
+  std::optional<unsigned> overruled;
 };
 
 } // namespace fusec::onnx

@@ -91,7 +91,7 @@ std::optional<Expr> indexInRange(NodeImporter &n, const Operand &indices, const 
   if (shift != 0 &&
       !(sizes.decide(less(highest, 0), true) && sizes.decide(atMost(0, lowest + size), true)))
     return std::nullopt;
-  if (!sizes.decide(less(highest + shift, size), true))
+  if (!sizes.decide(atMost(highest + shift + 1, size), true))
     return std::nullopt;
   return *formula + shift;
 }

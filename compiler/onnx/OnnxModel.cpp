@@ -47,16 +47,18 @@ using Example = std::optional<std::span<const Tensor>>;
 
 class GraphImporter {
 public:
-  GraphImporter(const FlatGraph &graph, func::FuncOp function)
-      : graph(graph), function(function), state(graph, function.getLoc(), function.addEntryBlock()),
-        builder(state.builder) {
+  GraphImporter(const FlatGraph &graph, Location location)
+      : graph(graph), module(ModuleOp::create(location)), function(addFunction(*module)),
+        state(graph, location, function.addEntryBlock()), builder(state.builder) {
     for (const ValueInfo &input : llvm::make_second_range(graph.inputs))
       for (const Dimension &dimension : input.shape.value_or(std::vector<Dimension>()))
         if (const auto *name = std::get_if<std::string>(&dimension))
           symbolNames.insert(*name);
   }
 
-  Parameters run(Example example) && {
+  Assumptions &assumptions() { return state.assumptions; }
+
+  Graph run(Example example) {
     if (example && example->size() != graph.inputs.size())
       fail("the model takes {} inputs, but got {}", graph.inputs.size(), example->size());
     for (auto [index, input] : llvm::enumerate(graph.inputs))
@@ -65,10 +67,15 @@ public:
       addNode(node);
     addOutputs();
     removeUnused();
-    return std::move(state.parameters);
+    return {std::move(module), std::move(state.parameters)};
   }
 
 private:
+  static func::FuncOp addFunction(ModuleOp module) {
+    auto builder = OpBuilder::atBlockEnd(module.getBody());
+    return func::FuncOp::create(builder, module.getLoc(), "main", builder.getFunctionType({}, {}));
+  }
+
   Location named(const std::string &name) { return NameLoc::get(builder.getStringAttr(name)); }
 
   DictionaryAttr portAttributes(const std::string &name, DType type) {
@@ -164,12 +171,36 @@ private:
   }
 
   const FlatGraph &graph;
+  OwningOpRef<ModuleOp> module;
   func::FuncOp function;
   ImportState state;
   GraphBuilder &builder;
   llvm::StringSet<> symbolNames;
   SmallVector<DictionaryAttr> argumentAttributes;
 };
+
+/// A model may be valid only in an unusual case: one traced with a batch of 1 may count on a
+/// Squeeze dropping that axis. So before giving up, each of the latest guesses gets the other
+/// answer.
+Graph importGraph(const FlatGraph &graph, Location location, Example example) {
+  constexpr unsigned kMaxRetries = 16;
+  GraphImporter usual(graph, location);
+  try {
+    return usual.run(example);
+  } catch (const Error &) {
+    unsigned guesses = usual.assumptions().guessCount();
+    for (unsigned index = guesses - std::min(guesses, kMaxRetries); index < guesses; ++index) {
+      GraphImporter unusual(graph, location);
+      unusual.assumptions().overrule(index);
+      try {
+        return unusual.run(example);
+      } catch (const Error &) {
+        continue;
+      }
+    }
+    throw;
+  }
+}
 
 template <typename Work>
 auto namingFile(const std::string &file, Work work) {
@@ -192,15 +223,8 @@ public:
 
   Graph import(MLIRContext &context, Example example) const override {
     context.loadDialect<FuseDialect, arith::ArithDialect, func::FuncDialect, math::MathDialect>();
-    OpBuilder builder(&context);
-    Location location = NameLoc::get(builder.getStringAttr(name));
-    Graph result{ModuleOp::create(location)};
-    builder.setInsertionPointToEnd(result.module->getBody());
-    auto function =
-        func::FuncOp::create(builder, location, "main", builder.getFunctionType({}, {}));
-    result.parameters =
-        namingFile(name, [&] { return GraphImporter(graph, function).run(example); });
-    return result;
+    Location location = NameLoc::get(StringAttr::get(&context, name));
+    return namingFile(name, [&] { return importGraph(graph, location, example); });
   }
 
 private:
