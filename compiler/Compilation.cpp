@@ -61,9 +61,8 @@ struct Compilation::State {
 Compilation::Compilation(const Model &model, const std::string &name, const Options &options,
                          std::optional<std::span<const Tensor>> example)
     : state(std::make_unique<State>()) {
-  state->instructions = std::min(&targetNamed(options.cpu), &hostTarget());
-  state->schedules =
-      options.scheduleFor.empty() ? state->instructions : &targetNamed(options.scheduleFor);
+  state->schedules = &targetNamed(options.cpu);
+  state->instructions = std::min(state->schedules, &hostTarget());
   state->threads = options.threads;
   state->context.loadDialect<FuseDialect, func::FuncDialect>();
   loadCodegenDialects(state->context);

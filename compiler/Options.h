@@ -5,11 +5,10 @@
 namespace fusec {
 
 struct Options {
-  /// "native", "x86-64", "x86-64-v2", "x86-64-v3" or "x86-64-v4": a limit on the instructions used.
+  /// "native", "x86-64", "x86-64-v2", "x86-64-v3" or "x86-64-v4". A level above this machine's
+  /// still sets the vector widths, the tiles and the listings, but what runs keeps to this
+  /// machine's instructions.
   std::string cpu = "native";
-  /// A level whose vector widths and tiles are used, even above `cpu`. Listings then show its
-  /// instructions, while the code that runs keeps to `cpu`. Empty means `cpu`.
-  std::string scheduleFor;
   /// 0 means every usable core.
   unsigned threads = 0;
   /// Without it, each primitive op is a kernel of its own.

@@ -5,8 +5,9 @@
 //            %y = arith.subf %x, %b
 //   After:   %y = fuse.kernel "reduce_0"(%x) { the same three ops }
 //
-// Two clusters merge when the stage lowering accepts their union and the cost model finds it no
-// slower. Runs after fuse-simplify, whose composed views and removed dead ops it relies on.
+// Two clusters merge when the stage lowering accepts their union and the cost model finds it about
+// as fast, or faster. Runs after fuse-simplify, whose composed views and removed dead ops it relies
+// on.
 #include "passes/GraphUtils.h"
 #include "passes/Passes.h"
 #include "passes/fusion/Clusters.h"
@@ -27,6 +28,9 @@ namespace {
 // LLVM's time grows faster than the size of a kernel, and its registers run out.
 constexpr size_t kOpLimit = 256;
 constexpr size_t kNodeLimit = 1024;
+/// The cost model adds arithmetic to memory time, where a CPU overlaps them. So a few cheap ops,
+/// such as those of a mask, are better computed again than given a kernel and a buffer.
+constexpr double kTolerance = 1.12;
 
 /// Two ops whose clusters may gain by merging.
 struct Candidate {
@@ -164,7 +168,7 @@ private:
     double apart = 0;
     for (ClusterId id : {a, b})
       apart += mixed && clusters[id].weightsOnly ? 0 : cyclesOf(id);
-    if (std::get<double>(merged) <= apart)
+    if (std::get<double>(merged) <= apart * (mixed ? 1 : kTolerance))
       return merged;
     if (mixed)
       return Refusal{kRunsOnce};

@@ -57,7 +57,7 @@ Options optionsFor(uint64_t seed) {
   constexpr std::array cpus{"x86-64", "x86-64-v3", "x86-64-v4"};
   Options options;
   // A host without AVX-512 still runs its schedules.
-  options.cpu = options.scheduleFor = cpus[seed % cpus.size()];
+  options.cpu = cpus[seed % cpus.size()];
   options.threads = 1 + (seed % 4);
   options.fuse = seed % 11 != 0;
   options.verifyStages = true;

@@ -1,0 +1,134 @@
+// RUN: fusec-opt %s -allow-unregistered-dialect -fuse-kernels | FileCheck %s --implicit-check-not=fuse.kernel
+// RUN: fusec-opt %s -allow-unregistered-dialect -fuse-kernels=merge=false | FileCheck %s --check-prefix=APART
+
+!matrix = tensor<?x?xf32, #fuse.sizes<m, n>>
+!column = tensor<?xf32, #fuse.sizes<m>>
+!row = tensor<?xf32, #fuse.sizes<n>>
+!square = tensor<512x512xf32>
+
+// CHECK-LABEL: func.func @softmax_with_a_bias
+// CHECK:         fuse.kernel "reduce_0"
+// APART-LABEL: func.func @softmax_with_a_bias
+// APART-COUNT-6: fuse.kernel
+// APART-SAME:    "fusion is switched off"
+// APART-NOT:     fuse.kernel
+// APART-LABEL: func.func @
+func.func @softmax_with_a_bias(%x: !matrix, %bias: !row) -> !matrix {
+  %biases = fuse.view %bias (i, j) -> (j) : !row -> !matrix
+  %h = arith.addf %x, %biases : !matrix
+  %top = fuse.reduce max %h [1] : !matrix -> !column
+  %tops = fuse.view %top (i, j) -> (i) : !column -> !matrix
+  %shifted = arith.subf %h, %tops : !matrix
+  %e = math.exp %shifted : !matrix
+  %total = fuse.reduce sum %e [1] : !matrix -> !column
+  %totals = fuse.view %total (i, j) -> (i) : !column -> !matrix
+  %y = arith.divf %e, %totals : !matrix
+  return %y : !matrix
+}
+
+// CHECK-LABEL: func.func @several_outputs
+// CHECK:         %{{.*}}:3 = fuse.kernel
+func.func @several_outputs(%x: !matrix) -> (!matrix, !column, !column) {
+  %e = math.exp %x : !matrix
+  %total = fuse.reduce sum %e [1] : !matrix -> !column
+  %top = fuse.reduce max %x [1] : !matrix -> !column
+  return %e, %total, %top : !matrix, !column, !column
+}
+
+// A group norm reduces over a reshape, and reshapes back.
+// CHECK-LABEL: func.func @through_reshapes
+// CHECK:         fuse.kernel
+func.func @through_reshapes(%x: tensor<6x50xf32>, %gain: tensor<6xf32>) -> tensor<6x50xf32> {
+  %groups = fuse.view %x (g, k) -> (g * 3 + k floordiv 50, k mod 50) : tensor<6x50xf32> -> tensor<2x150xf32>
+  %total = fuse.reduce sum %groups [1] : tensor<2x150xf32> -> tensor<2xf32>
+  %totals = fuse.view %total (c, k) -> (c floordiv 3) : tensor<2xf32> -> tensor<6x50xf32>
+  %gains = fuse.view %gain (c, k) -> (c) : tensor<6xf32> -> tensor<6x50xf32>
+  %centred = arith.subf %x, %totals : tensor<6x50xf32>
+  %y = arith.mulf %centred, %gains : tensor<6x50xf32>
+  return %y : tensor<6x50xf32>
+}
+
+// CHECK-LABEL: func.func @prologue_and_epilogue
+// CHECK:         fuse.kernel "matmul_0"
+func.func @prologue_and_epilogue(%a: !square, %b: !square) -> !square {
+  %negated = arith.negf %a : !square
+  %c = fuse.contract "mk,kn->mn" %negated, %b : !square, !square -> !square
+  %y = math.tanh %c : !square
+  %t = fuse.view %y (i, j) -> (j, i) : !square -> !square
+  return %t : !square
+}
+
+// CHECK-LABEL: func.func @matmuls_and_reductions_stay_apart
+// CHECK:         fuse.kernel "matmul_0"
+// CHECK:         fuse.kernel "matmul_1"{{.*}}"a kernel holds at most one matmul"
+// CHECK:         fuse.kernel "reduce_2"{{.*}}"a matmul works in tiles, and a reduction needs whole rows"
+func.func @matmuls_and_reductions_stay_apart(%a: !square) -> tensor<512xf32> {
+  %b = fuse.contract "mk,kn->mn" %a, %a : !square, !square -> !square
+  %c = fuse.contract "mk,kn->mn" %b, %a : !square, !square -> !square
+  %s = fuse.reduce sum %c [1] : !square -> tensor<512xf32>
+  return %s : tensor<512xf32>
+}
+
+// CHECK-LABEL: func.func @rows_then_columns
+// CHECK:         fuse.kernel "reduce_0"
+// CHECK:         fuse.kernel "reduce_1"{{.*}}runs over other axes than the one before it
+func.func @rows_then_columns(%x: !matrix) -> !row {
+  %top = fuse.reduce max %x [1] : !matrix -> !column
+  %tops = fuse.view %top (i, j) -> (i) : !column -> !matrix
+  %shifted = arith.subf %x, %tops : !matrix
+  %s = fuse.reduce sum %shifted [0] : !matrix -> !row
+  return %s : !row
+}
+
+// CHECK-LABEL: func.func @a_row_needs_other_rows
+// CHECK:         fuse.kernel "reduce_0"
+// CHECK:         fuse.kernel "map_1"{{.*}}is read at other indices than those that compute it
+func.func @a_row_needs_other_rows(%x: !square) -> !square {
+  %s = fuse.reduce sum %x [1] : !square -> tensor<512xf32>
+  %down = fuse.view %s (i, j) -> (i) : tensor<512xf32> -> !square
+  %across = fuse.view %s (i, j) -> (j) : tensor<512xf32> -> !square
+  %y = arith.mulf %down, %across : !square
+  return %y : !square
+}
+
+// CHECK-LABEL: func.func @costly_values_are_stored
+// CHECK:         fuse.kernel "map_0"
+// CHECK:         fuse.kernel "map_1"{{.*}}computing it again at each use would take
+func.func @costly_values_are_stored(%x: !square, %bias: tensor<512xf32>) -> !square {
+  %e = math.exp %bias : tensor<512xf32>
+  %spread = fuse.view %e (i, j) -> (j) : tensor<512xf32> -> !square
+  %y = arith.addf %x, %spread : !square
+  return %y : !square
+}
+
+// CHECK-LABEL: func.func @work_on_weights_runs_once
+// CHECK:         fuse.kernel "map_0"
+// CHECK:         fuse.kernel "map_1"{{.*}}it uses weights alone, so it runs once
+func.func @work_on_weights_runs_once(%x: !square) -> !square {
+  %w = fuse.parameter "w" : !square
+  %e = math.exp %w : !square
+  %y = arith.addf %x, %e : !square
+  return %y : !square
+}
+
+// CHECK-LABEL: func.func @an_unknown_op_is_a_barrier
+// CHECK:         %[[E:.+]] = fuse.kernel "map_0"
+// CHECK:         "host.op"(%[[E]])
+// CHECK:         fuse.kernel "map_1"{{.*}}must run between the two", "'host.op' cannot be fused"
+func.func @an_unknown_op_is_a_barrier(%x: !square) -> !square {
+  %e = math.exp %x : !square
+  %h = "host.op"(%e) : (!square) -> !square
+  %y = arith.addf %e, %h : !square
+  return %y : !square
+}
+
+// CHECK-LABEL: func.func @a_scatter_takes_its_producers
+// CHECK:         fuse.kernel "scatter_0"
+// CHECK:           math.exp
+// CHECK:         fuse.kernel "map_1"{{.*}}a scatter shares its kernel only with
+func.func @a_scatter_takes_its_producers(%bins: tensor<9xf32>, %i: tensor<99xi64>, %x: tensor<99xf32>) -> tensor<9xf32> {
+  %e = math.exp %x : tensor<99xf32>
+  %s = fuse.scatter sum %bins[%i], %e : tensor<9xf32>[tensor<99xi64>], tensor<99xf32>
+  %y = math.log %s : tensor<9xf32>
+  return %y : tensor<9xf32>
+}

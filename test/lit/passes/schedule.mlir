@@ -1,0 +1,47 @@
+// RUN: fusec-opt %s -fuse-kernels -fuse-schedule=cpu=x86-64-v3 | FileCheck %s
+// RUN: fusec-opt %s -fuse-kernels -fuse-schedule=cpu=x86-64-v4 | FileCheck %s --check-prefix=V4
+// RUN: fusec-opt %s -fuse-kernels -fuse-schedule=cpu=x86-64 | FileCheck %s --check-prefix=V1
+
+!matrix = tensor<?x?xf32, #fuse.sizes<m, n>>
+!column = tensor<?xf32, #fuse.sizes<m>>
+
+// Both axes become one, and a constant size leaves one variant.
+// CHECK-LABEL: func.func @elementwise
+// CHECK:         variants = [#fuse.schedule<across_rows, axis = 0, lanes = 8, unroll = 4 tile[{{[0-9]+}}]>]
+// V4:            across_rows, axis = 0, lanes = 16
+// V1:            across_rows, axis = 0, lanes = 4
+func.func @elementwise(%x: tensor<999x3xf32>) -> tensor<999x3xf32> {
+  %y = arith.negf %x : tensor<999x3xf32>
+  return %y : tensor<999x3xf32>
+}
+
+// CHECK-LABEL: func.func @columns_take_the_lanes
+// CHECK:         variants = [#fuse.schedule<across_rows, axis = 0, lanes = 8
+func.func @columns_take_the_lanes(%x: tensor<500x300xf32>) -> tensor<300xf32> {
+  %s = fuse.reduce sum %x [0] : tensor<500x300xf32> -> tensor<300xf32>
+  return %s : tensor<300xf32>
+}
+
+// Short rows, large tensors, rows that fit in scratch, and all the rest.
+// CHECK-LABEL: func.func @symbolic_rows
+// CHECK:         variants = [#fuse.schedule<across_rows, {{[^>]*}}when = <
+// CHECK-SAME:    #fuse.schedule<along_row, {{[^>]*}}keep = true, stream = true, when = <
+// CHECK-SAME:    #fuse.schedule<along_row, {{[^>]*}}keep = true, when = <n le 65536>>
+// CHECK-SAME:    #fuse.schedule<along_row, axis = 1, lanes = 8, unroll = {{[0-9]}}>]
+func.func @symbolic_rows(%x: !matrix) -> !matrix {
+  %e = math.exp %x : !matrix
+  %total = fuse.reduce sum %e [1] : !matrix -> !column
+  %totals = fuse.view %total (i, j) -> (i) : !column -> !matrix
+  %y = arith.divf %e, %totals : !matrix
+  return %y : !matrix
+}
+
+// CHECK-LABEL: func.func @symbolic_matmul
+// CHECK:         variants = [#fuse.schedule<tiled, {{[^>]*}}when = <m le 1> tile[1,
+// CHECK-SAME:    #fuse.schedule<tiled, axis = 2, lanes = 8, unroll = 2 tile[6,
+// V4:            #fuse.schedule<tiled, axis = 2, lanes = 16, unroll = 2 tile[14,
+func.func @symbolic_matmul(%x: !matrix, %w: tensor<?x64xf32, #fuse.sizes<n>>) -> tensor<?x64xf32, #fuse.sizes<m>> {
+  %y = fuse.contract "mk,kn->mn" %x, %w
+      : !matrix, tensor<?x64xf32, #fuse.sizes<n>> -> tensor<?x64xf32, #fuse.sizes<m>>
+  return %y : tensor<?x64xf32, #fuse.sizes<m>>
+}
