@@ -27,7 +27,8 @@ const Composite &findComposite(std::string_view name) {
   static const auto table = [] {
     std::map<std::string_view, Composite> all;
     for (auto family : {composites::elementwiseComposites(), composites::reductionComposites(),
-                        composites::layoutComposites()})
+                        composites::layoutComposites(), composites::arithmeticComposites(),
+                        composites::attentionComposites(), composites::randomComposites()})
       for (const Composite &composite : family)
         all.emplace(composite.name, composite);
     return all;

@@ -91,5 +91,8 @@ struct Composite {
 llvm::ArrayRef<Composite> elementwiseComposites();
 llvm::ArrayRef<Composite> reductionComposites();
 llvm::ArrayRef<Composite> layoutComposites();
+llvm::ArrayRef<Composite> arithmeticComposites();
+llvm::ArrayRef<Composite> attentionComposites();
+llvm::ArrayRef<Composite> randomComposites();
 
 } // namespace fusec::composites
