@@ -11,6 +11,8 @@ struct Options {
   std::string cpu = "native";
   /// 0 means every usable core.
   unsigned threads = 0;
+  /// Kernels run on the threads of the OpenMP runtime that the process has loaded, if any.
+  bool openMp = false;
   /// Without it, each primitive op is a kernel of its own.
   bool fuse = true;
   /// A folder to get the IR after each stage.

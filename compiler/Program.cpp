@@ -2,6 +2,7 @@
 
 #include "compiler/InputLayout.h"
 #include "runtime/Error.h"
+#include "runtime/OpenMp.h"
 
 #include <fmt/ranges.h>
 
@@ -19,6 +20,7 @@ std::string describeSizes(const Compilation &compilation, std::span<const Tensor
 
 Program::Program(std::unique_ptr<Model> model, std::string name, Options options)
     : model(std::move(model)), modelName(std::move(name)), options(std::move(options)),
+      hostThreads(this->options.openMp ? findOpenMp() : nullptr),
       first{Compilation(*this->model, modelName, this->options, std::nullopt)} {}
 
 const Compilation &Program::compilationFor(std::span<const Tensor> given) const {
@@ -46,6 +48,7 @@ const Compilation &Program::compilationFor(std::span<const Tensor> given) const 
 
 std::vector<Tensor> Program::run(std::span<const Tensor> inputs,
                                  const LaunchObserver &observer) const {
+  LentThreads lent(hostThreads);
   for (const Entry *entry = &first; entry; entry = entry->next) {
     auto result = entry->compilation.executable().run(inputs, observer);
     if (auto *outputs = std::get_if<std::vector<Tensor>>(&result))

@@ -3,6 +3,7 @@
 #include "compiler/Compilation.h"
 #include "compiler/Model.h"
 #include "compiler/Options.h"
+#include "runtime/ThreadPool.h"
 
 #include <atomic>
 #include <memory>
@@ -38,6 +39,7 @@ private:
   std::unique_ptr<Model> model;
   std::string modelName;
   Options options;
+  LentThreads::Runner hostThreads;
   Entry first;
   mutable std::mutex growing;
   mutable std::vector<std::unique_ptr<Entry>> later;

@@ -137,6 +137,7 @@ Options parseCompileOptions(const fusec_option *given) {
   std::string target = list.takeText("target", "cpu");
   options.cpu = list.takeText("cpu", options.cpu);
   options.threads = list.takeCount("threads", options.threads, std::numeric_limits<int>::max());
+  options.openMp = list.takeFlag("openmp", options.openMp);
   options.fuse = list.takeFlag("fuse", options.fuse);
   options.saveGraphs = list.takeText("save_graphs", options.saveGraphs);
   list.finish();

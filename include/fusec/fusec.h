@@ -68,6 +68,8 @@ FUSEC_API const char *fusec_last_error(void);
  *   target       "cpu" (the default).
  *   cpu          "native" (the default), "x86-64", "x86-64-v2", "x86-64-v3" or "x86-64-v4".
  *   threads      The most threads that one run uses; "0" (the default) means every usable core.
+ *   openmp       "true" runs kernels on the threads of the OpenMP runtime that the process has
+ *                loaded, if any, since two pools that spin on the same cores ruin both.
  *   fuse         "false" makes each primitive op a kernel of its own.
  *   save_graphs  A folder that gets the IR after each stage.
  */

@@ -49,6 +49,7 @@ def compile(
     *,
     cpu: str = "native",
     threads: int = 0,
+    openmp: bool = False,
     fuse: bool = True,
     save_graphs: str | os.PathLike[str] = "",
     name: str | os.PathLike[str] = "<memory>",
@@ -61,6 +62,7 @@ def compile(
         target: Where the model runs.
         cpu: A limit on the instructions, such as "x86-64-v3".
         threads: The most threads that a call uses; 0 means every usable core.
+        openmp: Use the threads of an OpenMP runtime that is already loaded, such as PyTorch's.
         fuse: False makes each primitive op a kernel of its own.
         save_graphs: A folder that gets the IR after each stage.
         name: Stands for the path of bytes or text, in messages and for ONNX's external data.
@@ -83,6 +85,7 @@ def compile(
         b"target": _to_c_string(target),
         b"cpu": _to_c_string(cpu),
         b"threads": _to_c_string(str(threads)),
+        b"openmp": b"true" if openmp else b"false",
         b"fuse": b"true" if fuse else b"false",
         b"save_graphs": _to_c_string(save_graphs),
     }

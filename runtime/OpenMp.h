@@ -1,0 +1,12 @@
+// Runs kernels on the threads of an OpenMP runtime that the process has loaded anyway.
+#pragma once
+
+#include "runtime/ThreadPool.h"
+
+namespace fusec {
+
+/// Null unless a runtime with GNU's interface, which LLVM's and Intel's offer too, is among the
+/// process's global symbols. Nothing is loaded.
+LentThreads::Runner findOpenMp();
+
+} // namespace fusec
