@@ -1,0 +1,168 @@
+"""Compiles the regions of a graph, and makes the function that runs the whole."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import sympy
+import torch
+from torch._guards import detect_fake_mode
+from torch.fx import Graph, GraphModule, Node
+from torch.fx.graph import _BoxedCodeGen
+from torch.fx.node import map_arg
+
+import fusec
+from fusec.torch_backend import fallbacks
+from fusec.torch_backend.lowerings import GraphLowering, traced
+from fusec.torch_backend.options import Options
+from fusec.torch_backend.partition import Partition, Region, lower_graph
+from fusec.torch_backend.regions import Function
+from fusec.torch_backend.sizes import Symbols, shape_of, size_of
+
+
+class _RegionFailed(Exception):
+    def __init__(self, nodes: Iterable[Node], reason: str) -> None:
+        super().__init__(reason)
+        self.nodes = list(nodes)
+
+
+def draw_seed() -> torch.Tensor:
+    return torch.empty((), dtype=torch.int64, device="cpu").random_()
+
+
+def carry_size(size: int) -> torch.Tensor:
+    return torch.empty(size, 0, dtype=torch.bool, device="cpu")
+
+
+def carry_number(number: float, dtype: torch.dtype) -> torch.Tensor:
+    return torch.scalar_tensor(number, dtype=dtype, device="cpu")
+
+
+def restride(dense: torch.Tensor, strides: list[int], offset: int) -> torch.Tensor:
+    """For the few ops whose results have gaps in memory, which a region's never have."""
+    reach = sum((size - 1) * stride for size, stride in zip(dense.shape, strides, strict=True))
+    memory = dense.new_zeros(offset + reach + 1)
+    return memory.as_strided(dense.shape, strides, offset).copy_(dense)
+
+
+class _Assembler:
+    def __init__(self, partition: Partition, options: Options) -> None:
+        self._partition = partition
+        self._lowering = partition.lowering
+        self._options = options
+        self._graph = Graph()
+        self._made: dict[Node, Node] = {}
+        self._symbol_sources: dict[sympy.Symbol, tuple[Node, int | None]] = {}
+        self._seed: Node | None = None
+
+    def assemble(self) -> Graph:
+        # Backwards, since what a region must give is what later steps need.
+        needed: set[Node] = set()
+        calls: dict[Region, tuple[Function, list[Node], list[Node]]] = {}
+        for step in reversed(self._partition.steps):
+            if isinstance(step, Node):
+                needed.update(self._partition.host_needs(step.all_input_nodes))
+                continue
+            results = [node for node in step.nodes if node in needed]
+            if results or step.updates:
+                updated = [node for update in step.updates for node in update.all_input_nodes]
+                nodes, arguments = self._partition.contents(step, results + updated)
+                function = Function(self._lowering, nodes, arguments, results, step.updates)
+                calls[step] = function, arguments, results
+                needed.update(self._partition.host_needs(arguments))
+
+        for step in self._partition.steps:
+            if isinstance(step, Node):
+                self._copy(step)
+            elif step in calls:
+                self._call(step, *calls[step])
+        return self._graph
+
+    def _get(self, wanted: Node) -> Node:
+        if wanted not in self._made:
+            for node in self._partition.host_needs([wanted]):
+                if node not in self._made:
+                    self._copy(node)
+        return self._made[wanted]
+
+    def _copy(self, node: Node) -> None:
+        map_arg((node.args, node.kwargs), self._get)
+        self._record(node, self._graph.node_copy(node, self._made.__getitem__))
+
+    def _record(self, node: Node, made: Node) -> None:
+        self._made[node] = made
+        example = traced(node)
+        if isinstance(example, torch.SymInt):
+            self._symbol_sources.setdefault(size_of(example), (made, None))
+        elif isinstance(example, torch.Tensor) and not example.is_nested:
+            for axis, size in enumerate(shape_of(example.shape)):
+                self._symbol_sources.setdefault(size, (made, axis))
+
+    def _argument(self, node: Node) -> Node:
+        if isinstance(traced(node), torch.Tensor):
+            return self._get(node)
+        dtype = self._lowering.value(node).dtype
+        return self._graph.call_function(carry_number, (self._get(node), dtype))
+
+    def _symbol(self, symbol: sympy.Symbol) -> Node:
+        source, axis = self._symbol_sources[symbol]
+        size = source if axis is None else self._graph.call_method("size", (source, axis))
+        return self._graph.call_function(carry_size, (size,))
+
+    def _compile(self, region: Region, function: Function) -> Callable[..., list[Any]]:
+        nodes = [*region.nodes, *(update.all_input_nodes[-1] for update in region.updates)]
+        for symbol in set(function.missing_symbols) - self._symbol_sources.keys():
+            raise _RegionFailed(nodes, f"no input gives the size {symbol}")
+        try:
+            program = self._options.compile(function.text)
+        except fusec.Error as error:
+            raise _RegionFailed(nodes, str(error)) from error
+        # FX wants a name for whatever it calls.
+        program.__dict__.update(__name__="region")
+        return program
+
+    def _call(
+        self, region: Region, function: Function, arguments: list[Node], results: list[Node]
+    ) -> None:
+        program = self._compile(region, function)
+        inputs = [self._argument(node) for node in arguments]
+        if function.needs_seed:
+            self._seed = self._seed or self._graph.call_function(draw_seed)
+            inputs.append(self._seed)
+        inputs += map(self._symbol, function.missing_symbols)
+        outputs = self._graph.call_function(program, tuple(inputs))
+        for position, node in enumerate(results):
+            output = self._graph.call_function(operator.getitem, (outputs, position))
+            self._record(node, self._with_eager_layout(output, traced(node)))
+        for update in region.updates:
+            self._made[update] = self._made[update.all_input_nodes[0]]
+
+    def _with_eager_layout(self, output: Node, example: torch.Tensor) -> Node:
+        *strides, offset = shape_of([*example.stride(), example.storage_offset()])
+        is_plain = offset == 0 and self._lowering.symbols.dense_order(example) is not None
+        is_static = all(isinstance(number, int) for number in (*strides, offset))
+        if is_plain or not is_static or 0 in strides or 0 in shape_of(example.shape):
+            return output
+        return self._graph.call_function(restride, (output, strides, offset))
+
+
+def compile_graph(module: GraphModule, options: Options) -> Callable[..., Any]:
+    """The function takes a list and empties it, so that each input is freed after its last use."""
+    fake_mode = detect_fake_mode([traced(node) for node in module.graph.nodes])
+    lowering = GraphLowering(Symbols(fake_mode.shape_env if fake_mode else None))
+    lower_graph(module.graph, lowering)
+    while True:
+        try:
+            graph = _Assembler(Partition(module.graph, lowering), options).assemble()
+            break
+        except _RegionFailed as failure:
+            fallbacks.report(f"the region from '{failure.nodes[0].name}' on", str(failure))
+            lowering.withdraw(failure.nodes)
+    graph.set_codegen(_BoxedCodeGen())
+    forward = GraphModule(module, graph).forward
+    run: Any = functools.partial(forward)
+    run._boxed_call = True
+    return run  # type: ignore[no-any-return]

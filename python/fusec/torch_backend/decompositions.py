@@ -1,0 +1,94 @@
+"""Which ops PyTorch rewrites into simpler ones while it traces."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
+from torch._ops import OpOverload
+
+from fusec.torch_backend.fallbacks import Unsupported
+from fusec.torch_backend.lowerings import check_tensors
+from fusec.torch_backend.lowerings.registry import LOWERINGS, aten, overloads
+
+Decomposition = Callable[..., Any]
+
+_BEYOND_CORE = """
+    _batch_norm_no_update _batch_norm_with_update_functional _native_batch_norm_legit
+    _native_batch_norm_legit_functional _upsample_nearest_exact1d _upsample_nearest_exact2d
+    _upsample_nearest_exact3d as_strided_copy batch_norm_backward dist elu grid_sampler_2d hardtanh
+    isinf leaky_relu linalg_vector_norm narrow_copy native_batch_norm native_group_norm permute_copy
+    tril_indices triu_indices unbind_copy upsample_bicubic2d upsample_bilinear2d upsample_nearest1d
+    upsample_nearest2d upsample_nearest3d upsample_trilinear3d view_copy
+"""
+
+# These decompose into ops that fusec lacks too, or into something far slower than their own kernel.
+_KEPT_WHOLE = """
+    _embedding_bag _fused_moving_avg_obs_fq_helper avg_pool2d_backward bernoulli isin mvlgamma
+    rrelu_with_noise special_log_ndtr view_as_complex
+"""
+
+# Where `_foreach_NAME` is not `torch.NAME` of the same arguments.
+_PER_TENSOR: dict[str, Decomposition] = {
+    "addcdiv": lambda x, a, b, value=1: torch.addcdiv(x, a, b, value=value),
+    "addcmul": lambda x, a, b, value=1: torch.addcmul(x, a, b, value=value),
+    "copy": aten.copy,
+    "maximum": torch.clamp_min,
+    "minimum": torch.clamp_max,
+    "norm": lambda x, ord=2, dtype=None: torch.linalg.vector_norm(x, ord, dtype=dtype),
+    "zero": torch.zeros_like,
+}
+_FOREACH = """
+    abs acos add asin atan ceil clamp_max clamp_min cos cosh div erf erfc exp expm1 floor frac lerp
+    log log10 log1p log2 max mul neg pow reciprocal round rsqrt sigmoid sign sin sinh sqrt sub tan
+    tanh trunc
+"""
+
+
+def _for_each(function: Decomposition, *args: Any, **keywords: Any) -> list[torch.Tensor]:
+    count = next(len(arg) for arg in args if isinstance(arg, list | tuple))
+    columns = [arg if isinstance(arg, list | tuple) else [arg] * count for arg in args]
+    return [function(*row, **keywords) for row in zip(*columns, strict=True)]
+
+
+def _foreach_decompositions() -> dict[OpOverload, Decomposition]:
+    functions = {name: getattr(torch, name) for name in _FOREACH.split()} | _PER_TENSOR
+    table: dict[OpOverload, Decomposition] = {
+        overload: functools.partial(_for_each, function)
+        for name, function in functions.items()
+        for overload in overloads(getattr(aten, f"_foreach_{name}"))
+    }
+    # Their last tensor is a list of numbers.
+    del table[aten._foreach_addcdiv.Tensor], table[aten._foreach_addcmul.Tensor]
+    return table
+
+
+def _where_it_helps(decomposition: Decomposition, *args: Any, **keywords: Any) -> Any:
+    """An op on tensors that fusec cannot take runs faster in one piece."""
+    try:
+        check_tensors([args, keywords])
+    except Unsupported:
+        return NotImplemented
+    return decomposition(*args, **keywords)
+
+
+@functools.cache
+def decomposition_table() -> dict[OpOverload, Decomposition]:
+    """No op that has a lowering is in here.
+
+    That matters for attention: PyTorch's decomposition gives the weights in place of the logsumexp,
+    from which the backward op then computes wrong gradients.
+    """
+    table: dict[Any, Decomposition] = {
+        **_core_aten_decompositions_post_autograd(),
+        **get_decompositions([getattr(aten, name) for name in _BEYOND_CORE.split()]),
+        **_foreach_decompositions(),
+    }
+    return {
+        op: functools.partial(_where_it_helps, decomposition)
+        for op, decomposition in table.items()
+        if op not in LOWERINGS and op.overloadpacket.__name__ not in _KEPT_WHOLE.split()
+    }

@@ -1,0 +1,113 @@
+"""Writes FX nodes as MLIR text, each on its own, so that any set of them makes a region."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.fx import Node
+from torch.fx.node import map_arg
+from torch.utils._pytree import tree_leaves
+
+from fusec.torch_backend.builder import ELEMENT_TYPES, Builder, Value
+from fusec.torch_backend.fallbacks import Unsupported
+from fusec.torch_backend.lowerings import elementwise, indexing, layout, networks, reductions
+from fusec.torch_backend.lowerings.registry import LOWERINGS, VIEWS
+from fusec.torch_backend.sizes import Symbols, is_spellable, shape_of, size_of
+
+# Importing a family fills the table.
+__all__ = ["elementwise", "indexing", "layout", "networks", "reductions"]
+
+_RESULT_KEYWORDS = {"device", "dtype", "layout", "memory_format", "non_blocking", "pin_memory"}
+_RESULT_KEYWORDS |= {"output_dtype", "requires_grad"}
+_NUMBER_TYPES = {
+    torch.SymBool: torch.bool,
+    torch.SymInt: torch.int64,
+    torch.SymFloat: torch.float64,
+}
+
+
+def traced(node: Node) -> Any:
+    """The fake tensor, symbolic number or list of them that tracing gave."""
+    return node.meta.get("val")
+
+
+def check_tensors(values: Any) -> None:
+    for value in tree_leaves(values):
+        if isinstance(value, complex):
+            raise Unsupported("fusec has no complex numbers")
+        if not isinstance(value, torch.Tensor):
+            continue
+        if value.device.type != "cpu":
+            raise Unsupported(f"a tensor is on the device '{value.device}', not the CPU")
+        if value.layout != torch.strided or value.is_nested:
+            raise Unsupported("a tensor is sparse, nested or opaque")
+        if value.dtype not in ELEMENT_TYPES:
+            raise Unsupported(f"fusec has no type {value.dtype}")
+
+
+@dataclass
+class Lowered:
+    builder: Builder
+    is_view: bool
+
+
+class GraphLowering:
+    def __init__(self, symbols: Symbols) -> None:
+        self.symbols = symbols
+        self.nodes: dict[Node, Lowered] = {}
+        self._results: dict[Node, Any] = {}
+
+    def value(self, node: Node) -> Any:
+        """What lowerings get in place of a node, whether it is compiled or not."""
+        if node in self._results:
+            return self._results[node]
+        example = traced(node)
+        if isinstance(example, torch.Tensor):
+            return Value(f"%{node.name}", example.dtype, shape_of(example.shape), node)
+        if isinstance(example, torch.SymInt):
+            size = size_of(example)
+            if self.symbols.can_be_size(size) and is_spellable(size):
+                return size
+        if type(example) in _NUMBER_TYPES:
+            return Value(f"%{node.name}", _NUMBER_TYPES[type(example)], (), node)
+        if isinstance(example, int | float):
+            return example
+        raise Unsupported(f"tracing gave no type for its operand '{node.name}'")
+
+    def lower(self, node: Node) -> None:
+        """Adds to `nodes`, or raises Unsupported."""
+        b = Builder(node, self.symbols, self.value)
+        if node.target is operator.getitem:
+            source, position = node.all_input_nodes[0], node.args[1]
+            if source not in self.nodes:
+                raise Unsupported("its list comes from PyTorch")
+            self._results[node] = self._conform(b, self._results[source][position], traced(node))
+            self.nodes[node] = Lowered(b, self.nodes[source].is_view)
+            return
+        if node.target not in LOWERINGS:
+            raise Unsupported("fusec has no lowering for it")
+        check_tensors([traced(node), node.args, *map(traced, node.all_input_nodes)])
+        if isinstance(traced(node), torch.Tensor) and 0 in b.shape and node.target not in VIEWS:
+            result: Any = b.operand(0, b.dtype)
+        else:
+            keywords = {k: v for k, v in node.kwargs.items() if k not in _RESULT_KEYWORDS}
+            args, keywords = map_arg((node.args, keywords), self.value)
+            result = LOWERINGS[node.target](b, *args, **keywords)
+        is_single = isinstance(traced(node), torch.Tensor)
+        self._results[node] = self._conform(b, result, traced(node)) if is_single else result
+        self.nodes[node] = Lowered(b, node.target in VIEWS)
+
+    def withdraw(self, nodes: Iterable[Node]) -> None:
+        """Leaves nodes to PyTorch after all. Their values keep the names that others refer to."""
+        for node in nodes:
+            self.nodes.pop(node, None)
+
+    @staticmethod
+    def _conform(b: Builder, value: Value, example: torch.Tensor) -> Value:
+        value = b.operand(value, example.dtype, shape_of(example.shape))
+        # A value of its own lets the node be a region's result, and another's argument.
+        return value if value.node is b.node else b.permute(value, range(value.rank))

@@ -1,0 +1,150 @@
+"""Reads and writes at indices that are data."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from fusec.torch_backend.builder import Builder, Operand, Value, indices
+from fusec.torch_backend.fallbacks import Unsupported
+from fusec.torch_backend.lowerings.elementwise import ADD, compute, divide
+from fusec.torch_backend.lowerings.registry import aten, axis_of, lowers
+from fusec.torch_backend.sizes import Shape
+
+_MASK_TYPES = (torch.bool, torch.uint8)
+
+
+def _common_shape(b: Builder, values: Sequence[Value]) -> Shape:
+    rank = max(value.rank for value in values)
+    padded = [(1,) * (rank - value.rank) + value.shape for value in values]
+    return tuple(
+        max(sizes, key=lambda size: (b.symbols.example(size) != 1, size != 1))
+        for sizes in zip(*padded, strict=True)
+    )
+
+
+def _advanced_index(b: Builder, x: Value, given: Sequence[Value | None]) -> list[Value]:
+    """An index tensor for each axis of `x`, all with the shape of `x[given]`."""
+    tensors = {axis: index for axis, index in enumerate(given) if index is not None}
+    if any(index.dtype in _MASK_TYPES for index in tensors.values()):
+        raise Unsupported("the number of elements that a mask selects depends on data")
+    common = _common_shape(b, list(tensors.values()))
+    others = [axis for axis in range(x.rank) if axis not in tensors]
+    # The indexed axes stay in place if they are adjacent, and otherwise go first.
+    first = min(tensors) if max(tensors) - min(tensors) < len(tensors) else 0
+    kept = [x.shape[axis] for axis in others]
+    shape = (*kept[:first], *common, *kept[first:])
+    variables = indices(len(shape))
+    own = variables[first : first + len(common)]
+    passed = iter(variable for variable in variables if variable not in own)
+    return [
+        b.view(b.operand(tensors[axis], torch.int64, common), shape, own)
+        if axis in tensors
+        else b.iota(shape, next(passed))
+        for axis in range(x.rank)
+    ]
+
+
+def _at_least_1d(b: Builder, x: Value) -> Value:
+    return b.reshape(x, x.shape or (1,))
+
+
+def _along_axis(b: Builder, axis: int, index: Value) -> list[Value]:
+    index = b.cast(_at_least_1d(b, index), torch.int64)
+    return [index if i == axis else b.iota(index.shape, f"d{i}") for i in range(index.rank)]
+
+
+@lowers(aten.index.Tensor, aten._unsafe_index.Tensor)
+def index(b: Builder, x: Value, given: Sequence[Value | None]) -> Value:
+    return b.gather(x, _advanced_index(b, x, given), wrap=True)
+
+
+@lowers(aten.embedding)
+def embedding(b: Builder, table: Value, ids: Value, *_: Any) -> Value:
+    return b.gather(table, _advanced_index(b, table, [ids]))
+
+
+@lowers(aten.index_select.default)
+def index_select(b: Builder, x: Value, dim: int, index: Value) -> Value:
+    x = _at_least_1d(b, x)
+    given = [*[None] * axis_of(x, dim), _at_least_1d(b, index)]
+    return b.reshape(b.gather(x, _advanced_index(b, x, given)), b.shape)
+
+
+@lowers(aten.gather.default)
+def gather(b: Builder, x: Value, dim: int, index: Value, *, sparse_grad: bool = False) -> Value:
+    gathered = b.gather(_at_least_1d(b, x), _along_axis(b, axis_of(x, dim), index))
+    return b.reshape(gathered, b.shape)
+
+
+def _put_under_mask(
+    b: Builder, x: Value, axis: int, mask: Value, value: Value, accumulate: bool
+) -> Value:
+    """`x[..., mask] = value`, for a value that is the same for every selected element."""
+    trailing = x.rank - axis - mask.rank
+    if any(size != 1 for size in value.shape[: max(value.rank - trailing, 0)]):
+        raise Unsupported("the number of elements that a mask selects depends on data")
+    mask = b.reshape(b.cast(mask, torch.bool), mask.shape + (1,) * trailing)
+    value = b.like(x, b.reshape(value, value.shape[max(value.rank - trailing, 0) :]))
+    return b.select(mask, compute(b, ADD, x, value) if accumulate else value, x)
+
+
+@lowers(aten.index_put.default, aten._unsafe_index_put)
+def index_put(
+    b: Builder, x: Value, given: Sequence[Value | None], values: Value, accumulate: bool = False
+) -> Value:
+    tensors = [(axis, index) for axis, index in enumerate(given) if index is not None]
+    if len(tensors) == 1 and tensors[0][1].dtype in _MASK_TYPES:
+        return _put_under_mask(b, x, *tensors[0], values, accumulate)
+    index = _advanced_index(b, x, given)
+    values = b.reshape(values, values.shape[max(values.rank - index[0].rank, 0) :])
+    return b.scatter(x, index, values, "sum" if accumulate else "", wrap=True)
+
+
+def _scatter(b: Builder, x: Value, dim: int, index: Value, source: Operand, combiner: str) -> Value:
+    if 0 in index.shape:
+        return x
+    place = _along_axis(b, axis_of(x, dim), index)
+    if isinstance(source, Value) and source.rank > 0:
+        # The source may be larger than the index.
+        source = b.view(source, place[0].shape, indices(source.rank))
+    return b.reshape(b.scatter(_at_least_1d(b, x), place, source, combiner), x.shape)
+
+
+@lowers(aten.scatter.src, aten.scatter.value, aten.scatter.reduce, aten.scatter.value_reduce)
+def scatter(
+    b: Builder, x: Value, dim: int, index: Value, source: Operand, *, reduce: str = ""
+) -> Value:
+    combiner = {"": "", "add": "sum", "multiply": "product"}[reduce]
+    return _scatter(b, x, dim, index, source, combiner)
+
+
+@lowers(aten.scatter_add.default)
+def scatter_add(b: Builder, x: Value, dim: int, index: Value, source: Value) -> Value:
+    return _scatter(b, x, dim, index, source, "sum")
+
+
+@lowers(aten.scatter_reduce.two)
+def scatter_reduce(
+    b: Builder,
+    x: Value,
+    dim: int,
+    index: Value,
+    source: Value,
+    reduce: str,
+    *,
+    include_self: bool = True,
+) -> Value:
+    combiner = {"prod": "product", "amax": "max", "amin": "min"}.get(reduce, "sum")
+    if not include_self:
+        # An extreme may start from any of its own operands.
+        start = {"sum": 0, "product": 1}.get(combiner, source)
+        x = _scatter(b, x, dim, index, start, "")
+    total = _scatter(b, x, dim, index, source, combiner)
+    if reduce != "mean":
+        return total
+    counts = _scatter(b, b.operand(include_self, torch.int64, x.shape), dim, index, 1, "sum")
+    mode = None if x.dtype.is_floating_point else "floor"
+    return divide(b, total, b.apply("arith.maxsi", counts, 1), rounding_mode=mode)

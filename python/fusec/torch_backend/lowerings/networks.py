@@ -1,0 +1,227 @@
+"""Normalisation, attention, pooling and dropout."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.utils._sympy.functions import FloorDiv
+
+from fusec.torch_backend.builder import SEED, Builder, Operand, Value, indices, replaced, wide
+from fusec.torch_backend.fallbacks import Unsupported
+from fusec.torch_backend.lowerings.elementwise import divide
+from fusec.torch_backend.lowerings.reductions import constant
+from fusec.torch_backend.lowerings.registry import aten, lowers
+from fusec.torch_backend.sizes import Size, at_least_zero, size_of
+
+
+def _affine(b: Builder, x: Value, weight: Value | None, bias: Value | None) -> list[Value]:
+    """The last operands of a normalisation."""
+    if bias is None:
+        return [weight] if weight else []
+    return [weight or b.operand(1, x.dtype), bias]
+
+
+@lowers(aten.native_layer_norm)
+def layer_norm(
+    b: Builder, x: Value, sizes: Sequence[Size], weight: Value, bias: Value, epsilon: Operand
+) -> list[Value]:
+    first = x.rank - len(sizes)
+    affine = [b.broadcast(operand, x.shape) for operand in _affine(b, x, weight, bias)]
+    statistic = (wide(x.dtype), x.shape[:first] + (1,) * len(sizes))
+    return b.composite_all(
+        "layer_norm",
+        [x, *affine],
+        [(x.dtype, x.shape), statistic, statistic],
+        axes=list(range(first, x.rank)),
+        epsilon=constant(epsilon),
+    )
+
+
+@lowers(aten._native_batch_norm_legit_no_training)
+def batch_norm(
+    b: Builder,
+    x: Value,
+    weight: Value | None,
+    bias: Value | None,
+    mean: Value,
+    variance: Value,
+    _momentum: Operand,
+    epsilon: Operand,
+) -> list[Value]:
+    channels = (x.shape[1], *[1] * (x.rank - 2))
+    operands = [
+        b.view(operand, channels, ["d0"] * operand.rank)
+        for operand in (mean, variance, *_affine(b, x, weight, bias))
+    ]
+    unused = b.operand(0, x.dtype)
+    return [b.composite("batch_norm", x, *operands, epsilon=constant(epsilon)), unused, unused]
+
+
+@lowers(aten._scaled_dot_product_flash_attention_for_cpu)
+def attention(
+    b: Builder,
+    query: Value,
+    key: Value,
+    value: Value,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    attn_mask: Value | None = None,
+    scale: Operand = None,
+) -> list[Value]:
+    """Also gives the logsumexp, which PyTorch's backward op reads."""
+    if dropout_p != 0:
+        raise Unsupported("eager has no dropout in this op either")
+
+    def per_query_head(x: Value) -> Value:
+        heads = query.shape[1]
+        if x.shape[1] != heads:
+            head = f"d1 floordiv ({b.text(heads)} floordiv {b.text(x.shape[1])})"
+            x = b.view(x, replaced(x.shape, 1, heads), replaced(indices(4), 1, head))
+        return b.widen(x)
+
+    scores = b.contract("bhqd,bhkd->bhqk", b.widen(query), per_query_head(key))
+    if scale is None:
+        scale = b.apply("math.rsqrt", b.operand(query.shape[3], torch.float64))
+    scores = b.apply("arith.mulf", scores, scale)
+    if attn_mask is not None:
+        scores = b.apply("arith.addf", scores, attn_mask)
+    if is_causal:
+        is_seen = b.compare("le", b.iota(scores.shape, "d3"), b.iota(scores.shape, "d2"))
+        scores = b.select(is_seen, scores, -math.inf)
+    results = [(scores.dtype, scores.shape), (scores.dtype, scores.shape[:3])]
+    weights, logsumexp = b.composite_all("safe_softmax", [scores], results, axes=[3])
+    return [b.contract("bhqk,bhkd->bhqd", weights, per_query_head(value)), logsumexp]
+
+
+class _Windows:
+    """The windows of a pooling op over the last `rank` axes."""
+
+    def __init__(self, b: Builder, rank: int, *settings: Any) -> None:
+        self.b, self.rank = b, rank
+        kernel, stride, padding, dilation = (
+            [item] * rank if isinstance(item, int) else list(item) * (rank // max(len(item), 1))
+            for item in settings
+        )
+        self.kernel, self.stride = kernel, stride or kernel
+        self.padding, self.dilation = padding, dilation
+
+    def of(self, x: Value, fill: Operand, *, is_padded: bool = False) -> Value:
+        """Has the result's last axes in place of those of `x`, and then an axis for each side."""
+        first = x.rank - self.rank
+        counts = self.b.shape[-self.rank :]
+        before = [0] * self.rank if is_padded else self.padding
+        index, after = indices(first), []
+        for i, (stride, dilation) in enumerate(zip(self.stride, self.dilation, strict=True)):
+            reach = (counts[i] - 1) * stride + (self.kernel[i] - 1) * dilation + 1
+            after.append(at_least_zero(size_of(reach - before[i] - x.shape[first + i])))
+            steps = self.b.text(stride), self.b.text(dilation)
+            index.append(f"d{first + i} * {steps[0]} + d{x.rank + i} * {steps[1]}")
+        padded = self.b.pad(x, before, after, fill, "constant")
+        return self.b.view(padded, (*x.shape[:first], *counts, *self.kernel), index)
+
+    def reduce(self, combiner: str, windows: Value) -> Value:
+        return self.b.reduce(combiner, windows, list(range(windows.rank - self.rank, windows.rank)))
+
+
+def _max_pool(
+    rank: int,
+    b: Builder,
+    x: Value,
+    kernel: Any,
+    stride: Any = (),
+    padding: Any = 0,
+    dilation: Any = 1,
+    _ceil_mode: bool = False,
+) -> list[Value]:
+    windows = _Windows(b, rank, kernel, stride, padding, dilation)
+    values = windows.of(x, -math.inf if x.dtype.is_floating_point else torch.iinfo(x.dtype).min)
+    peaks = windows.reduce("max", values)
+
+    never = torch.iinfo(torch.int64).max
+    plane = x.shape[-rank:]
+    places = b.reshape(b.iota((size_of(math.prod(plane)),), "d0"), plane)
+    places = b.broadcast(windows.of(places, never), values.shape)
+    is_peak = b.compare("eq", values, b.view(peaks, values.shape, indices(x.rank)))
+    # The first peak wins, but the last NaN: its complement is the lowest key.
+    keys = b.select(is_peak, places, never)
+    keys = b.select(b.compare("eq", values, values), keys, b.apply("arith.xori", places, -1))
+    winners = windows.reduce("min", keys)
+    return [peaks, b.apply("arith.maxsi", winners, b.apply("arith.xori", winners, -1))]
+
+
+def _average_pool(
+    rank: int,
+    b: Builder,
+    x: Value,
+    kernel: Any,
+    stride: Any = (),
+    padding: Any = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor: Operand = None,
+) -> Value:
+    windows = _Windows(b, rank, kernel, stride, padding, 1)
+    totals = windows.reduce("sum", windows.of(b.widen(x), 0))
+    if divisor is None and count_include_pad and not ceil_mode:
+        divisor = math.prod(windows.kernel)
+    elif divisor is None:
+        ones = b.operand(1, totals.dtype, x.shape[-rank:])
+        ones = b.pad(ones, windows.padding, windows.padding, count_include_pad, "constant")
+        divisor = windows.reduce("sum", windows.of(ones, 0, is_padded=True))
+    if not x.dtype.is_floating_point:
+        return divide(b, totals, divisor, rounding_mode="trunc")
+    return b.apply("arith.divf", totals, divisor)
+
+
+for _rank in (2, 3):
+    lowers(getattr(aten, f"max_pool{_rank}d_with_indices"))(functools.partial(_max_pool, _rank))
+    lowers(getattr(aten, f"avg_pool{_rank}d"))(functools.partial(_average_pool, _rank))
+
+
+@lowers(aten._adaptive_avg_pool2d, aten._adaptive_avg_pool3d)
+def adaptive_average_pool(b: Builder, x: Value, counts: Sequence[Size]) -> Value:
+    """One axis at a time; a window has the longest length, and a mask cuts it to its own."""
+    x = b.widen(x)
+    for axis in range(x.rank - len(counts), x.rank):
+        size, count = x.shape[axis], b.shape[axis]
+        if not isinstance(count, int):
+            raise Unsupported("the size of its result is symbolic")
+        start = f"(d{axis} * {b.text(size)}) floordiv {count}"
+        length = f"((d{axis} + 1) * {b.text(size)}) ceildiv {count} - {start}"
+        longest = size // count + 2 * (size % count != 0) if isinstance(size, int) else None
+        pooled = replaced(x.shape, axis, count)
+        shape = (*pooled, longest or FloorDiv(size, count) + 2)
+        position = f"min({start} + d{x.rank}, {b.text(size - 1)})"
+        terms = b.view(x, shape, replaced(indices(x.rank), axis, position))
+        is_inside = b.compare("lt", b.iota(shape, f"d{x.rank}"), b.iota(shape, length))
+        totals = b.reduce("sum", b.select(is_inside, terms, 0), [x.rank])
+        x = b.apply("arith.divf", totals, b.iota(pooled, length))
+    return x
+
+
+@lowers(aten.bernoulli.p)
+def bernoulli(b: Builder, x: Value, p: Operand, *, generator: None = None) -> Value:
+    if generator is not None:
+        raise Unsupported("it has a generator of its own")
+    # All ops of a graph share a seed, and each has a stream of its own.
+    stream = list(b.node.graph.nodes).index(b.node)
+    counters = b.reshape(b.iota((size_of(math.prod(x.shape)),), "d0"), x.shape)
+    result = (torch.float32, x.shape)
+    uniform = b.composite_all("random_uniform", [counters, SEED], [result], stream=stream)[0]
+    return b.compare("lt", uniform, p)
+
+
+@lowers(aten.native_dropout)
+def dropout(b: Builder, x: Value, p: Operand, train: bool | None) -> list[Value]:
+    if train is False:
+        return [x, b.operand(True, torch.bool)]
+    share = 1 - constant(p)
+    keep = bernoulli(b, x, share)
+    # A product, as in eager: a dropped infinity or NaN gives NaN.
+    masked = b.apply("arith.mulf", b.widen(x), keep)
+    return [b.apply("arith.mulf", masked, 1 / share if share else 0), keep]

@@ -1,0 +1,170 @@
+"""Splits a graph into regions that fusec compiles and nodes that PyTorch runs.
+
+A view belongs to neither side. Each region that reads one repeats it, and where PyTorch needs one
+it makes a real view of the base, which gives eager's strides and aliasing. Arithmetic on sizes is
+likewise done only where it is needed.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.fx import Graph, Node
+from torch.utils._pytree import tree_leaves
+
+from fusec.torch_backend import fallbacks
+from fusec.torch_backend.fallbacks import Unsupported
+from fusec.torch_backend.lowerings import GraphLowering, check_tensors, traced
+from fusec.torch_backend.lowerings.registry import aten
+
+# These pass through unreported: there is nothing in them to compile.
+_PASSING_NAMESPACES = {"_c10d_functional", "_c10d_functional_autograd", "c10d", "profiler"}
+_SIZE_QUERIES = {aten.sym_size.int, aten.sym_stride.int, aten.sym_numel.default}
+
+
+@dataclass(eq=False)
+class Region:
+    nodes: list[Node] = field(default_factory=list)
+    updates: list[Node] = field(default_factory=list)
+    """Each is a `copy_` into an input of the graph."""
+
+
+def reachable(roots: Iterable[Node], inputs_of: Callable[[Node], Iterable[Node]]) -> list[Node]:
+    """The roots and all that they depend on, in the graph's order."""
+    found = set(roots)
+    pending = list(found)
+    while pending:
+        new = set(inputs_of(pending.pop())) - found
+        found |= new
+        pending += new
+    return sorted(found)
+
+
+def _has_tensors(node: Node) -> bool:
+    return any(isinstance(leaf, torch.Tensor) for leaf in tree_leaves(traced(node)))
+
+
+def _is_size_arithmetic(node: Node) -> bool:
+    if not isinstance(traced(node), torch.SymInt | torch.SymFloat | torch.SymBool | int | float):
+        return False
+    reads_data = any(map(_has_tensors, node.all_input_nodes)) and node.target not in _SIZE_QUERIES
+    return node.op == "call_function" and not reads_data and not node.is_impure()
+
+
+def _mutates(node: Node) -> bool:
+    return bool(getattr(getattr(node.target, "_schema", None), "is_mutable", False))
+
+
+def lower_graph(graph: Graph, lowering: GraphLowering) -> None:
+    """Lowers what can be, and reports the rest."""
+    for node in graph.nodes:
+        if node.op != "call_function" or not _has_tensors(node):
+            continue
+        try:
+            lowering.lower(node)
+        except Unsupported as reason:
+            is_glue = node.target in (operator.getitem, aten.copy_.default)
+            if not is_glue and getattr(node.target, "namespace", "") not in _PASSING_NAMESPACES:
+                fallbacks.report(str(node.target), str(reason))
+        except Exception as error:
+            fallbacks.report(str(node.target), f"its lowering failed with {error!r}")
+
+
+class Partition:
+    """`steps` has the regions and PyTorch's nodes, in an order in which they can run."""
+
+    def __init__(self, graph: Graph, lowering: GraphLowering) -> None:
+        self.lowering = lowering
+        self.steps: list[Region | Node] = []
+        self.home: dict[Node, Region] = {}
+        self._open = Region()
+        for node in graph.nodes:
+            self._place(node)
+
+    def is_floating(self, node: Node) -> bool:
+        lowered = self.lowering.nodes.get(node)
+        return lowered.is_view if lowered else _is_size_arithmetic(node)
+
+    def host_needs(self, nodes: Iterable[Node]) -> list[Node]:
+        """What PyTorch must hold, or make from that, in order to have these nodes."""
+        return reachable(nodes, lambda node: node.all_input_nodes if self.is_floating(node) else ())
+
+    def contents(self, region: Region, results: Iterable[Node]) -> tuple[list[Node], list[Node]]:
+        """The nodes whose text a region needs for these results, and its arguments."""
+        lowered = self.lowering.nodes
+
+        def is_inside(node: Node) -> bool:
+            if node not in lowered:
+                return False
+            # A constant costs less to repeat than to pass.
+            is_constant = (
+                not lowered[node].builder.used_values and node.target is not operator.getitem
+            )
+            return lowered[node].is_view or is_constant or self.home[node] is region
+
+        def inputs_of(node: Node) -> Iterable[Node]:
+            values = lowered[node].builder.used_values if is_inside(node) else ()
+            return (value.node for value in values if value.node)
+
+        nodes = reachable(results, inputs_of)
+        return [n for n in nodes if is_inside(n)], [n for n in nodes if not is_inside(n)]
+
+    def _close(self) -> None:
+        if self._open.nodes or self._open.updates:
+            self.steps.append(self._open)
+            self._open = Region()
+
+    def _close_if_needed_by_host(self, nodes: Iterable[Node]) -> None:
+        if any(self.home.get(node) is self._open for node in self.host_needs(nodes)):
+            self._close()
+
+    def _place(self, node: Node) -> None:
+        if node.target == aten._assert_tensor_metadata.default:
+            return
+        if self._can_update_in_place(node):
+            self._open.updates.append(node)
+            return
+        if node in self.lowering.nodes:
+            # A region reads the values that its arguments had before any update.
+            if self._open.updates and not self.is_floating(node):
+                self._close()
+            self._close_if_needed_by_host(filter(_is_size_arithmetic, self._read_by(node)))
+        if self.is_floating(node):
+            return
+        if node in self.lowering.nodes:
+            # A list stays inside its region, so each of its entries is made there.
+            is_entry = node.target is operator.getitem
+            self.home[node] = self.home[node.all_input_nodes[0]] if is_entry else self._open
+            self.home[node].nodes.append(node)
+            return
+        # A node of PyTorch's goes before the open region where it can, to keep the region whole.
+        if _mutates(node) or self._open.updates or node.op == "output":
+            self._close()
+        self._close_if_needed_by_host(node.all_input_nodes)
+        self.steps.append(node)
+
+    def _read_by(self, node: Node) -> list[Node]:
+        values = self.lowering.nodes[node].builder.used_values
+        return [value.node for value in values if value.node]
+
+    def _can_update_in_place(self, node: Node) -> bool:
+        if node.target != aten.copy_.default:
+            return False
+        target: Any = node.args[0]
+        source: Any = node.args[1]
+        if target.op != "placeholder" or source not in self.lowering.nodes:
+            return False
+        try:
+            check_tensors(traced(target))
+        except Unsupported:
+            return False
+        old, new = self.lowering.value(target), self.lowering.value(source)
+        return (
+            (old.dtype, old.shape) == (new.dtype, new.shape)
+            and self.lowering.symbols.dense_order(traced(target)) is not None
+            and all(update.args[0] is not target for update in self._open.updates)
+        )

@@ -1,0 +1,64 @@
+"""Compares `torch.compile(backend="fusec")` with eager PyTorch."""
+
+import contextlib
+import os
+import re
+import warnings
+
+import pytest
+import torch
+from fusec.torch_backend import FallbackWarning
+from torch.utils._pytree import tree_leaves
+
+slow = pytest.mark.skipif(not os.environ.get("FUSEC_FULL"), reason="FUSEC_FULL=1 runs it")
+
+
+@contextlib.contextmanager
+def falling_back(*ops):
+    """Starts afresh, and checks that exactly these ATen ops ran in PyTorch."""
+    torch.compiler.reset()
+    with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings(record=True) as caught:
+        patch.setenv("FUSEC_STRICT", "0" if ops else "1")
+        warnings.simplefilter("always", FallbackWarning)
+        yield
+    messages = [str(w.message) for w in caught if w.category is FallbackWarning]
+    names = {re.sub(r"aten\.(\w+)\.\w+ runs in PyTorch: .*", r"\1", text) for text in messages}
+    assert names == set(ops)
+
+
+def tensors(result):
+    return [leaf for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor)]
+
+
+def layout(tensor):
+    """The strides that matter."""
+    pairs = zip(tensor.shape, tensor.stride(), strict=True)
+    return [stride for size, stride in pairs if size > 1 and tensor.numel() > 0]
+
+
+def sharing(group):
+    """For each tensor, the first in the group that has the same memory."""
+    addresses = [t.untyped_storage().data_ptr() if t.numel() else object() for t in group]
+    return [addresses.index(address) for address in addresses]
+
+
+def compiled(fn, **settings):
+    return torch.compile(fn, backend="fusec", fullgraph=True, **settings)
+
+
+def assert_same_call(fn, fast, make_inputs, **bounds):
+    """Values, types, strides, aliasing and the effect on the inputs all agree."""
+    groups = []
+    for candidate in (fast, fn):
+        torch.manual_seed(0)
+        inputs = make_inputs()
+        groups.append(tensors([inputs, candidate(*inputs)]))
+    got, want = groups
+    torch.testing.assert_close(got, want, equal_nan=True, **bounds)
+    assert [*map(layout, got)] == [*map(layout, want)]
+    assert sharing(got) == sharing(want)
+
+
+def check(fn, make_inputs, *, dynamic=False, fallbacks=(), **bounds):
+    with falling_back(*fallbacks):
+        assert_same_call(fn, compiled(fn, dynamic=dynamic), make_inputs, **bounds)
