@@ -16,6 +16,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build"
+# `make python` builds the extension apart.
+BUILDS = (BUILD, BUILD / "extension")
 PYTHON_TOOLS = BUILD / "env" / "bin"
 CLANG_FORMAT = "clang-format-22"
 CLANG_TIDY = "clang-tidy-22"
@@ -39,6 +41,7 @@ def project_files() -> list[Path]:
 class Unit:
     """One source file as the build compiles it."""
 
+    build: Path
     source: Path
     command: str
     target: str
@@ -46,23 +49,24 @@ class Unit:
     @functools.cached_property
     def inputs(self) -> list[Path]:
         """Every file that the last compile read, those in the precompiled header too."""
-        listing = output_of("ninja", "-C", BUILD, "-t", "deps", self.target).splitlines()
-        return [Path(os.path.normpath(BUILD / line[4:])) for line in listing if line[:4] == "    "]
+        listing = output_of("ninja", "-C", self.build, "-t", "deps", self.target).splitlines()
+        names = [line[4:] for line in listing if line[:4] == "    "]
+        return [Path(os.path.normpath(self.build / name)) for name in names]
 
 
-def built_units(files: Sequence[Path]) -> list[Unit] | None:
+def built_units(build: Path, files: Sequence[Path]) -> list[Unit] | None:
     """The units that cover these files, up to date. A header goes with the sources near it."""
-    if not succeeds(["ninja", "--quiet", "-C", BUILD], ["build.ninja"]):
+    if not succeeds(["ninja", "--quiet", "-C", build], ["build.ninja"]):
         return None
     folders = {file.parent for file in files if file.suffix == ".h"}
     stems = {file.with_suffix("") for file in files}
     units = []
-    for entry in json.loads((BUILD / "compile_commands.json").read_text()):
+    for entry in json.loads((build / "compile_commands.json").read_text()):
         source = Path(entry["file"])
         if source.with_suffix("") in stems or source.parent in folders:
-            target = os.path.relpath(BUILD / object_of(entry["command"]), BUILD)
-            units.append(Unit(source, entry["command"], target))
-    if not succeeds(["ninja", "--quiet", f"-j{CORES}", "-C", BUILD], [u.target for u in units]):
+            target = os.path.relpath(build / object_of(entry["command"]), build)
+            units.append(Unit(build, source, entry["command"], target))
+    if not succeeds(["ninja", "--quiet", f"-j{CORES}", "-C", build], [u.target for u in units]):
         return None
     return [unit for unit in units if not set(files).isdisjoint(unit.inputs)]
 
@@ -96,7 +100,7 @@ class Tidy:
         record = self.passes / self.key(unit)
         if record.exists():
             return True
-        command: list[str | Path] = [CLANG_TIDY, "--quiet", "-p", BUILD, unit.source]
+        command: list[str | Path] = [CLANG_TIDY, "--quiet", "-p", unit.build, unit.source]
         result = subprocess.run(command, check=False, capture_output=True, text=True)
         if result.returncode != 0:
             print(result.stdout or result.stderr, end="", flush=True)
@@ -105,8 +109,8 @@ class Tidy:
         return True
 
 
-def tidy(files: Sequence[Path]) -> bool:
-    units = built_units(files) if files else []
+def tidy(build: Path, files: Sequence[Path]) -> bool:
+    units = built_units(build, files) if files else []
     if units is None:
         return False
     with ThreadPoolExecutor(CORES) as pool:
@@ -137,7 +141,7 @@ def main() -> int:
     else:
         results = {
             "clang-format": succeeds([CLANG_FORMAT, "--dry-run", "--Werror"], cpp),
-            "clang-tidy": tidy(cpp),
+            "clang-tidy": all([tidy(build, cpp) for build in BUILDS if build.exists()]),
             "ruff check": succeeds([ruff, "check", "--quiet"], python),
             "ruff format": succeeds([ruff, "format", "--quiet", "--diff"], python),
             "mypy": succeeds([PYTHON_TOOLS / "mypy", "--no-error-summary"], typed),
