@@ -16,7 +16,8 @@ file(GLOB llvm_archives ${LLVM_LIBRARY_DIR}/libLLVM*.a)
 list(FILTER mlir_archives EXCLUDE REGEX "CAPI|Test")
 list(FILTER llvm_archives EXCLUDE REGEX "TableGen|Exegesis|Fuzzer")
 find_package(ZLIB REQUIRED)
-find_library(FUSEC_ZSTD zstd REQUIRED)
+# Static if it can be: a portable wheel may rely on libz, but not on libzstd.
+find_library(FUSEC_ZSTD NAMES libzstd.a zstd REQUIRED)
 add_library(fusec_mlir_archives INTERFACE)
 target_link_libraries(fusec_mlir_archives INTERFACE
   -Wl,--start-group ${mlir_archives} ${llvm_archives} -Wl,--end-group
