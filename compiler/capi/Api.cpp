@@ -4,6 +4,7 @@
 #include "compiler/Model.h"
 #include "compiler/Program.h"
 #include "compiler/capi/OptionList.h"
+#include "compiler/reference/Bounded.h"
 #include "compiler/report/Reports.h"
 #include "compiler/report/SampleInputs.h"
 #include "passes/schedule/Target.h"
@@ -55,7 +56,7 @@ private:
 
 using namespace fusec;
 
-struct fusec_program { // NOLINT(readability-identifier-naming)
+struct fusec_program {
   explicit fusec_program(Source given)
       : source(std::move(given)), program(source.compile()),
         plan(program->general().executable().plan()), inputs(plan, plan.inputs),
@@ -176,18 +177,48 @@ std::vector<Tensor> borrowInputs(const fusec_program &handle, const DLTensor *in
   return views;
 }
 
+/// What is only read, and not run, may be for a CPU that this one is not. Null if it is not needed.
+std::unique_ptr<Program> compileAboveHost(const fusec_program &handle) {
+  Source source = handle.source;
+  if (source.options.cpu == "native" || source.options.cpu == handle.program->general().cpu())
+    return nullptr;
+  source.options.scheduleFor = source.options.cpu;
+  return source.compile();
+}
+
+/// A report must not change an input, as a run may. And it asks a compilation about the inputs,
+/// which knows no negative stride. So both kinds become row-major copies.
+std::vector<Tensor> inputsToReport(const fusec_program &handle, const DLTensor *inputs,
+                                   size_t count, Data data) {
+  std::vector<Tensor> views = borrowInputs(handle, inputs, count, data);
+  std::vector<bool> updated(count);
+  for (const Port &output : handle.plan.outputs)
+    if (std::optional<size_t> input = updatedInput(handle.plan, output))
+      updated[*input] = true;
+  for (auto [index, view] : llvm::enumerate(views)) {
+    if (!updated[index] && llvm::all_of(view.strides, [](int64_t stride) { return stride >= 0; }))
+      continue;
+    if (data == Data::Needed)
+      view = reference::copyOf(view);
+    view.strides = rowMajorStrides(view.sizes);
+  }
+  return views;
+}
+
 Report makeReport(const fusec_program &handle, llvm::StringRef kind, const DLTensor *inputs,
                   size_t count, double seconds) {
-  const Program &program = *handle.program;
   if (kind == "bench")
-    return benchReport(handle.source, borrowInputs(handle, inputs, count, Data::Needed), seconds);
+    return benchReport(handle.source, inputsToReport(handle, inputs, count, Data::Needed), seconds);
   if (kind == "verify")
-    return verifyReport(program.name(),
-                        verify(program, borrowInputs(handle, inputs, count, Data::Needed)));
+    return verifyReport(
+        handle.program->name(),
+        verify(*handle.program, inputsToReport(handle, inputs, count, Data::Needed)));
 
+  std::unique_ptr<Program> foreign = compileAboveHost(handle);
+  const Program &program = foreign ? *foreign : *handle.program;
   std::optional<std::vector<Tensor>> views;
   if (inputs)
-    views = borrowInputs(handle, inputs, count, Data::Ignored);
+    views = inputsToReport(handle, inputs, count, Data::Ignored);
   if (kind == "explain")
     return explainReport(program, views);
 
@@ -203,8 +234,6 @@ Report makeReport(const fusec_program &handle, llvm::StringRef kind, const DLTen
 }
 
 } // namespace
-
-// NOLINTBEGIN(readability-identifier-naming): C names.
 
 const char *fusec_version() { return FUSEC_VERSION; }
 
@@ -256,31 +285,31 @@ const fusec_port *fusec_output(const fusec_program *program, size_t index) {
   return program ? program->outputs.find(index) : nullptr;
 }
 
-fusec_status fusec_run(const fusec_program *program, const DLTensor *inputs, size_t input_count,
-                       DLManagedTensor **outputs, size_t output_count) {
+fusec_status fusec_run(const fusec_program *program, const DLTensor *inputs, size_t inputCount,
+                       DLManagedTensor **outputs, size_t outputCount) {
   return guarded(program, [&] {
-    requireArray(outputs, output_count, program->outputs, "outputs");
+    requireArray(outputs, outputCount, program->outputs, "outputs");
     llvm::SmallVector<ManagedTensor> results;
     for (Tensor &result :
-         program->program->run(borrowInputs(*program, inputs, input_count, Data::Needed)))
+         program->program->run(borrowInputs(*program, inputs, inputCount, Data::Needed)))
       results.push_back(toDLPack(std::move(result)));
-    for (size_t i = 0; i < output_count; ++i)
+    for (size_t i = 0; i < outputCount; ++i)
       outputs[i] = results[i].release();
     return FUSEC_OK;
   });
 }
 
 fusec_status fusec_fill_inputs(const fusec_program *program, const fusec_option *options,
-                               DLManagedTensor **inputs, size_t input_count, char **notes) {
+                               DLManagedTensor **inputs, size_t inputCount, char **notes) {
   return guarded(program, [&] {
-    requireArray(inputs, input_count, program->inputs, "inputs");
+    requireArray(inputs, inputCount, program->inputs, "inputs");
     OptionList list(options);
     SampleRequest request{.symbols = list.takeSizes("dim."),
                           .seed = list.takeCount("seed", 0),
                           .withValues = list.takeFlag("values", true)};
     list.finish();
-    request.given.resize(input_count);
-    for (size_t i = 0; i < input_count; ++i)
+    request.given.resize(inputCount);
+    for (size_t i = 0; i < inputCount; ++i)
       if (inputs[i])
         borrowInput(inputs[i]->dl_tensor, program->plan.inputs[i], Data::Ignored,
                     request.given[i].emplace());
@@ -291,7 +320,7 @@ fusec_status fusec_fill_inputs(const fusec_program *program, const fusec_option 
       made.push_back(toDLPack(std::move(tensor)));
     if (notes)
       *notes = copyText(sample.notes).release();
-    for (size_t i = 0; i < input_count; ++i)
+    for (size_t i = 0; i < inputCount; ++i)
       if (!inputs[i])
         inputs[i] = made[i].release();
     return FUSEC_OK;
@@ -299,7 +328,7 @@ fusec_status fusec_fill_inputs(const fusec_program *program, const fusec_option 
 }
 
 fusec_status fusec_report(const fusec_program *program, const char *kind, const DLTensor *inputs,
-                          size_t input_count, const fusec_option *options, char **text) {
+                          size_t inputCount, const fusec_option *options, char **text) {
   return guarded(program, [&] {
     requirePointer(kind, "kind");
     requirePointer(text, "text");
@@ -308,7 +337,7 @@ fusec_status fusec_report(const fusec_program *program, const char *kind, const 
     double seconds = list.takeSeconds("seconds", 0.5);
     list.finish();
 
-    Report report = makeReport(*program, kind, inputs, input_count, seconds);
+    Report report = makeReport(*program, kind, inputs, inputCount, seconds);
     if (json && report.json.empty())
       throw BadArgument(fmt::format("the listing '{}' has no JSON form", kind));
     *text = copyText(json ? printJson(std::move(report.json)) : report.text).release();
@@ -321,5 +350,3 @@ fusec_status fusec_report(const fusec_program *program, const char *kind, const 
 }
 
 void fusec_free_text(char *text) { std::free(text); }
-
-// NOLINTEND(readability-identifier-naming)

@@ -3,7 +3,8 @@
  * Compatibility. Functions, statuses and option keys are only ever added.
  * Errors. A call that fails writes none of its results, unless it says otherwise, and
  *   fusec_last_error() gives the reason.
- * Ownership. Arguments are borrowed for the length of the call and never written to.
+ * Ownership. Arguments are borrowed for the length of the call. Nothing is written to but results,
+ *   and the inputs that a model updates in place in fusec_run.
  * Threads. Any number of threads may call any of these functions at once, on the same program too.
  *   Only fusec_destroy must not overlap with another use of its program.
  */
@@ -95,8 +96,7 @@ FUSEC_API const fusec_port *fusec_output(const fusec_program *program, size_t in
  * an `updated_input` points into that input instead, which must be writable and overlap no other.
  */
 FUSEC_API fusec_status fusec_run(const fusec_program *program, const DLTensor *inputs,
-                                 size_t input_count, DLManagedTensor **outputs,
-                                 size_t output_count);
+                                 size_t inputCount, DLManagedTensor **outputs, size_t outputCount);
 
 /* Replaces each null entry of `inputs` by a random tensor, which the caller frees through its
  * `deleter`, with sizes that agree with the other entries. `notes`, unless null, gets a line of
@@ -107,8 +107,7 @@ FUSEC_API fusec_status fusec_run(const fusec_program *program, const DLTensor *i
  *   values    "false" leaves `data` null, which is enough for some reports.
  */
 FUSEC_API fusec_status fusec_fill_inputs(const fusec_program *program, const fusec_option *options,
-                                         DLManagedTensor **inputs, size_t input_count,
-                                         char **notes);
+                                         DLManagedTensor **inputs, size_t inputCount, char **notes);
 
 /* Gives a report or a listing; free it with fusec_free_text. `kind` is one of:
  *
@@ -124,7 +123,7 @@ FUSEC_API fusec_status fusec_fill_inputs(const fusec_program *program, const fus
  *   seconds  How long bench spends on each of its measurements; "0.5" by default.
  */
 FUSEC_API fusec_status fusec_report(const fusec_program *program, const char *kind,
-                                    const DLTensor *inputs, size_t input_count,
+                                    const DLTensor *inputs, size_t inputCount,
                                     const fusec_option *options, char **text);
 
 /* Accepts null. */

@@ -96,7 +96,10 @@ void makeFolder(const std::string &path) {
 }
 
 void writeStandardOutput(std::string_view text) {
-  if (std::error_code error = writeParts(STDOUT_FILENO, /*close=*/false, {text}))
+  std::error_code error = writeParts(STDOUT_FILENO, /*close=*/false, {text});
+  if (error == std::errc::broken_pipe)
+    throw ClosedPipe();
+  if (error)
     fail("fusec: error: cannot write to standard output: {}", error.message());
 }
 

@@ -2,6 +2,7 @@
 
 #include "runtime/Tensor.h"
 
+#include <exception>
 #include <initializer_list>
 #include <string>
 #include <string_view>
@@ -17,6 +18,9 @@ void writeNpy(const std::string &path, const Tensor &tensor);
 /// Leaves either the whole of `parts` at `path`, or whatever was there before.
 void writeFile(const std::string &path, std::initializer_list<std::string_view> parts);
 void makeFolder(const std::string &path);
+
+/// The reader of standard output has left, as `head` does. That needs no message.
+struct ClosedPipe : std::exception {};
 void writeStandardOutput(std::string_view text);
 
 } // namespace fusec

@@ -124,6 +124,8 @@ int main(int argc, char **argv) {
   try {
     fusec::runCommandLine(argc, argv);
     return 0;
+  } catch (const fusec::ClosedPipe &) {
+    return 1;
   } catch (const fusec::UsageError &error) {
     std::cerr << error.what() << '\n';
     return 2;

@@ -1,0 +1,69 @@
+"""The package as users install it: in a fresh environment, outside the checkout."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+slow = pytest.mark.skipif(os.environ.get("FUSEC_FULL") != "1", reason="slow; set FUSEC_FULL=1")
+
+USE = """
+import numpy, fusec
+program = fusec.compile('''
+func.func @main(%x: tensor<3xf32>) -> tensor<3xf32> {
+  %y = math.sqrt %x : tensor<3xf32>
+  return %y : tensor<3xf32>
+}''')
+assert program(numpy.float32([1, 4, 9]))[0].tolist() == [1, 2, 3]
+"""
+
+
+def run(*command, **options):
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
+
+
+def make_environment(folder, *packages):
+    run(sys.executable, "-m", "venv", folder)
+    run(folder / "bin" / "pip", "install", "--quiet", *packages)
+    return folder / "bin"
+
+
+def check_installed(programs):
+    bare = {"cwd": programs, "env": {"PATH": str(programs)}}
+    mapped = run("python", "-c", USE + "print(open('/proc/self/maps').read())", **bare)
+    assert not re.search("libLLVM|libMLIR", mapped)
+    (library,) = set(re.findall(r"/.*/libfusec\.so", mapped))
+    assert Path(library).is_relative_to(programs.parent)
+    assert run("fusec", "--version", **bare).startswith("fusec ")
+    assert {"py.typed", "_native.pyi"} <= set(os.listdir(Path(library).parents[1]))
+
+
+@slow
+def test_wheel(tmp_path):
+    reuse = f"--config-settings=cmake.define.FUSEC_BUILD_DIR={ROOT / 'build'}"
+    apart = f"--config-settings=build-dir={tmp_path / 'build'}"
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", reuse, apart, "-w", tmp_path, ROOT)
+    (wheel,) = tmp_path.glob("*.whl")
+    programs = make_environment(tmp_path / "env", wheel, "auditwheel")
+    check_installed(programs)
+    # This tag promises nothing about other systems; `auditwheel repair` can give one that does.
+    assert wheel.name.endswith("-linux_x86_64.whl")
+    assert "manylinux_2_" in run(programs / "auditwheel", "show", wheel)
+
+
+@slow
+def test_install_from_git(tmp_path):
+    check_installed(make_environment(tmp_path / "env", f"git+{ROOT.as_uri()}"))
+
+
+@slow
+@pytest.mark.parametrize("first", ["fusec", "torch", "jax", "onnxruntime"])
+def test_any_import_order(first):
+    others = """
+assert torch.ones(9).sum() == jax.jit(jax.numpy.sum)(jax.numpy.ones(9)).item()
+"""
+    run(sys.executable, "-c", f"import {first}, torch, jax, onnxruntime\n{USE}{others}{USE}")
