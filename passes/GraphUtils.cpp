@@ -46,6 +46,18 @@ std::optional<Expr> indexWithin(Value index, const Expr &size, const Ranges &sym
   return expr && symbols.over(sizesOf(index)).provesWithin(*expr, size) ? expr : std::nullopt;
 }
 
+bool isIntegerDivision(Operation *op) {
+  return isa<arith::DivSIOp, arith::DivUIOp, arith::RemSIOp, arith::RemUIOp, arith::FloorDivSIOp,
+             arith::CeilDivSIOp, arith::CeilDivUIOp>(op);
+}
+
+bool mayDivideByZero(Operation *op) {
+  if (!isIntegerDivision(op))
+    return false;
+  auto divisor = dyn_cast_or_null<IntegerAttr>(splatValue(op->getOperand(1)));
+  return !divisor || divisor.getValue().isZero();
+}
+
 void eraseDeadOps(Block &block) {
   for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block)))
     if ((op.getNumRegions() == 0 || isa<KernelOp>(op)) && isOpTriviallyDead(&op))

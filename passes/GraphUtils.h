@@ -18,6 +18,9 @@ std::optional<Expr> indexExprOf(mlir::Value index);
 /// The same, if it provably lies in [0, size).
 std::optional<Expr> indexWithin(mlir::Value index, const Expr &size, const Ranges &symbols);
 
+bool isIntegerDivision(mlir::Operation *op);
+bool mayDivideByZero(mlir::Operation *op);
+
 void eraseDeadOps(mlir::Block &block);
 
 /// A kernel that holds copies of `ops`. The originals stay.

@@ -161,15 +161,18 @@ private:
     Exprs kept;
     Exprs keptIndex;
     Exprs narrowing(sizes.size());
+    bool mayBeEmpty = false;
     for (auto [axis, size] : llvm::enumerate(sizes)) {
       if (llvm::none_of(op->getOperands(),
-                        [&](Value operand) { return variesAlong(operand, axis); }))
+                        [&](Value operand) { return variesAlong(operand, axis); })) {
+        mayBeEmpty |= !ranges.provesNonNegative(size - 1);
         continue;
+      }
       narrowing[axis] = Expr::variable(kept.size());
       kept.push_back(size);
       keptIndex.push_back(Expr::variable(axis));
     }
-    if (kept.size() == sizes.size())
+    if (kept.size() == sizes.size() || (mayBeEmpty && !isHarmless(op, kept, narrowing)))
       return nullptr;
     IRMapping operands;
     for (Value operand : op->getOperands())
@@ -177,6 +180,19 @@ private:
     Value result = builder.clone(*op, operands)->getResult(0);
     result.setType(tensorType(kept, element));
     return builder.view(result, sizes, keptIndex);
+  }
+
+  /// Whether `op` can neither fault nor read out of range over the `kept` axes. It would run there
+  /// even if another axis is empty, and the original computes nothing.
+  bool isHarmless(Operation *op, const Exprs &kept, const Exprs &narrowing) const {
+    Ranges domain = ranges.over(kept);
+    for (Value operand : op->getOperands())
+      if (auto view = operand.getDefiningOp<ViewOp>())
+        for (auto [index, size] :
+             llvm::zip_equal(view.getMap().getResults(), sizesOf(view.getSource())))
+          if (!domain.provesWithin(index.compose(narrowing), size))
+            return false;
+    return !mayDivideByZero(op);
   }
 
   GraphBuilder builder;

@@ -150,6 +150,26 @@ private:
   Axes inner;
 };
 
+/// A back end computes a node outside the loops that it does not vary along, and so even if they
+/// are empty. If only those loops need it, it must then neither read memory nor report a fault.
+void guardAgainstEmptyRows(StagedKernel &kernel) {
+  std::vector<bool> neededByRow(kernel.nodes.size());
+  for (const Store &store : kernel.rowStores)
+    neededByRow[store.value] = true;
+  for (NodeId id = kernel.nodes.size(); id-- > 0;) {
+    Node &node = kernel.nodes[id];
+    if (neededByRow[id] && !node.isReduction()) {
+      for (NodeId input : llvm::concat<NodeId>(node.operands, node.after))
+        neededByRow[input] = true;
+    } else if (node.kind == Node::Kind::Load || node.mayFault()) {
+      for (unsigned axis = kernel.outerCount; axis < kernel.axisCount; ++axis)
+        if (Expr margin = kernel.extent(axis) - 1;
+            !node.variesAlong(axis) && !kernel.ranges.provesNonNegative(margin))
+          node.predicate.push_back(margin);
+    }
+  }
+}
+
 } // namespace
 
 std::optional<Split> findSplit(const Expr &expr, const Ranges &ranges,
@@ -179,6 +199,7 @@ void normalizeDomain(StagedKernel &kernel) {
     editor.normalizeContraction();
   else
     editor.normalizeRows();
+  guardAgainstEmptyRows(kernel);
 }
 
 } // namespace fusec

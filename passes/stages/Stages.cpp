@@ -1,5 +1,7 @@
 #include "passes/stages/Stages.h"
 
+#include "passes/GraphUtils.h"
+
 #include "llvm/ADT/TypeSwitch.h"
 
 #include <set>
@@ -8,11 +10,6 @@ using namespace mlir;
 
 namespace fusec {
 namespace {
-
-bool isIntegerDivision(Operation *op) {
-  return isa<arith::DivSIOp, arith::DivUIOp, arith::RemSIOp, arith::RemUIOp, arith::FloorDivSIOp,
-             arith::CeilDivSIOp, arith::CeilDivUIOp>(op);
-}
 
 double costOf(Operation *op) {
   if (isIntegerDivision(op) || isa<arith::RemFOp, math::PowFOp>(op))
@@ -28,10 +25,7 @@ double costOf(Operation *op) {
 } // namespace
 
 bool Node::mayFault() const {
-  if (kind != Kind::Compute || !isIntegerDivision(op))
-    return kind == Kind::CheckedIndex;
-  auto divisor = dyn_cast_or_null<IntegerAttr>(splatValue(op->getOperand(1)));
-  return !divisor || divisor.getValue().isZero();
+  return kind == Kind::CheckedIndex || (kind == Kind::Compute && mayDivideByZero(op));
 }
 
 double Node::cost() const {
