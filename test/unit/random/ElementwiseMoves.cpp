@@ -103,6 +103,9 @@ Value playDivision(Generator &g) {
                              : g.make<arith::OrIOp>(g.operandLike(x), g.constantLike(x, 1));
   if (g.oneIn(4))
     divisor = g.constantLike(x, g.among({-1, 1, 3, -7}));
+  // This one is 0 just when there is nothing to divide.
+  if (g.oneIn(4))
+    divisor = g.convert(g.iota(sizesOf(x), min(product(sizesOf(x)), 1)), elementTypeOf(x));
   return anyOf(g,
                {"arith.divsi", "arith.divui", "arith.remsi", "arith.remui", "arith.floordivsi",
                 "arith.ceildivsi", "arith.ceildivui"},

@@ -73,8 +73,8 @@ void Generator::chooseSizes() {
       // Symbols take turns to be long, so that they can share a tensor.
       bool isLong = graph.isLarge && std::cmp_equal(index, number);
       int64_t value = isLong ? longSize(*this) : shortSize(*this);
-      if (graph.isLarge && !isLong && !oneIn(3))
-        value = between(1, 3);
+      if (!isLong && (graph.isLarge ? !oneIn(3) : oneIn(5)))
+        value = between(0, 3);
       values.push_back(binding[bounds.name] = value);
     }
     if (oneIn(3))
@@ -297,9 +297,23 @@ void Generator::finish() {
   for (auto [number, spec] : llvm::enumerate(graph.inputs))
     if (isUnsigned(spec.type))
       function->setArgAttr(number, kUnsignedAttr, getUnitAttr());
-  for (auto [number, result] : llvm::enumerate(results))
+  for (auto [number, result] : llvm::enumerate(results)) {
     if (rankOf(result) > 1 && oneIn(10))
       function->setResultAttr(number, kStridesAttr, permutedStrides(sizesOf(result)));
+    else if (oneIn(4))
+      storeIntoAnInput(number, result.getType());
+  }
+}
+
+void Generator::storeIntoAnInput(unsigned result, Type type) {
+  for (int64_t number : permutation(graph.inputs.size())) {
+    InputSpec &spec = graph.inputs[number];
+    if (function->getArgument(number).getType() != type || spec.isUpdated || isUnsigned(spec.type))
+      continue;
+    spec.isUpdated = true;
+    function->setResultAttr(result, kIntoAttr, getI64IntegerAttr(number));
+    return;
+  }
 }
 
 SizesAttr Generator::permutedStrides(ArrayRef<Expr> sizes) {

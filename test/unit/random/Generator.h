@@ -68,6 +68,7 @@ private:
   Value reuse(llvm::ArrayRef<Expr> sizes, Type element, bool mustBeExact);
   Domain usualDomain() { return {isWild ? Domain::Kind::Wild : Domain::Kind::Tame}; }
   SizesAttr permutedStrides(llvm::ArrayRef<Expr> sizes);
+  void storeIntoAnInput(unsigned result, Type type);
   void finish();
 
   mlir::OwningOpRef<mlir::func::FuncOp> function;

@@ -65,25 +65,6 @@ std::vector<int64_t> randomStrides(Dice &dice, const Sizes &sizes) {
   return strides;
 }
 
-} // namespace
-
-uint64_t randomElement(Dice &dice, DType type, Domain::Kind kind, int64_t limit) {
-  if (isFloat(type))
-    return randomFloat(dice, type, kind == Domain::Kind::Wild);
-  switch (kind) {
-  case Domain::Kind::Index:
-    return dice.below(limit);
-  case Domain::Kind::WrappedIndex:
-    return dice.between(-limit, limit - 1);
-  case Domain::Kind::NonZero: {
-    uint64_t x = randomInteger(dice, type, true);
-    return zeroExtend(x, bitWidth(type)) ? x : ~uint64_t{0};
-  }
-  default:
-    return randomInteger(dice, type, kind == Domain::Kind::Wild);
-  }
-}
-
 Tensor randomInput(Dice &dice, const InputSpec &spec, const Symbols &symbols, bool strided) {
   Tensor tensor{spec.type};
   for (const Expr &size : spec.sizes)
@@ -110,6 +91,35 @@ Tensor randomInput(Dice &dice, const InputSpec &spec, const Symbols &symbols, bo
       static_cast<uint8_t *>(tensor.data)[offset] = dice.among<uint8_t>({1, 2, 128, 255});
   }
   return tensor;
+}
+
+} // namespace
+
+uint64_t randomElement(Dice &dice, DType type, Domain::Kind kind, int64_t limit) {
+  if (isFloat(type))
+    return randomFloat(dice, type, kind == Domain::Kind::Wild);
+  switch (kind) {
+  case Domain::Kind::Index:
+    return dice.below(limit);
+  case Domain::Kind::WrappedIndex:
+    return dice.between(-limit, limit - 1);
+  case Domain::Kind::NonZero: {
+    uint64_t x = randomInteger(dice, type, true);
+    return zeroExtend(x, bitWidth(type)) ? x : ~uint64_t{0};
+  }
+  default:
+    return randomInteger(dice, type, kind == Domain::Kind::Wild);
+  }
+}
+
+std::vector<Tensor> randomInputs(const RandomGraph &graph, const Symbols &symbols, uint64_t seed) {
+  Dice dice(seed);
+  bool strided = dice.oneIn(8);
+  std::vector<Tensor> inputs;
+  inputs.reserve(graph.inputs.size());
+  for (const InputSpec &spec : graph.inputs)
+    inputs.push_back(randomInput(dice, spec, symbols, strided && !spec.isUpdated && dice.oneIn(2)));
+  return inputs;
 }
 
 } // namespace fusec::fuzz

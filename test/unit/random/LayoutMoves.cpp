@@ -77,7 +77,8 @@ Value playSlice(Generator &g) {
   return g.slice(x, axis, start, count, step);
 }
 
-/// Views that are none of the usual kinds: one element, a roll, repeats, windows, a diagonal.
+/// Views that are none of the usual kinds: one element, alone or repeated, a roll, repeats,
+/// windows, a diagonal.
 Value playOddView(Generator &g) {
   Value x = g.pick();
   if (rankOf(x) == 0)
@@ -88,11 +89,9 @@ Value playOddView(Generator &g) {
   Expr size = sizes[axis];
   Expr i = map[axis];
   Expr extra = Expr::variable(sizes.size());
-  if (g.least(size) < 1)
-    return nullptr;
   switch (g.below(6)) {
   case 0:
-    sizes[axis] = 1;
+    sizes[axis] = g.least(size) > 0 && g.oneIn(2) ? 1 : size;
     map[axis] = g.oneIn(2) ? size - 1 : 0;
     break;
   case 1:
@@ -103,11 +102,11 @@ Value playOddView(Generator &g) {
     map[axis] = g.oneIn(2) ? floorDiv(i, 2) : mod(i, size);
     break;
   case 3:
-    sizes[axis] = size + 3;
+    sizes[axis] = size + min(size, 3);
     map[axis] = min(max(i - 2, 0), size - 1);
     break;
   case 4: {
-    int64_t window = std::min<int64_t>(g.least(size), 3);
+    int64_t window = std::clamp<int64_t>(g.least(size), 1, 3);
     sizes[axis] = size - window + 1;
     sizes.push_back(window);
     map[axis] = i + extra;

@@ -29,6 +29,8 @@ struct InputSpec {
   DType type;
   Exprs sizes;
   Domain domain;
+  /// Whether a result takes its place.
+  bool isUpdated = false;
 };
 
 struct RandomGraph {
@@ -49,9 +51,9 @@ RandomGraph generateGraph(uint64_t seed, unsigned moveLimit = kMostMoves);
 /// The bits of one element. `limit` is the value of the domain's.
 uint64_t randomElement(Dice &dice, DType type, Domain::Kind kind, int64_t limit = 0);
 
-/// A tensor that touches an unmapped page at one end, so that a stray access there is a crash. If
-/// `strided`, its axes may be permuted, padded, reversed or repeated.
-Tensor randomInput(Dice &dice, const InputSpec &spec, const reference::Symbols &symbols,
-                   bool strided);
+/// Each touches an unmapped page at one end, so that a stray access there is a crash. Now and then
+/// their axes are permuted, padded, reversed or repeated.
+std::vector<Tensor> randomInputs(const RandomGraph &graph, const reference::Symbols &symbols,
+                                 uint64_t seed);
 
 } // namespace fusec::fuzz

@@ -109,14 +109,13 @@ std::string tryGraph(uint64_t seed, unsigned moveLimit, Coverage &coverage) {
     std::optional<Program> twin;
     Dice dice(seed);
     for (const reference::Symbols &symbols : graph.bindings) {
-      bool strided = dice.oneIn(8);
-      std::vector<Tensor> inputs;
-      std::string call = fmt::format("sizes {}, strides", symbols);
-      for (const InputSpec &spec : graph.inputs) {
-        inputs.push_back(randomInput(dice, spec, symbols, strided && dice.oneIn(2)));
-        call += fmt::format(" {}", inputs.back().strides);
-      }
-      CrashNote::text = reproducer + call + "\n";
+      // A run may update its inputs, so each gets its own.
+      auto freshInputs = [&, dataSeed = dice.bits()] {
+        return randomInputs(graph, symbols, dataSeed);
+      };
+      std::vector<Tensor> inputs = freshInputs();
+      CrashNote::text = fmt::format("{}sizes {}, strides {}\n", reproducer, symbols,
+                                    llvm::map_to_vector(inputs, std::mem_fn(&Tensor::strides)));
       VerifyReport report = verify(program, inputs);
       for (const Check &check : report.kernels)
         expectPassed(check, "kernel");
@@ -129,7 +128,7 @@ std::string tryGraph(uint64_t seed, unsigned moveLimit, Coverage &coverage) {
         single.threads = 1;
         if (!twin)
           twin.emplace(modelOf(graph), "twin", single);
-        expectSameBits(program.run(inputs), twin->run(inputs));
+        expectSameBits(program.run(freshInputs()), twin->run(freshInputs()));
       }
     }
   } catch (const Error &error) {
@@ -161,6 +160,20 @@ TEST(RandomGraphs, MatchTheInterpreter) {
   RecordProperty("judged", fmt::to_string(coverage.judged / coverage.outputs));
   if (count >= 100)
     EXPECT_GT(coverage.judged, 0.95 * coverage.outputs);
+}
+
+TEST(GuardedInputs, AnEmptyRowIsNotRead) {
+  RandomGraph graph{R"(
+    !t = tensor<4x?xf32, #fuse.sizes<n>>
+    func.func @main(%x: !t) -> tensor<4xf32> {
+      %first = fuse.view %x (i, j) -> (i, 0) : !t -> !t
+      %terms = arith.mulf %first, %x : !t
+      %sum = fuse.reduce sum %terms [1] : !t -> tensor<4xf32>
+      return %sum : tensor<4xf32>
+    })",
+                    {{DType::F32, {4, Expr::symbol("n")}}}};
+  Program program(modelOf(graph), "empty", {});
+  EXPECT_TRUE(verify(program, randomInputs(graph, {{"n", 0}}, 0)).passed);
 }
 
 TEST(RandomGraphs, DependOnTheSeedAlone) {
