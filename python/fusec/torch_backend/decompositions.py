@@ -25,10 +25,11 @@ _BEYOND_CORE = """
     upsample_nearest2d upsample_nearest3d upsample_trilinear3d view_copy
 """
 
-# These decompose into ops that fusec lacks too, or into something far slower than their own kernel.
+# These decompose into ops that fusec lacks too, into something far slower than their own kernel, or
+# into a result with other strides.
 _KEPT_WHOLE = """
-    _embedding_bag _fused_moving_avg_obs_fq_helper avg_pool2d_backward bernoulli isin mvlgamma
-    rrelu_with_noise special_log_ndtr view_as_complex
+    _embedding_bag _fused_moving_avg_obs_fq_helper avg_pool2d_backward bernoulli isin
+    max_unpool2d mvlgamma rrelu_with_noise special_log_ndtr view_as_complex
 """
 
 # Where `_foreach_NAME` is not `torch.NAME` of the same arguments.

@@ -38,7 +38,7 @@ def symbols_of(*sizes: Size) -> set[sympy.Symbol]:
 
 
 def at_least_zero(size: Size) -> Size:
-    return max(size, 0) if isinstance(size, int) else size_of(functions.Max(size, 0))
+    return max(size, 0) if isinstance(size, int) else size_of(functions.Max(size, sympy.S.Zero))
 
 
 @functools.lru_cache(maxsize=4096)

@@ -94,7 +94,8 @@ def compute(b: Builder, formulas: Formulas, x: Value, *others: Operand) -> Value
         formula = formulas.floating
     else:
         last = {torch.bool: 3, torch.uint8: 2}.get(x.dtype, 1)
-        formula = next(filter(None, formulas[last:0:-1]), None)
+        candidates = [formulas.signed, formulas.unsigned, formulas.boolean][:last]
+        formula = next(filter(None, reversed(candidates)), None)
     if formula is None:
         raise Unsupported(f"it is not defined for {x.dtype}")
     operands = [x, *(b.like(x, other) for other in others)]

@@ -9,11 +9,11 @@ import torch
 
 from fusec.torch_backend.builder import Builder, Operand, Value, indices
 from fusec.torch_backend.fallbacks import Unsupported
-from fusec.torch_backend.lowerings.elementwise import ADD, compute, divide
+from fusec.torch_backend.lowerings.elementwise import divide
 from fusec.torch_backend.lowerings.registry import aten, axis_of, lowers
 from fusec.torch_backend.sizes import Shape
 
-_MASK_TYPES = (torch.bool, torch.uint8)
+MASK_TYPES = (torch.bool, torch.uint8)
 
 
 def _common_shape(b: Builder, values: Sequence[Value]) -> Shape:
@@ -25,10 +25,10 @@ def _common_shape(b: Builder, values: Sequence[Value]) -> Shape:
     )
 
 
-def _advanced_index(b: Builder, x: Value, given: Sequence[Value | None]) -> list[Value]:
+def advanced_index(b: Builder, x: Value, given: Sequence[Value | None]) -> list[Value]:
     """An index tensor for each axis of `x`, all with the shape of `x[given]`."""
     tensors = {axis: index for axis, index in enumerate(given) if index is not None}
-    if any(index.dtype in _MASK_TYPES for index in tensors.values()):
+    if any(index.dtype in MASK_TYPES for index in tensors.values()):
         raise Unsupported("the number of elements that a mask selects depends on data")
     common = _common_shape(b, list(tensors.values()))
     others = [axis for axis in range(x.rank) if axis not in tensors]
@@ -58,49 +58,25 @@ def _along_axis(b: Builder, axis: int, index: Value) -> list[Value]:
 
 @lowers(aten.index.Tensor, aten._unsafe_index.Tensor)
 def index(b: Builder, x: Value, given: Sequence[Value | None]) -> Value:
-    return b.gather(x, _advanced_index(b, x, given), wrap=True)
+    return b.gather(x, advanced_index(b, x, given), wrap=True)
 
 
 @lowers(aten.embedding)
 def embedding(b: Builder, table: Value, ids: Value, *_: Any) -> Value:
-    return b.gather(table, _advanced_index(b, table, [ids]))
+    return b.gather(table, advanced_index(b, table, [ids]))
 
 
 @lowers(aten.index_select.default)
 def index_select(b: Builder, x: Value, dim: int, index: Value) -> Value:
     x = _at_least_1d(b, x)
     given = [*[None] * axis_of(x, dim), _at_least_1d(b, index)]
-    return b.reshape(b.gather(x, _advanced_index(b, x, given)), b.shape)
+    return b.reshape(b.gather(x, advanced_index(b, x, given)), b.shape)
 
 
 @lowers(aten.gather.default)
 def gather(b: Builder, x: Value, dim: int, index: Value, *, sparse_grad: bool = False) -> Value:
     gathered = b.gather(_at_least_1d(b, x), _along_axis(b, axis_of(x, dim), index))
     return b.reshape(gathered, b.shape)
-
-
-def _put_under_mask(
-    b: Builder, x: Value, axis: int, mask: Value, value: Value, accumulate: bool
-) -> Value:
-    """`x[..., mask] = value`, for a value that is the same for every selected element."""
-    trailing = x.rank - axis - mask.rank
-    if any(size != 1 for size in value.shape[: max(value.rank - trailing, 0)]):
-        raise Unsupported("the number of elements that a mask selects depends on data")
-    mask = b.reshape(b.cast(mask, torch.bool), mask.shape + (1,) * trailing)
-    value = b.like(x, b.reshape(value, value.shape[max(value.rank - trailing, 0) :]))
-    return b.select(mask, compute(b, ADD, x, value) if accumulate else value, x)
-
-
-@lowers(aten.index_put.default, aten._unsafe_index_put)
-def index_put(
-    b: Builder, x: Value, given: Sequence[Value | None], values: Value, accumulate: bool = False
-) -> Value:
-    tensors = [(axis, index) for axis, index in enumerate(given) if index is not None]
-    if len(tensors) == 1 and tensors[0][1].dtype in _MASK_TYPES:
-        return _put_under_mask(b, x, *tensors[0], values, accumulate)
-    index = _advanced_index(b, x, given)
-    values = b.reshape(values, values.shape[max(values.rank - index[0].rank, 0) :])
-    return b.scatter(x, index, values, "sum" if accumulate else "", wrap=True)
 
 
 def _scatter(b: Builder, x: Value, dim: int, index: Value, source: Operand, combiner: str) -> Value:

@@ -60,7 +60,7 @@ def transpose(b: Builder, x: Value, dim0: int = 0, dim1: int = -1) -> Value:
     return b.permute(x, [swap.get(axis, axis) for axis in range(x.rank)])
 
 
-def _from_start(b: Builder, index: Size | None, size: Size) -> Size:
+def from_start(b: Builder, index: Size | None, size: Size) -> Size:
     if isinstance(index, Value):
         raise Unsupported("an index is only known at run time, and may be negative")
     if index is None:
@@ -75,7 +75,7 @@ def slice_(
     axis = axis_of(x, dim)
     if 0 in b.shape:
         return b.reshape(x, b.shape)
-    return b.slice(x, axis, _from_start(b, start, x.shape[axis]), b.shape[axis], step)
+    return b.slice(x, axis, from_start(b, start, x.shape[axis]), b.shape[axis], step)
 
 
 def _select(b: Builder, x: Value, axis: int, index: Size) -> Value:
@@ -87,7 +87,7 @@ def _select(b: Builder, x: Value, axis: int, index: Size) -> Value:
 @lowers(aten.select.int, view=True)
 def select(b: Builder, x: Value, dim: int, index: Size) -> Value:
     axis = axis_of(x, dim)
-    return _select(b, x, axis, _from_start(b, index, x.shape[axis]))
+    return _select(b, x, axis, from_start(b, index, x.shape[axis]))
 
 
 @lowers(aten.unbind.int, view=True)
@@ -177,46 +177,6 @@ def _assign(b: Builder, x: Value, index: Sequence[str], source: Value) -> Value:
     if 0 in source.shape:
         return x
     return b.scatter(x, [b.iota(source.shape, position) for position in index], source)
-
-
-def _is_updated_in_place(x: Value) -> bool:
-    users = x.node.users if x.node else ()
-    return any(user.target == aten.copy_.default and user.args[0] is x.node for user in users)
-
-
-@lowers(aten.slice_scatter)
-def slice_scatter(
-    b: Builder,
-    x: Value,
-    source: Value,
-    dim: int = 0,
-    start: Size = None,
-    _end: Size = None,
-    step: Size = 1,
-) -> Value:
-    axis = axis_of(x, dim)
-    size, count = x.shape[axis], source.shape[axis]
-    if count == 0:
-        return x
-    source = b.cast(source, x.dtype)
-    if count == size:
-        return source
-    first = b.text(_from_start(b, start, size))
-    # A scatter touches only its own elements, but fuses with nothing that follows.
-    if _is_updated_in_place(x):
-        position = f"d{axis} * {b.text(step)} + {first}"
-        return _assign(b, x, replaced(indices(x.rank), axis, position), source)
-    nearest = f"min(max((d{axis} - {first}) floordiv {b.text(step)}, 0), {b.text(count - 1)})"
-    place = b.iota(x.shape, f"{nearest} * {b.text(step)} + {first}")
-    spread = b.view(source, x.shape, replaced(indices(x.rank), axis, nearest))
-    return b.select(b.compare("eq", place, b.iota(x.shape, f"d{axis}")), spread, x)
-
-
-@lowers(aten.select_scatter)
-def select_scatter(b: Builder, x: Value, source: Value, dim: int, index: Size) -> Value:
-    axis = axis_of(x, dim)
-    shape = (*source.shape[:axis], 1, *source.shape[axis:])
-    return slice_scatter(b, x, b.reshape(source, shape), dim, index)
 
 
 def _storage_index(

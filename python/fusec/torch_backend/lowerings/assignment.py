@@ -1,0 +1,151 @@
+"""Assignment to a part of a tensor, which tracing turns into a new tensor for each subscript.
+
+`cache[:n, i] = v` arrives as `slice_scatter(cache, select_scatter(slice(cache), v))`. Where the
+result goes back into an input, the nest becomes one scatter, which touches nothing but `v`'s place.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch.fx.node import map_arg
+
+from fusec.torch_backend.builder import Builder, Value, indices, replaced
+from fusec.torch_backend.fallbacks import Unsupported
+from fusec.torch_backend.lowerings.elementwise import ADD, compute
+from fusec.torch_backend.lowerings.indexing import MASK_TYPES, advanced_index
+from fusec.torch_backend.lowerings.layout import from_start
+from fusec.torch_backend.lowerings.registry import aten, axis_of, lowers
+from fusec.torch_backend.sizes import Size
+
+_PUTS = (aten.index_put.default, aten._unsafe_index_put.default)
+_VIEW_OF = {
+    aten.slice_scatter.default: aten.slice.Tensor,
+    aten.select_scatter.default: aten.select.int,
+}
+
+
+class _Update(NamedTuple):
+    """The operands of a scatter whose indices wrap."""
+
+    place: Sequence[Value]
+    values: Value
+    combiner: str = ""
+
+
+def _put_update(
+    b: Builder, x: Value, given: Sequence[Value | None], values: Value, accumulate: bool = False
+) -> _Update:
+    place = advanced_index(b, x, given)
+    values = b.reshape(values, values.shape[max(values.rank - place[0].rank, 0) :])
+    return _Update(place, values, "sum" if accumulate else "")
+
+
+def _has_mask(given: Sequence[Value | None]) -> bool:
+    return any(index is not None and index.dtype in MASK_TYPES for index in given)
+
+
+def _are_same_part(a: Any, b: Any) -> bool:
+    """Tracing makes the views anew for each subscript."""
+    while a.target in _VIEW_OF.values() and (a.target, a.args[1:]) == (b.target, b.args[1:]):
+        a, b = a.args[0], b.args[0]
+    return a is b
+
+
+def _inner_update(b: Builder, node: Any) -> _Update | None:
+    """If what `node` assigns is the very part that it replaces, changed in some elements."""
+    inner = node.args[1]
+    if inner.target not in (*_PUTS, *_VIEW_OF) or inner.kwargs:
+        return None
+    view = inner.args[0]
+    if (view.target, view.args[1:]) != (_VIEW_OF[node.target], node.args[2:]):
+        return None
+    if not _are_same_part(view.args[0], node.args[0]):
+        return None
+    args: Any = map_arg(inner.args, b.value_of)
+    if inner.target in _PUTS:
+        return None if _has_mask(args[1]) else _put_update(b, *args)
+    return _part_update(b, inner, *args)
+
+
+def _part_update(
+    b: Builder,
+    node: Any,
+    x: Value,
+    source: Value,
+    dim: int = 0,
+    start: Size = None,
+    _end: Size = None,
+    step: Size = 1,
+) -> _Update:
+    axis = axis_of(x, dim)
+    first = b.text(from_start(b, start, x.shape[axis]))
+    whole = [b.iota(source.shape, variable) for variable in indices(source.rank)]
+    update = _inner_update(b, node) or _Update(whole, source)
+    place = list(update.place)
+    if source.rank < x.rank:
+        place.insert(axis, b.iota(place[0].shape if place else (), first))
+    else:
+        # A gather also checks the inner index against the part's own size.
+        positions = b.iota((source.shape[axis],), f"d0 * {b.text(step)} + {first}")
+        place[axis] = b.gather(positions, [place[axis]], wrap=True)
+    return update._replace(place=place)
+
+
+def _goes_back_into_input(node: Any) -> bool:
+    while node.target in (*_PUTS, *_VIEW_OF):
+        node = node.args[0]
+    return any(user.target == aten.copy_.default and user.args[0] is node for user in node.users)
+
+
+@lowers(*_VIEW_OF)
+def assign_part(
+    b: Builder,
+    x: Value,
+    source: Value,
+    dim: int = 0,
+    start: Size = None,
+    end: Size = None,
+    step: Size = 1,
+) -> Value:
+    if 0 in source.shape:
+        return x
+    if _goes_back_into_input(b.node):
+        return b.scatter(x, *_part_update(b, b.node, x, source, dim, start, end, step), wrap=True)
+
+    # Unlike a scatter, a select fuses with what follows.
+    axis = axis_of(x, dim)
+    if source.rank < x.rank:
+        source = b.reshape(source, (*source.shape[:axis], 1, *source.shape[axis:]))
+    source = b.cast(source, x.dtype)
+    if source.shape == x.shape:
+        return source
+    first, last = b.text(from_start(b, start, x.shape[axis])), b.text(source.shape[axis] - 1)
+    nearest = f"min(max((d{axis} - {first}) floordiv {b.text(step)}, 0), {last})"
+    place = b.iota(x.shape, f"{nearest} * {b.text(step)} + {first}")
+    spread = b.view(source, x.shape, replaced(indices(x.rank), axis, nearest))
+    return b.select(b.compare("eq", place, b.iota(x.shape, f"d{axis}")), spread, x)
+
+
+def _put_under_mask(
+    b: Builder, x: Value, axis: int, mask: Value, value: Value, accumulate: bool
+) -> Value:
+    """`x[..., mask] = value`, for a value that is the same for every selected element."""
+    trailing = x.rank - axis - mask.rank
+    if any(size != 1 for size in value.shape[: max(value.rank - trailing, 0)]):
+        raise Unsupported("the number of elements that a mask selects depends on data")
+    mask = b.reshape(b.cast(mask, torch.bool), mask.shape + (1,) * trailing)
+    value = b.like(x, b.reshape(value, value.shape[max(value.rank - trailing, 0) :]))
+    return b.select(mask, compute(b, ADD, x, value) if accumulate else value, x)
+
+
+@lowers(*_PUTS)
+def index_put(
+    b: Builder, x: Value, given: Sequence[Value | None], values: Value, accumulate: bool = False
+) -> Value:
+    tensors = [(axis, index) for axis, index in enumerate(given) if index is not None]
+    if len(tensors) == 1 and _has_mask(given):
+        return _put_under_mask(b, x, *tensors[0], values, accumulate)
+    return b.scatter(x, *_put_update(b, x, given, values, accumulate), wrap=True)
