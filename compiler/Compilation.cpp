@@ -5,6 +5,7 @@
 #include "compiler/cpu/Codegen.h"
 #include "compiler/plan/Planner.h"
 #include "runtime/Error.h"
+#include "runtime/Fork.h"
 #include "runtime/ThreadPool.h"
 
 #include "llvm/Support/ThreadPool.h"
@@ -61,6 +62,7 @@ struct Compilation::State {
 Compilation::Compilation(const Model &model, const std::string &name, const Options &options,
                          std::optional<std::span<const Tensor>> example)
     : state(std::make_unique<State>()) {
+  ForkGuard guard;
   state->schedules = &targetNamed(options.cpu);
   state->instructions = std::min(state->schedules, &hostTarget());
   state->threads = options.threads;

@@ -2,6 +2,7 @@
 
 #include "compiler/InputLayout.h"
 #include "runtime/Error.h"
+#include "runtime/Fork.h"
 #include "runtime/OpenMp.h"
 
 #include <fmt/ranges.h>
@@ -29,7 +30,7 @@ const Compilation &Program::compilationFor(std::span<const Tensor> given) const 
     if (runsBackwards(input))
       input.strides = rowMajorStrides(input.sizes);
 
-  std::scoped_lock lock(growing);
+  ForkSafeLock lock(growing);
   const Entry *last = nullptr;
   for (const Entry *entry = &first; entry; entry = entry->next) {
     std::optional<Mismatch> mismatch = entry->compilation.executable().check(inputs);
@@ -58,7 +59,8 @@ std::vector<Tensor> Program::run(std::span<const Tensor> inputs,
   for (const Port &output : plan.outputs)
     if (auto updated = updatedInput(plan, output);
         updated && *updated < inputs.size() && runsBackwards(inputs[*updated]))
-      fail("input '{}' is updated in place, so its strides must not be negative; pass a contiguous "
+      fail("input '{}' is updated in place, so its strides must not be negative; pass a "
+           "contiguous "
            "array",
            plan.inputs[*updated].name);
   std::vector<Tensor> forwards = runningForwards(inputs);
