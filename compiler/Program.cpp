@@ -59,8 +59,7 @@ std::vector<Tensor> Program::run(std::span<const Tensor> inputs,
   for (const Port &output : plan.outputs)
     if (auto updated = updatedInput(plan, output);
         updated && *updated < inputs.size() && runsBackwards(inputs[*updated]))
-      fail("input '{}' is updated in place, so its strides must not be negative; pass a "
-           "contiguous "
+      fail("input '{}' is updated in place, so its strides must not be negative; pass a contiguous "
            "array",
            plan.inputs[*updated].name);
   std::vector<Tensor> forwards = runningForwards(inputs);

@@ -177,15 +177,6 @@ std::vector<Tensor> borrowInputs(const fusec_program &handle, const DLTensor *in
   return views;
 }
 
-/// What is only read, and not run, may be for a CPU that this one is not. Null if it is not needed.
-std::unique_ptr<Program> compileAboveHost(const fusec_program &handle) {
-  Source source = handle.source;
-  if (source.options.cpu == "native" || source.options.cpu == handle.program->general().cpu())
-    return nullptr;
-  source.options.scheduleFor = source.options.cpu;
-  return source.compile();
-}
-
 /// A report must not change an input, as a run may. And it asks a compilation about the inputs,
 /// which knows no negative stride. So both kinds become row-major copies.
 std::vector<Tensor> inputsToReport(const fusec_program &handle, const DLTensor *inputs,
@@ -214,8 +205,7 @@ Report makeReport(const fusec_program &handle, llvm::StringRef kind, const DLTen
         handle.program->name(),
         verify(*handle.program, inputsToReport(handle, inputs, count, Data::Needed)));
 
-  std::unique_ptr<Program> foreign = compileAboveHost(handle);
-  const Program &program = foreign ? *foreign : *handle.program;
+  const Program &program = *handle.program;
   std::optional<std::vector<Tensor>> views;
   if (inputs)
     views = inputsToReport(handle, inputs, count, Data::Ignored);
