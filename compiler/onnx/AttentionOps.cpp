@@ -135,9 +135,10 @@ void attention(NodeImporter &n) {
   Exprs q = query.sizes();
   Expr shared = key.size(Head);
   Expr keys = key.size(Position);
+  Expr group = n.divideEvenly(q[Head], shared, "its key heads do not divide its query heads");
+  shared = group == 1 ? q[Head] : shared;
   key = n.withSizes(key, {q[Batch], shared, keys, q[Feature]});
   value = n.withSizes(value, {q[Batch], shared, keys, value.size(Feature)});
-  Expr group = n.divideEvenly(q[Head], shared, "its key heads do not divide its query heads");
 
   // Query heads that share a key head get an axis of their own, so keys are not repeated.
   auto perHead = [&](const Operand &x, StringRef axes, const Operand &other, StringRef result) {

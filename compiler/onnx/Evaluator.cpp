@@ -157,7 +157,8 @@ std::optional<Expr> Evaluator::formula(Value value, unsigned depth) {
   if (auto found = evaluated.find(value); found != evaluated.end())
     return findProgression(sizesOf(value),
                            [&](int64_t i) { return std::get<Expr>(found->second[i]); });
-  if (TypedAttr splat = splatValue(value))
+  // Asked of a view, splatValue would walk a chain of any length.
+  if (TypedAttr splat = isa<ViewOp>(op) ? nullptr : splatValue(value))
     return std::get<Expr>(elementOf(splat));
 
   bool isArithmetic =
