@@ -206,6 +206,14 @@ int64_t NodeImporter::integer(StringRef name, int64_t fallback) {
   return attribute<int64_t>(name).value_or(fallback);
 }
 
+bool NodeImporter::flag(StringRef name, bool fallback) {
+  // Runtimes disagree on whether any other number is true.
+  int64_t value = integer(name, fallback);
+  if (value != 0 && value != 1)
+    invalid("its attribute '{}' is {}, but must be 0 or 1", name.str(), value);
+  return value == 1;
+}
+
 double NodeImporter::real(StringRef name, float fallback) {
   return attribute<float>(name).value_or(fallback);
 }

@@ -112,7 +112,7 @@ public:
     invalid("its attribute '{}' is missing", name.str());
   }
   int64_t integer(llvm::StringRef name, int64_t fallback);
-  bool flag(llvm::StringRef name, bool fallback = false) { return integer(name, fallback) != 0; }
+  bool flag(llvm::StringRef name, bool fallback = false);
   double real(llvm::StringRef name, float fallback);
   /// One of `choices`, by default the first.
   std::string choice(llvm::StringRef name, llvm::ArrayRef<llvm::StringRef> choices);

@@ -207,7 +207,7 @@ auto namingFile(const std::string &file, Work work) {
   try {
     return work();
   } catch (const Error &error) {
-    fail("{}: {}", file, error.what());
+    fail("{}: error: {}", file, error.what());
   }
 }
 

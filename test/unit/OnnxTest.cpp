@@ -101,7 +101,8 @@ TEST(Onnx, AFlippedBitGivesAnErrorOrAValidGraph) {
       Graph graph = readOnnxModel(fileOf(bytes))->import(context, std::nullopt);
       EXPECT_TRUE(mlir::succeeded(mlir::verify(*graph.module))) << bit;
     } catch (const Error &error) {
-      EXPECT_TRUE(std::string_view(error.what()).starts_with("model.onnx: ")) << error.what();
+      EXPECT_TRUE(std::string_view(error.what()).starts_with("model.onnx: error: "))
+          << error.what();
     }
   }
 }
