@@ -177,22 +177,32 @@ struct MatrixProducts {
   template <typename T>
   std::vector<T> multiply(const std::vector<T> &lhs, const std::vector<T> &rhs) const {
     std::vector<T> result(batches * rows * columns);
-    // So many rows of the right side stay in the cache while all rows of the left pass by.
-    constexpr int64_t band = 16;
-    for (int64_t batch = 0; batch < batches; ++batch)
-      for (int64_t start = 0; start < depth; start += band)
-        for (int64_t row = batch * rows; row < (batch + 1) * rows; ++row)
-          for (int64_t k = start; k < std::min(start + band, depth); ++k)
-            addMultiple(result.data() + (row * columns), lhs[(row * depth) + k],
-                        rhs.data() + (((batch * depth) + k) * columns));
+    for (int64_t batch = 0; batch < batches; ++batch) {
+      int64_t k = 0;
+      for (; k + kBand <= depth; k += kBand)
+        addBand<kBand>(result.data(), lhs.data(), rhs.data(), batch, k);
+      for (; k < depth; ++k)
+        addBand<1>(result.data(), lhs.data(), rhs.data(), batch, k);
+    }
     return result;
   }
 
-  template <typename T>
-  void addMultiple(T *__restrict sums, T factor, const T *terms) const {
-    for (int64_t column = 0; column < columns; ++column)
-      sums[column] += factor * terms[column];
+  /// Adds the terms from `k` to `k + Count` of every sum.
+  template <int64_t Count, typename T>
+  void addBand(T *__restrict sums, const T *lhs, const T *rhs, int64_t batch, int64_t k) const {
+    const T *band = rhs + (((batch * depth) + k) * columns);
+    for (int64_t row = batch * rows; row < (batch + 1) * rows; ++row) {
+      for (int64_t column = 0; column < columns; ++column) {
+        T sum = sums[(row * columns) + column];
+        for (int64_t i = 0; i < Count; ++i)
+          sum += lhs[(row * depth) + k + i] * band[(i * columns) + column];
+        sums[(row * columns) + column] = sum;
+      }
+    }
   }
+
+  /// Several terms at a time spare most loads and stores of the sums.
+  static constexpr int64_t kBand = 8;
 };
 
 template <typename Function>

@@ -13,6 +13,9 @@ namespace {
 
 constexpr int64_t kSmallTensor = 20'000;
 constexpr int64_t kLargeTensor = 400'000;
+/// With its result, more than the cache holds, so that kernels stream.
+constexpr int64_t kHugeTensor = 4'500'000;
+constexpr uint64_t kSeedsPerHugeGraph = 250;
 constexpr int64_t kLargestLiteral = 6'000;
 
 int64_t shortSize(Dice &dice) {
@@ -60,7 +63,21 @@ Generator::Generator(MLIRContext &context, uint64_t seed)
   if (oneIn(2))
     mainType =
         oneIn(2) ? anyIntegerType() : among<Type>({getF16Type(), getBF16Type(), getF64Type()});
-  chooseSizes();
+  isHuge = (seed + 1) % kSeedsPerHugeGraph == 0;
+  if (isHuge)
+    chooseHugeSizes();
+  else
+    chooseSizes();
+}
+
+void Generator::chooseHugeSizes() {
+  graph.isLarge = true;
+  mostElements = 2 * kHugeTensor;
+  mainType = getF32Type();
+  int64_t columns = among({64, 1000, 1024, 100'003});
+  symbols.push_back({"n"});
+  graph.bindings.push_back({{"n", kHugeTensor / columns}});
+  palette = {Expr::symbol("n"), columns};
 }
 
 void Generator::chooseSizes() {
@@ -258,7 +275,8 @@ RandomGraph Generator::generate(unsigned moveLimit) {
     for (const Move &move : moves)
       deck.insert(deck.end(), move.weight, move.play);
 
-  Exprs sizes = anySizes();
+  Exprs sizes = isHuge ? palette : anySizes();
+  moveLimit = std::min(moveLimit, isHuge ? 2 : kMostMoves);
   offer(oneIn(10) ? operand(sizes, mainType) : input(sizes, mainType));
   int64_t moves = std::min<int64_t>(between(1, oneIn(3) ? kMostMoves : kMostMoves / 2), moveLimit);
   while (moves > 0) {

@@ -63,6 +63,7 @@ public:
 
 private:
   void chooseSizes();
+  void chooseHugeSizes();
   /// Repeats and reorders `value` to get `sizes`, or gives null if it has other sizes.
   Value stretch(Value value, llvm::ArrayRef<Expr> sizes);
   Value reuse(llvm::ArrayRef<Expr> sizes, Type element, bool mustBeExact);
@@ -77,6 +78,7 @@ private:
   Exprs palette;
   int64_t mostElements = 0;
   bool isWild = false;
+  bool isHuge = false;
   Type mainType;
   std::vector<Value> pool;
 };
