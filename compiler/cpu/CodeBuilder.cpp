@@ -73,15 +73,22 @@ Values CodeBuilder::branch(Value condition, function_ref<Values()> ifTrue,
   Block *second = addBlock();
   LLVM::CondBrOp::create(*this, condition, first, second);
   Block *after = nullptr;
+  SmallVector<Type> elements;
   for (auto [block, build] : {std::pair(first, ifTrue), std::pair(second, ifFalse)}) {
     setInsertionPointToEnd(block);
     Values results = build();
+    elements = llvm::map_to_vector(results, elementTypeOf);
+    for (Value &result : results)
+      result = toBits(result);
     if (!after)
       after = addBlock(ValueRange(results).getTypes());
     LLVM::BrOp::create(*this, results, after);
   }
   setInsertionPointToEnd(after);
-  return Values(after->getArguments());
+  Values joined(after->getArguments());
+  for (auto [value, element] : llvm::zip_equal(joined, elements))
+    value = fromBits(value, element);
+  return joined;
 }
 
 void CodeBuilder::forEachTask(const Values &counts, function_ref<void(const Values &)> body) {

@@ -108,9 +108,13 @@ Value Position::holds(ArrayRef<Expr> margins) const {
   return all;
 }
 
-Value Position::holds(const Expr &margin) const {
+bool Position::isUniform(const Expr &margin) const {
   // The lanes agree if the boundary falls between two runs.
-  if (laneStride(floorDiv(margin, lanes.count), lanes.count) == Expr(0))
+  return laneStride(floorDiv(margin, lanes.count), lanes.count) == Expr(0);
+}
+
+Value Position::holds(const Expr &margin) const {
+  if (isUniform(margin))
     return builder->less(builder->index(-1), emitFirst(margin));
   std::optional<Expr> stride = laneStride(margin, lanes.count);
   if (stride == Expr(-1))
@@ -152,7 +156,7 @@ Position Position::part(unsigned first, unsigned count) const {
 }
 
 Value Position::load(const Node &node) const {
-  unsigned count = node.variesAlong(lanes.axis) ? lanes.count : 1;
+  unsigned count = lanesOf(node);
   if (unsigned width = partWidth(node.expr);
       width < count &&
       llvm::none_of(node.predicate, [&](const Expr &margin) { return usesVaryingIndex(margin); })) {

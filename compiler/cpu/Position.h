@@ -31,6 +31,10 @@ public:
 
   AxisSet boundAxes() const { return bound; }
   unsigned laneCount() const { return lanes.count; }
+  /// 1 for a node that does not change across the lanes.
+  unsigned lanesOf(const Node &node) const {
+    return node.variesAlong(lanes.axis) ? lanes.count : 1;
+  }
   /// The lanes that are in range, or null for all.
   mlir::Value laneMask() const;
 
@@ -40,6 +44,9 @@ public:
   mlir::Value emitFirst(const Expr &expr) const;
   /// Where no margin is negative; null if there is none.
   mlir::Value holds(llvm::ArrayRef<Expr> margins) const;
+
+  /// Whether a margin is known to have one sign in all the lanes.
+  bool isUniform(const Expr &margin) const;
 
   mlir::Value load(const Node &node) const;
   void store(const Store &store, mlir::Value value, bool stream) const;

@@ -26,17 +26,45 @@ void Scope::compute(ArrayRef<NodeId> roots) {
   std::vector<bool> needed(values.size());
   for (NodeId root : roots)
     needed[root] = true;
-  auto inputsOf = [&](NodeId id) {
-    return llvm::concat<const NodeId>(kernel.nodes[id].operands, kernel.nodes[id].after);
-  };
-  for (NodeId id = values.size(); id-- > 0;)
-    if (needed[id] && !values[id] && !kernel.nodes[id].isReduction())
-      for (NodeId input : inputsOf(id))
+  SmallVector<std::pair<NodeId, bool>> missing;
+  for (NodeId id = values.size(); id-- > 0;) {
+    const Node &node = kernel.nodes[id];
+    if (!needed[id] || values[id] || node.isReduction())
+      continue;
+    bool branches = canBranch(node);
+    missing.emplace_back(id, branches);
+    if (!branches)
+      for (NodeId input : llvm::concat<const NodeId>(node.operands, node.after))
         needed[input] = true;
-  for (auto [id, node] : llvm::enumerate(kernel.nodes))
-    if (needed[id] && !values[id] && !node.isReduction() && (node.axes & ~here.boundAxes()) == 0 &&
-        llvm::all_of(inputsOf(id), [&](NodeId input) { return values[input] != nullptr; }))
+  }
+  for (auto [id, branches] : llvm::reverse(missing)) {
+    const Node &node = kernel.nodes[id];
+    if (branches)
+      values[id] = emitBranch(node);
+    else if ((node.axes & ~here.boundAxes()) == 0 &&
+             llvm::all_of(llvm::concat<const NodeId>(node.operands, node.after),
+                          [&](NodeId input) { return values[input] != nullptr; }))
       values[id] = emit(id);
+  }
+}
+
+bool Scope::canBranch(const Node &node) const {
+  // Nothing may be missing inside the branch: no axis, no reduction and no checked index.
+  return node.kind == Node::Kind::Choose && (node.axes & ~here.boundAxes()) == 0 &&
+         node.level == 0 && node.after.empty() && here.isUniform(node.expr);
+}
+
+Value Scope::emitBranch(const Node &choice) {
+  unsigned lanes = here.lanesOf(choice);
+  auto side = [&](unsigned operand) {
+    Scope inner = *this;
+    inner.compute(choice.operands[operand]);
+    return Values{builder.splat(inner[choice.operands[operand]], lanes)};
+  };
+  return builder
+      .branch(
+          here.holds(ArrayRef(choice.expr)), [&] { return side(0); }, [&] { return side(1); })
+      .front();
 }
 
 Value Scope::vectorOf(NodeId id) {

@@ -45,6 +45,9 @@ public:
   void forEachVector(const VectorLoops &loops, llvm::function_ref<void(Scope &)> body) const;
 
 private:
+  /// Where all lanes choose alike, only the chosen part of a concat is computed.
+  bool canBranch(const Node &node) const;
+  mlir::Value emitBranch(const Node &choice);
   mlir::Value emit(NodeId id);
   mlir::Value emitCompute(NodeId id, const Node &node);
   mlir::Value emitCheckedIndex(NodeId id, const Node &node);
