@@ -30,7 +30,7 @@ void refuseUnsupportedOps(const FlatGraph &graph) {
       users[node.op].push_back(node.name);
   if (users.empty())
     return;
-  std::vector<std::string> entries;
+  SmallVector<std::string> entries;
   for (const auto &[op, nodes] : users)
     entries.push_back(
         fmt::format("{} (node '{}'{})", op, nodes.front(),
