@@ -86,8 +86,6 @@ void borrowDLPack(const DLTensor &source, Tensor &view) {
   else
     view.strides = rowMajorStrides(view.sizes);
   view.data = source.data ? static_cast<char *>(source.data) + source.byte_offset : nullptr;
-  if (reinterpret_cast<uintptr_t>(view.data) % byteWidth(*type) != 0 && view.elementCount() > 0)
-    fail("is not aligned to its {}-byte elements; pass an aligned copy", byteWidth(*type));
 }
 
 } // namespace fusec

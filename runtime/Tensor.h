@@ -25,7 +25,7 @@ struct Tensor {
   std::vector<int64_t> sizes;
   /// In elements, one per axis. May be zero or negative.
   std::vector<int64_t> strides;
-  /// The element at index (0, ..., 0), aligned to the element type.
+  /// The element at index (0, ..., 0), at any address.
   void *data = nullptr;
   /// Keeps `data` alive. Null when the memory is the caller's, who must then outlive this.
   std::shared_ptr<void> owner;

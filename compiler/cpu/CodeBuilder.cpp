@@ -9,7 +9,8 @@ namespace {
 
 bool isNarrowFloat(Type element) { return element.isF16() || element.isBF16(); }
 
-unsigned alignmentOf(Value stored) { return byteWidthOf(elementTypeOf(stored)); }
+/// Weights that are mapped from a safetensors file may start at any byte.
+constexpr unsigned kAnyAddress = 1;
 
 } // namespace
 
@@ -266,26 +267,25 @@ Value CodeBuilder::allocate(Type type, int64_t count) {
 
 Value CodeBuilder::load(Value address, Type element, unsigned lanes, Value mask) {
   Type type = storageType(element, lanes);
-  unsigned alignment = byteWidthOf(element);
   if (!mask)
-    return fromStorage(make<LLVM::LoadOp>(type, address, alignment), element);
+    return fromStorage(make<LLVM::LoadOp>(type, address, kAnyAddress), element);
   Value zero = make<LLVM::ZeroOp>(type);
-  return fromStorage(make<LLVM::MaskedLoadOp>(type, address, mask, zero, alignment), element);
+  return fromStorage(make<LLVM::MaskedLoadOp>(type, address, mask, zero, kAnyAddress), element);
 }
 
 void CodeBuilder::store(Value value, Value address, Value mask) {
   Value stored = toStorage(value);
   if (mask)
-    LLVM::MaskedStoreOp::create(*this, stored, address, mask, alignmentOf(stored));
+    LLVM::MaskedStoreOp::create(*this, stored, address, mask, kAnyAddress);
   else
-    LLVM::StoreOp::create(*this, stored, address, alignmentOf(stored));
+    LLVM::StoreOp::create(*this, stored, address, kAnyAddress);
 }
 
 void CodeBuilder::streamStore(Value value, Value address) {
   // Only whole cache lines bypass the cache at full speed.
   constexpr unsigned kLine = 64;
   Value stored = toStorage(value);
-  if (lanesOf(stored) * alignmentOf(stored) < kLine)
+  if (lanesOf(stored) * byteWidthOf(elementTypeOf(stored)) < kLine)
     return store(value, address);
   Value misalignment =
       make<LLVM::AndOp>(make<LLVM::PtrToIntOp>(getI64Type(), address), index(kLine - 1));
@@ -295,14 +295,14 @@ void CodeBuilder::streamStore(Value value, Value address) {
   };
   branch(
       compare(LLVM::ICmpPredicate::eq, misalignment, index(0)), [&] { return emit(kLine, true); },
-      [&] { return emit(alignmentOf(stored), false); });
+      [&] { return emit(kAnyAddress, false); });
 }
 
 Value CodeBuilder::gather(Value addresses, Type element) {
   unsigned lanes = lanesOf(addresses);
   return fromStorage(make<LLVM::masked_gather>(storageType(element, lanes), addresses,
                                                constant(getBoolAttr(true), lanes), ValueRange(),
-                                               byteWidthOf(element)),
+                                               kAnyAddress),
                      element);
 }
 
@@ -310,7 +310,7 @@ void CodeBuilder::scatter(Value value, Value addresses, Value mask) {
   Value stored = toStorage(value);
   LLVM::masked_scatter::create(*this, stored, addresses,
                                mask ? mask : constant(getBoolAttr(true), lanesOf(value)),
-                               alignmentOf(stored));
+                               kAnyAddress);
 }
 
 void CodeBuilder::prefetch(Value address) {

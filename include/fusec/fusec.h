@@ -91,7 +91,7 @@ FUSEC_API size_t fusec_output_count(const fusec_program *program);
 FUSEC_API const fusec_port *fusec_input(const fusec_program *program, size_t index);
 FUSEC_API const fusec_port *fusec_output(const fusec_program *program, size_t index);
 
-/* Inputs are in host memory, aligned to their element type, with any strides. Each output is fresh
+/* Inputs are in host memory, at any address and with any strides. Each output is fresh
  * and has explicit strides; the caller frees it through its `deleter`, on any thread. One with
  * an `updated_input` points into that input instead, which must be writable and overlap no other.
  */

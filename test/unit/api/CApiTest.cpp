@@ -106,7 +106,6 @@ TEST_F(CApi, RefusesBadTensors) {
   refuses("host memory", [](DLTensor &t) { t.device.device_type = kDLCUDA; });
   refuses("unsupported element type", [](DLTensor &t) { t.dtype.lanes = 4; });
   refuses("i32", [](DLTensor &t) { t.dtype.code = kDLInt; });
-  refuses("not aligned", [](DLTensor &t) { t.byte_offset = 1; });
   refuses("no valid shape", [](DLTensor &t) { t.shape = nullptr; });
   refuses("negative", [&](DLTensor &t) { t.shape = negative.data(); });
   refuses("overflows", [&](DLTensor &t) { t.shape = huge.data(); });
