@@ -56,6 +56,13 @@ func.func @misuse(%x: tensor<2x3xf32>, %row: tensor<2xf32>, %whole: tensor<2x3xi
   // expected-error @below {{"pad" has no element to repeat on an empty axis}}
   fuse.composite "pad"(%x) {before = #fuse.sizes<-2, 0>, after = #fuse.sizes<2, 0>, mode = "edge"} : (tensor<2x3xf32>) -> tensor<2x3xf32>
 
+  // expected-error @below {{"random_uniform" needs i64 counters in operand 0}}
+  fuse.composite "random_uniform"(%x, %x) : (tensor<2x3xf32>, tensor<2x3xf32>) -> tensor<2x3xf32>
+
+  %counter = arith.constant dense<0> : tensor<i64>
+  // expected-error @below {{"random_uniform" needs an integer in [0, 2^32) for the option 'stream'}}
+  fuse.composite "random_uniform"(%counter, %counter) {stream = -1} : (tensor<i64>, tensor<i64>) -> tensor<f32>
+
   // expected-error @below {{"mean" gives ('tensor<2xf32>'), but is declared to give ('tensor<2x3xf32>')}}
   fuse.composite "mean"(%x) {axes = array<i64: 1>} : (tensor<2x3xf32>) -> tensor<2x3xf32>
 
