@@ -14,7 +14,7 @@ const OpImporter *findOp(StringRef name) {
   static const auto table = [] {
     llvm::StringMap<OpImporter> all;
     for (auto family : {attentionOps(), constantOps(), elementwiseOps(), gatherOps(), layoutOps(),
-                        matMulOps(), normalizationOps(), reductionOps(), sliceOps()})
+                        lossOps(), matMulOps(), normalizationOps(), reductionOps(), sliceOps()})
       for (const OpImporter &op : family)
         all.try_emplace(op.name, op);
     return all;

@@ -15,6 +15,7 @@ llvm::ArrayRef<OpImporter> constantOps();
 llvm::ArrayRef<OpImporter> elementwiseOps();
 llvm::ArrayRef<OpImporter> gatherOps();
 llvm::ArrayRef<OpImporter> layoutOps();
+llvm::ArrayRef<OpImporter> lossOps();
 llvm::ArrayRef<OpImporter> matMulOps();
 llvm::ArrayRef<OpImporter> normalizationOps();
 llvm::ArrayRef<OpImporter> reductionOps();
