@@ -8,6 +8,7 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 BENCHMARKS = (
     ["minilm.py"],
+    ["compile_time.py"],
     ["compare.py", "--systems", "fusec,fusec-onnx,eager,inductor,xla,ort,stream"],
 )
 
