@@ -2,6 +2,8 @@
 
 #include "compiler/InputLayout.h"
 #include "compiler/Pipeline.h"
+#include "compiler/Progress.h"
+#include "compiler/cache/CodeCache.h"
 #include "compiler/cpu/Codegen.h"
 #include "compiler/plan/Planner.h"
 #include "runtime/Error.h"
@@ -9,6 +11,8 @@
 #include "runtime/ThreadPool.h"
 
 #include "llvm/Support/ThreadPool.h"
+
+#include <unistd.h>
 
 #include <atomic>
 
@@ -41,20 +45,47 @@ struct Compilation::State {
   MLIRContext context{MLIRContext::Threading::DISABLED};
   const Target *instructions = nullptr;
   const Target *schedules = nullptr;
-  unsigned threads = 0;
+  Options options;
   Graph graph;
   OwningOpRef<func::FuncOp> unfused;
   PlannedFunction planned;
   std::unique_ptr<Executable> executable;
+  /// What the constructor took. To the user, the first batch of code continues that wait.
+  std::atomic<Progress::Clock::duration> timeSoFar;
+  std::atomic<bool> anyCached = false;
+  std::atomic<bool> anyCompiled = false;
 
-  std::vector<Code> compile(std::span<const uint32_t> indices) const {
+  func::FuncOp function() const { return *graph.module.get().getOps<func::FuncOp>().begin(); }
+  int progressOutput() const { return options.progress ? STDERR_FILENO : -1; }
+
+  Progress continueProgress(std::string_view activity, size_t steps = 0) {
+    return {progressOutput(), activity, Progress::Clock::now() - timeSoFar.exchange({}), steps};
+  }
+
+  std::vector<Code> compile(std::span<const uint32_t> indices) {
+    ForkGuard guard;
+    Progress progress = continueProgress("compiling kernels", indices.size());
+    CodeCache cache(options.cache, function(), *schedules, *instructions);
     std::vector<Code> code(indices.size());
     // Kernels differ much in size, so each thread takes the next one when it is free.
     std::atomic<size_t> next = 0;
-    parallelFor(std::ssize(indices), threads, [&](int64_t, int64_t, unsigned) {
-      for (size_t i = next++; i < indices.size(); i = next++)
-        code[i] = compileKernel(planned.recipes[indices[i]], *instructions);
+    parallelFor(std::ssize(indices), options.threads, [&](int64_t, int64_t, unsigned) {
+      for (size_t i = next++; i < indices.size(); i = next++) {
+        code[i] = findOrCompile(cache, indices[i]);
+        progress.advance();
+      }
     });
+    return code;
+  }
+
+  Code findOrCompile(const CodeCache &cache, uint32_t index) {
+    if (std::optional<Code> found = cache.find(index)) {
+      anyCached = true;
+      return std::move(*found);
+    }
+    Code code = compileKernel(planned.recipes[index], *instructions);
+    cache.keep(index, code);
+    anyCompiled = true;
     return code;
   }
 };
@@ -63,9 +94,11 @@ Compilation::Compilation(const Model &model, const std::string &name, const Opti
                          std::optional<std::span<const Tensor>> example)
     : state(std::make_unique<State>()) {
   ForkGuard guard;
+  state->options = options;
+  Progress::Clock::time_point start = Progress::Clock::now();
+  Progress progress(state->progressOutput(), "fusing the graph", start);
   state->schedules = &targetNamed(options.cpu);
   state->instructions = std::min(state->schedules, &hostTarget());
-  state->threads = options.threads;
   state->context.loadDialect<FuseDialect, func::FuncDialect>();
   loadCodegenDialects(state->context);
 
@@ -81,14 +114,13 @@ Compilation::Compilation(const Model &model, const std::string &name, const Opti
   state->executable = std::make_unique<Executable>(
       std::move(plan), state->graph.parameters, options.threads,
       [&state = *state](std::span<const uint32_t> indices) { return state.compile(indices); });
+  state->timeSoFar = Progress::Clock::now() - start;
 }
 
 Compilation::~Compilation() = default;
 
 func::FuncOp Compilation::unfused() const { return *state->unfused; }
-func::FuncOp Compilation::fused() const {
-  return *state->graph.module->getOps<func::FuncOp>().begin();
-}
+func::FuncOp Compilation::fused() const { return state->function(); }
 KernelOp Compilation::kernelOf(const Launch &launch) const {
   return state->planned.kernels.at(launch.name);
 }
@@ -110,7 +142,15 @@ Plan Compilation::completePlan() const {
   return plan;
 }
 
+Compilation::Warmth Compilation::warmth() const {
+  if (!state->anyCached)
+    return Warmth::Cold;
+  return state->anyCompiled ? Warmth::Partial : Warmth::Warm;
+}
+
 std::string Compilation::list(Listing listing) const {
+  ForkGuard guard;
+  Progress progress = state->continueProgress("listing kernels");
   if (listing == Listing::Llvm)
     return listLlvm(state->planned.recipes, *state->schedules);
   if (listing == Listing::Assembly)

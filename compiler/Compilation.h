@@ -15,8 +15,8 @@ namespace fusec {
 /// A model compiled under one set of assumptions about sizes and strides. Immutable.
 class Compilation {
 public:
-  /// Imports, fuses and plans, for `example` and inputs like it if given. Machine code is made when
-  /// a call first needs it. Throws Error.
+  /// Imports, fuses and plans, for `example` and inputs like it if given. Machine code is made, or
+  /// read from the cache, when a call first needs it. Throws Error.
   Compilation(const Model &model, const std::string &name, const Options &options,
               std::optional<std::span<const Tensor>> example);
   ~Compilation();
@@ -35,6 +35,10 @@ public:
   std::string cpu() const;
   /// The plan with the code of every variant, which needs no compiler to run.
   Plan completePlan() const;
+
+  /// Whether none, some or all of the machine code so far came from the disk cache.
+  enum class Warmth : uint8_t { Cold, Partial, Warm };
+  Warmth warmth() const;
 
   enum class Listing : uint8_t { Fused, Llvm, Assembly };
   /// The last two cover every variant of every distinct kernel, with the instructions of `cpu()`.

@@ -1,5 +1,7 @@
 #pragma once
 
+#include "compiler/cache/CacheSettings.h"
+
 #include <string>
 
 namespace fusec {
@@ -19,6 +21,10 @@ struct Options {
   std::string saveGraphs;
   /// Runs the verifier after every pass, and parses the printed IR again.
   bool verifyStages = false;
+  /// Where machine code is kept between processes; by default nowhere.
+  CacheSettings cache;
+  /// A long compile shows a line on standard error, if that is a terminal.
+  bool progress = false;
 };
 
 } // namespace fusec

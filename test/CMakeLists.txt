@@ -5,6 +5,8 @@ add_executable(fusec-tests ${unit_sources})
 fusec_use_mlir(fusec-tests)
 fusec_link_compiler(fusec-tests)
 target_link_libraries(fusec-tests PRIVATE fusec_npy GTest::gtest_main)
+set_source_files_properties(unit/Environment.cpp PROPERTIES
+  COMPILE_DEFINITIONS FUSEC_TEST_CACHE="${CMAKE_CURRENT_BINARY_DIR}/cache")
 include(GoogleTest)
 gtest_discover_tests(fusec-tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
                      PROPERTIES LABELS unit TIMEOUT 1200)

@@ -62,7 +62,8 @@ def main() -> int:
     REPORTS.mkdir(parents=True)
     llvm_tools = (BUILD / "test" / "llvm-tools").read_text().strip()
     os.environ["PATH"] = os.pathsep.join([str(BUILD / "bin"), llvm_tools, os.environ["PATH"]])
-    os.environ["FUSEC_CACHE_DIR"] = str(BUILD / "test" / "cache")
+    # Each suite points FUSEC_CACHE_DIR here. Old entries would keep the code generator from running.
+    shutil.rmtree(BUILD / "test" / "cache", ignore_errors=True)
 
     total: Counter[str] = Counter()
     for name, command, report_option in runners():

@@ -3,6 +3,7 @@
 
 #include "compiler/Model.h"
 #include "compiler/Program.h"
+#include "compiler/capi/CacheActions.h"
 #include "compiler/capi/OptionList.h"
 #include "compiler/reference/Bounded.h"
 #include "compiler/report/Reports.h"
@@ -141,6 +142,9 @@ Options parseCompileOptions(const fusec_option *given) {
   options.openMp = list.takeFlag("openmp", options.openMp);
   options.fuse = list.takeFlag("fuse", options.fuse);
   options.saveGraphs = list.takeText("save_graphs", options.saveGraphs);
+  options.progress = list.takeFlag("progress", options.progress);
+  if (list.takeFlag("cache", true))
+    options.cache = cacheFromEnvironment();
   list.finish();
 
   if (options.cpu != "native" && !findTarget(options.cpu))
@@ -335,6 +339,23 @@ fusec_status fusec_report(const fusec_program *program, const char *kind, const 
       return record(FUSEC_WRONG_RESULT, program->program->name(),
                     "the compiled code disagrees with the reference interpreter; please report "
                     "this, with the model");
+    return FUSEC_OK;
+  });
+}
+
+fusec_status fusec_cache(const char *action, const fusec_option *options, char **text) {
+  return guarded("fusec", FUSEC_FILE_ERROR, [&] {
+    requirePointer(action, "action");
+    requirePointer(text, "text");
+    OptionList list(options);
+    bool json = list.takeFlag("json", false);
+    list.finish();
+
+    llvm::StringRef name = action;
+    if (name != "info" && name != "clear")
+      throw BadArgument(fmt::format("unknown action '{}'; the actions are info, clear", action));
+    Report report = (name == "info" ? describeCache : clearCache)(cacheFromEnvironment());
+    *text = copyText(json ? printJson(std::move(report.json)) : report.text).release();
     return FUSEC_OK;
   });
 }

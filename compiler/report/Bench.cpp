@@ -60,6 +60,12 @@ std::string duration(double seconds) {
                          : fmt::format("{:.2f} us", seconds * 1e6);
 }
 
+std::string nameOf(Compilation::Warmth warmth) {
+  if (warmth == Compilation::Warmth::Partial)
+    return "partial";
+  return warmth == Compilation::Warmth::Warm ? "warm" : "cold";
+}
+
 /// Reading the clock around each launch has a cost, so these runs do not count toward the total.
 void addKernels(Report &report, const Program &program, std::span<const Tensor> inputs,
                 double seconds) {
@@ -126,6 +132,7 @@ Report benchReport(const Source &source, std::span<const Tensor> inputs, double 
   const Compilation &compilation = program->compilationFor(inputs);
   compilation.executable().prepare(inputs);
   double compileTime = watch.seconds();
+  std::string cache = nameOf(compilation.warmth());
 
   std::vector<double> samples = timeRuns(*program, inputs, seconds);
   double time = median(samples);
@@ -134,10 +141,11 @@ Report benchReport(const Source &source, std::span<const Tensor> inputs, double 
   addKernels(report, *program, inputs, seconds);
   program.reset();
 
-  addLine(report.text, "\ncompile {:>10}", duration(compileTime));
+  addLine(report.text, "\ncompile {:>10}  cache: {}", duration(compileTime), cache);
   addLine(report.text, "{:7} {:>10}  the median of {} runs",
           timed.options.fuse ? "fused" : "unfused", duration(time), samples.size());
   report.json["compile_seconds"] = compileTime;
+  report.json["cache"] = cache;
   report.json["seconds"] = time;
   report.json["runs"] = samples.size();
   if (timed.options.fuse)

@@ -32,8 +32,8 @@ struct Source {
 /// Given inputs, whose data may be null, it also says which variants run and what they move.
 Report explainReport(const Program &program, std::optional<std::span<const Tensor>> inputs);
 
-/// Compiles afresh, so that earlier calls cannot shorten the compile time. Each measurement takes
-/// about `seconds`.
+/// Compiles afresh, so that only the disk cache can shorten the compile time. Each measurement
+/// takes about `seconds`.
 Report benchReport(const Source &source, std::span<const Tensor> inputs, double seconds);
 
 Report verifyReport(const std::string &model, const VerifyReport &result);

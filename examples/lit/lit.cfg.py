@@ -17,6 +17,7 @@ config.test_format = lit.formats.ShTest()
 config.suffixes = [".mlir"]
 config.test_source_root = str(Path(__file__).resolve().parent)
 config.test_exec_root = str(Path(tempfile.gettempdir(), f"fusec-lit-{os.getuid()}"))
+config.environment["FUSEC_CACHE_DIR"] = str(Path(config.test_exec_root, "cache"))
 
 folders = [lit_config.params.get("path"), config.environment["PATH"], "/usr/lib/llvm-22/bin"]
 config.environment["PATH"] = os.pathsep.join(filter(None, folders))

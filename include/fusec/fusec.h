@@ -34,7 +34,8 @@ typedef enum fusec_status {
   FUSEC_BAD_INPUT = 3,    /* The inputs do not fit the model, or hold an index out of range. */
   FUSEC_WRONG_RESULT = 4, /* Compiled code disagrees with the reference interpreter. */
   FUSEC_OUT_OF_MEMORY = 5,
-  FUSEC_INTERNAL_ERROR = 6
+  FUSEC_INTERNAL_ERROR = 6,
+  FUSEC_FILE_ERROR = 7 /* The cache cannot be cleared. */
 } fusec_status;
 
 /* Options come as an array that ends with a null key. A null array means no options. */
@@ -73,6 +74,9 @@ FUSEC_API const char *fusec_last_error(void);
  *                loaded, if any, since two pools that spin on the same cores ruin both.
  *   fuse         "false" makes each primitive op a kernel of its own.
  *   save_graphs  A folder that gets the IR after each stage.
+ *   cache        "false" neither reads nor writes the disk cache of machine code.
+ *   progress     "true" shows a line on standard error, if that is a terminal, while a compile
+ * takes over a second.
  */
 FUSEC_API fusec_status fusec_compile_file(const char *path, const fusec_option *options,
                                           fusec_program **program);
@@ -125,6 +129,16 @@ FUSEC_API fusec_status fusec_fill_inputs(const fusec_program *program, const fus
 FUSEC_API fusec_status fusec_report(const fusec_program *program, const char *kind,
                                     const DLTensor *inputs, size_t inputCount,
                                     const fusec_option *options, char **text);
+
+/* Acts on the disk cache, which the environment's FUSEC_CACHE_DIR moves and FUSEC_CACHE_MB bounds,
+ * and gives a report; free it with fusec_free_text. `action` is one of:
+ *
+ *   "info"   Where the cache is, what it holds, and why it is off if it is.
+ *   "clear"  Deletes its entries, and no other file. Programs are not affected.
+ *
+ *   json  "true" gives the report as one JSON object.
+ */
+FUSEC_API fusec_status fusec_cache(const char *action, const fusec_option *options, char **text);
 
 /* Accepts null. */
 FUSEC_API void fusec_free_text(char *text);

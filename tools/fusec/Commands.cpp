@@ -7,6 +7,7 @@
 
 #include "llvm/ADT/STLExtras.h"
 
+#include <array>
 #include <filesystem>
 
 namespace fusec {
@@ -123,6 +124,13 @@ void report(const Arguments &arguments, Session::Need need) {
   check(status);
 }
 
+void cache(const Arguments &arguments) {
+  std::array<fusec_option, 2> options = {{{"json", arguments.json ? "true" : "false"}}};
+  char *text = nullptr;
+  check(fusec_cache(arguments.action.c_str(), options.data(), &text));
+  writeStandardOutput(takeText(text));
+}
+
 } // namespace
 
 void execute(const Arguments &arguments) {
@@ -130,6 +138,8 @@ void execute(const Arguments &arguments) {
     run(arguments);
   else if (arguments.command == "compile")
     compile(arguments);
+  else if (arguments.command == "cache")
+    cache(arguments);
   else
     report(arguments,
            arguments.command == "explain" ? Session::Need::Sizes : Session::Need::Values);

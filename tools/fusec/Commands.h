@@ -18,8 +18,10 @@ public:
 struct Arguments {
   std::string command;
   std::string model;
+  /// What `cache` does.
+  std::string action;
   /// For the C API, by its keys, which also checks the values.
-  std::map<std::string, std::string> compileOptions;
+  std::map<std::string, std::string> compileOptions = {{"progress", "true"}};
   std::map<std::string, std::string> inputOptions;
   std::map<std::string, std::string> reportOptions;
   /// Each is NAME=FILE.

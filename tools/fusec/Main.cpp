@@ -58,12 +58,14 @@ CLI::App &addCommand(CLI::App &app, Arguments &arguments, const std::string &nam
   auto &options = arguments.compileOptions;
   forward(command, "--target", options, "target", "Where the model runs (cpu)")->type_name("NAME");
   forward(command, "--cpu", options, "cpu",
-          "Limit the instructions: native, x86-64, x86-64-v2, x86-64-v3 or x86-64-v4")
+          "The level to compile for: native, x86-64, x86-64-v2, x86-64-v3 or x86-64-v4")
       ->type_name("NAME");
   forward(command, "--threads", options, "threads", "The most threads to use (every usable core)")
       ->type_name("N");
   command.add_flag_callback(
       "--no-fuse", [&options] { options["fuse"] = "false"; }, "Make each op a kernel of its own");
+  command.add_flag_callback(
+      "--no-cache", [&options] { options["cache"] = "false"; }, "Do not use the disk cache");
   forward(command, "--save-graphs", options, "save_graphs", "Write the IR after each stage")
       ->type_name("DIR");
   command.add_flag("--json", arguments.json, "Print one JSON object");
@@ -90,6 +92,14 @@ void addCommands(CLI::App &app, Arguments &arguments) {
   compile.add_option("--emit", arguments.emit, "Fused MLIR (the default), LLVM IR or assembly")
       ->type_name("KIND")
       ->check(CLI::IsMember({"fused", "llvm", "asm"}));
+
+  CLI::App &cache = *app.add_subcommand("cache", "Show or empty the disk cache of machine code");
+  cache.callback([&arguments] { arguments.command = "cache"; });
+  cache.add_option("ACTION", arguments.action, "What to do")
+      ->type_name("")
+      ->required()
+      ->check(CLI::IsMember({"info", "clear"}));
+  cache.add_flag("--json", arguments.json, "Print one JSON object");
 }
 
 void runCommandLine(int argc, char **argv) {
@@ -109,8 +119,8 @@ void runCommandLine(int argc, char **argv) {
     throw UsageError(fmt::format("fusec: error: {}; see 'fusec --help'", error.what()));
   }
   if (arguments.command.empty())
-    throw UsageError("fusec: error: a command is needed: run, bench, explain, verify or compile; "
-                     "see 'fusec --help'");
+    throw UsageError("fusec: error: a command is needed: run, bench, explain, verify, compile or "
+                     "cache; see 'fusec --help'");
   execute(arguments);
 }
 

@@ -23,11 +23,6 @@ std::vector<fusec_option> toOptions(const Settings &settings) {
   return options;
 }
 
-std::string takeText(char *text) {
-  std::unique_ptr<char, decltype(&fusec_free_text)> owner(text, fusec_free_text);
-  return text ? text : "";
-}
-
 /// Splits NAME=FILE. Both may hold `=`, so the longest of the model's names that fits is taken, and
 /// failing that a position.
 std::pair<size_t, std::string> resolveInput(llvm::StringRef argument, const std::string &model,
@@ -86,6 +81,11 @@ void check(fusec_status status) {
     throw UsageError(fusec_last_error());
   if (status != FUSEC_OK)
     throw Error(fusec_last_error());
+}
+
+std::string takeText(char *text) {
+  std::unique_ptr<char, decltype(&fusec_free_text)> owner(text, fusec_free_text);
+  return text ? text : "";
 }
 
 Session::Session(const Arguments &arguments, Need need) {

@@ -12,6 +12,8 @@ namespace fusec {
 
 /// Throws the C API's latest error, unless `status` is FUSEC_OK.
 void check(fusec_status status);
+/// Copies and frees text from the C API, which may be null.
+std::string takeText(char *text);
 
 /// A compiled model with the inputs that the command line asks for. Members throw Error.
 class Session {
