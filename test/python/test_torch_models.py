@@ -94,8 +94,10 @@ WITH_CONVOLUTIONS = [vit, whisper_encoder, resnet18, convnext]
 
 
 @pytest.fixture(autouse=True)
-def seeded():
+def fresh_state():
     torch.manual_seed(0)
+    yield
+    torch.set_default_dtype(torch.float32)
 
 
 @pytest.mark.parametrize("dynamic", [False, pytest.param(True, marks=slow)])
@@ -164,12 +166,14 @@ def bert_training():
 
 
 def resnet18_training():
-    # In float32, a last bit moves a ReLU across zero, and two eager runs drift apart too.
-    model = hf.ResNetForImageClassification(resnet18_config(4)).double()
+    # A difference in the last bit of a float32 grows with each step, in the optimizer's step count
+    # too, whose type is the default one.
+    torch.set_default_dtype(torch.float64)
+    model = hf.ResNetForImageClassification(resnet18_config(4))
 
     def batch():
         return {
-            "pixel_values": torch.randn(6, 3, 64, 64).double(),
+            "pixel_values": torch.randn(6, 3, 64, 64),
             "labels": torch.randint(5, (6,)),
         }
 

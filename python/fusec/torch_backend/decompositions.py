@@ -32,6 +32,9 @@ _KEPT_WHOLE = """
     max_unpool2d mvlgamma rrelu_with_noise special_log_ndtr view_as_complex
 """
 
+# In other types, eager rounds the ends first and the decomposition does not.
+_WIDE_FLOATS_ONLY = ("linspace", "logspace")
+
 # Where `_foreach_NAME` is not `torch.NAME` of the same arguments.
 _PER_TENSOR: dict[str, Decomposition] = {
     "addcdiv": lambda x, a, b, value=1: torch.addcdiv(x, a, b, value=value),
@@ -67,9 +70,15 @@ def _foreach_decompositions() -> dict[OpOverload, Decomposition]:
     return table
 
 
-def _where_it_helps(decomposition: Decomposition, *args: Any, **keywords: Any) -> Any:
-    """An op on tensors that fusec cannot take runs faster in one piece."""
+def _where_it_helps(name: str, decomposition: Decomposition, *args: Any, **keywords: Any) -> Any:
+    if name in _WIDE_FLOATS_ONLY and keywords.get("dtype") not in (
+        None,
+        torch.float32,
+        torch.float64,
+    ):
+        return NotImplemented
     try:
+        # An op on tensors that fusec cannot take runs faster in one piece.
         check_tensors([args, keywords])
     except Unsupported:
         return NotImplemented
@@ -89,7 +98,7 @@ def decomposition_table() -> dict[OpOverload, Decomposition]:
         **_foreach_decompositions(),
     }
     return {
-        op: functools.partial(_where_it_helps, decomposition)
+        op: functools.partial(_where_it_helps, op.overloadpacket.__name__, decomposition)
         for op, decomposition in table.items()
         if op not in LOWERINGS and op.overloadpacket.__name__ not in _KEPT_WHOLE.split()
     }

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from torch._ops import HigherOrderOperator
 from torch.fx import Graph, Node
 from torch.utils._pytree import tree_leaves
 
@@ -20,6 +21,7 @@ from fusec.torch_backend import fallbacks
 from fusec.torch_backend.fallbacks import Unsupported
 from fusec.torch_backend.lowerings import GraphLowering, check_tensors, traced
 from fusec.torch_backend.lowerings.registry import aten
+from fusec.torch_backend.sizes import size_of
 
 # These pass through unreported: there is nothing in them to compile.
 _PASSING_NAMESPACES = {"_c10d_functional", "_c10d_functional_autograd", "c10d", "profiler"}
@@ -59,6 +61,20 @@ def _mutates(node: Node) -> bool:
     return bool(getattr(getattr(node.target, "_schema", None), "is_mutable", False))
 
 
+def _gives_fresh(node: Node) -> bool:
+    """Whether PyTorch's op neither changes its operands nor returns a view of one."""
+    schema = getattr(node.target, "_schema", None)
+    return schema is not None and not any(argument.alias_info for argument in schema.arguments)
+
+
+def _passes_through(node: Node) -> bool:
+    return getattr(node.target, "namespace", "") in _PASSING_NAMESPACES
+
+
+def has_effects(node: Node) -> bool:
+    return _mutates(node) or _passes_through(node) or isinstance(node.target, HigherOrderOperator)
+
+
 def lower_graph(graph: Graph, lowering: GraphLowering) -> None:
     """Lowers what can be, and reports the rest."""
     for node in graph.nodes:
@@ -68,7 +84,7 @@ def lower_graph(graph: Graph, lowering: GraphLowering) -> None:
             lowering.lower(node)
         except Unsupported as reason:
             is_glue = node.target in (operator.getitem, aten.copy_.default)
-            if not is_glue and getattr(node.target, "namespace", "") not in _PASSING_NAMESPACES:
+            if not is_glue and not _passes_through(node):
                 fallbacks.report(str(node.target), str(reason))
         except Exception as error:
             fallbacks.report(str(node.target), f"its lowering failed with {error!r}")
@@ -81,13 +97,16 @@ class Partition:
         self.lowering = lowering
         self.steps: list[Region | Node] = []
         self.home: dict[Node, Region] = {}
+        self.stored_in: dict[Node, Node] = {}
+        """New values that later steps read from the input that they update."""
         self._open = Region()
         for node in graph.nodes:
             self._place(node)
+        for region in (step for step in self.steps if isinstance(step, Region)):
+            region.updates = [u for u in region.updates if not self._update_early(u, region)]
 
     def is_floating(self, node: Node) -> bool:
-        lowered = self.lowering.nodes.get(node)
-        return lowered.is_view if lowered else _is_size_arithmetic(node)
+        return self._is_view(node) or _is_size_arithmetic(node)
 
     def host_needs(self, nodes: Iterable[Node]) -> list[Node]:
         """What PyTorch must hold, or make from that, in order to have these nodes."""
@@ -168,3 +187,33 @@ class Partition:
             and self.lowering.symbols.dense_order(traced(target)) is not None
             and all(update.args[0] is not target for update in self._open.updates)
         )
+
+    def _readers(self, node: Node, update: Node) -> list[Node]:
+        """Who else reads the elements of a node, through views too."""
+        users = reachable(node.users, lambda user: user.users if self._is_view(user) else ())
+        return [user for user in users if user is not update and not self.is_floating(user)]
+
+    def _is_view(self, node: Node) -> bool:
+        return node in self.lowering.nodes and self.lowering.nodes[node].is_view
+
+    def _update_early(self, update: Node, region: Region) -> bool:
+        """Moves an update from the end of the graph to the region that computes it, if it can.
+
+        Otherwise one fallback in a decoder would have each token copy the whole KV cache twice.
+        """
+        target, source = update.all_input_nodes[0], update.all_input_nodes[-1]
+        home = self.home.get(source, region)
+        if home is region:
+            return False
+        so_far = self.steps[: self.steps.index(home) + 1]
+        strides = [self.lowering.symbols.dense_strides(traced(node)) for node in (target, source)]
+        can_move = (
+            strides[0] == strides[1]
+            and size_of(traced(source).storage_offset()) == 0
+            and all(self.home.get(node) in so_far for node in self._readers(target, update))
+            and all(n in self.home or _gives_fresh(n) for n in self._readers(source, update))
+        )
+        if can_move:
+            home.updates.append(update)
+            self.stored_in[source] = target
+        return can_move

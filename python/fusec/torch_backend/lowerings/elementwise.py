@@ -95,7 +95,7 @@ def compute(b: Builder, formulas: Formulas, x: Value, *others: Operand) -> Value
     else:
         last = {torch.bool: 3, torch.uint8: 2}.get(x.dtype, 1)
         candidates = [formulas.signed, formulas.unsigned, formulas.boolean][:last]
-        formula = next(filter(None, reversed(candidates)), None)
+        formula = next((candidate for candidate in reversed(candidates) if candidate), None)
     if formula is None:
         raise Unsupported(f"it is not defined for {x.dtype}")
     operands = [x, *(b.like(x, other) for other in others)]
