@@ -15,10 +15,10 @@ struct {
   const ExchangeApi *api = nullptr;
 } torch;
 
-bool isPlainTorch(nb::handle value) {
+bool isPlainTorch(nb::handle value, Negation negation) {
   // DLPack cannot say that a view is negated, and PyTorch exports one without a word.
   return (value.type().is(torch.tensorType) || value.type().is(torch.parameterType)) &&
-         torch.isNeg(value).is(Py_False);
+         (negation == Negation::RuledOut || torch.isNeg(value).is(Py_False));
 }
 
 template <typename Content>
@@ -70,12 +70,12 @@ nb::object exchange(ManagedTensor tensor, const ExchangeApi &api) {
 
 } // namespace
 
-Inputs::Inputs(std::span<const nb::handle> values, nb::handle ports) {
+Inputs::Inputs(std::span<const nb::handle> values, nb::handle ports, Negation negation) {
   constexpr size_t kUsualRank = 4;
   tensors.reserve(values.size());
   extents.reserve(2 * kUsualRank * values.size());
   for (nb::handle value : values)
-    if (!addTorch(value) && !addNumPy(value))
+    if (!addTorch(value, negation) && !addNumPy(value))
       addOther(value, nb::object(ports[tensors.size()]));
 
   int64_t *next = extents.data();
@@ -101,8 +101,8 @@ bool Inputs::addNumPy(nb::handle value) {
   return true;
 }
 
-bool Inputs::addTorch(nb::handle value) {
-  if (!isPlainTorch(value))
+bool Inputs::addTorch(nb::handle value, Negation negation) {
+  if (!isPlainTorch(value, negation))
     return false;
   DLTensor tensor;
   if (torch.api->borrow(value.ptr(), &tensor) != 0) {
@@ -126,8 +126,8 @@ void Inputs::addOther(nb::handle value, nb::handle port) {
     kind = adapted[1];
 }
 
-void requireWritable(nb::handle value, nb::handle port) {
-  if (!isPlainTorch(value))
+void requireWritable(nb::handle value, nb::handle port, Negation negation) {
+  if (!isPlainTorch(value, negation))
     nb::module_::import_("fusec._arrays").attr("require_writable")(value, port);
 }
 

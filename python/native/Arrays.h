@@ -14,11 +14,14 @@ namespace fusec {
 
 namespace nb = nanobind;
 
+/// Whether a PyTorch tensor may be a negated view. Asking costs as much as reading its layout.
+enum class Negation : uint8_t { Possible, RuledOut };
+
 /// The inputs of one call. They stay valid without the GIL, for as long as the values live.
 class Inputs {
 public:
   /// `ports` has a fusec.Port for each value.
-  Inputs(std::span<const nb::handle> values, nb::handle ports);
+  Inputs(std::span<const nb::handle> values, nb::handle ports, Negation negation);
 
   const DLTensor *data() const { return tensors.data(); }
   size_t size() const { return tensors.size(); }
@@ -27,7 +30,7 @@ public:
 
 private:
   bool addNumPy(nb::handle value);
-  bool addTorch(nb::handle value);
+  bool addTorch(nb::handle value, Negation negation);
   void addOther(nb::handle value, nb::handle port);
   void add(const DLTensor &tensor);
 
@@ -43,7 +46,7 @@ private:
 nb::object toPython(ManagedTensor tensor, nb::handle kind);
 
 /// Raises unless the memory that `Inputs` gives for `value` is its own, and may be changed.
-void requireWritable(nb::handle value, nb::handle port);
+void requireWritable(nb::handle value, nb::handle port, Negation negation);
 
 /// Opens the quick way for these two exact types. False if `api` is of no use to us.
 bool registerTorch(nb::handle tensorType, nb::handle parameterType, nb::handle api);

@@ -102,10 +102,34 @@ public:
   nb::object outputs() const { return outputPorts; }
 
   nb::list call(const nb::args &args, const nb::kwargs &kwargs) const {
-    std::vector<nb::handle> values = bind(args, kwargs);
+    return run(bind(args, kwargs), Negation::Possible);
+  }
+
+  nb::list callUnnegated(const nb::args &args) const {
+    return run(bind(args, nb::dict()), Negation::RuledOut);
+  }
+
+  nb::object report(const char *kind, const nb::tuple &args, const nb::dict &kwargs,
+                    const nb::dict &settings) const {
+    std::optional<Inputs> given;
+    if (args.size() + kwargs.size() > 0)
+      given.emplace(bind(args, kwargs), inputPorts, Negation::Possible);
+    std::vector<fusec_option> options = toOptions(settings);
+    char *text = nullptr;
+    fusec_status status = withoutGil([&] {
+      return fusec_report(handle.get(), kind, given ? given->data() : nullptr,
+                          given ? given->size() : 0, options.data(), &text);
+    });
+    std::unique_ptr<char, decltype(&fusec_free_text)> owner(text, fusec_free_text);
+    check(status, text ? text : "");
+    return decode(text);
+  }
+
+private:
+  nb::list run(std::span<const nb::handle> values, Negation negation) const {
     for (auto [output, input] : updates)
-      requireWritable(values[input], nb::object(inputPorts[input]));
-    Inputs given(values, inputPorts);
+      requireWritable(values[input], nb::object(inputPorts[input]), negation);
+    Inputs given(values, inputPorts, negation);
     std::vector<DLManagedTensor *> results(fusec_output_count(handle.get()));
     check(withoutGil([&] {
       return fusec_run(handle.get(), given.data(), given.size(), results.data(), results.size());
@@ -121,23 +145,6 @@ public:
     return arrays;
   }
 
-  nb::object report(const char *kind, const nb::tuple &args, const nb::dict &kwargs,
-                    const nb::dict &settings) const {
-    std::optional<Inputs> given;
-    if (args.size() + kwargs.size() > 0)
-      given.emplace(bind(args, kwargs), inputPorts);
-    std::vector<fusec_option> options = toOptions(settings);
-    char *text = nullptr;
-    fusec_status status = withoutGil([&] {
-      return fusec_report(handle.get(), kind, given ? given->data() : nullptr,
-                          given ? given->size() : 0, options.data(), &text);
-    });
-    std::unique_ptr<char, decltype(&fusec_free_text)> owner(text, fusec_free_text);
-    check(status, text ? text : "");
-    return decode(text);
-  }
-
-private:
   [[noreturn]] void refuse(const nb::str &fault) const {
     nb::list names;
     for (nb::handle port : inputPorts)
@@ -199,5 +206,6 @@ NB_MODULE(_native, module) {
       .def_prop_ro("inputs", &Program::inputs)
       .def_prop_ro("outputs", &Program::outputs)
       .def("__call__", &Program::call)
+      .def("_call_unnegated", &Program::callUnnegated)
       .def("_report", &Program::report);
 }

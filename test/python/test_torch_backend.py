@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+import traceback
 import warnings
 
 import fusec
@@ -62,6 +63,51 @@ def test_inputs_of_any_layout(dynamic):
         )
 
     check(lambda a, b, c, d: (a * b + c - d, c * 2), inputs, dynamic=dynamic)
+
+
+def test_weights_mapped_at_any_byte():
+    def unaligned(*shape):
+        data = bytearray(b"?" + randn(shape).numpy().tobytes())
+        return torch.frombuffer(data, dtype=torch.float32, offset=1).view(shape)
+
+    def fn(table, weight, state):
+        return table[[4, 0, 2]] @ weight.t(), table.t().sum(1), state.mul_(2)
+
+    check(fn, lambda: (unaligned(5, 37), unaligned(19, 37), unaligned(67)))
+
+
+def test_negated_views():
+    def fn(x, y):
+        return x * 2 + y
+
+    with falling_back():
+        fast = compiled(fn)
+        for view in (torch.Tensor.detach, torch._neg_view, torch.Tensor.detach):
+            assert_same_call(fn, fast, lambda view=view: (view(randn(9)), randn(9)))
+
+
+def test_a_plain_inference_graph_is_called_without_wrappers(monkeypatch):
+    callers = []
+    call = fusec.Program._call_unnegated
+
+    def spy(*args):
+        callers.extend(frame.filename for frame in traceback.extract_stack())
+        return call(*args)
+
+    monkeypatch.setattr(fusec.Program, "_call_unnegated", spy)
+    check(lambda x, y, unused: (y.add_(x) * 2, x.exp()), lambda: (randn(9), randn(9), randn(9)))
+    assert callers
+    assert not any("_aot_autograd" in name for name in callers)
+
+
+def test_a_graph_may_change_the_grad_mode():
+    def fn(x):
+        torch.set_grad_enabled(False)
+        return x + 1
+
+    with falling_back(), torch.enable_grad():
+        compiled(fn)(randn(3))
+        assert not torch.is_grad_enabled()
 
 
 def test_one_compilation_serves_all_sizes(regions):
@@ -128,6 +174,24 @@ def test_a_fallback_sees_an_input_before_and_after_its_update():
         return before + x.sort().values
 
     check(fn, lambda: [randn(9)], fallbacks=["sort"])
+
+
+def test_a_fallback_after_an_update_copies_no_cache(regions):
+    def fn(cache, returned, read_later, position, new):
+        old = read_later.clone()
+        for target in (cache, returned, read_later):
+            target[position] = new
+        best = cache.t().topk(2).values
+        return best.sum() * cache[0] + old[3], returned.clone()
+
+    def inputs():
+        return randn(11, 5), randn(11, 5), randn(11, 5), torch.tensor([3]), randn(5)
+
+    check(fn, inputs, fallbacks=["topk"])
+    results = re.search(r"^-> .*", regions[0], re.MULTILINE)[0]
+    assert results.count("fuse.into") == 3
+    # The one that is no update is `old`.
+    assert results.count("tensor<") == 4
 
 
 def test_an_update_invalidates_what_autograd_saved():
@@ -276,8 +340,24 @@ def test_a_custom_op_runs_between_regions():
 
 
 def test_an_index_out_of_range_is_an_error():
-    with falling_back(), pytest.raises(fusec.Error, match="index"):
-        compiled(lambda x, i: x[i] + 1)(randn(5), torch.tensor([1, 5]))
+    with falling_back():
+        with pytest.raises(IndexError, match="index 5 is out of bounds"):
+            compiled(lambda x, i: x[i] + 1)(randn(5), torch.tensor([1, 5]))
+        with pytest.raises(fusec.Error, match="index"):
+            compiled(lambda x, i: x.index_fill_(0, i, 1))(randn(5), torch.tensor([1, 5]))
+
+
+@both_ways
+def test_a_graph_that_fails_on_its_first_call_runs_in_pytorch(dynamic, monkeypatch):
+    def refuse(*_):
+        raise fusec.Error("no machine code")
+
+    monkeypatch.setattr(fusec.Program, "__call__", refuse)
+    monkeypatch.setattr(fusec.Program, "_call_unnegated", refuse)
+    monkeypatch.delenv("FUSEC_STRICT", raising=False)
+    torch.compiler.reset()
+    with pytest.warns(FallbackWarning, match="a graph runs in PyTorch: no machine code"):
+        assert_same_call(torch.tanh, compiled(torch.tanh, dynamic=dynamic), lambda: [randn(3)])
 
 
 def test_options(tmp_path):

@@ -2,7 +2,8 @@
 
 AOTAutograd traces the model into ATen ops, the long tail through `decompositions`. `lowerings`
 writes each op as MLIR text, `partition` groups the ops into regions, and `assembly` compiles those
-and makes the function that calls them, with whatever is left to PyTorch in between.
+and makes a graph that calls them, with whatever is left to PyTorch in between. `calling` turns that
+into a function.
 """
 
 from __future__ import annotations
@@ -14,8 +15,8 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import GraphModule
 
-from fusec.torch_backend import fallbacks
-from fusec.torch_backend.assembly import compile_graph
+from fusec.torch_backend import calling, fallbacks
+from fusec.torch_backend.assembly import assemble
 from fusec.torch_backend.decompositions import decomposition_table
 from fusec.torch_backend.fallbacks import FallbackWarning
 from fusec.torch_backend.options import Options
@@ -36,16 +37,28 @@ class Backend:
     ) -> Callable[..., Any]:
         """`mode` names a preset of Inductor's. Libraries pass one unasked, so it is let through."""
         settings = Options.parse(options or {})
+        shortcut: calling.Function | None = None
 
-        def compiler(graph: GraphModule, _inputs: Sequence[Any]) -> Callable[..., Any]:
-            return compile_graph(graph, settings)
+        def for_inference(graph: GraphModule, _inputs: Sequence[Any]) -> calling.Function:
+            nonlocal shortcut
+            assembly = assemble(graph, settings)
+            if assembly.is_all_compiled and calling.can_call_directly(graph, example_inputs):
+                shortcut = calling.direct(graph, assembly.graph)
+                return shortcut
+            return calling.boxed(graph, assembly.graph)
 
-        return aot_autograd(
-            fw_compiler=compiler,
+        def for_training(graph: GraphModule, *, is_backward: bool) -> calling.Function:
+            return calling.boxed(graph, assemble(graph, settings).graph, is_backward=is_backward)
+
+        wrapped = aot_autograd(
+            inference_compiler=for_inference,
+            fw_compiler=lambda graph, _: for_training(graph, is_backward=False),
+            bw_compiler=lambda graph, _: for_training(graph, is_backward=True),
             partition_fn=min_cut_rematerialization_partition,
             decompositions=decomposition_table(),
             keep_inference_input_mutations=True,
         )(module, example_inputs)
+        return shortcut or wrapped
 
     def reset(self) -> None:
         """Called by `torch.compiler.reset`."""

@@ -1,17 +1,15 @@
-"""Compiles the regions of a graph, and makes the function that runs the whole."""
+"""Compiles the regions of a graph, and makes the graph that calls them."""
 
 from __future__ import annotations
 
-import functools
 import operator
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import sympy
 import torch
 from torch._guards import detect_fake_mode
 from torch.fx import Graph, GraphModule, Node
-from torch.fx.graph import _BoxedCodeGen
 from torch.fx.node import map_arg
 
 import fusec
@@ -21,6 +19,11 @@ from fusec.torch_backend.options import Options
 from fusec.torch_backend.partition import Partition, Region, lower_graph
 from fusec.torch_backend.regions import Function
 from fusec.torch_backend.sizes import Symbols, shape_of, size_of
+
+
+class Assembly(NamedTuple):
+    graph: Graph
+    is_all_compiled: bool
 
 
 class _RegionFailed(Exception):
@@ -66,7 +69,7 @@ class _Assembler:
             if isinstance(step, Node):
                 needed.update(self._partition.host_needs(step.all_input_nodes))
                 continue
-            results = [node for node in step.nodes if node in needed]
+            results = [n for n in step.nodes if n in needed and n not in self._partition.stored_in]
             if results or step.updates:
                 updated = [node for update in step.updates for node in update.all_input_nodes]
                 nodes, arguments = self._partition.contents(step, results + updated)
@@ -121,7 +124,7 @@ class _Assembler:
         except fusec.Error as error:
             raise _RegionFailed(nodes, str(error)) from error
         # FX wants a name for whatever it calls.
-        program.__dict__.update(__name__="region")
+        vars(program)["__name__"] = "region"
         return program
 
     def _call(
@@ -138,7 +141,10 @@ class _Assembler:
             output = self._graph.call_function(operator.getitem, (outputs, position))
             self._record(node, self._with_eager_layout(output, traced(node)))
         for update in region.updates:
-            self._made[update] = self._made[update.all_input_nodes[0]]
+            target, source = update.all_input_nodes[0], update.all_input_nodes[-1]
+            self._made[update] = self._made[target]
+            if source in self._partition.stored_in:
+                self._made[source] = self._made[target]
 
     def _with_eager_layout(self, output: Node, example: torch.Tensor) -> Node:
         *strides, offset = shape_of([*example.stride(), example.storage_offset()])
@@ -149,20 +155,17 @@ class _Assembler:
         return self._graph.call_function(restride, (output, strides, offset))
 
 
-def compile_graph(module: GraphModule, options: Options) -> Callable[..., Any]:
-    """The function takes a list and empties it, so that each input is freed after its last use."""
+def assemble(module: GraphModule, options: Options) -> Assembly:
     fake_mode = detect_fake_mode([traced(node) for node in module.graph.nodes])
     lowering = GraphLowering(Symbols(fake_mode.shape_env if fake_mode else None))
     lower_graph(module.graph, lowering)
     while True:
+        partition = Partition(module.graph, lowering)
         try:
-            graph = _Assembler(Partition(module.graph, lowering), options).assemble()
-            break
+            graph = _Assembler(partition, options).assemble()
         except _RegionFailed as failure:
             fallbacks.report(f"the region from '{failure.nodes[0].name}' on", str(failure))
             lowering.withdraw(failure.nodes)
-    graph.set_codegen(_BoxedCodeGen())
-    forward = GraphModule(module, graph).forward
-    run: Any = functools.partial(forward)
-    run._boxed_call = True
-    return run  # type: ignore[no-any-return]
+        else:
+            in_pytorch = (step for step in partition.steps if isinstance(step, Node))
+            return Assembly(graph, all(node.op != "call_function" for node in in_pytorch))
