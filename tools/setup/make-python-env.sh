@@ -12,13 +12,16 @@ if [ -x "$env/bin/python" ] && cmp -s "$requirements" "$stamp"; then
 fi
 
 # conda-forge has CPU builds, where PyPI's torch brings gigabytes of CUDA libraries.
+# Its matplotlib would bring Qt.
 with_conda() {
   conda=$(command -v micromamba || command -v mamba || command -v conda) || return 1
   echo "Making $env with $conda"
   rm -rf "$env"
   "$conda" create --yes --quiet --prefix "$(realpath -m "$env")" --override-channels \
     --channel conda-forge python=3.12 pip \
-    $(sed -e '/^#/d' -e 's/^torch==/pytorch-cpu==/' "$requirements")
+    $(sed -e '/#/d' -e 's/^torch==/pytorch-cpu==/' -e 's/^matplotlib$/&-base/' "$requirements") &&
+    "$env/bin/python" -m pip install --quiet --root-user-action=ignore \
+      $(sed -n 's/# only on PyPI$//p' "$requirements")
 }
 
 with_pip() {
