@@ -125,7 +125,8 @@ def rope(size: str) -> Workload:
 def cross_entropy(size: str) -> Workload:
     rows = pick(size, 8, 512)
     return Workload(
-        F.cross_entropy,
+        # Given the function itself, PyTorch 2.10 calls no backend and runs it eagerly.
+        lambda x, y: F.cross_entropy(x, y),
         lambda x, y: -jnp.take_along_axis(jax.nn.log_softmax(x), y[:, None], 1).mean(),
         (randn(rows, 32000), torch.randint(32000, (rows,))),
     )

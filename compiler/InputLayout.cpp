@@ -1,5 +1,8 @@
 #include "compiler/InputLayout.h"
 
+#include "passes/GraphUtils.h"
+#include "passes/stages/Unroll.h"
+
 #include <fmt/format.h>
 
 using namespace mlir;
@@ -47,7 +50,26 @@ std::vector<Tensor> runningForwards(std::span<const Tensor> inputs) {
   return forwards;
 }
 
+int64_t tinyRowLength(const Tensor &tensor) {
+  constexpr int64_t kManyElements = 1024;
+  int64_t length = tensor.sizes.empty() ? 0 : tensor.sizes.back();
+  return length > 1 && length <= kTinyExtent && tensor.elementCount() >= kManyElements ? length : 0;
+}
+
 void adoptLayouts(func::FuncOp function, std::span<const Tensor> inputs) {
+  for (auto [argument, input] : llvm::zip_equal(function.getArguments(), inputs)) {
+    int64_t length = tinyRowLength(input);
+    // Saved IR has one axis for all the memory that its strides cover.
+    if (length == 0 || function.getArgAttr(argument.getArgNumber(), kShapeAttr))
+      continue;
+    Expr size = sizesOf(argument).back();
+    if (!size.asSymbol())
+      continue;
+    // A size out of bounds stays a symbol, so that its guard refuses the call.
+    SymbolBounds bounds = rangesAround(function).bounds(*size.asSymbol());
+    if (bounds.lower <= length && length <= bounds.upper.value_or(length))
+      fixSymbol(function, bounds.name, length);
+  }
   for (auto [index, input] : llvm::enumerate(inputs)) {
     // Saved IR, whose strides are views already.
     if (function.getArgAttr(index, kShapeAttr))

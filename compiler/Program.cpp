@@ -22,7 +22,20 @@ std::string describeSizes(const Compilation &compilation, std::span<const Tensor
 Program::Program(std::unique_ptr<Model> model, std::string name, Options options)
     : model(std::move(model)), modelName(std::move(name)), options(std::move(options)),
       hostThreads(this->options.openMp ? findOpenMp() : nullptr),
-      first{Compilation(*this->model, modelName, this->options, std::nullopt)} {}
+      first{Compilation(*this->model, modelName, this->options, std::nullopt)} {
+  const Plan &plan = general().executable().plan();
+  for (auto [index, port] : llvm::enumerate(plan.inputs))
+    if (!port.sizes.empty() && plan.sizes[port.sizes.back()].kind != SizeOp::Kind::Constant)
+      openRows.push_back(index);
+}
+
+bool Program::isMadeFor(const Entry &entry, std::span<const Tensor> inputs) const {
+  for (auto [position, index] : llvm::enumerate(openRows))
+    if (index < inputs.size() &&
+        tinyRowLength(inputs[index]) != (entry.rowLengths.empty() ? 0 : entry.rowLengths[position]))
+      return false;
+  return true;
+}
 
 const Compilation &Program::compilationFor(std::span<const Tensor> given) const {
   std::vector<Tensor> inputs(given.begin(), given.end());
@@ -34,15 +47,17 @@ const Compilation &Program::compilationFor(std::span<const Tensor> given) const 
   const Entry *last = nullptr;
   for (const Entry *entry = &first; entry; entry = entry->next) {
     std::optional<Mismatch> mismatch = entry->compilation.executable().check(inputs);
-    if (!mismatch)
+    if (!mismatch && isMadeFor(*entry, inputs))
       return entry->compilation;
-    if (mismatch->kind == Mismatch::Kind::Signature && entry == &first)
+    if (mismatch && mismatch->kind == Mismatch::Kind::Signature && entry == &first)
       throw Error(mismatch->message);
     last = entry;
   }
   std::unique_ptr<Entry> entry(new Entry{Compilation(*model, modelName, options, inputs)});
   if (std::optional<Mismatch> mismatch = entry->compilation.executable().check(inputs))
     fail("{} (the inputs are {})", mismatch->message, describeSizes(general(), inputs));
+  for (size_t index : openRows)
+    entry->rowLengths.push_back(tinyRowLength(inputs[index]));
   last->next = later.emplace_back(std::move(entry)).get();
   return later.back()->compilation;
 }
@@ -51,6 +66,8 @@ std::vector<Tensor> Program::run(std::span<const Tensor> inputs,
                                  const LaunchObserver &observer) const {
   LentThreads lent(hostThreads);
   for (const Entry *entry = &first; entry; entry = entry->next) {
+    if (!isMadeFor(*entry, inputs))
+      continue;
     auto result = entry->compilation.executable().run(inputs, observer);
     if (auto *outputs = std::get_if<std::vector<Tensor>>(&result))
       return std::move(*outputs);

@@ -15,7 +15,8 @@
 namespace fusec {
 
 /// A model that can be called, from any number of threads. One compilation serves all sizes for
-/// which its guards hold; other inputs get another, which is kept. Every member throws Error.
+/// which its guards hold, but for a `tinyRowLength`; other inputs get another, which is kept. Every
+/// member throws Error.
 class Program {
 public:
   Program(std::unique_ptr<Model> model, std::string name, Options options);
@@ -33,14 +34,20 @@ private:
   /// A list that only grows, so that calls can walk it without a lock.
   struct Entry {
     Compilation compilation;
+    /// The `tinyRowLength` of each of `openRows` that it was made for; empty for all 0.
+    std::vector<int64_t> rowLengths;
     mutable std::atomic<const Entry *> next = nullptr;
   };
+
+  bool isMadeFor(const Entry &entry, std::span<const Tensor> inputs) const;
 
   std::unique_ptr<Model> model;
   std::string modelName;
   Options options;
   LentThreads::Runner hostThreads;
   Entry first;
+  /// The inputs whose last size is symbolic.
+  std::vector<size_t> openRows;
   mutable std::mutex growing;
   mutable std::vector<std::unique_ptr<Entry>> later;
 };

@@ -82,20 +82,23 @@ def Fuse_ScheduleAttr : Fuse_Attr<"Schedule", "schedule"> {
     - `strategy`: lanes run along a reduced axis, across a parallel one, or over matmul tiles.
     - `axis`: the axis of the kernel's domain that the lanes take.
     - `lanes` and `unroll`: one step covers `unroll` vectors of `lanes` elements.
-    - `tile`: across rows, the length of a task along `axis`. For a matmul, the rows of a register
-      tile, then the most rows, columns and depth of a cache block.
+    - `tile`: across rows, the length of a task along `axis`; then, where operands are transposed,
+      the axis along which they are contiguous and the length of a task along that. For a matmul,
+      the rows of a register tile, then the most rows, columns and depth of a cache block.
     - `keep`: later passes read costly values from per-thread scratch, not computing them again.
+    - `split`: the work on one result is cut into parts, whose partial results a later phase merges.
     - `stream`: results bypass the cache, and operands are prefetched.
     - `when`: the sizes for which this schedule applies; without it, all.
   }];
   let parameters = (ins
     EnumParameter<Fuse_Strategy>:$strategy, "unsigned":$axis, "unsigned":$lanes, "unsigned":$unroll,
     OptionalArrayRefParameter<"int64_t">:$tile,
-    DefaultValuedParameter<"bool", "false">:$keep, DefaultValuedParameter<"bool", "false">:$stream,
+    DefaultValuedParameter<"bool", "false">:$keep, DefaultValuedParameter<"bool", "false">:$split,
+    DefaultValuedParameter<"bool", "false">:$stream,
     OptionalParameter<"ConditionAttr">:$when);
   let hasCustomAssemblyFormat = 0;
   let assemblyFormat = [{
-    `<` $strategy `,` struct($axis, $lanes, $unroll, $keep, $stream, $when) (`tile` `[` $tile^ `]`)? `>`
+    `<` $strategy `,` struct($axis, $lanes, $unroll, $keep, $split, $stream, $when) (`tile` `[` $tile^ `]`)? `>`
   }];
 }
 

@@ -121,7 +121,7 @@ def Fuse_ScatterOp : Fuse_Op<"scatter", [Pure, AllTypesMatch<["dest", "result"]>
   let description = [{
     The result is `dest` after, for each `p` in row-major order, the element at
     `[indices[0][p], indices[1][p], ...]` is replaced by `updates[p]` or combined with it. Indices are
-    as for `fuse.gather`.
+    as for `fuse.gather`. A sum of f32 or f64 may take an element's updates in any order.
 
     ```mlir
     %counts = fuse.scatter sum %zeros[%bins], %ones : tensor<10xf32>[tensor<99xi64>], tensor<99xf32>

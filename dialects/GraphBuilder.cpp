@@ -182,6 +182,12 @@ Value createCombine(ImplicitLocOpBuilder &builder, Combiner combiner, Value lhs,
   llvm_unreachable("unknown combiner");
 }
 
+TypedAttr neutralOf(Combiner combiner, Type element) {
+  if (combiner == Combiner::Sum && isa<FloatType>(element))
+    return FloatAttr::get(element, -0.0);
+  return identityOf(combiner, element);
+}
+
 TypedAttr identityOf(Combiner combiner, Type element) {
   if (auto type = dyn_cast<FloatType>(element)) {
     if (combiner == Combiner::Sum || combiner == Combiner::Product)

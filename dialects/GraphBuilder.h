@@ -65,5 +65,7 @@ mlir::Value createCombine(mlir::ImplicitLocOpBuilder &builder, Combiner combiner
                           mlir::Value rhs);
 /// What reducing nothing gives.
 mlir::TypedAttr identityOf(Combiner combiner, mlir::Type element);
+/// What leaves every value as it is. For a float sum that is -0.
+mlir::TypedAttr neutralOf(Combiner combiner, mlir::Type element);
 
 } // namespace fusec

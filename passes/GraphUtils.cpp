@@ -1,5 +1,6 @@
 #include "passes/GraphUtils.h"
 
+#include "mlir/IR/AttrTypeSubElements.h"
 #include "mlir/IR/IRMapping.h"
 
 using namespace mlir;
@@ -62,6 +63,34 @@ void eraseDeadOps(Block &block) {
   for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block)))
     if ((op.getNumRegions() == 0 || isa<KernelOp>(op)) && isOpTriviallyDead(&op))
       op.erase();
+}
+
+void fixSymbol(func::FuncOp function, StringRef name, int64_t value) {
+  auto fix = [&](const Expr &expr) {
+    return expr.substitute([&](const Atom &atom) {
+      return atom.kind == Atom::Kind::Symbol && atom.name == name ? std::optional<Expr>(value)
+                                                                  : std::nullopt;
+    });
+  };
+  MLIRContext *context = function.getContext();
+  AttrTypeReplacer replacer;
+  replacer.addReplacement([&](RankedTensorType type) -> Type {
+    return hasSizes(type)
+               ? tensorType(llvm::map_to_vector(sizesOf(type), fix), type.getElementType())
+               : type;
+  });
+  replacer.addReplacement([&](SizesAttr sizes) -> Attribute {
+    return SizesAttr::get(context, llvm::map_to_vector(sizes.getSizes(), fix));
+  });
+  replacer.addReplacement([&](IndexMapAttr map) -> Attribute {
+    return IndexMapAttr::get(context, map.getRank(), llvm::map_to_vector(map.getResults(), fix));
+  });
+  replacer.addReplacement([&](ConditionAttr attribute) -> Attribute {
+    const Condition &old = attribute.getValue();
+    return ConditionAttr::get(context, {fix(old.lhs), old.relation, fix(old.rhs)});
+  });
+  replacer.recursivelyReplaceElementsIn(function, /*replaceAttrs=*/true, /*replaceLocs=*/false,
+                                        /*replaceTypes=*/true);
 }
 
 KernelOp outlineKernel(OpBuilder &builder, Location location, StringRef label,

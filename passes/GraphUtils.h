@@ -23,6 +23,9 @@ bool mayDivideByZero(mlir::Operation *op);
 
 void eraseDeadOps(mlir::Block &block);
 
+/// Writes a number in place of a size symbol, throughout the function.
+void fixSymbol(mlir::func::FuncOp function, llvm::StringRef name, int64_t value);
+
 /// A kernel that holds copies of `ops`. The originals stay.
 KernelOp outlineKernel(mlir::OpBuilder &builder, mlir::Location location, llvm::StringRef label,
                        llvm::ArrayRef<mlir::Operation *> ops, mlir::ValueRange inputs,

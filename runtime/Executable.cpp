@@ -98,9 +98,9 @@ struct Executable::State {
     auto collect = [&](const std::vector<Step> &steps) {
       for (const Step &step : steps)
         if (const auto *launch = std::get_if<Launch>(&step))
-          if (const Variant &variant = launch->variants[chooseVariant(*launch, sizes)];
-              sizes[variant.tasks] > 0 && !code[variant.code])
-            needed.push_back(variant.code);
+          for (const Phase &phase : launch->variants[chooseVariant(*launch, sizes)].phases)
+            if (sizes[phase.tasks] > 0 && !code[phase.code])
+              needed.push_back(phase.code);
     };
     if (!initialized.load(std::memory_order_acquire))
       collect(plan.init);

@@ -15,9 +15,10 @@ namespace {
 /// Kernels also read from scratch where they need an address that is safe.
 constexpr int64_t leastScratchBytes = 512;
 
-/// Each is about 3 microseconds of one core's work in cache, where a dispatch costs about one.
-constexpr int64_t bytesPerThread = 128 << 10;
-constexpr int64_t operationsPerThread = 128 << 10;
+/// Work counts bytes moved and operations. This much takes one core about 3 microseconds in cache,
+/// where a dispatch costs about one.
+constexpr int64_t workPerThread = 128 << 10;
+constexpr int64_t workPerSlice = 16 << 10;
 
 [[noreturn]] void failMalformed(std::string_view what) {
   fail("the plan is malformed: {} for these sizes; this is a bug in fusec, please report it", what);
@@ -55,7 +56,8 @@ void pick(const std::vector<T> &values, const std::vector<uint32_t> &ids, std::v
 } // namespace
 
 Frame::Frame(const Plan &plan, const CodeTable &code, unsigned threads)
-    : plan(plan), code(code), threadLimit(threads), dispatches(plan.steps.size()) {
+    : plan(plan), code(code), threadLimit(threads ? threads : usableCores()),
+      dispatches(plan.steps.size()) {
   for (const Port &port : plan.outputs)
     updatedInputs.push_back(updatedInput(plan, port));
 }
@@ -77,6 +79,7 @@ void Frame::bind(std::span<const Tensor> inputs, std::span<void *const> shared) 
   placeTemporaries();
   for (size_t i = 0; i < plan.steps.size(); ++i)
     std::visit([&](const auto &step) { decide(step, dispatches[i]); }, plan.steps[i]);
+  formWaves();
   std::vector<Tensor> shapes;
   shapes.reserve(inputs.size());
   for (const Tensor &input : inputs)
@@ -112,33 +115,70 @@ void Frame::requireNoOverlap(std::span<const Tensor> inputs, size_t updated) con
            plan.inputs[updated].name, plan.inputs[other].name);
 }
 
-unsigned Frame::threadsFor(int64_t bytesMoved, int64_t operations) const {
-  int64_t worthwhile = bytesMoved / bytesPerThread + operations / operationsPerThread;
+unsigned Frame::threadsFor(int64_t work, int64_t tasks) const {
+  int64_t worthwhile = std::min(work / workPerThread, tasks);
   if (worthwhile <= 1)
     return 1;
-  return std::min<int64_t>({worthwhile, threadLimit ? threadLimit : usableCores(), maxThreads});
+  return std::min<int64_t>({worthwhile, threadLimit, maxThreads});
+}
+
+void Frame::reserveScratch(const Dispatch &dispatch, int64_t tasks) {
+  size_t bytes = 0;
+  if (__builtin_mul_overflow(dispatch.scratchBytes, threadsFor(dispatch.work, tasks), &bytes))
+    bytes = SIZE_MAX;
+  scratch.reserve(bytes);
 }
 
 void Frame::decide(const Launch &launch, Dispatch &dispatch) {
+  dispatch.launch = &launch;
   dispatch.variant = chooseVariant(launch, sizeValues);
   const Variant &variant = launch.variants[dispatch.variant];
-  dispatch.threads =
-      std::clamp<int64_t>(sizeValues[variant.tasks], 1,
-                          threadsFor(sizeValues[launch.bytesMoved], sizeValues[launch.operations]));
+  // Capped, so that the work of a whole wave fits too.
+  constexpr int64_t most = int64_t{1} << 40;
+  dispatch.work = std::clamp<int64_t>(sizeValues[launch.bytesMoved], 0, most) +
+                  std::clamp<int64_t>(sizeValues[launch.operations], 0, most);
   dispatch.scratchBytes =
       roundUp(std::max(sizeValues[variant.scratchBytes], leastScratchBytes), leastScratchBytes);
-  size_t totalBytes = 0;
-  if (__builtin_mul_overflow(dispatch.scratchBytes, dispatch.threads, &totalBytes))
-    totalBytes = SIZE_MAX;
-  scratch.reserve(totalBytes);
+  for (const Phase &phase : variant.phases)
+    reserveScratch(dispatch, sizeValues[phase.tasks]);
+  if (sizeValues[variant.partialBytes] > 0)
+    partials.reserve(sizeValues[variant.partialBytes]);
   pick(sizeValues, launch.sizes, dispatch.sizes);
 }
 
 void Frame::decide(const Copy &copy, Dispatch &dispatch) const {
-  int64_t bytes = sizeValues[plan.buffers[copy.from].bytes];
-  if (bytes > sizeValues[plan.buffers[copy.to].bytes])
+  dispatch.launch = nullptr;
+  dispatch.work = sizeValues[plan.buffers[copy.from].bytes];
+  if (dispatch.work > sizeValues[plan.buffers[copy.to].bytes])
     failMalformed("a copy is larger than its destination");
-  dispatch.threads = threadsFor(bytes, 0);
+}
+
+void Frame::formWaves() {
+  // Launches with several phases would share the partial results. And a launch that fills every
+  // core for long gains nothing.
+  auto fits = [&](const Dispatch &dispatch) {
+    return dispatch.launch && dispatch.phases().size() == 1 &&
+           dispatch.work < 64 * workPerThread * threadLimit;
+  };
+  for (auto first = dispatches.begin(), end = first; first != dispatches.end(); first = end) {
+    end = !fits(*first) ? first + 1
+                        : std::find_if_not(first + 1, dispatches.end(), [&](const Dispatch &next) {
+                            return fits(next) && next.launch->joinsPrevious;
+                          });
+    first->waveLength = end - first;
+    if (first->waveLength == 1)
+      continue;
+    Dispatch whole;
+    for (Dispatch &member : std::span(first, end)) {
+      member.slicesEnd = whole.slicesEnd += std::clamp<int64_t>(
+          sizeValues[member.phases().front().tasks], 0, 1 + member.work / workPerSlice);
+      whole.work += member.work;
+      whole.scratchBytes = std::max(whole.scratchBytes, member.scratchBytes);
+    }
+    reserveScratch(whole, whole.slicesEnd);
+    for (Dispatch &member : std::span(first, end))
+      member.scratchBytes = whole.scratchBytes;
+  }
 }
 
 void Frame::runInit() {
@@ -166,34 +206,69 @@ std::vector<Tensor> Frame::run(std::span<const Tensor> inputs, const LaunchObser
     pick(sizeValues, port.strides, output.strides);
     addresses[port.buffer] = output.data;
   }
-  for (size_t i = 0; i < plan.steps.size(); ++i)
-    runStep(plan.steps[i], dispatches[i], observer);
+  for (size_t i = 0, length = 1; i < plan.steps.size(); i += length) {
+    length = observer ? 1 : dispatches[i].waveLength;
+    if (length == 1)
+      runStep(plan.steps[i], dispatches[i], observer);
+    else
+      runWave(std::span(dispatches).subspan(i, length));
+  }
   return outputs;
 }
 
-void Frame::runStep(const Step &step, const Dispatch &dispatch, const LaunchObserver &observer) {
-  const auto *launch = std::get_if<Launch>(&step);
-  if (!launch)
-    return runCopy(std::get<Copy>(step), dispatch);
-  pick(addresses, launch->buffers, arguments);
-  auto run = [&] { runKernel(*launch, dispatch); };
-  if (observer)
-    observer({*launch, dispatch.variant, arguments, sizeValues}, std::ref(run));
-  else
-    run();
+void Frame::setArguments(Dispatch &dispatch) const {
+  pick(addresses, dispatch.launch->buffers, dispatch.arguments);
+  dispatch.arguments.push_back(partials.data());
 }
 
-void Frame::runKernel(const Launch &launch, const Dispatch &dispatch) const {
-  const Variant &variant = launch.variants[dispatch.variant];
-  KernelFunction kernel = code[variant.code];
-  auto body = [&](int64_t begin, int64_t end, unsigned member) {
-    std::byte *ownScratch = scratch.data() + member * dispatch.scratchBytes;
-    if (int32_t status =
-            callKernel(kernel, arguments.data(), dispatch.sizes.data(), begin, end, ownScratch))
-      reportFault(launch, status, ownScratch, sizeValues);
+void Frame::runStep(const Step &step, Dispatch &dispatch, const LaunchObserver &observer) {
+  if (!dispatch.launch)
+    return runCopy(std::get<Copy>(step), dispatch);
+  setArguments(dispatch);
+  auto run = [&] {
+    for (const Phase &phase : dispatch.phases()) {
+      auto body = [&](int64_t begin, int64_t end, unsigned member) {
+        runTasks(dispatch, phase, begin, end, member);
+      };
+      int64_t tasks = sizeValues[phase.tasks];
+      // By reference, so that std::function allocates nothing.
+      parallelFor(tasks, threadsFor(dispatch.work, tasks), std::ref(body));
+    }
   };
-  // By reference, so that std::function allocates nothing.
-  parallelFor(sizeValues[variant.tasks], dispatch.threads, std::ref(body));
+  if (!observer)
+    return run();
+  std::span buffers(dispatch.arguments.data(), dispatch.launch->buffers.size());
+  observer({*dispatch.launch, dispatch.variant, buffers, sizeValues}, std::ref(run));
+}
+
+void Frame::runWave(std::span<Dispatch> wave) {
+  int64_t work = 0;
+  for (Dispatch &dispatch : wave) {
+    setArguments(dispatch);
+    work += dispatch.work;
+  }
+  auto body = [&](int64_t begin, int64_t end, unsigned member) {
+    while (begin < end) {
+      auto dispatch = std::ranges::upper_bound(wave, begin, {}, &Dispatch::slicesEnd);
+      int64_t first = dispatch == wave.begin() ? 0 : std::prev(dispatch)->slicesEnd;
+      const Phase &phase = dispatch->phases().front();
+      auto taskAt = [&](int64_t slice) {
+        return sizeValues[phase.tasks] * (slice - first) / (dispatch->slicesEnd - first);
+      };
+      int64_t stop = std::min(end, dispatch->slicesEnd);
+      runTasks(*dispatch, phase, taskAt(begin), taskAt(stop), member);
+      begin = stop;
+    }
+  };
+  parallelFor(wave.back().slicesEnd, threadsFor(work, wave.back().slicesEnd), std::ref(body));
+}
+
+void Frame::runTasks(const Dispatch &dispatch, const Phase &phase, int64_t begin, int64_t end,
+                     unsigned member) const {
+  std::byte *ownScratch = scratch.data() + member * dispatch.scratchBytes;
+  if (int32_t status = callKernel(code[phase.code], dispatch.arguments.data(),
+                                  dispatch.sizes.data(), begin, end, ownScratch))
+    reportFault(*dispatch.launch, status, ownScratch, sizeValues);
 }
 
 void Frame::runCopy(const Copy &copy, const Dispatch &dispatch) const {
@@ -201,7 +276,7 @@ void Frame::runCopy(const Copy &copy, const Dispatch &dispatch) const {
     std::memcpy(static_cast<std::byte *>(addresses[copy.to]) + begin,
                 static_cast<const std::byte *>(addresses[copy.from]) + begin, end - begin);
   };
-  parallelFor(sizeValues[plan.buffers[copy.from].bytes], dispatch.threads, std::ref(body));
+  parallelFor(dispatch.work, threadsFor(dispatch.work, dispatch.work), std::ref(body));
 }
 
 } // namespace fusec

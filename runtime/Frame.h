@@ -33,21 +33,36 @@ public:
 private:
   /// What the sizes decide about a step.
   struct Dispatch {
+    const Launch *launch = nullptr;
     size_t variant = 0;
-    unsigned threads = 1;
+    /// In the units of `threadsFor`.
+    int64_t work = 0;
     /// Per thread.
     size_t scratchBytes = 0;
     /// The values of Launch::sizes.
     std::vector<int64_t> sizes;
+    /// The addresses of the launch's buffers and of the partial results.
+    std::vector<void *> arguments;
+    /// How many steps, from this one on, share one team of threads.
+    size_t waveLength = 1;
+    /// A wave's work is cut into slices of about equal time. This launch has those up to here.
+    int64_t slicesEnd = 0;
+
+    const std::vector<Phase> &phases() const { return launch->variants[variant].phases; }
   };
 
   void placeTemporaries();
   void requireNoOverlap(std::span<const Tensor> inputs, size_t updated) const;
   void decide(const Launch &launch, Dispatch &dispatch);
   void decide(const Copy &copy, Dispatch &dispatch) const;
-  unsigned threadsFor(int64_t bytesMoved, int64_t operations) const;
-  void runStep(const Step &step, const Dispatch &dispatch, const LaunchObserver &observer);
-  void runKernel(const Launch &launch, const Dispatch &dispatch) const;
+  void formWaves();
+  void reserveScratch(const Dispatch &dispatch, int64_t tasks);
+  unsigned threadsFor(int64_t work, int64_t tasks) const;
+  void setArguments(Dispatch &dispatch) const;
+  void runStep(const Step &step, Dispatch &dispatch, const LaunchObserver &observer);
+  void runWave(std::span<Dispatch> wave);
+  void runTasks(const Dispatch &dispatch, const Phase &phase, int64_t begin, int64_t end,
+                unsigned member) const;
   void runCopy(const Copy &copy, const Dispatch &dispatch) const;
 
   const Plan &plan;
@@ -63,9 +78,8 @@ private:
   std::vector<Dispatch> dispatches;
   /// By BufferId.
   std::vector<void *> addresses;
-  /// The addresses of the running launch's buffers.
-  std::vector<void *> arguments;
   MemoryBlock arena;
+  MemoryBlock partials;
   MemoryBlock scratch;
 };
 

@@ -78,14 +78,22 @@ struct Code {
   uint64_t entry = 0;
 };
 
+/// Tasks that may run at once.
+struct Phase {
+  /// Index into Plan::code. Equal kernels share an entry.
+  uint32_t code;
+  SizeId tasks;
+};
+
 /// One way to run a launch.
 struct Variant {
   /// Applies when this size is not negative.
   SizeId guard;
-  /// Index into Plan::code. Equal kernels share an entry.
-  uint32_t code;
-  SizeId tasks;
+  /// Each starts when the one before it has finished.
+  std::vector<Phase> phases;
   SizeId scratchBytes;
+  /// The memory in which phases pass on partial results. Its address follows those of the buffers.
+  SizeId partialBytes;
 };
 
 /// What a kernel reports instead of trapping.
@@ -109,6 +117,8 @@ struct Launch {
   /// Bytes read and written, and arithmetic operations. They size the team of threads.
   SizeId bytesMoved;
   SizeId operations;
+  /// Whether it may run at the same time as the launch before it, and as all that that one may.
+  bool joinsPrevious = false;
 };
 
 /// Copies all the bytes of `from` to `to`.

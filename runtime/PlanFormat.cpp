@@ -55,14 +55,16 @@ constexpr auto fields<Buffer> =
 template <>
 constexpr auto fields<Code> = std::tuple(&Code::image, &Code::entry);
 template <>
+constexpr auto fields<Phase> = std::tuple(&Phase::code, &Phase::tasks);
+template <>
 constexpr auto fields<Variant> =
-    std::tuple(&Variant::guard, &Variant::code, &Variant::tasks, &Variant::scratchBytes);
+    std::tuple(&Variant::guard, &Variant::phases, &Variant::scratchBytes, &Variant::partialBytes);
 template <>
 constexpr auto fields<Fault> = std::tuple(&Fault::kind, &Fault::where, &Fault::limit);
 template <>
 constexpr auto fields<Launch> =
     std::tuple(&Launch::name, &Launch::buffers, &Launch::sizes, &Launch::variants, &Launch::faults,
-               &Launch::bytesMoved, &Launch::operations);
+               &Launch::bytesMoved, &Launch::operations, &Launch::joinsPrevious);
 template <>
 constexpr auto fields<Copy> = std::tuple(&Copy::from, &Copy::to);
 template <>

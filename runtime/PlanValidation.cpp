@@ -97,8 +97,12 @@ private:
     checkSizes({launch.bytesMoved, launch.operations});
     require(!launch.variants.empty(), "a launch has no variant");
     for (const Variant &variant : launch.variants) {
-      checkSizes({variant.guard, variant.tasks, variant.scratchBytes});
-      requireIndex(variant.code, plan.code.size(), "code");
+      checkSizes({variant.guard, variant.scratchBytes, variant.partialBytes});
+      require(!variant.phases.empty(), "a variant has no phase");
+      for (const Phase &phase : variant.phases) {
+        checkSize(phase.tasks);
+        requireIndex(phase.code, plan.code.size(), "code");
+      }
     }
     for (const Fault &fault : launch.faults)
       checkSize(fault.limit);

@@ -141,7 +141,7 @@ def main() -> int:
     else:
         results = {
             "clang-format": succeeds([CLANG_FORMAT, "--dry-run", "--Werror"], cpp),
-            "clang-tidy": all([tidy(build, cpp) for build in BUILDS if build.exists()]),
+            "clang-tidy": all(tidy(build, cpp) for build in BUILDS if build.exists()),
             "ruff check": succeeds([ruff, "check", "--quiet"], python),
             "ruff format": succeeds([ruff, "format", "--quiet", "--diff"], python),
             "mypy": succeeds([PYTHON_TOOLS / "mypy", "--no-error-summary"], typed),

@@ -109,12 +109,12 @@ fusec_status guarded(const fusec_program *handle, Body body) {
   return guarded(handle->program->name(), FUSEC_BAD_INPUT, body);
 }
 
-void requirePointer(const void *pointer, std::string_view name) {
+void requirePointer(const auto *pointer, std::string_view name) {
   if (!pointer)
     throw BadArgument(fmt::format("'{}' must not be null", name));
 }
 
-void requireArray(const void *array, size_t count, const Signature &ports, std::string_view name) {
+void requireArray(const auto *array, size_t count, const Signature &ports, std::string_view name) {
   if (count != ports.size())
     throw BadArgument(fmt::format("'{}' must have one entry for each of the model's {}, got {}",
                                   name, ports.size(), count));
@@ -310,6 +310,7 @@ fusec_status fusec_fill_inputs(const fusec_program *program, const fusec_option 
 
     Sample sample = sampleInputs(*program->program, request);
     std::vector<ManagedTensor> made;
+    made.reserve(inputCount);
     for (Tensor &tensor : sample.inputs)
       made.push_back(toDLPack(std::move(tensor)));
     if (notes)

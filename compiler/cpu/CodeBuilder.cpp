@@ -92,13 +92,14 @@ Values CodeBuilder::branch(Value condition, function_ref<Values()> ifTrue,
   return joined;
 }
 
-void CodeBuilder::forEachTask(const Values &counts, function_ref<void(const Values &)> body) {
+void CodeBuilder::forEachTask(const Values &counts, Value first, Value end,
+                              function_ref<void(const Values &)> body) {
   if (counts.size() == 1)
-    return loop(taskBegin(), taskEnd(), index(1), [&](Value task) { body({task}); });
+    return loop(first, end, index(1), [&](Value task) { body({task}); });
   // Dividing once per run of the last coordinate keeps short rows cheap.
   Value run = counts.back();
-  Value firstRun = make<LLVM::UDivOp>(taskBegin(), run);
-  Value lastRun = make<LLVM::UDivOp>(sub(taskEnd(), index(1)), run);
+  Value firstRun = make<LLVM::UDivOp>(first, run);
+  Value lastRun = make<LLVM::UDivOp>(sub(end, index(1)), run);
   loop(firstRun, add(lastRun, index(1)), index(1), [&](Value number) {
     Values coordinates(counts.size());
     Value rest = number;
@@ -108,8 +109,8 @@ void CodeBuilder::forEachTask(const Values &counts, function_ref<void(const Valu
     }
     coordinates.front() = rest;
     Value start = mul(number, run);
-    Value begin = max(sub(taskBegin(), start), index(0));
-    loop(begin, min(sub(taskEnd(), start), run), index(1), [&](Value last) {
+    Value begin = max(sub(first, start), index(0));
+    loop(begin, min(sub(end, start), run), index(1), [&](Value last) {
       coordinates.back() = last;
       body(coordinates);
     });
@@ -223,6 +224,26 @@ Value CodeBuilder::concatenate(Values parts) {
       parts[i] = shuffle(parts[2 * i], parts[2 * i + 1], lanes);
   }
   return parts.front();
+}
+
+/// Swaps the off-diagonal blocks at each scale.
+void CodeBuilder::transpose(Values &square) {
+  auto count = static_cast<int32_t>(square.size());
+  for (int32_t distance = count / 2; distance > 0; distance /= 2) {
+    SmallVector<int32_t> upper;
+    SmallVector<int32_t> lower;
+    for (int32_t lane = 0; lane < count; ++lane) {
+      upper.push_back((lane & distance) != 0 ? count + lane - distance : lane);
+      lower.push_back(upper.back() + distance);
+    }
+    for (int32_t row = 0; row < count; ++row) {
+      if ((row & distance) != 0)
+        continue;
+      Value top = shuffle(square[row], square[row + distance], upper);
+      square[row + distance] = shuffle(square[row], square[row + distance], lower);
+      square[row] = top;
+    }
+  }
 }
 
 Type CodeBuilder::storageType(Type element, unsigned lanes) {

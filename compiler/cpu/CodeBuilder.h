@@ -36,8 +36,10 @@ public:
             llvm::function_ref<void(mlir::Value)> body);
   Values branch(mlir::Value condition, llvm::function_ref<Values()> ifTrue,
                 llvm::function_ref<Values()> ifFalse);
-  /// Runs `body` for the coordinates of each task of this call; the last changes fastest.
-  void forEachTask(const Values &counts, llvm::function_ref<void(const Values &)> body);
+  /// Runs `body` for the coordinates of each task in a range that is not empty; the last changes
+  /// fastest.
+  void forEachTask(const Values &counts, mlir::Value first, mlir::Value end,
+                   llvm::function_ref<void(const Values &)> body);
   /// Where `condition` holds, reports what `detail` builds and leaves the kernel.
   void failIf(mlir::Value condition, int32_t status, llvm::function_ref<mlir::Value()> detail);
   void finish(int32_t status);
@@ -78,6 +80,8 @@ public:
   mlir::Value slice(mlir::Value vector, unsigned first, unsigned lanes);
   /// A power of two of equal parts, scalars or vectors.
   mlir::Value concatenate(Values parts);
+  /// As many vectors as each has lanes.
+  void transpose(Values &square);
 
   // Memory.
   mlir::Value address(mlir::Value base, mlir::Type element, mlir::Value offset);

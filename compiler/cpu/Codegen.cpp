@@ -34,13 +34,13 @@ using namespace mlir;
 namespace fusec {
 namespace {
 
-void emitFunction(ModuleOp module, const KernelRecipe &recipe) {
+void emitFunction(ModuleOp module, const KernelRecipe &recipe, const Target &target) {
   CodeBuilder builder(module, recipe.name);
-  KernelArguments arguments(builder, *recipe.kernel);
+  KernelArguments arguments(builder, *recipe.kernel, target);
   if (recipe.kernel->contraction)
     emitTiles(arguments, recipe.schedule);
   else
-    emitRows(arguments, recipe.schedule);
+    emitRows(arguments, recipe.schedule, recipe.phase);
   // Stores that bypass the cache are not ordered with the pool's signal that the task is done.
   if (recipe.schedule.getStream())
     LLVM::FenceOp::create(builder, LLVM::AtomicOrdering::seq_cst);
@@ -130,7 +130,7 @@ private:
     MLIRContext *mlirContext = recipes.front().schedule.getContext();
     OwningOpRef<ModuleOp> source = ModuleOp::create(UnknownLoc::get(mlirContext));
     for (const KernelRecipe &recipe : recipes)
-      emitFunction(*source, recipe);
+      emitFunction(*source, recipe, target);
     PassManager passes(mlirContext);
     passes.enableVerifier(false);
     passes.addPass(createExpandMathPass(target.math));

@@ -9,11 +9,12 @@
 
 namespace fusec {
 
-/// All that is needed to make the code of one variant of a kernel.
+/// All that is needed to make the code of one phase of one variant of a kernel.
 struct KernelRecipe {
   std::string name;
   std::shared_ptr<const StagedKernel> kernel;
   ScheduleAttr schedule;
+  unsigned phase;
 };
 
 /// The best level that this machine runs.

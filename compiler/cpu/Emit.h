@@ -6,7 +6,7 @@
 namespace fusec {
 
 /// The body of a kernel without a matmul.
-void emitRows(const KernelArguments &arguments, ScheduleAttr schedule);
+void emitRows(const KernelArguments &arguments, ScheduleAttr schedule, unsigned phase);
 /// The body of a kernel with one.
 void emitTiles(const KernelArguments &arguments, ScheduleAttr schedule);
 

@@ -1,270 +1,214 @@
-// Elementwise and reduction kernels. A task makes one sweep over its row for each stage.
-//
-// Along a row, lanes take an inner axis and are combined at the end of each sweep. Across rows,
-// lanes take an outer axis and each lane sweeps a row of its own.
+// Elementwise and reduction kernels: how their rows are shared out as tasks and phases.
 #include "compiler/cpu/Emit.h"
-#include "compiler/cpu/PairwiseSums.h"
-#include "compiler/cpu/Scope.h"
+#include "compiler/cpu/Sweep.h"
 #include "dialects/GraphBuilder.h"
-#include "passes/schedule/Layout.h"
 
 using namespace mlir;
 
 namespace fusec {
 namespace {
 
-/// A float sum starts a new chunk after this many additions to one accumulator.
-constexpr int64_t kChunkSteps = 32;
-constexpr int64_t kCacheLine = 64;
-
-/// One stage of one row.
-class Sweep {
+class RowEmitter {
 public:
-  Sweep(const KernelArguments &arguments, ScheduleAttr schedule, const RowLayout &layout,
-        unsigned level, llvm::DenseSet<NodeId> &inScratch)
+  RowEmitter(const KernelArguments &arguments, ScheduleAttr schedule)
       : arguments(arguments), builder(arguments.builder), kernel(arguments.kernel),
-        schedule(schedule), layout(layout), level(level), stage(kernel.stages[level]),
-        inScratch(inScratch), along(schedule.getStrategy() == Strategy::AlongRow) {
-    for (unsigned axis = kernel.outerCount; axis < kernel.axisCount; ++axis)
-      if (axis != schedule.getAxis())
-        axes.push_back(axis);
-    if (along)
-      axes.push_back(schedule.getAxis());
-    for (auto [i, id] : llvm::enumerate(stage.reductions)) {
-      const Node &node = kernel.nodes[id];
-      roots.push_back(node.operands.front());
-      if (node.combiner == Combiner::Sum && isa<FloatType>(node.type) && !fitsOneChunk())
-        chunked.push_back(i);
-    }
-    for (const Store &store : stage.stores)
-      roots.push_back(store.value);
+        schedule(schedule), layout(kernel, schedule), entry(arguments),
+        roots(llvm::map_to_vector(kernel.allStores(),
+                                  [](const Store *store) { return store->value; })) {
+    entry.compute(roots);
+    counts = llvm::map_to_vector(layout.taskCounts, [&](const Expr &count) { return size(count); });
   }
 
-  void run(Scope &row) {
-    Values state = identities(along ? schedule.getLanes() : row.position().laneCount());
-    if (!chunked.empty()) {
-      sums.emplace(builder, pick(state));
-      // The additions in the open chunk, and the number of finished chunks.
-      state.append(2, builder.index(0));
-    }
-    row.compute(roots);
-    state = nest(row, 0, state);
-    if (sums)
-      put(state, sums->total(state.back(), pick(state)));
-    for (auto [id, value] : llvm::zip(stage.reductions, state))
-      row.define(id, along ? fold(id, value, 1) : value);
-    inScratch.insert_range(stored);
-  }
+  Value taskCount() const { return size(product(layout.taskCounts)); }
 
-private:
-  int64_t innermostStep() const {
-    return along ? int64_t{schedule.getLanes()} * schedule.getUnroll() : 1;
-  }
-
-  bool fitsOneChunk() const {
-    Expr steps = ceilDiv(kernel.extent(axes.back()), innermostStep());
-    for (unsigned axis : llvm::drop_end(axes))
-      steps = steps * kernel.extent(axis);
-    return kernel.ranges.provesNonNegative(2 * kChunkSteps - steps);
-  }
-
-  Value identity(NodeId id, unsigned lanes) {
-    return builder.constant(identityOf(kernel.nodes[id].combiner, kernel.nodes[id].type), lanes);
-  }
-
-  Values identities(unsigned lanes) {
-    return llvm::map_to_vector(stage.reductions, [&](NodeId id) { return identity(id, lanes); });
-  }
-
-  Values pick(const Values &state) const {
-    return llvm::map_to_vector(chunked, [&](size_t i) { return state[i]; });
-  }
-
-  void put(Values &state, const Values &picked) const {
-    for (auto [i, value] : llvm::zip_equal(chunked, picked))
-      state[i] = value;
-  }
-
-  Value combine(NodeId id, Value a, Value b) {
-    return createCombine(builder, kernel.nodes[id].combiner, a, b);
-  }
-
-  Value fold(NodeId id, Value vector, unsigned lanes) {
-    for (unsigned half = CodeBuilder::lanesOf(vector) / 2; half >= lanes; half /= 2) {
-      Value low = builder.slice(vector, 0, half);
-      vector = combine(id, low, builder.slice(vector, half, half));
-    }
-    return vector;
-  }
-
-  Values nest(const Scope &scope, size_t depth, const Values &state) {
-    Value extent = scope.position().emitFirst(kernel.extent(axes[depth]));
-    if (depth + 1 == axes.size())
-      return sums ? sweepChunks(scope, extent, state)
-                  : sweepRange(scope, builder.index(0), extent, state);
-    return builder.loop(builder.index(0), extent, builder.index(1), state,
-                        [&](Value position, const Values &current) {
-                          Scope inner = scope.at(axes[depth], position);
-                          inner.compute(roots);
-                          return nest(inner, depth + 1, current);
-                        });
-  }
-
-  Values sweepChunks(const Scope &scope, Value extent, const Values &start) {
-    Value length = builder.index(kChunkSteps * innermostStep());
-    return builder.loop(builder.index(0), extent, length, start, [&](Value begin, Values state) {
-      Value count = state.pop_back_val();
-      Value steps = state.pop_back_val();
-      Value end = builder.min(builder.add(begin, length), extent);
-      auto goOn = [&] {
-        Values same = state;
-        same.append({steps, count});
-        return same;
-      };
-      auto closeChunk = [&] {
-        sums->push(count, pick(state));
-        Values fresh = state;
-        put(fresh, pick(identities(CodeBuilder::lanesOf(state.front()))));
-        fresh.append({builder.index(0), builder.add(count, builder.index(1))});
-        return fresh;
-      };
-      state = builder.branch(builder.less(steps, builder.index(kChunkSteps)), goOn, closeChunk);
-      count = state.pop_back_val();
-      steps = state.pop_back_val();
-      state = sweepRange(scope, begin, end, state);
-      Value whole =
-          builder.make<LLVM::UDivOp>(builder.sub(end, begin), builder.index(innermostStep()));
-      steps = builder.add(steps, builder.add(whole, builder.index(1)));
-      return goOn();
+  void emitWholeRows(Value begin, Value end) {
+    builder.forEachTask(counts, begin, end, [&](const Values &coordinates) {
+      forEachRow(coordinates, [&](Scope &row) {
+        llvm::DenseSet<NodeId> inScratch;
+        for (unsigned level = 0; level < kernel.stages.size(); ++level)
+          emitSweep(arguments, schedule, layout, level, row, inScratch);
+        row.store(kernel.rowStores, schedule.getStream());
+      });
     });
   }
 
-  Values sweepRange(const Scope &scope, Value begin, Value end, Values accumulators) {
-    auto body = [&](Scope &inner, Values current) { return step(inner, std::move(current)); };
-    if (!along)
-      return builder.loop(begin, end, builder.index(1), accumulators,
-                          [&](Value position, Values current) {
-                            Scope inner = scope.at(axes.back(), position);
-                            return body(inner, std::move(current));
+  /// The phase after the last stage makes the stores of whole rows.
+  void emitPieces(unsigned phase) {
+    PieceLayout pieces(kernel, schedule);
+    bool sweeps = phase < kernel.stages.size();
+    Values withPieces = {sweeps ? size(pieces.count) : builder.index(1)};
+    withPieces.append(counts);
+    builder.forEachTask(withPieces, builder.taskBegin(), builder.taskEnd(),
+                        [&](const Values &coordinates) {
+                          Value number = coordinates.front();
+                          forEachRow(ArrayRef(coordinates).drop_front(), [&](Scope &row) {
+                            for (const Stage &stage : ArrayRef(kernel.stages).take_front(phase))
+                              for (NodeId id : stage.reductions)
+                                row.define(id, mergePieces(pieces, id, row));
+                            if (!sweeps)
+                              return row.store(kernel.rowStores, schedule.getStream());
+                            llvm::DenseSet<NodeId> noneKept;
+                            emitSweep(arguments, schedule, layout, phase, row, noneKept,
+                                      span(pieces.axis, number, size(pieces.length)));
+                            for (NodeId id : kernel.stages[phase].reductions)
+                              builder.store(row[id], partialAddress(pieces, id, row, number));
                           });
-    unsigned lanes = schedule.getLanes();
-    scope.forEachLoop({axes.back(), lanes, schedule.getUnroll(), begin, end},
-                      [&](unsigned count, Scope::Loop loop) {
-                        if (count == lanes) {
-                          accumulators = loop(accumulators, body);
-                          return;
-                        }
-                        Values wide = loop(identities(count), body);
-                        for (auto [id, narrow, partial] :
-                             llvm::zip_equal(stage.reductions, accumulators, wide))
-                          narrow = combine(id, narrow, fold(id, partial, lanes));
-                      });
-    return accumulators;
+                        });
   }
 
-  Values step(Scope &scope, Values accumulators) {
-    const Position &here = scope.position();
-    for (auto [i, id] : llvm::enumerate(layout.kept))
-      if (inScratch.contains(id))
-        scope.define(id,
-                     builder.load(keptAddress(here, i), kernel.nodes[id].type, here.laneCount()));
-    if (schedule.getStream() && along && level > 0)
-      prefetchNextRow(here);
-    scope.compute(roots);
-    for (auto [i, id] : llvm::enumerate(layout.kept)) {
-      if (scope[id] && !inScratch.contains(id)) {
-        builder.store(scope.vectorOf(id), keptAddress(here, i));
-        stored.insert(id);
-      }
-    }
-    scope.store(stage.stores, schedule.getStream());
-    Value mask = along ? here.laneMask() : Value();
-    for (auto [id, accumulator] : llvm::zip_equal(stage.reductions, accumulators)) {
-      Value value = scope.vectorOf(kernel.nodes[id].operands.front());
-      accumulator =
-          combine(id, accumulator, mask ? builder.select(mask, value, identity(id, 1)) : value);
-    }
-    return accumulators;
+private:
+  Value size(const Expr &expr) const { return entry.position().emitFirst(expr); }
+
+  Piece span(unsigned axis, Value number, Value length) const {
+    Value begin = builder.mul(number, length);
+    return {axis, begin, builder.min(builder.add(begin, length), size(kernel.extent(axis)))};
   }
 
-  Value keptAddress(const Position &here, size_t i) {
-    Expr offset;
-    for (unsigned axis : axes)
-      offset = offset * kernel.extent(axis) + Expr::variable(axis);
-    Expr bytes = layout.keptOffsets[i] + offset * byteWidthOf(kernel.nodes[layout.kept[i]].type);
-    return builder.address(builder.scratch(), builder.getI8Type(), here.emitFirst(bytes));
+  Value partialAddress(const PieceLayout &pieces, NodeId id, const Scope &row, Value piece) const {
+    return builder.address(arguments.inPartials(size(pieces.regions.at(id))), kernel.nodes[id].type,
+                           builder.add(builder.mul(piece, size(pieces.rowCount)),
+                                       row.position().emitFirst(pieces.row)));
   }
 
-  /// Later stages read only the cache, so they take turns to fetch what the next row's first will
-  /// need.
-  void prefetchNextRow(const Position &here) {
-    unsigned rowAxis = kernel.outerCount - 1;
-    size_t turn = 0;
-    for (const Node &node : kernel.nodes) {
-      bool streams = node.kind == Node::Kind::Load && node.after.empty() &&
-                     node.expr.uses(rowAxis) && node.expr.strideAlong(axes.back()) == Expr(1);
-      if (!streams || 1 + turn++ % (kernel.stages.size() - 1) != level)
-        continue;
-      Expr next = node.expr.replaceVariable(rowAxis, Expr::variable(rowAxis) + 1);
-      for (int64_t lane = 0; lane < here.laneCount(); lane += kCacheLine / byteWidthOf(node.type))
-        builder.prefetch(
-            builder.address(arguments.buffers[node.slot], node.type, here.emitFirst(next + lane)));
+  Value mergePieces(const PieceLayout &pieces, NodeId id, const Scope &row) const {
+    const Node &node = kernel.nodes[id];
+    auto partial = [&](Value piece) {
+      return builder.load(partialAddress(pieces, id, row, piece), node.type,
+                          row.position().laneCount());
+    };
+    return builder
+        .loop(builder.index(1), size(pieces.count), builder.index(1), {partial(builder.index(0))},
+              [&](Value piece, const Values &total) {
+                return Values{createCombine(builder, node.combiner, total.front(), partial(piece))};
+              })
+        .front();
+  }
+
+  /// Runs `body` for the one row of a task, or for each vector of rows.
+  void forEachRow(ArrayRef<Value> coordinates, function_ref<void(Scope &)> body) const {
+    ArrayRef<int64_t> tile = schedule.getTile();
+    Scope task = entry;
+    std::optional<Piece> block;
+    for (auto [axis, coordinate] : llvm::zip_equal(layout.taskAxes, coordinates)) {
+      if (tile.size() > 1 && tile[1] == axis)
+        block = span(axis, coordinate, builder.index(tile[2]));
+      else if (axis != schedule.getAxis())
+        task.bind(axis, coordinate);
     }
+    if (schedule.getStrategy() == Strategy::AlongRow)
+      return body(task);
+    task.compute(roots);
+    Piece columns = span(schedule.getAxis(), coordinates.front(), builder.index(tile.front()));
+    Scope::VectorLoops loops{columns.axis, schedule.getLanes(), schedule.getUnroll(), columns.begin,
+                             columns.end};
+    if (!block)
+      return task.forEachVector(loops, body);
+
+    transposeBlock(task, *block, columns);
+    builder.loop(block->begin, block->end, builder.index(1), [&](Value position) {
+      Scope line = task.at(block->axis, position);
+      line.compute(roots);
+      line.forEachVector(loops, [&](Scope &at) {
+        Value column = at.position().emitFirst(Expr::variable(columns.axis));
+        for (auto [i, id] : llvm::enumerate(layout.held))
+          at.define(id, builder.load(inBlock(i, builder.sub(position, block->begin),
+                                             builder.sub(column, columns.begin)),
+                                     kernel.nodes[id].type, at.position().laneCount()));
+        body(at);
+      });
+    });
+  }
+
+  Value inBlock(size_t held, Value line, Value column) const {
+    Value base =
+        builder.address(builder.scratch(), builder.getI8Type(), size(layout.heldOffsets[held]));
+    Value lineStart = builder.mul(line, builder.index(schedule.getTile().front()));
+    return builder.address(base, kernel.nodes[layout.held[held]].type,
+                           builder.add(lineStart, column));
+  }
+
+  /// Copies a block of each transposed operand to scratch, in squares that turn in registers.
+  void transposeBlock(const Scope &task, const Piece &block, const Piece &columns) const {
+    unsigned side = std::min(schedule.getLanes(), 8U);
+    Value last = builder.sub(columns.end, builder.index(1));
+    builder.loop(columns.begin, columns.end, builder.index(side), [&](Value first) {
+      task.forEachVector({block.axis, side, 1, block.begin, block.end}, [&](Scope &at) {
+        Value line = builder.sub(at.position().emitFirst(Expr::variable(block.axis)), block.begin);
+        for (auto [i, id] : llvm::enumerate(layout.held)) {
+          Values square;
+          // Columns past the end repeat the last one.
+          for (unsigned j = 0; j < side; ++j)
+            square.push_back(
+                at.at(columns.axis, builder.min(builder.add(first, builder.index(j)), last))
+                    .vectorOf(id));
+          builder.transpose(square);
+          for (unsigned j = 0; j < side; ++j)
+            builder.store(square[j], inBlock(i, builder.add(line, builder.index(j)),
+                                             builder.sub(first, columns.begin)));
+        }
+      });
+    });
   }
 
   const KernelArguments &arguments;
   CodeBuilder &builder;
   const StagedKernel &kernel;
   ScheduleAttr schedule;
-  const RowLayout &layout;
-  unsigned level;
-  const Stage &stage;
-  llvm::DenseSet<NodeId> &inScratch;
-  bool along;
-
-  /// Outermost first.
-  SmallVector<unsigned> axes;
+  RowLayout layout;
+  Scope entry;
   SmallVector<NodeId> roots;
-  /// The positions, among the stage's reductions, of the sums that are made in chunks.
-  SmallVector<size_t> chunked;
-  std::optional<PairwiseSums> sums;
-  llvm::DenseSet<NodeId> stored;
+  Values counts;
 };
+
+void emitIntoCopies(const KernelArguments &arguments, ScheduleAttr schedule,
+                    const CopyLayout &copies) {
+  CodeBuilder &builder = arguments.builder;
+  Position entry(arguments);
+  builder.loop(builder.taskBegin(), builder.taskEnd(), builder.index(1), [&](Value copy) {
+    KernelArguments own = arguments;
+    for (auto [accumulation, region] : llvm::zip(arguments.kernel.accumulations, copies.regions)) {
+      constexpr unsigned kLanes = 16;
+      Value stride = entry.emitFirst(copies.stride);
+      Value start = builder.address(arguments.inPartials(entry.emitFirst(region)),
+                                    accumulation.type, builder.mul(copy, stride));
+      Value neutral = builder.constant(neutralOf(accumulation.combiner, accumulation.type), kLanes);
+      builder.loop(builder.index(0), stride, builder.index(kLanes), [&](Value offset) {
+        builder.store(neutral, builder.address(start, accumulation.type, offset));
+      });
+      own.buffers[accumulation.buffer] = start;
+    }
+    RowEmitter rows(own, schedule);
+    Value length = entry.emitFirst(copies.tasksPerCopy);
+    Value begin = builder.mul(copy, length);
+    rows.emitWholeRows(begin, builder.min(builder.add(begin, length), rows.taskCount()));
+  });
+}
+
+void emitMergeOfCopies(const KernelArguments &arguments, const CopyLayout &copies) {
+  KernelArguments merging(arguments, copies.merge);
+  for (const Expr &region : llvm::drop_end(copies.regions))
+    merging.buffers.push_back(arguments.inPartials(Position(arguments).emitFirst(region)));
+  RowEmitter(merging, copies.mergeSchedule)
+      .emitWholeRows(arguments.builder.taskBegin(), arguments.builder.taskEnd());
+}
 
 } // namespace
 
-void emitRows(const KernelArguments &arguments, ScheduleAttr schedule) {
+void emitRows(const KernelArguments &arguments, ScheduleAttr schedule, unsigned phase) {
   CodeBuilder &builder = arguments.builder;
-  const StagedKernel &kernel = arguments.kernel;
-  RowLayout layout(kernel, schedule);
-  SmallVector<NodeId> roots =
-      llvm::map_to_vector(kernel.allStores(), [](const Store *store) { return store->value; });
-  auto emitRow = [&](Scope &row) {
-    llvm::DenseSet<NodeId> inScratch;
-    for (unsigned level = 0; level < kernel.stages.size(); ++level)
-      Sweep(arguments, schedule, layout, level, inScratch).run(row);
-    row.store(kernel.rowStores, schedule.getStream());
-  };
-
-  Scope entry(arguments);
-  entry.compute(roots);
-  auto emitSize = [&](const Expr &size) { return entry.position().emitFirst(size); };
-  builder.forEachTask(
-      llvm::map_to_vector(layout.taskCounts, emitSize), [&](const Values &coordinates) {
-        Scope task = entry;
-        for (auto [axis, coordinate] : llvm::zip_equal(layout.taskAxes, coordinates))
-          if (axis != schedule.getAxis())
-            task.bind(axis, coordinate);
-        if (schedule.getStrategy() == Strategy::AlongRow)
-          return emitRow(task);
-        task.compute(roots);
-        Value length = builder.index(schedule.getTile().front());
-        Value begin = builder.mul(coordinates.front(), length);
-        Value end =
-            builder.min(builder.add(begin, length), emitSize(kernel.extent(schedule.getAxis())));
-        task.forEachVector(
-            {schedule.getAxis(), schedule.getLanes(), schedule.getUnroll(), begin, end}, emitRow);
-      });
+  bool accumulates = !arguments.kernel.accumulations.empty();
+  if (accumulates && schedule.getSplit()) {
+    CopyLayout copies(arguments.kernel, schedule);
+    return phase == 0 ? emitIntoCopies(arguments, schedule, copies)
+                      : emitMergeOfCopies(arguments, copies);
+  }
+  RowEmitter rows(arguments, schedule);
+  if (schedule.getSplit())
+    rows.emitPieces(phase);
+  else if (accumulates)
+    rows.emitWholeRows(builder.index(0), rows.taskCount());
+  else
+    rows.emitWholeRows(builder.taskBegin(), builder.taskEnd());
 }
 
 } // namespace fusec

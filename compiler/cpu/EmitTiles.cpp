@@ -35,25 +35,26 @@ public:
         lhs(kernel.nodes[*kernel.contraction].operands[0]),
         rhs(kernel.nodes[*kernel.contraction].operands[1]),
         lhsInPlace(isPlainLoad(kernel.nodes[lhs]) &&
-                   kernel.nodes[lhs].expr.strideAlong(kKAxis) == Expr(1)),
+                   kernel.nodes[lhs].expr.strideAlong(KAxis) == Expr(1)),
         rhsInPlace(isPacked(kernel.nodes[rhs])) {}
 
   void run() {
     Values counts =
         llvm::map_to_vector(layout.taskCounts, [&](const Expr &count) { return size(count); });
-    builder.forEachTask(counts, [&](const Values &coordinates) {
-      Scope batch = entry.at(kBatchAxis, coordinates[0]);
-      columns =
-          span(builder.mul(coordinates[1], size(layout.blockColumns)), layout.blockColumns, kNAxis);
-      rows = span(builder.mul(coordinates[2], size(layout.blockRows)), layout.blockRows, kMAxis);
-      // An empty depth still makes one pass, which stores zeros.
-      builder.loop(builder.index(0), size(max(kernel.extent(kKAxis), 1)), size(layout.blockDepth),
-                   [&](Value k) {
-                     depth = span(k, layout.blockDepth, kKAxis);
-                     multiplyBlock(batch);
-                   });
-      emitEpilogue(batch);
-    });
+    builder.forEachTask(
+        counts, builder.taskBegin(), builder.taskEnd(), [&](const Values &coordinates) {
+          Scope batch = entry.at(BatchAxis, coordinates[0]);
+          columns = span(builder.mul(coordinates[1], size(layout.blockColumns)),
+                         layout.blockColumns, NAxis);
+          rows = span(builder.mul(coordinates[2], size(layout.blockRows)), layout.blockRows, MAxis);
+          // An empty depth still makes one pass, which stores zeros.
+          builder.loop(builder.index(0), size(max(kernel.extent(KAxis), 1)),
+                       size(layout.blockDepth), [&](Value k) {
+                         depth = span(k, layout.blockDepth, KAxis);
+                         multiplyBlock(batch);
+                       });
+          emitEpilogue(batch);
+        });
   }
 
 private:
@@ -78,14 +79,14 @@ private:
 
   /// Whether each panel lies in memory as the tiles read it, the last one whole.
   bool isPacked(const Node &node) const {
-    if (!isPlainLoad(node) || node.expr.strideAlong(kKAxis) != Expr(layout.tileColumns))
+    if (!isPlainLoad(node) || node.expr.strideAlong(KAxis) != Expr(layout.tileColumns))
       return false;
     Ranges padded = kernel.ranges;
     Expr panel =
-        Expr::variable(padded.addVariable(ceilDiv(kernel.extent(kNAxis), layout.tileColumns)));
+        Expr::variable(padded.addVariable(ceilDiv(kernel.extent(NAxis), layout.tileColumns)));
     unsigned lane = padded.addVariable(layout.tileColumns);
     Expr offset = padded.simplify(
-        node.expr.replaceVariable(kNAxis, panel * layout.tileColumns + Expr::variable(lane)));
+        node.expr.replaceVariable(NAxis, panel * layout.tileColumns + Expr::variable(lane)));
     return offset.strideAlong(lane) == Expr(1) &&
            padded.provesWithin(offset, product(sizesOf(kernel.buffers[node.slot])));
   }
@@ -94,7 +95,7 @@ private:
     if (!lhsInPlace)
       packLhs(batch);
     builder.loop(columns.begin, columns.end, builder.index(layout.tileColumns), [&](Value n) {
-      Value panel = rhsInPlace ? inBuffer(batch.at(kNAxis, n).at(kKAxis, depth.begin), rhs)
+      Value panel = rhsInPlace ? inBuffer(batch.at(NAxis, n).at(KAxis, depth.begin), rhs)
                                : packPanel(batch, n);
       builder.loop(rows.begin, rows.end, builder.index(layout.tileRows),
                    [&](Value m) { addTile(multiplyTile(batch, m, panel), m, n); });
@@ -103,12 +104,12 @@ private:
 
   void packLhs(const Scope &batch) {
     builder.loop(rows.begin, rows.end, builder.index(1), [&](Value m) {
-      Scope row = batch.at(kMAxis, m);
+      Scope row = batch.at(MAxis, m);
       row.compute(lhs);
       row.forEachVector(
-          {kKAxis, schedule.getLanes(), schedule.getUnroll(), depth.begin, depth.end},
+          {KAxis, schedule.getLanes(), schedule.getUnroll(), depth.begin, depth.end},
           [&](Scope &at) {
-            Value k = builder.sub(at.position().emitFirst(Expr::variable(kKAxis)), depth.begin);
+            Value k = builder.sub(at.position().emitFirst(Expr::variable(KAxis)), depth.begin);
             builder.store(at.vectorOf(lhs), inScratch(layout.lhsOffset, builder.sub(m, rows.begin),
                                                       layout.lhsStride, k));
           });
@@ -125,14 +126,14 @@ private:
       return inPanel(depth.begin, builder.index(0));
     }
     auto copyRows = [&](Value remaining) {
-      Scope panel = batch.across(kNAxis, n, layout.tileColumns, remaining);
+      Scope panel = batch.across(NAxis, n, layout.tileColumns, remaining);
       panel.compute(rhs);
       builder.loop(depth.begin, depth.end, builder.index(1), [&](Value k) {
-        builder.store(panel.at(kKAxis, k).vectorOf(rhs), inPanel(k, builder.index(0)));
+        builder.store(panel.at(KAxis, k).vectorOf(rhs), inPanel(k, builder.index(0)));
       });
       return Values();
     };
-    if (exactQuotient(kernel.extent(kNAxis), layout.tileColumns)) {
+    if (exactQuotient(kernel.extent(NAxis), layout.tileColumns)) {
       copyRows({});
     } else {
       Value remaining = builder.sub(columns.end, n);
@@ -147,12 +148,12 @@ private:
   bool isContiguousInDepth() const {
     int votes = 0;
     for (const Node &node : kernel.nodes) {
-      if (node.kind != Node::Kind::Load || !node.variesAlong(kKAxis) || !node.variesAlong(kNAxis))
+      if (node.kind != Node::Kind::Load || !node.variesAlong(KAxis) || !node.variesAlong(NAxis))
         continue;
       auto isUnit = [&](MatmulAxis axis) {
         return strideInLanes(node.expr, axis, schedule.getLanes(), kernel.ranges) == Expr(1);
       };
-      votes += (isUnit(kKAxis) ? 1 : 0) - (isUnit(kNAxis) ? 1 : 0);
+      votes += (isUnit(KAxis) ? 1 : 0) - (isUnit(NAxis) ? 1 : 0);
     }
     return votes > 0;
   }
@@ -162,39 +163,19 @@ private:
     Value last = builder.sub(columns.end, builder.index(1));
     builder.loop(builder.index(0), builder.index(layout.tileColumns), builder.index(lanes),
                  [&](Value first) {
-                   batch.forEachVector({kKAxis, lanes, 1, depth.begin, depth.end}, [&](Scope &at) {
+                   batch.forEachVector({KAxis, lanes, 1, depth.begin, depth.end}, [&](Scope &at) {
                      Values square;
                      for (unsigned j = 0; j < lanes; ++j) {
                        Value column =
                            builder.min(builder.add(builder.add(n, first), builder.index(j)), last);
-                       square.push_back(at.at(kNAxis, column).vectorOf(rhs));
+                       square.push_back(at.at(NAxis, column).vectorOf(rhs));
                      }
-                     transpose(square);
-                     Value k = at.position().emitFirst(Expr::variable(kKAxis));
+                     builder.transpose(square);
+                     Value k = at.position().emitFirst(Expr::variable(KAxis));
                      for (unsigned i = 0; i < lanes; ++i)
                        builder.store(square[i], inPanel(builder.add(k, builder.index(i)), first));
                    });
                  });
-  }
-
-  /// Swaps the off-diagonal blocks at each scale.
-  void transpose(Values &square) {
-    auto count = static_cast<int32_t>(square.size());
-    for (int32_t distance = count / 2; distance > 0; distance /= 2) {
-      SmallVector<int32_t> upper;
-      SmallVector<int32_t> lower;
-      for (int32_t lane = 0; lane < count; ++lane) {
-        upper.push_back((lane & distance) != 0 ? count + lane - distance : lane);
-        lower.push_back(upper.back() + distance);
-      }
-      for (int32_t row = 0; row < count; ++row) {
-        if ((row & distance) != 0)
-          continue;
-        Value top = builder.shuffle(square[row], square[row + distance], upper);
-        square[row + distance] = builder.shuffle(square[row], square[row + distance], lower);
-        square[row] = top;
-      }
-    }
   }
 
   Values multiplyTile(const Scope &batch, Value m, Value panel) {
@@ -203,7 +184,7 @@ private:
     Values lhsRows;
     for (int64_t i = 0; i < layout.tileRows; ++i) {
       Value row = builder.min(builder.add(m, builder.index(i)), last);
-      lhsRows.push_back(lhsInPlace ? inBuffer(batch.at(kMAxis, row).at(kKAxis, depth.begin), lhs)
+      lhsRows.push_back(lhsInPlace ? inBuffer(batch.at(MAxis, row).at(KAxis, depth.begin), lhs)
                                    : inScratch(layout.lhsOffset, builder.sub(row, rows.begin),
                                                layout.lhsStride, builder.index(0)));
     }
@@ -251,12 +232,12 @@ private:
     auto roots =
         llvm::map_to_vector(kernel.rowStores, [](const Store &store) { return store.value; });
     builder.loop(rows.begin, rows.end, builder.index(1), [&](Value m) {
-      Scope row = batch.at(kMAxis, m);
+      Scope row = batch.at(MAxis, m);
       row.compute(roots);
       row.forEachVector(
-          {kNAxis, schedule.getLanes(), schedule.getUnroll(), columns.begin, columns.end},
+          {NAxis, schedule.getLanes(), schedule.getUnroll(), columns.begin, columns.end},
           [&](Scope &at) {
-            Value n = at.position().emitFirst(Expr::variable(kNAxis));
+            Value n = at.position().emitFirst(Expr::variable(NAxis));
             at.define(*kernel.contraction,
                       builder.load(sumAddress(m, n), type, at.position().laneCount()));
             at.store(kernel.rowStores, schedule.getStream());

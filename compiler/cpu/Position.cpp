@@ -1,15 +1,28 @@
 #include "compiler/cpu/Position.h"
 
+#include "dialects/GraphBuilder.h"
+#include "passes/stages/Unroll.h"
+
 using namespace mlir;
 
 namespace fusec {
 
-KernelArguments::KernelArguments(CodeBuilder &builder, const StagedKernel &kernel)
-    : builder(builder), kernel(kernel) {
+KernelArguments::KernelArguments(CodeBuilder &builder, const StagedKernel &kernel,
+                                 const Target &target)
+    : builder(builder), kernel(kernel), target(target),
+      partials(builder.bufferAddress(kernel.buffers.size())) {
   for (unsigned index = 0; index < kernel.buffers.size(); ++index)
     buffers.push_back(builder.bufferAddress(index));
   for (const std::string &name : kernel.symbols())
     symbols.try_emplace(name, builder.sizeArgument(symbols.size()));
+}
+
+KernelArguments::KernelArguments(const KernelArguments &other, const StagedKernel &kernel)
+    : builder(other.builder), kernel(kernel), target(other.target), buffers(other.buffers),
+      partials(other.partials), symbols(other.symbols) {}
+
+Value KernelArguments::inPartials(Value byteOffset) const {
+  return builder.address(partials, builder.getI8Type(), byteOffset);
 }
 
 std::optional<Expr> strideInLanes(const Expr &expr, unsigned axis, unsigned count,
@@ -150,6 +163,10 @@ unsigned Position::partWidth(const Expr &offset) const {
 Position Position::part(unsigned first, unsigned count) const {
   Position result = *this;
   Value skipped = builder->index(first);
+  for (Value &index : result.variables)
+    if (index && CodeBuilder::lanesOf(index) > 1)
+      index = builder->slice(index, first, count);
+  result.lanes = {};
   result.bindLanes(lanes.axis, builder->add(variables[lanes.axis], skipped), count,
                    lanes.remaining ? builder->sub(lanes.remaining, skipped) : Value());
   return result;
@@ -192,16 +209,84 @@ Value Position::load(const Node &node) const {
     return builder->shuffle(reversed, reversed,
                             llvm::to_vector_of<int32_t>(llvm::reverse(llvm::seq(count))));
   }
-  if (!stride || mask || condition)
+  if (mask || condition || (!stride && arguments->target.fastGather))
     return builder->gather(onlyIf(builder->both(mask, condition), addressAt(emit(node.expr))),
                            node.type);
+  if (stride && isTiny(*stride))
+    return loadWithGaps(node, stride->constantTerm());
+  Values elements;
+  if (!stride) {
+    for (unsigned lane = 0; lane < count; ++lane)
+      elements.push_back(
+          builder->load(addressAt(part(lane, 1).emitFirst(node.expr)), node.type, 1));
+    return builder->concatenate(elements);
+  }
   Value address = addressAt(emitFirst(node.expr));
   Value step = emitFirst(*stride);
-  Values elements;
   for (unsigned lane = 0; lane < count;
        ++lane, address = builder->address(address, node.type, step))
     elements.push_back(builder->load(address, node.type, 1));
   return builder->concatenate(elements);
+}
+
+Value Position::loadWithGaps(const Node &node, int64_t stride) const {
+  // Loads that fill each other's gaps then read the same vectors, which LLVM loads once.
+  int64_t lead = llvm::mod(node.expr.constantTerm(), stride);
+  int64_t length = stride * lanes.count;
+  const StagedKernel &kernel = arguments->kernel;
+  if (node.slot >= kernel.buffers.size() ||
+      !kernel.ranges.provesWithin(node.expr - lead,
+                                  product(sizesOf(kernel.buffers[node.slot])) - (stride - 1))) {
+    lead = 0;
+    length -= stride - 1;
+  }
+  Value all = builder->load(
+      builder->address(arguments->buffers[node.slot], node.type, emitFirst(node.expr - lead)),
+      node.type, length);
+  return builder->shuffle(all, all, llvm::map_to_vector(llvm::seq(lanes.count), [&](unsigned lane) {
+                            return static_cast<int32_t>(lead + lane * stride);
+                          }));
+}
+
+size_t Position::countInterleaved(ArrayRef<Store> stores) const {
+  const Store &first = stores.front();
+  std::optional<Expr> stride = laneStride(first.offset, lanes.count);
+  if (lanes.remaining || first.combiner || !stride || !isTiny(*stride) ||
+      stride->constantTerm() > std::ssize(stores))
+    return 1;
+  for (int64_t i = 1; i < stride->constantTerm(); ++i)
+    if (stores[i].buffer != first.buffer || stores[i].offset != first.offset + i)
+      return 1;
+  return stride->constantTerm();
+}
+
+void Position::storeInterleaved(const Store &first, const Values &values) const {
+  Values parts =
+      llvm::map_to_vector(values, [&](Value value) { return builder->splat(value, lanes.count); });
+  parts.resize(llvm::bit_ceil(parts.size()), parts.front());
+  Value all = builder->concatenate(parts);
+  SmallVector<int32_t> order;
+  for (unsigned lane = 0; lane < lanes.count; ++lane)
+    for (size_t part = 0; part < values.size(); ++part)
+      order.push_back(static_cast<int32_t>(part * lanes.count + lane));
+  builder->store(builder->shuffle(all, all, order),
+                 builder->address(arguments->buffers[first.buffer], elementTypeOf(all),
+                                  emitFirst(first.offset)));
+}
+
+/// In order, since two lanes may point at one element.
+void Position::updateLanes(const Store &store, Value value) const {
+  Type type = elementTypeOf(value);
+  for (unsigned lane = 0; lane < lanes.count; ++lane) {
+    Value address = builder->address(arguments->buffers[store.buffer], type,
+                                     part(lane, 1).emitFirst(store.offset));
+    if (lanes.remaining)
+      address = builder->select(builder->less(builder->index(lane), lanes.remaining), address,
+                                builder->scratch());
+    builder->store(createCombine(*builder, *store.combiner, builder->load(address, type, 1),
+                                 builder->slice(value, lane, 1)),
+                   address);
+  }
 }
 
 void Position::store(const Store &store, Value value, bool stream) const {
@@ -214,12 +299,20 @@ void Position::store(const Store &store, Value value, bool stream) const {
   auto addressAt = [&](Value offset) {
     return builder->address(arguments->buffers[store.buffer], elementTypeOf(value), offset);
   };
-  if (lanes.count > 1 && laneStride(store.offset, lanes.count) != Expr(1))
+  if (lanes.count > 1 && laneStride(store.offset, lanes.count) != Expr(1)) {
+    if (store.combiner)
+      return updateLanes(store, value);
     return builder->scatter(value, addressAt(builder->splat(emit(store.offset), lanes.count)),
                             laneMask());
+  }
   Value address = addressAt(emitFirst(store.offset));
+  if (store.combiner)
+    value =
+        createCombine(*builder, *store.combiner,
+                      builder->load(address, elementTypeOf(value), lanes.count, laneMask()), value);
   if (!lanes.remaining)
-    return stream ? builder->streamStore(value, address) : builder->store(value, address);
+    return stream && !store.combiner ? builder->streamStore(value, address)
+                                     : builder->store(value, address);
   // Masked stores are slow before AVX-512, and most vectors of a remainder are whole.
   auto storeUnder = [&](Value mask) {
     builder->store(value, address, mask);

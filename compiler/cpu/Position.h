@@ -1,6 +1,7 @@
 #pragma once
 
 #include "compiler/cpu/CodeBuilder.h"
+#include "passes/schedule/Target.h"
 #include "passes/stages/Stages.h"
 
 #include "llvm/ADT/StringMap.h"
@@ -9,11 +10,18 @@ namespace fusec {
 
 /// What a kernel's function is given, loaded once at its entry.
 struct KernelArguments {
-  KernelArguments(CodeBuilder &builder, const StagedKernel &kernel);
+  KernelArguments(CodeBuilder &builder, const StagedKernel &kernel, const Target &target);
+  /// For another kernel in the same function.
+  KernelArguments(const KernelArguments &other, const StagedKernel &kernel);
+
+  /// An address in the memory that the phases share.
+  mlir::Value inPartials(mlir::Value byteOffset) const;
 
   CodeBuilder &builder;
   const StagedKernel &kernel;
+  const Target &target;
   Values buffers;
+  mlir::Value partials;
   llvm::StringMap<mlir::Value> symbols;
 };
 
@@ -50,6 +58,9 @@ public:
 
   mlir::Value load(const Node &node) const;
   void store(const Store &store, mlir::Value value, bool stream) const;
+  /// How many of `stores`, from the first on, fill each other's gaps; 1 if none do.
+  size_t countInterleaved(llvm::ArrayRef<Store> stores) const;
+  void storeInterleaved(const Store &first, const Values &values) const;
 
 private:
   struct Lanes {
@@ -66,6 +77,8 @@ private:
   /// The widest part of the lanes in which `offset` has a stride, or all of them.
   unsigned partWidth(const Expr &offset) const;
   Position part(unsigned first, unsigned count) const;
+  mlir::Value loadWithGaps(const Node &node, int64_t stride) const;
+  void updateLanes(const Store &store, mlir::Value value) const;
 
   CodeBuilder *builder;
   const KernelArguments *arguments;

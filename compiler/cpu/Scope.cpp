@@ -74,8 +74,15 @@ Value Scope::vectorOf(NodeId id) {
 
 void Scope::store(ArrayRef<Store> stores, bool stream) {
   compute(llvm::map_to_vector(stores, [](const Store &store) { return store.value; }));
-  for (const Store &store : stores)
-    here.store(store, values[store.value], stream);
+  for (size_t count = 0; !stores.empty(); stores = stores.drop_front(count)) {
+    count = here.countInterleaved(stores);
+    Values group = llvm::map_to_vector(stores.take_front(count),
+                                       [&](const Store &store) { return values[store.value]; });
+    if (count == 1)
+      here.store(stores.front(), group.front(), stream);
+    else
+      here.storeInterleaved(stores.front(), group);
+  }
 }
 
 Value Scope::emit(NodeId id) {
@@ -86,14 +93,15 @@ Value Scope::emit(NodeId id) {
   case Node::Kind::Index:
     return here.emit(node.expr);
   case Node::Kind::Load:
-  case Node::Kind::Current:
     return here.load(node);
-  case Node::Kind::Combine:
-    return createCombine(builder, node.combiner,
-                         builder.splat(values[node.operands[0]], here.laneCount()),
-                         builder.splat(values[node.operands[1]], here.laneCount()));
   case Node::Kind::Compute:
     return emitCompute(id, node);
+  case Node::Kind::Combine: {
+    Value a = values[node.operands[0]];
+    Value b = values[node.operands[1]];
+    a = builder.splat(a, std::max(CodeBuilder::lanesOf(a), CodeBuilder::lanesOf(b)));
+    return createCombine(builder, node.combiner, a, builder.splat(b, CodeBuilder::lanesOf(a)));
+  }
   case Node::Kind::Convert: {
     Value source = values[node.operands.front()];
     Type type = CodeBuilder::typeWithLanes(node.type, CodeBuilder::lanesOf(source));

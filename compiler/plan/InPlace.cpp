@@ -8,19 +8,22 @@ bool mayOverwrite(const StagedKernel &kernel, unsigned operand, unsigned result)
   });
   if (loads.empty())
     return true;
-  if (kernel.scatterBase)
+  if (kernel.scatter && kernel.scatter->result == result)
     return false;
-  auto writesWhatItReads = [&](const Store &store) {
-    return store.buffer == result && llvm::all_of(loads, [&](const Node &load) {
-             return load.expr == store.offset && load.type == kernel.nodes[store.value].type;
-           });
+  auto writesWhatItReads = [&](llvm::ArrayRef<Store> stores) {
+    return llvm::all_of(loads, [&](const Node &load) {
+      return llvm::any_of(stores, [&](const Store &store) {
+        return store.buffer == result && !store.combiner && load.expr == store.offset &&
+               load.type == kernel.nodes[store.value].type;
+      });
+    });
   };
-  if (llvm::any_of(kernel.rowStores, writesWhatItReads))
+  if (writesWhatItReads(kernel.rowStores))
     return true;
   // A later stage would read the row again, and so might the stores that follow a row of one
   // element.
   return !kernel.stages.empty() && kernel.rowLength() != 1 &&
-         llvm::any_of(kernel.stages.back().stores, writesWhatItReads);
+         writesWhatItReads(kernel.stages.back().stores);
 }
 
 } // namespace fusec

@@ -221,9 +221,10 @@ private:
     }
     if (isOutput)
       return addBuffer(Buffer::Kind::Output, value);
-    if (staged.scatterBase) {
-      Value base = kernel.getOperand(*staged.scatterBase);
-      if (kindOf(base) == Buffer::Kind::Temporary && mayReplace(kernel, staged, base, 0))
+    unsigned number = value.getResultNumber();
+    if (staged.scatter && staged.scatter->result == kernel.getNumOperands() + number) {
+      Value base = kernel.getOperand(staged.scatter->base);
+      if (kindOf(base) == Buffer::Kind::Temporary && mayReplace(kernel, staged, base, number))
         return buffers.at(base);
     }
     return addBuffer(Buffer::Kind::Temporary, value);
@@ -239,6 +240,10 @@ private:
                           {Buffer::Kind::Parameter, Buffer::Kind::Constant, Buffer::Kind::Prepared},
                           kindOf(input));
                     });
+    if (runsOnce || llvm::any_of(kernel.getInputs(), [&](Value input) {
+          return wave.written.contains(buffers.at(input));
+        }))
+      endWave();
     for (OpResult value : kernel.getResults()) {
       BufferId buffer =
           runsOnce ? addBuffer(Buffer::Kind::Prepared, value) : placeResult(kernel, *staged, value);
@@ -248,15 +253,39 @@ private:
         usesLeft[buffer] += std::distance(value.use_begin(), value.use_end()) + 1;
     }
     Launch launch = makeLaunch(kernel, staged);
-    for (Value value : llvm::concat<Value>(kernel.getInputs(), kernel.getResults())) {
-      BufferId buffer = launch.buffers.emplace_back(buffers.at(value));
-      if (auto uses = usesLeft.find(buffer); uses != usesLeft.end() && --uses->second == 0)
-        arena.release(buffer);
-    }
+    for (Value value : llvm::concat<Value>(kernel.getInputs(), kernel.getResults()))
+      launch.buffers.push_back(buffers.at(value));
     std::vector<Step> &steps = runsOnce ? plan.init : plan.steps;
-    if (staged->scatterBase && launch.buffers[*staged->scatterBase] != launch.buffers.back())
-      steps.emplace_back(Copy{launch.buffers[*staged->scatterBase], launch.buffers.back()});
+    if (const std::optional<Scatter> &scatter = staged->scatter;
+        scatter && launch.buffers[scatter->base] != launch.buffers[scatter->result]) {
+      endWave();
+      steps.emplace_back(Copy{launch.buffers[scatter->base], launch.buffers[scatter->result]});
+    }
+    joinWave(launch, kernel.getNumOperands());
+    // The memory that a wave holds back should stay small.
+    constexpr double kMostWaveBytes = 64 << 20;
+    wave.typicalBytes += ranges.typical(bytesMoved(*staged));
+    if (runsOnce || wave.typicalBytes > kMostWaveBytes)
+      endWave();
     steps.emplace_back(std::move(launch));
+  }
+
+  void joinWave(Launch &launch, size_t operandCount) {
+    ArrayRef<BufferId> results = ArrayRef(launch.buffers).drop_front(operandCount);
+    if (llvm::any_of(results, [&](BufferId buffer) { return wave.used.contains(buffer); }))
+      endWave();
+    launch.joinsPrevious = !wave.used.empty();
+    wave.written.insert_range(results);
+    wave.used.insert_range(launch.buffers);
+    for (BufferId buffer : launch.buffers)
+      if (auto uses = usesLeft.find(buffer); uses != usesLeft.end() && --uses->second == 0)
+        wave.dead.push_back(buffer);
+  }
+
+  void endWave() {
+    for (BufferId buffer : wave.dead)
+      arena.release(buffer);
+    wave = {};
   }
 
   Launch makeLaunch(KernelOp kernel, const std::shared_ptr<const StagedKernel> &staged) {
@@ -274,17 +303,22 @@ private:
     launch.bytesMoved = sizes.of(bytesMoved(*staged));
     launch.operations = sizes.of(operationCount(*staged));
 
-    auto [firstCode, isNew] = findCode(kernel);
+    auto [nextCode, isNew] = findCode(kernel);
     for (auto [i, schedule] :
          llvm::enumerate(kernel.getVariantsAttr().getAsRange<ScheduleAttr>())) {
-      if (isNew)
-        result.recipes.push_back(
-            {fmt::format("{}_v{}", symbolName(launch.name), i), staged, schedule});
       ConditionAttr when = schedule.getWhen();
-      launch.variants.push_back({.guard = sizes.of(when ? when.getValue().margin() : 0),
-                                 .code = static_cast<uint32_t>(firstCode + i),
-                                 .tasks = sizes.of(taskCount(*staged, schedule)),
-                                 .scratchBytes = sizes.of(scratchBytes(*staged, schedule))});
+      Needs needs = needsOf(*staged, schedule);
+      Variant variant{.guard = sizes.of(when ? when.getValue().margin() : 0),
+                      .scratchBytes = sizes.of(needs.scratchBytes),
+                      .partialBytes = sizes.of(needs.partialBytes)};
+      for (auto [phase, tasks] : llvm::enumerate(needs.phaseTasks)) {
+        variant.phases.push_back({static_cast<uint32_t>(nextCode++), sizes.of(tasks)});
+        std::string suffix = needs.phaseTasks.size() > 1 ? fmt::format("_p{}", phase) : "";
+        if (isNew)
+          result.recipes.push_back({fmt::format("{}_v{}{}", symbolName(launch.name), i, suffix),
+                                    staged, schedule, static_cast<unsigned>(phase)});
+      }
+      launch.variants.push_back(std::move(variant));
     }
     return launch;
   }
@@ -313,6 +347,15 @@ private:
     return {result.recipes.size(), true};
   }
 
+  /// The latest launches, which may all run at once.
+  struct Wave {
+    DenseSet<BufferId> used;
+    DenseSet<BufferId> written;
+    /// Their memory can be used again once the wave is over.
+    SmallVector<BufferId> dead;
+    double typicalBytes = 0;
+  };
+
   func::FuncOp function;
   Ranges ranges;
   PlannedFunction result;
@@ -322,6 +365,7 @@ private:
   DenseSet<Operation *> weightsOnly;
   DenseMap<Value, BufferId> buffers;
   DenseMap<BufferId, size_t> usesLeft;
+  Wave wave;
   std::unordered_map<size_t, SmallVector<std::pair<KernelOp, size_t>, 1>> distinctKernels;
 };
 

@@ -6,7 +6,9 @@
 #include "llvm/ADT/STLExtras.h"
 
 #include <algorithm>
+#include <array>
 #include <functional>
+#include <map>
 #include <numeric>
 
 namespace fusec::reference {
@@ -14,6 +16,7 @@ namespace {
 
 /// One number for each element of a Batch.
 using Column = std::vector<int64_t>;
+constexpr std::array<int64_t, 1> kOnlyElement = {0};
 
 int64_t floorQuotient(int64_t a, int64_t b) {
   if (b <= 0)
@@ -194,18 +197,28 @@ Bounded scatter(const Bounded &dest, llvm::ArrayRef<Bounded> indices, const Boun
                 bool wrap, std::optional<Combiner> combiner, Freedom freedom) {
   Bounded result = dest.clone();
   bool allKnown = true;
+  // By element, the updates of a sum that may take them in any order.
+  bool anyOrder = combiner == Combiner::Sum && isFloat(dest.type()) && byteWidth(dest.type()) >= 4;
+  std::map<int64_t, Column> terms;
   for (int64_t position = 0, count = updates.count(); position < count; ++position) {
     auto [to, known] = locate(dest, indices, position, wrap);
     allKnown &= known;
-    if (!combiner) {
+    if (anyOrder) {
+      terms[to].push_back(position);
+    } else if (combiner) {
+      Bounded pair(dest.type(), {2});
+      pair.copyFrom(0, result, {&to, 1});
+      pair.copyFrom(1, updates, {&position, 1});
+      result.copyFrom(to, reduce(*combiner, pair, {0}, freedom), kOnlyElement);
+    } else {
       result.copyFrom(to, updates, {&position, 1});
-      continue;
     }
-    Bounded pair(dest.type(), {2});
-    pair.copyFrom(0, result, {&to, 1});
-    pair.copyFrom(1, updates, {&position, 1});
-    int64_t only = 0;
-    result.copyFrom(to, reduce(*combiner, pair, {0}, freedom), {&only, 1});
+  }
+  for (const auto &[to, positions] : terms) {
+    Bounded row(dest.type(), {std::ssize(positions) + 1});
+    row.copyFrom(0, dest, {&to, 1});
+    row.copyFrom(1, updates, positions);
+    result.copyFrom(to, sumInAnyOrder(row, freedom), kOnlyElement);
   }
   for (int64_t position = 0; !allKnown && position < result.count(); ++position)
     result.forget(position);

@@ -42,13 +42,13 @@ double finiteMagnitude(const Real &x) {
 /// Reduces each run of `length` elements of a tensor.
 class RowReducer {
 public:
-  RowReducer(const Bounded &rows, int64_t length, Freedom freedom)
+  RowReducer(const Bounded &rows, int64_t length, Freedom freedom, int64_t chunk = kChunk)
       : rows(rows), length(length), freedom(freedom) {
     if (!isFloat(rows.type()))
       return;
     format = workingFormatOf(rows.type());
     // Lanes, chunks and threads' parts are each merged in a tree.
-    int64_t depth = std::min<int64_t>(length, kChunk + (4 * std::bit_width<uint64_t>(length)));
+    int64_t depth = std::min<int64_t>(length, chunk + (4 * std::bit_width<uint64_t>(length)));
     sumGrowth = growth(depth, format.epsilon) + growth(length, LDBL_EPSILON);
     usualSumGrowth = usualGrowth(depth, format.epsilon);
   }
@@ -302,6 +302,12 @@ Bounded reduce(Combiner combiner, const Bounded &input, llvm::ArrayRef<int64_t> 
     else
       result.set(row, reducer.reduceIntegers(combiner, row));
   }
+  return result;
+}
+
+Bounded sumInAnyOrder(const Bounded &row, Freedom freedom) {
+  Bounded result(row.type(), {});
+  result.set(0, RowReducer(row, row.count(), freedom, row.count()).reduceFloats(Combiner::Sum, 0));
   return result;
 }
 

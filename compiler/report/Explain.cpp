@@ -36,6 +36,8 @@ std::string describeSchedule(ScheduleAttr schedule) {
     text += fmt::format(", tile {}", fmt::join(schedule.getTile(), "x"));
   if (schedule.getKeep())
     text += ", keep";
+  if (schedule.getSplit())
+    text += ", split";
   if (schedule.getStream())
     text += ", stream";
   if (ConditionAttr when = schedule.getWhen())

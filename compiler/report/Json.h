@@ -28,8 +28,8 @@ inline llvm::json::Value jsonNumber(double number) {
   return std::isfinite(number) ? llvm::json::Value(number) : nullptr;
 }
 
-inline std::string printJson(llvm::json::Object object) {
-  return llvm::formatv("{0:2}\n", llvm::json::Value(std::move(object)));
+inline std::string printJson(const llvm::json::Value &value) {
+  return llvm::formatv("{0:2}\n", value);
 }
 
 } // namespace fusec

@@ -168,8 +168,9 @@ llvm::SetVector<ClusterId> Clusters::descendantsBefore(ClusterId first, ClusterI
         found.insert(consumer);
   };
   visit(first);
-  for (size_t next = 0; next < found.size(); ++next)
-    visit(found[next]);
+  // The list grows meanwhile.
+  for (size_t next = 0; next < found.size();)
+    visit(found[next++]);
   return found;
 }
 

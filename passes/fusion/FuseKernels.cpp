@@ -13,6 +13,7 @@
 #include "passes/fusion/Clusters.h"
 #include "passes/fusion/Cost.h"
 #include "passes/stages/Lowering.h"
+#include "passes/stages/Unroll.h"
 
 #include "mlir/IR/IRMapping.h"
 
@@ -185,7 +186,11 @@ private:
         lowerToStages(contents.ops, contents.inputs, contents.outputs, ranges, views, nodeLimit);
     if (auto *refusal = std::get_if<Refusal>(&staged))
       return *refusal;
-    return estimateCycles(std::get<StagedKernel>(staged));
+    auto &kernel = std::get<StagedKernel>(staged);
+    // Only then does it show how much the copies share.
+    if (findAxisToUnroll(kernel))
+      normalizeDomain(kernel);
+    return estimateCycles(kernel);
   }
 
   double cyclesOf(ClusterId id) {

@@ -1,11 +1,18 @@
 #include "passes/schedule/Layout.h"
 
+#include "dialects/GraphBuilder.h"
+#include "passes/stages/Unroll.h"
+
 using namespace mlir;
 
 namespace fusec {
 namespace {
 
 constexpr int64_t kCacheLine = 64;
+/// The most elements in one step of a loop.
+constexpr int64_t kWidestStep = 64;
+/// Parts are merged in a row, and this many add little to the rounding error.
+constexpr int64_t kMostParts = 64;
 
 Expr roundUp(const Expr &size, int64_t multiple) { return ceilDiv(size, multiple) * multiple; }
 
@@ -64,26 +71,134 @@ int64_t keptBytesPerElement(const StagedKernel &kernel, ArrayRef<NodeId> kept) {
   return bytes;
 }
 
+bool isScattered(const Expr &offset, unsigned axis) {
+  std::optional<Expr> stride = offset.strideAlong(axis);
+  return offset.uses(axis) && !(stride && (isTiny(*stride) || *stride == -1));
+}
+
+SmallVector<NodeId> transposedLoads(const StagedKernel &kernel, unsigned vectorAxis,
+                                    unsigned otherAxis) {
+  SmallVector<NodeId> loads;
+  for (auto [id, node] : llvm::enumerate(kernel.nodes))
+    if (node.kind == Node::Kind::Load && node.after.empty() && node.predicate.empty() &&
+        isScattered(node.expr, vectorAxis) && node.expr.strideAlong(otherAxis) == Expr(1))
+      loads.push_back(id);
+  return loads;
+}
+
 RowLayout::RowLayout(const StagedKernel &kernel, ScheduleAttr schedule) {
   unsigned vectorAxis = schedule.getAxis();
+  ArrayRef<int64_t> tile = schedule.getTile();
   if (schedule.getStrategy() == Strategy::AcrossRows) {
     taskAxes.push_back(vectorAxis);
-    taskCounts.push_back(ceilDiv(kernel.extent(vectorAxis), schedule.getTile().front()));
+    taskCounts.push_back(ceilDiv(kernel.extent(vectorAxis), tile.front()));
   }
   for (unsigned axis = 0; axis < kernel.outerCount; ++axis) {
     if (axis != vectorAxis) {
       taskAxes.push_back(axis);
-      taskCounts.push_back(kernel.extent(axis));
+      taskCounts.push_back(
+          ceilDiv(kernel.extent(axis), tile.size() > 1 && tile[1] == axis ? tile[2] : 1));
     }
   }
-  if (schedule.getKeep())
-    kept = keptNodes(kernel, vectorAxis);
-  keptOffsets.push_back(kScratchHeaderBytes);
   // The last vector of a row is stored whole.
-  for (NodeId id : kept)
-    keptOffsets.push_back(keptOffsets.back() + roundUp((kernel.rowLength() + schedule.getLanes()) *
-                                                           byteWidthOf(kernel.nodes[id].type),
-                                                       kCacheLine));
+  Expr elements = kernel.rowLength() + schedule.getLanes();
+  if (schedule.getKeep())
+    held = keptNodes(kernel, vectorAxis);
+  if (tile.size() > 1) {
+    held = transposedLoads(kernel, vectorAxis, tile[1]);
+    elements = tile[0] * tile[2];
+  }
+  heldOffsets.push_back(kScratchHeaderBytes);
+  for (NodeId id : held)
+    heldOffsets.push_back(heldOffsets.back() +
+                          roundUp(elements * byteWidthOf(kernel.nodes[id].type), kCacheLine));
+}
+
+PieceLayout::PieceLayout(const StagedKernel &kernel, ScheduleAttr schedule)
+    : axis(kernel.outerCount) {
+  constexpr int64_t kLeastElements = 16 << 10;
+  for (unsigned other = axis + 1; other < kernel.axisCount; ++other)
+    if (kernel.ranges.typical(kernel.extent(other)) > kernel.ranges.typical(kernel.extent(axis)))
+      axis = other;
+  bool across = schedule.getStrategy() == Strategy::AcrossRows;
+  int64_t step = int64_t{schedule.getLanes()} * schedule.getUnroll();
+  Expr wanted = floorDiv(kernel.rowLength(), kLeastElements / (across ? step : 1));
+  Expr extent = max(kernel.extent(axis), 1);
+  length = roundUp(ceilDiv(extent, max(min(wanted, kMostParts), 1)),
+                   axis == schedule.getAxis() ? step : 1);
+  count = ceilDiv(extent, length);
+
+  Exprs index;
+  Exprs extents;
+  for (unsigned outer = 0; outer < kernel.outerCount; ++outer) {
+    if (outer != schedule.getAxis()) {
+      index.push_back(Expr::variable(outer));
+      extents.push_back(kernel.extent(outer));
+    }
+  }
+  if (across) {
+    index.push_back(Expr::variable(schedule.getAxis()));
+    extents.push_back(roundUp(kernel.extent(schedule.getAxis()), step));
+  }
+  row = linearize(index, extents);
+  rowCount = product(extents);
+  for (const Stage &stage : kernel.stages) {
+    for (NodeId id : stage.reductions) {
+      regions[id] = end;
+      end = end + roundUp(count * rowCount * byteWidthOf(kernel.nodes[id].type), kCacheLine);
+    }
+  }
+}
+
+Expr scatterCopies(const StagedKernel &kernel) {
+  constexpr int64_t kUpdatesPerElement = 4;
+  constexpr int64_t kLeastUpdates = 4096;
+  constexpr int64_t kMostCopies = 16;
+  auto scatter = kernel.buffers[kernel.scatter->result].getDefiningOp<ScatterOp>();
+  return min(floorDiv(product(sizesOf(scatter.getUpdates())),
+                      product(sizesOf(scatter)) * kUpdatesPerElement + kLeastUpdates),
+             kMostCopies);
+}
+
+CopyLayout::CopyLayout(const StagedKernel &kernel, ScheduleAttr schedule) {
+  Expr tasks = product(RowLayout(kernel, schedule).taskCounts);
+  // The copies of a column reduction should be far smaller than its input.
+  constexpr int64_t kLeastRows = 16;
+  tasksPerCopy = kernel.scatter ? max(ceilDiv(tasks, max(scatterCopies(kernel), 1)), 1)
+                                : min(max(ceilDiv(tasks, kMostParts), kLeastRows), kMostParts);
+  count = ceilDiv(tasks, tasksPerCopy);
+  Expr size = product(sizesOf(kernel.buffers[kernel.accumulations.front().buffer]));
+  stride = roundUp(size, kWidestStep);
+
+  merge.ranges = kernel.ranges.over({size, count});
+  merge.outerCount = 1;
+  merge.axisCount = 2;
+  merge.stages.emplace_back();
+  auto add = [&](Node node) -> NodeId {
+    merge.analyze(node);
+    merge.nodes.push_back(std::move(node));
+    return merge.nodes.size() - 1;
+  };
+  regions.emplace_back(0);
+  for (const auto &[buffer, combiner, type] : kernel.accumulations) {
+    NodeId value = add({.kind = Node::Kind::Load,
+                        .type = type,
+                        .expr = Expr::variable(1) * stride + Expr::variable(0),
+                        .slot = static_cast<unsigned>(kernel.buffers.size() + regions.size() - 1)});
+    regions.push_back(regions.back() + count * stride * byteWidthOf(type));
+    value = add({.kind = Node::Kind::Reduced,
+                 .type = type,
+                 .operands = {value},
+                 .constant = kernel.scatter ? neutralOf(combiner, type) : nullptr,
+                 .combiner = combiner});
+    merge.stages.front().reductions.push_back(value);
+    if (Type narrow = elementTypeOf(kernel.buffers[buffer]); narrow != type)
+      value = add({.kind = Node::Kind::Convert, .type = narrow, .operands = {value}});
+    merge.rowStores.push_back({buffer, Expr::variable(0), value,
+                               kernel.scatter ? std::optional(combiner) : std::nullopt});
+  }
+  mergeSchedule = ScheduleAttr::get(schedule.getContext(), Strategy::AcrossRows, 0, 16, 1, {256},
+                                    false, false, false, nullptr);
 }
 
 TileLayout::TileLayout(const StagedKernel &kernel, ScheduleAttr schedule)
@@ -92,11 +207,11 @@ TileLayout::TileLayout(const StagedKernel &kernel, ScheduleAttr schedule)
   int64_t mostRows = llvm::alignTo(schedule.getTile()[1], tileRows);
   int64_t mostColumns = llvm::alignTo(schedule.getTile()[2], tileColumns);
   int64_t mostDepth = llvm::alignTo(schedule.getTile()[3], tileColumns);
-  blockRows = evenBlock(kernel.extent(kMAxis), mostRows, tileRows);
-  blockColumns = evenBlock(kernel.extent(kNAxis), mostColumns, tileColumns);
-  blockDepth = evenBlock(kernel.extent(kKAxis), mostDepth, tileColumns);
-  taskCounts = {kernel.extent(kBatchAxis), ceilDiv(kernel.extent(kNAxis), blockColumns),
-                ceilDiv(kernel.extent(kMAxis), blockRows)};
+  blockRows = evenBlock(kernel.extent(MAxis), mostRows, tileRows);
+  blockColumns = evenBlock(kernel.extent(NAxis), mostColumns, tileColumns);
+  blockDepth = evenBlock(kernel.extent(KAxis), mostDepth, tileColumns);
+  taskCounts = {kernel.extent(BatchAxis), ceilDiv(kernel.extent(NAxis), blockColumns),
+                ceilDiv(kernel.extent(MAxis), blockRows)};
 
   int64_t width = byteWidthOf(kernel.nodes[*kernel.contraction].type);
   // The extra line keeps the rows of a tile out of each other's cache sets.
@@ -112,14 +227,30 @@ TileLayout::TileLayout(const StagedKernel &kernel, ScheduleAttr schedule)
   end = after(sumsOffset, rows * sumsStride);
 }
 
-Expr taskCount(const StagedKernel &kernel, ScheduleAttr schedule) {
-  return product(kernel.contraction ? TileLayout(kernel, schedule).taskCounts
-                                    : RowLayout(kernel, schedule).taskCounts);
-}
-
-Expr scratchBytes(const StagedKernel &kernel, ScheduleAttr schedule) {
-  return kernel.contraction ? TileLayout(kernel, schedule).end
-                            : RowLayout(kernel, schedule).keptOffsets.back();
+Needs needsOf(const StagedKernel &kernel, ScheduleAttr schedule) {
+  if (kernel.contraction) {
+    TileLayout tiles(kernel, schedule);
+    return {{product(tiles.taskCounts)}, tiles.end};
+  }
+  RowLayout rows(kernel, schedule);
+  Needs needs{{product(rows.taskCounts)}, rows.heldOffsets.back()};
+  if (schedule.getSplit() && kernel.accumulations.empty()) {
+    PieceLayout pieces(kernel, schedule);
+    needs.phaseTasks.insert(needs.phaseTasks.begin(), kernel.stages.size(),
+                            product(rows.taskCounts) * pieces.count);
+    if (kernel.rowStores.empty())
+      needs.phaseTasks.pop_back();
+    needs.partialBytes = pieces.end;
+  } else if (schedule.getSplit()) {
+    CopyLayout copies(kernel, schedule);
+    needs.phaseTasks = {copies.count,
+                        product(RowLayout(copies.merge, copies.mergeSchedule).taskCounts)};
+    needs.partialBytes = copies.regions.back();
+  } else if (!kernel.accumulations.empty()) {
+    // One task does all, on the result itself.
+    needs.phaseTasks = {min(needs.phaseTasks.front(), 1)};
+  }
+  return needs;
 }
 
 } // namespace fusec

@@ -13,17 +13,60 @@ constexpr int64_t kScratchHeaderBytes = 512;
 llvm::SmallVector<NodeId> keptNodes(const StagedKernel &kernel, unsigned vectorAxis);
 int64_t keptBytesPerElement(const StagedKernel &kernel, llvm::ArrayRef<NodeId> kept);
 
-/// A kernel without a matmul. A task is a row, or across rows a piece of the vector axis.
+/// Whether lanes along `axis` would need an access of their own each.
+bool isScattered(const Expr &offset, unsigned axis);
+/// The loads that are scattered along `vectorAxis` and contiguous along `otherAxis`.
+llvm::SmallVector<NodeId> transposedLoads(const StagedKernel &kernel, unsigned vectorAxis,
+                                          unsigned otherAxis);
+
+/// A kernel without a matmul. A task is a row, or across rows a piece of the vector axis; where
+/// loads are transposed, that piece of several rows.
 struct RowLayout {
   RowLayout(const StagedKernel &kernel, ScheduleAttr schedule);
 
   /// The axes that number the tasks, slowest first, and the count along each.
   llvm::SmallVector<unsigned> taskAxes;
   Exprs taskCounts;
-  llvm::SmallVector<NodeId> kept;
-  /// The byte offset of each kept node's row, then the end of scratch.
-  Exprs keptOffsets;
+  /// The nodes that wait in scratch: a row of each kept one, or a block of each transposed load.
+  llvm::SmallVector<NodeId> held;
+  /// The byte offset of each, then the end of scratch.
+  Exprs heldOffsets;
 };
+
+/// Rows that are cut into pieces, because they are too few for the threads. Each stage is a phase,
+/// whose tasks first merge the partial results of the stages before it.
+struct PieceLayout {
+  PieceLayout(const StagedKernel &kernel, ScheduleAttr schedule);
+
+  unsigned axis;
+  Expr length;
+  Expr count;
+  /// The partial result of a piece is element `piece * rowCount + row` of its reduction's region.
+  Expr row;
+  Expr rowCount;
+  /// In bytes.
+  llvm::DenseMap<NodeId, Expr> regions;
+  Expr end;
+};
+
+/// Accumulations. Each task of the first phase runs some of the kernel's usual tasks, on its own
+/// copy of them. The second phase is a kernel that merges the copies.
+struct CopyLayout {
+  CopyLayout(const StagedKernel &kernel, ScheduleAttr schedule);
+
+  Expr tasksPerCopy;
+  Expr count;
+  /// In elements: a whole number of vectors and of cache lines.
+  Expr stride;
+  /// The byte offset of each accumulation's copies, then their end.
+  Exprs regions;
+  /// Its buffers are the kernel's, then the regions.
+  StagedKernel merge;
+  ScheduleAttr mergeSchedule;
+};
+
+/// How many copies of a scatter's result are worth clearing and merging.
+Expr scatterCopies(const StagedKernel &kernel);
 
 /// A matmul. A task is a block of the result, which it sums in scratch, one block of depth at a
 /// time.
@@ -48,7 +91,12 @@ struct TileLayout {
   int64_t end;
 };
 
-Expr taskCount(const StagedKernel &kernel, ScheduleAttr schedule);
-Expr scratchBytes(const StagedKernel &kernel, ScheduleAttr schedule);
+/// What the runtime must provide.
+struct Needs {
+  Exprs phaseTasks;
+  Expr scratchBytes;
+  Expr partialBytes;
+};
+Needs needsOf(const StagedKernel &kernel, ScheduleAttr schedule);
 
 } // namespace fusec

@@ -1,6 +1,7 @@
 #include "passes/schedule/Schedule.h"
 
 #include "passes/schedule/Layout.h"
+#include "passes/stages/Unroll.h"
 
 #include <cmath>
 
@@ -24,19 +25,21 @@ struct Choice {
   unsigned unroll = 1;
   SmallVector<int64_t, 4> tile;
   bool keep = false;
+  bool split = false;
   bool stream = false;
 };
 
+Exprs withMargin(Exprs margins, const Expr &margin) {
+  margins.push_back(margin);
+  return margins;
+}
+
 class Scheduler {
 public:
-  Scheduler(const StagedKernel &kernel, const Target &target, MLIRContext *context)
-      : kernel(kernel), ranges(kernel.ranges), target(target), context(context) {
-    for (const Node &node : kernel.nodes)
-      if (node.kind == Node::Kind::Load)
-        accesses.push_back(node.expr);
-    for (const Store *store : kernel.allStores())
-      accesses.push_back(store->offset);
-  }
+  Scheduler(const StagedKernel &kernel, const Target &target, const Expr &traffic,
+            MLIRContext *context)
+      : kernel(kernel), ranges(kernel.ranges), target(target), traffic(traffic), context(context),
+        accesses(kernel.accesses()) {}
 
   SmallVector<ScheduleAttr> run() {
     if (kernel.contraction)
@@ -68,9 +71,12 @@ private:
               ? Condition{-variable, Condition::Relation::LessOrEqual, open->constantTerm()}
               : Condition{-open->constantTerm(), Condition::Relation::LessOrEqual, variable});
     }
-    variants.push_back(ScheduleAttr::get(context, choice.strategy, choice.axis, choice.lanes,
-                                         choice.unroll, choice.tile, choice.keep, choice.stream,
-                                         when));
+    variants.push_back(toAttribute(choice, when));
+  }
+
+  ScheduleAttr toAttribute(const Choice &choice, ConditionAttr when) const {
+    return ScheduleAttr::get(context, choice.strategy, choice.axis, choice.lanes, choice.unroll,
+                             choice.tile, choice.keep, choice.split, choice.stream, when);
   }
 
   void scheduleMatmul() {
@@ -83,11 +89,11 @@ private:
     // Two vectors per row; the other registers hold the operands.
     int64_t tileRows = (target.vectorRegisters - 4) / 2;
     int64_t depth = kPanelBytes / (int64_t{width} * byteWidthOf(type));
-    const Expr &m = kernel.extent(kMAxis);
+    const Expr &m = kernel.extent(MAxis);
     auto tiles = [&](int64_t rows, int64_t columns) {
       if (std::optional<int64_t> known = m.asConstant(); known && *known > 0)
         rows = llvm::divideCeilSigned(*known, llvm::divideCeilSigned(*known, rows));
-      return Choice{Strategy::Tiled, kNAxis, width / 2, 2, {rows, kBlockRows, columns, depth}};
+      return Choice{Strategy::Tiled, NAxis, width / 2, 2, {rows, kBlockRows, columns, depth}};
     };
     offer(tiles(1, kFewRowsColumns), {1 - m});
     // With one block of rows, threads can only share the columns.
@@ -98,32 +104,79 @@ private:
   void scheduleRows() {
     Choice across = vectorize(Strategy::AcrossRows, cheapestAxis(0, kernel.outerCount));
     across.tile = {taskLength(across)};
-    // Along a row, lanes could update one element at once.
-    if (kernel.scatterBase)
-      return offer(across);
-    if (kernel.stages.empty() ||
-        costAlong(across.axis) < costAlong(cheapestAxis(kernel.outerCount, kernel.axisCount))) {
-      offerStreamingFirst(across, {});
-      return;
+    if (kernel.stages.empty()) {
+      blockTransposes(across);
+      return offerTasks(across, {});
     }
-    Choice along = vectorize(Strategy::AlongRow, cheapestAxis(kernel.outerCount, kernel.axisCount));
-    if (const Expr &length = kernel.extent(along.axis); !length.asConstant())
-      offer(across, {along.lanes / 2 - length, kernel.extent(across.axis) - across.lanes});
+    // Lanes along a row store in order only if they take its last axis.
+    Choice along =
+        vectorize(Strategy::AlongRow, kernel.storesInOrder()
+                                          ? kernel.axisCount - 1
+                                          : cheapestAxis(kernel.outerCount, kernel.axisCount));
+    // A copy of a column reduction must not sum more rows than a task along a row has.
+    if (kernel.accumulations.empty() || kernel.scatter) {
+      if (costAlong(across.axis) < costAlong(along.axis)) {
+        offerPieces(across);
+        return offerTasks(across, {});
+      }
+      if (const Expr &length = kernel.extent(along.axis); !length.asConstant())
+        offerTasks(across, {along.lanes / 2 - length, kernel.extent(across.axis) - across.lanes});
+    }
+    offerPieces(along);
     if (int64_t bytes = keptBytesPerElement(kernel, keptNodes(kernel, along.axis)); bytes != 0) {
       Choice keeping = along;
       keeping.keep = true;
-      offerStreamingFirst(keeping, {kMaxKeptBytes / bytes - kernel.rowLength()});
+      offerTasks(keeping, {kMaxKeptBytes / bytes - kernel.rowLength()});
     }
-    offerStreamingFirst(along, {});
+    offerTasks(along, {});
   }
 
-  void offerStreamingFirst(const Choice &choice, Exprs margins) {
+  /// Cuts rows up where whole ones would leave the threads of a large machine idle.
+  void offerPieces(Choice choice) {
+    constexpr int64_t kEnoughTasks = 32;
+    constexpr int64_t kLongRow = 64 << 10;
+    if (kernel.scatter || !kernel.accumulations.empty())
+      return;
+    Expr tasks = needsOf(kernel, toAttribute(choice, nullptr)).phaseTasks.front();
+    int64_t rowsAtOnce = choice.strategy == Strategy::AlongRow ? 1 : choice.lanes * choice.unroll;
+    choice.split = true;
+    offerTasks(choice, {kEnoughTasks - 1 - tasks, kernel.rowLength() - kLongRow / rowsAtOnce - 1});
+  }
+
+  void offerTasks(Choice choice, const Exprs &margins) {
+    if (kernel.scatter) {
+      Choice copying = choice;
+      copying.split = true;
+      if (!kernel.accumulations.empty())
+        offer(copying, withMargin(margins, scatterCopies(kernel) - 2));
+      return offer(choice, margins);
+    }
+    choice.split |= !kernel.accumulations.empty();
     Choice streaming = choice;
     streaming.stream = true;
-    Exprs large = margins;
-    large.push_back(bytesMoved(kernel) - target.cacheBytes);
-    offer(streaming, large);
+    offer(streaming, withMargin(margins, traffic - target.cacheBytes));
     offer(choice, margins);
+  }
+
+  /// Where operands are contiguous along another axis than the lanes, a task takes a block of both.
+  void blockTransposes(Choice &choice) const {
+    constexpr int64_t kBlockRows = 32;
+    constexpr int64_t kBlockBytes = 1024;
+    SmallVector<NodeId> best;
+    unsigned bestAxis = 0;
+    for (unsigned axis = 0; axis < kernel.outerCount; ++axis) {
+      SmallVector<NodeId> loads = transposedLoads(kernel, choice.axis, axis);
+      if (loads.size() > best.size() && ranges.typical(kernel.extent(axis)) >= kTinyExtent) {
+        best = loads;
+        bestAxis = axis;
+      }
+    }
+    if (best.empty() || choice.lanes < kTinyExtent)
+      return;
+    int64_t steps =
+        std::max<int64_t>(1, kBlockBytes / keptBytesPerElement(kernel, best) / kMaxStepElements);
+    choice.unroll = vectorize(choice.strategy, choice.axis, std::ssize(best)).unroll;
+    choice.tile = {steps * kMaxStepElements, bestAxis, kBlockRows};
   }
 
   unsigned cheapestAxis(unsigned begin, unsigned end) const {
@@ -145,8 +198,13 @@ private:
                      });
       perStep += gathers ? 2 * lanes : node.cost();
     }
+    constexpr double kShuffles = 3;
     for (const Expr &offset : accesses)
-      perStep += isStrided(offset, axis) ? 2 * lanes : 0;
+      if (isStrided(offset, axis))
+        perStep += isScattered(offset, axis) ? 2 * lanes : kShuffles;
+    // A scattered load can go through a transposed block, and a store cannot.
+    for (const Store *store : kernel.allStores())
+      perStep += isScattered(store->offset, axis) ? 2 * lanes : 0;
     double extent = std::max(1.0, ranges.typical(kernel.extent(axis)));
     // Lanes along a row must be combined at its end.
     double perRow = axis < kernel.outerCount ? 0 : 8.0 * static_cast<double>(kernel.stages.size());
@@ -167,14 +225,15 @@ private:
     return target.vectorBytes / widest;
   }
 
-  Choice vectorize(Strategy strategy, unsigned axis) const {
+  Choice vectorize(Strategy strategy, unsigned axis, int64_t blockedLoads = 0) const {
     double cost = 0;
     for (const Node &node : kernel.nodes)
       cost += node.variesAlong(axis) ? node.cost() : 0;
     // More vectors hide latency, until they no longer fit in the registers.
     unsigned unroll = cost <= 40 ? 4 : 2;
-    if (cost > 100 ||
-        llvm::any_of(accesses, [&](const Expr &offset) { return isStrided(offset, axis); }))
+    if (cost > 100 || llvm::count_if(accesses, [&](const Expr &offset) {
+                        return isStrided(offset, axis);
+                      }) > blockedLoads)
       unroll = 1;
     unsigned lanes = fullLanes(axis);
     unroll = std::min(unroll, kMaxStepElements / lanes);
@@ -188,7 +247,7 @@ private:
 
   int64_t taskLength(const Choice &choice) const {
     bool transposes = kernel.outerCount > 1 && llvm::any_of(accesses, [&](const Expr &offset) {
-                        return isStrided(offset, choice.axis);
+                        return isScattered(offset, choice.axis);
                       });
     double length = transposes ? kStridedTaskElements : kTaskElements;
     length /= std::max(1.0, ranges.typical(kernel.rowLength()));
@@ -204,6 +263,7 @@ private:
   const StagedKernel &kernel;
   const Ranges &ranges;
   const Target &target;
+  const Expr &traffic;
   MLIRContext *context;
   Exprs accesses;
   SmallVector<ScheduleAttr> variants;
@@ -220,8 +280,8 @@ Expr pointCount(const StagedKernel &kernel, AxisSet axes) {
 } // namespace
 
 SmallVector<ScheduleAttr> scheduleKernel(const StagedKernel &kernel, const Target &target,
-                                         MLIRContext *context) {
-  return Scheduler(kernel, target, context).run();
+                                         const Expr &traffic, MLIRContext *context) {
+  return Scheduler(kernel, target, traffic, context).run();
 }
 
 unsigned panelWidth(const Target &target, Type accumulator) {
@@ -234,8 +294,9 @@ Expr bytesMoved(const StagedKernel &kernel) {
     if (node.kind == Node::Kind::Load)
       touched[node.slot] = touched[node.slot] + pointCount(kernel, node.axes);
   for (const Store *store : kernel.allStores())
-    touched[store->buffer] = kernel.scatterBase ? pointCount(kernel, ~AxisSet{0})
-                                                : product(sizesOf(kernel.buffers[store->buffer]));
+    touched[store->buffer] = product(sizesOf(kernel.buffers[store->buffer]));
+  if (kernel.scatter)
+    touched[kernel.scatter->result] = pointCount(kernel, ~AxisSet{0});
   Expr bytes;
   for (auto [buffer, count] : llvm::zip_equal(kernel.buffers, touched))
     bytes = bytes + min(count, product(sizesOf(buffer))) * byteWidthOf(elementTypeOf(buffer));
@@ -247,7 +308,7 @@ Expr operationCount(const StagedKernel &kernel) {
   for (const Node &node : kernel.nodes) {
     if (node.isReduction())
       count = count + pointCount(kernel, ~AxisSet{0}) * std::ssize(node.operands);
-    else if (node.kind == Node::Kind::Compute)
+    else if (node.kind == Node::Kind::Compute || node.kind == Node::Kind::Combine)
       count = count + pointCount(kernel, node.axes) * std::lround(node.cost());
   }
   return count;

@@ -7,8 +7,9 @@
 namespace fusec {
 
 /// Guarded variants, of which the first that applies runs. The last applies to all sizes.
+/// `traffic` is the bytes that pass through the cache before anything reads the kernel's results.
 llvm::SmallVector<ScheduleAttr> scheduleKernel(const StagedKernel &kernel, const Target &target,
-                                               mlir::MLIRContext *context);
+                                               const Expr &traffic, mlir::MLIRContext *context);
 
 /// The width of a matmul's register tile, and so of a packed panel of its second operand.
 unsigned panelWidth(const Target &target, mlir::Type accumulator);

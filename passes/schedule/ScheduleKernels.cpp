@@ -19,6 +19,7 @@ struct ScheduleKernelsPass : TargetPass<ScheduleKernelsPass> {
   StringRef getDescription() const override { return "Choose each kernel's schedules"; }
 
   void runFor(const Target &target) {
+    SmallVector<std::pair<KernelOp, StagedKernel>, 0> kernels;
     getOperation().walk([&](KernelOp kernel) {
       auto staged = lowerToStages(kernel);
       if (auto *refusal = std::get_if<Refusal>(&staged)) {
@@ -26,10 +27,26 @@ struct ScheduleKernelsPass : TargetPass<ScheduleKernelsPass> {
             << refusal->reason << "; write them outside a kernel, and fusion will group them";
         return signalPassFailure();
       }
-      auto variants = scheduleKernel(std::get<StagedKernel>(staged), target, &getContext());
+      kernels.emplace_back(kernel, std::move(std::get<StagedKernel>(staged)));
+    });
+
+    // The caller reads results only once all kernels have run, as in an optimizer's step.
+    auto servesCaller = [](KernelOp kernel) {
+      return llvm::all_of(kernel->getUsers(), llvm::IsaPred<func::ReturnOp>);
+    };
+    constexpr unsigned kMaxGuardComplexity = 400;
+    Expr forCaller;
+    for (auto &[kernel, staged] : kernels)
+      if (servesCaller(kernel) && forCaller.complexity() <= kMaxGuardComplexity)
+        forCaller = forCaller + bytesMoved(staged);
+    bool isKnown = forCaller.complexity() <= kMaxGuardComplexity;
+
+    for (auto &[kernel, staged] : kernels) {
+      Expr traffic = isKnown && servesCaller(kernel) ? forCaller : bytesMoved(staged);
+      auto variants = scheduleKernel(staged, target, traffic, &getContext());
       kernel.setVariantsAttr(
           ArrayAttr::get(&getContext(), llvm::to_vector_of<Attribute>(variants)));
-    });
+    }
   }
 };
 

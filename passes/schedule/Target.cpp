@@ -14,7 +14,7 @@ llvm::ArrayRef<Target> cpuTargets() {
   static const std::array<Target, 4> kTargets = {{{"x86-64", 16, 16, {}, {}},
                                                   {"x86-64-v2", 16, 16, {.rounding = true}, kV2},
                                                   {"x86-64-v3", 32, 16, kAll, kV3},
-                                                  {"x86-64-v4", 64, 32, kAll, kV4}}};
+                                                  {"x86-64-v4", 64, 32, kAll, kV4, true}}};
   return kTargets;
 }
 

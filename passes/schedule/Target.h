@@ -17,6 +17,8 @@ struct Target {
   MathFeatures math;
   /// The features that this level adds to the one before it, as LLVM spells them.
   llvm::ArrayRef<llvm::StringRef> addedFeatures;
+  /// Whether the gather instruction beats a load for each lane.
+  bool fastGather = false;
   /// A kernel that moves more than this leaves nothing in the cache for the next one.
   int64_t cacheBytes = int64_t{32} << 20;
 };

@@ -3,7 +3,7 @@
 //   Before:  d0 < 6, d1 < 4    x[d0*4 + d1] * scale[d0 floordiv 2]
 //   After:   d0 < 3, d1 < 8    x[d0*8 + d1] * scale[d0]
 #include "dialects/ExprDivision.h"
-#include "passes/stages/Stages.h"
+#include "passes/stages/Unroll.h"
 
 using namespace mlir;
 
@@ -46,8 +46,8 @@ public:
       std::swap(contraction.operands[0], contraction.operands[1]);
     std::array<Axes, 3> groups;
     for (unsigned axis : outer) {
-      MatmulAxis ofSecond = uses(0, axis) ? kBatchAxis : kNAxis;
-      groups[uses(1, axis) ? ofSecond : kMAxis].push_back(axis);
+      MatmulAxis ofSecond = uses(0, axis) ? BatchAxis : NAxis;
+      groups[uses(1, axis) ? ofSecond : MAxis].push_back(axis);
     }
     outer = llvm::map_to_vector(groups, [&](const Axes &group) { return flatten(group); });
     inner = {flatten(inner)};
@@ -101,7 +101,7 @@ private:
   bool mergeOnce(Axes &axes) {
     for (unsigned &low : llvm::reverse(axes)) {
       for (unsigned &high : axes) {
-        bool reorders = kernel.scatterBase && &axes == &inner && &high + 1 != &low;
+        bool reorders = kernel.storesInOrder() && &axes == &inner && &high + 1 != &low;
         if (high == low || reorders || !crossedAsOne(high, low))
           continue;
         unsigned merged = ranges.addVariable(ranges.extent(high) * ranges.extent(low));
@@ -199,6 +199,10 @@ void normalizeDomain(StagedKernel &kernel) {
     editor.normalizeContraction();
   else
     editor.normalizeRows();
+  while (std::optional<unsigned> axis = findAxisToUnroll(kernel)) {
+    unrollAxis(kernel, *axis);
+    DomainEditor(kernel).normalizeRows();
+  }
   guardAgainstEmptyRows(kernel);
 }
 

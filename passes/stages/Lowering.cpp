@@ -1,6 +1,7 @@
 #include "passes/stages/Lowering.h"
 
 #include "passes/stages/Nodes.h"
+#include "passes/stages/Unroll.h"
 
 #include <fmt/format.h>
 
@@ -9,52 +10,198 @@ using namespace mlir;
 namespace fusec {
 namespace {
 
-std::optional<Refusal> checkKinds(ArrayRef<Operation *> ops) {
-  auto contractions = llvm::count_if(ops, llvm::IsaPred<ContractOp>);
-  if (contractions > 1)
-    return Refusal{"a kernel holds at most one matmul"};
-  if (contractions == 1 && llvm::any_of(ops, llvm::IsaPred<ReduceOp>))
-    return Refusal{"a matmul works in tiles, and a reduction needs whole rows"};
-  return std::nullopt;
+using Lowered = std::variant<StagedKernel, Refusal>;
+
+/// Whether updates may go to several copies of the result, which are merged afterwards. That is
+/// the only way to share a scatter among threads when no long axis passes through.
+bool isAccumulated(ScatterOp scatter) {
+  Type type = elementTypeOf(scatter);
+  // Narrow floats round at each update, and a partial product could overflow.
+  bool anyOrder = isa<IntegerType>(type) ||
+                  (byteWidthOf(type) >= 4 && scatter.getCombiner() != Combiner::Product);
+  for (auto [axis, size] : llvm::enumerate(sizesOf(scatter.getUpdates())))
+    anyOrder &= isTiny(size) || !passesThrough(scatter, axis);
+  return anyOrder && scatter.getCombiner();
 }
 
-std::optional<Refusal> checkPlacements(ArrayRef<Operation *> ops, ArrayRef<Value> outputs,
-                                       const DenseMap<Value, Placement> &placements,
-                                       const StagedKernel &kernel) {
-  for (Operation *op : ops) {
-    if (!isa<ReduceOp>(op))
-      continue;
-    auto found = placements.find(op->getResult(0));
-    if (found == placements.end() || !found->second.perRow ||
-        product(reducedSizes(op)) != kernel.rowLength())
-      return Refusal{fmt::format("the reduction at {} runs over other axes than the one before it",
-                                 describe(op->getLoc()))};
+bool reducesLastAxis(ReduceOp reduce) {
+  return llvm::is_contained(reduce.getAxes(), reduce.getInput().getType().getRank() - 1);
+}
+
+class Lowering {
+public:
+  Lowering(const Body &body, ArrayRef<Value> results, const Ranges &symbols,
+           RearrangementCache &cache)
+      : body(body), ops(body.ops), results(results), symbols(symbols), cache(cache) {
+    if (const auto *found = llvm::find_if(ops, llvm::IsaPred<ScatterOp>); found != ops.end())
+      scatter = cast<ScatterOp>(*found);
   }
-  for (Value output : outputs)
-    if (!placements.contains(output))
-      return Refusal{fmt::format("the result of {} has sizes {}, and the kernel's loops cover {}",
-                                 describe(output.getLoc()), toString(sizesOf(output)),
-                                 toString(kernel.extents(0, kernel.axisCount)))};
-  return std::nullopt;
-}
 
-std::variant<StagedKernel, Refusal> lowerScatter(ScatterOp scatter, ArrayRef<Operation *> ops,
-                                                 ArrayRef<Value> inputs, ArrayRef<Value> outputs,
-                                                 const Ranges &symbols, size_t nodeLimit) {
-  if (ops.back() != scatter || outputs.size() != 1 || outputs.front() != scatter.getResult() ||
-      llvm::any_of(ops, llvm::IsaPred<ReduceOp, ContractOp>) ||
-      llvm::is_contained(ops, scatter.getDest().getDefiningOp()))
-    return Refusal{
-        "a scatter shares its kernel only with the ops that make its indices and updates"};
-  StagedKernel kernel{.ranges = symbols};
-  Exprs index = placeUpdates(scatter, kernel);
-  auto store = buildUpdate({ops, inputs, nodeLimit}, scatter, index, kernel);
-  if (auto *refusal = std::get_if<Refusal>(&store))
-    return *refusal;
-  kernel.stages.push_back({.stores = {std::get<Store>(store)}});
-  kernel.buffers.push_back(scatter);
-  return kernel;
-}
+  Lowered run() {
+    auto reductions = llvm::make_filter_range(ops, llvm::IsaPred<ReduceOp>);
+    // Tiny reductions are the kernel's rows only if nothing else is, and they agree.
+    if (!reductions.empty() && !scatter && llvm::all_of(reductions, isTinyReduction) &&
+        !checkKinds())
+      if (Lowered asRows = lowerRows({}); std::holds_alternative<StagedKernel>(asRows))
+        return asRows;
+    body.writesOutTiny = true;
+    if (std::optional<Refusal> refusal = checkKinds())
+      return *refusal;
+    if (scatter && !isAccumulated(scatter))
+      return lowerOrderedScatter();
+    if (SmallVector<Operation *> columns = findColumnReductions(); !columns.empty())
+      if (Lowered oneSweep = lowerRows(columns); std::holds_alternative<StagedKernel>(oneSweep))
+        return oneSweep;
+    return lowerRows({});
+  }
+
+private:
+  bool sweeps(Operation *op) const {
+    return isa<ReduceOp>(op) && !(body.writesOutTiny && isTinyReduction(op));
+  }
+
+  bool isReadInside(Operation *op) const {
+    return llvm::any_of(op->getUsers(),
+                        [&](Operation *user) { return llvm::is_contained(ops, user); });
+  }
+
+  std::optional<Refusal> checkKinds() {
+    auto contractions = llvm::count_if(ops, llvm::IsaPred<ContractOp>);
+    bool reduces = llvm::any_of(ops, [&](Operation *op) { return sweeps(op); });
+    if (contractions > 1)
+      return Refusal{"a kernel holds at most one matmul"};
+    if (contractions == 1 && reduces)
+      return Refusal{"a matmul works in tiles, and a reduction needs whole rows"};
+    if (!scatter)
+      return std::nullopt;
+    // With few updates there is one copy of the result, and so one thread for the whole kernel.
+    constexpr double kManyUpdates = 16;
+    bool mayShare =
+        isAccumulated(scatter) && symbols.typical(product(sizesOf(scatter.getUpdates()))) >=
+                                      kManyUpdates * symbols.typical(product(sizesOf(scatter)));
+    if (contractions != 0 || llvm::count_if(ops, llvm::IsaPred<ScatterOp>) > 1 ||
+        isReadInside(scatter) || llvm::is_contained(ops, scatter.getDest().getDefiningOp()) ||
+        !llvm::is_contained(results, scatter.getResult()) ||
+        (!mayShare && (reduces || results.size() > 1)))
+      return Refusal{
+          "this scatter shares its kernel only with the ops that make its indices and updates"};
+    return std::nullopt;
+  }
+
+  /// The reductions that may run over the rows of the others.
+  SmallVector<Operation *> findColumnReductions() const {
+    SmallVector<Operation *> columns;
+    bool hasRows = false;
+    for (Operation *op : ops) {
+      if (!sweeps(op))
+        continue;
+      if (reducesLastAxis(cast<ReduceOp>(op)))
+        hasRows = true;
+      else if (!isReadInside(op))
+        columns.push_back(op);
+    }
+    return hasRows && !scatter ? columns : SmallVector<Operation *>();
+  }
+
+  static bool fitsColumns(ReduceOp reduce, const Placement &input, const StagedKernel &kernel) {
+    // Fewer rows would leave threads idle, and shorter ones lanes.
+    constexpr double kLeastExtent = 16;
+    Expr rows = product(kernel.extents(0, kernel.outerCount));
+    if (input.perRow || product(sizesOf(reduce)) != kernel.rowLength() ||
+        std::min(kernel.ranges.typical(rows), kernel.ranges.typical(kernel.rowLength())) <
+            kLeastExtent)
+      return false;
+    Expr offset =
+        kernel.ranges.simplify(linearize(keptIndex(reduce, input.index), sizesOf(reduce)));
+    return llvm::none_of(llvm::seq(kernel.outerCount),
+                         [&](unsigned axis) { return offset.uses(axis); });
+  }
+
+  Lowered lowerRows(ArrayRef<Operation *> columns) {
+    SmallVector<Output> outputs;
+    for (Value result : results) {
+      Output &output = outputs.emplace_back(Output{result, result});
+      if (llvm::is_contained(columns, result.getDefiningOp()))
+        output.source = result.getDefiningOp<ReduceOp>().getInput();
+      else if (scatter && result == scatter.getResult())
+        output.source = scatter.getUpdates();
+    }
+    SmallVector<Value> roots;
+    for (Operation *op : ops)
+      if ((sweeps(op) || isa<ContractOp>(op)) && !llvm::is_contained(columns, op))
+        roots.push_back(op->getResult(0));
+    size_t reductions = roots.size();
+    for (const Output &output : llvm::reverse(outputs))
+      roots.push_back(output.source);
+
+    StagedKernel kernel{.ranges = symbols};
+    DenseMap<Value, Placement> placements = place(ops, roots, reductions != 0, kernel, cache);
+    auto otherAxes = [](Value reduced) {
+      return Refusal{fmt::format("the reduction at {} runs over other axes than the one before it",
+                                 describe(reduced.getLoc()))};
+    };
+    for (Value reduced : ArrayRef(roots).take_front(reductions)) {
+      auto found = placements.find(reduced);
+      if (found == placements.end() || !found->second.perRow ||
+          product(reducedSizes(reduced.getDefiningOp())) != kernel.rowLength())
+        return otherAxes(reduced);
+    }
+    for (Output &output : outputs) {
+      auto found = placements.find(output.source);
+      if (found == placements.end())
+        return Refusal{fmt::format("the result of {} has sizes {}, and the kernel's loops cover {}",
+                                   describe(output.source.getLoc()),
+                                   toString(sizesOf(output.source)),
+                                   toString(kernel.extents(0, kernel.axisCount)))};
+      output.placement = found->second;
+      if (llvm::is_contained(columns, output.value.getDefiningOp()) &&
+          !fitsColumns(output.value.getDefiningOp<ReduceOp>(), output.placement, kernel))
+        return otherAxes(output.value);
+    }
+    return formStages(outputs, placements, std::move(kernel));
+  }
+
+  Lowered lowerOrderedScatter() {
+    StagedKernel kernel{.ranges = symbols};
+    Output output{scatter, scatter.getUpdates(), {placeUpdates(scatter, kernel), false}};
+    return formStages(output, DenseMap<Value, Placement>(), std::move(kernel));
+  }
+
+  Lowered formStages(ArrayRef<Output> outputs, const DenseMap<Value, Placement> &placements,
+                     StagedKernel kernel) {
+    auto stores = buildStores(body, outputs, placements, kernel);
+    if (auto *refusal = std::get_if<Refusal>(&stores))
+      return *refusal;
+    auto stageAt = [&](unsigned level) -> Stage & {
+      kernel.stages.resize(std::max<size_t>(kernel.stages.size(), level + 1));
+      return kernel.stages[level];
+    };
+    for (auto [id, node] : llvm::enumerate(kernel.nodes)) {
+      if (node.isReduction())
+        stageAt(node.level - 1).reductions.push_back(id);
+      if (node.kind == Node::Kind::Contracted)
+        kernel.contraction = id;
+    }
+    for (auto [output, store] : llvm::zip_equal(outputs, std::get<SmallVector<Store>>(stores))) {
+      const Node &value = kernel.nodes[store.value];
+      (output.placement.perRow ? kernel.rowStores : stageAt(value.level).stores).push_back(store);
+      if (store.combiner && (!scatter || isAccumulated(scatter)))
+        kernel.accumulations.push_back({store.buffer, *store.combiner, value.type});
+      if (scatter && output.value == scatter.getResult())
+        kernel.scatter = {static_cast<unsigned>(llvm::find(kernel.buffers, scatter.getDest()) -
+                                                kernel.buffers.begin()),
+                          store.buffer};
+    }
+    return kernel;
+  }
+
+  Body body;
+  ArrayRef<Operation *> ops;
+  ArrayRef<Value> results;
+  const Ranges &symbols;
+  RearrangementCache &cache;
+  ScatterOp scatter;
+};
 
 } // namespace
 
@@ -72,39 +219,7 @@ bool isLowerable(Operation *op) {
 std::variant<StagedKernel, Refusal> lowerToStages(ArrayRef<Operation *> ops, ArrayRef<Value> inputs,
                                                   ArrayRef<Value> outputs, const Ranges &symbols,
                                                   RearrangementCache &cache, size_t nodeLimit) {
-  if (const auto *scatter = llvm::find_if(ops, llvm::IsaPred<ScatterOp>); scatter != ops.end())
-    return lowerScatter(cast<ScatterOp>(*scatter), ops, inputs, outputs, symbols, nodeLimit);
-  if (std::optional<Refusal> refusal = checkKinds(ops))
-    return *refusal;
-  StagedKernel kernel{.ranges = symbols};
-  DenseMap<Value, Placement> placements = place(ops, outputs, kernel, cache);
-  if (std::optional<Refusal> refusal = checkPlacements(ops, outputs, placements, kernel))
-    return *refusal;
-
-  auto values = buildOutputs({ops, inputs, nodeLimit}, outputs, placements, kernel);
-  if (auto *refusal = std::get_if<Refusal>(&values))
-    return *refusal;
-
-  auto stageAt = [&](unsigned level) -> Stage & {
-    kernel.stages.resize(std::max<size_t>(kernel.stages.size(), level + 1));
-    return kernel.stages[level];
-  };
-  for (auto [id, node] : llvm::enumerate(kernel.nodes)) {
-    if (node.isReduction())
-      stageAt(node.level - 1).reductions.push_back(id);
-    if (node.kind == Node::Kind::Contracted)
-      kernel.contraction = id;
-  }
-
-  for (auto [output, value] : llvm::zip_equal(outputs, std::get<SmallVector<NodeId>>(values))) {
-    const Placement &placement = placements.at(output);
-    Store store{static_cast<unsigned>(kernel.buffers.size()),
-                kernel.ranges.simplify(linearize(placement.index, sizesOf(output))), value};
-    (placement.perRow ? kernel.rowStores : stageAt(kernel.nodes[value].level).stores)
-        .push_back(store);
-    kernel.buffers.push_back(output);
-  }
-  return kernel;
+  return Lowering({ops, inputs, nodeLimit}, outputs, symbols, cache).run();
 }
 
 std::variant<StagedKernel, Refusal> lowerToStages(KernelOp kernel) {

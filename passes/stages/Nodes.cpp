@@ -1,6 +1,8 @@
 #include "passes/stages/Nodes.h"
 
+#include "dialects/GraphBuilder.h"
 #include "passes/GraphUtils.h"
+#include "passes/stages/Unroll.h"
 
 #include "llvm/ADT/SetVector.h"
 
@@ -74,43 +76,22 @@ class NodeBuilder {
 public:
   NodeBuilder(const Body &body, StagedKernel &kernel, const DenseMap<Value, Placement> &placements)
       : members(body.ops.begin(), body.ops.end()), buffers(body.inputs.begin(), body.inputs.end()),
-        kernel(kernel), ranges(kernel.ranges), placements(placements), nodeLimit(body.nodeLimit) {}
+        kernel(kernel), ranges(kernel.ranges), placements(placements), nodeLimit(body.nodeLimit),
+        writesOutTiny(body.writesOutTiny) {}
 
-  std::optional<NodeId> lower(Value value, const Exprs &index) {
-    Demand root{value, intern({index, {}})};
-    stack.push_back(root);
-    return drain() ? std::optional(built.at(root)) : std::nullopt;
-  }
-
-  /// The store of one update, into the buffer that follows those read.
-  std::optional<Store> lowerUpdate(ScatterOp scatter, const Exprs &index) {
-    std::optional<NodeId> value = lower(scatter.getUpdates(), index);
-    const Point &point = *intern({index, {}});
-    std::optional<Address> target;
-    while (value && !(target = resolve(scatter, point)))
-      value = drain() ? value : std::nullopt;
-    if (!value || !target)
+  std::optional<Store> lowerOutput(const Output &output) {
+    const Exprs &index = output.placement.index;
+    std::optional<NodeId> value = lower(output.source, index);
+    if (!value)
       return std::nullopt;
-    buffers.insert(scatter.getDest());
-    kernel.scatterBase = llvm::find(buffers, scatter.getDest()) - buffers.begin();
-    Store store{static_cast<unsigned>(buffers.size()), offsetOf(scatter, target->index), *value};
-    Type type = elementTypeOf(scatter);
-    if (std::optional<Combiner> combiner = scatter.getCombiner()) {
-      NodeId current = add({.kind = Node::Kind::Current,
-                            .type = type,
-                            .after = target->checks,
-                            .expr = store.offset,
-                            .slot = store.buffer});
-      store.value = add({.kind = Node::Kind::Combine,
-                         .type = type,
-                         .operands = {current, *value},
-                         .combiner = *combiner});
-    }
-    store.value = add({.kind = Node::Kind::Gathered,
-                       .type = type,
-                       .operands = {store.value},
-                       .after = target->checks});
-    return store;
+    if (output.source == output.value)
+      return Store{.offset = offsetOf(output.value, index), .value = *value};
+    if (auto scatter = output.value.getDefiningOp<ScatterOp>())
+      return lowerUpdate(scatter, index, *value);
+    auto reduce = output.value.getDefiningOp<ReduceOp>();
+    return Store{.offset = offsetOf(reduce, keptIndex(reduce, index)),
+                 .value = convert(*value, accumulatorType(elementTypeOf(reduce))),
+                 .combiner = reduce.getCombiner()};
   }
 
   ArrayRef<Value> buffersRead() const { return buffers.getArrayRef(); }
@@ -123,6 +104,27 @@ private:
     Exprs index;
     SmallVector<NodeId, 1> checks;
   };
+
+  std::optional<NodeId> lower(Value value, const Exprs &index) {
+    Demand root{value, intern({index, {}})};
+    stack.push_back(root);
+    return drain() ? std::optional(built.at(root)) : std::nullopt;
+  }
+
+  std::optional<Store> lowerUpdate(ScatterOp scatter, const Exprs &index, NodeId update) {
+    const Point &point = *intern({index, {}});
+    std::optional<Address> target;
+    while (!(target = resolve(scatter, point)))
+      if (!drain())
+        return std::nullopt;
+    buffers.insert(scatter.getDest());
+    return Store{.offset = offsetOf(scatter, target->index),
+                 .value = add({.kind = Node::Kind::Gathered,
+                               .type = elementTypeOf(scatter),
+                               .operands = {update},
+                               .after = target->checks}),
+                 .combiner = scatter.getCombiner()};
+  }
 
   /// Builds all that has been asked for, unless it is refused.
   bool drain() {
@@ -206,6 +208,8 @@ private:
       return buildConcat(concat, point);
     if (auto gather = dyn_cast<GatherOp>(op))
       return buildGather(gather, point);
+    if (writesOutTiny && isTinyReduction(op))
+      return writeOut(cast<ReduceOp>(op), point);
     if (isa<ReduceOp, ContractOp>(op))
       return buildReduction(op, point);
     return buildElementwise(cast<OpResult>(value), point);
@@ -349,6 +353,28 @@ private:
     return id;
   }
 
+  std::optional<NodeId> writeOut(ReduceOp reduce, const Point &point) {
+    Exprs reduced = reducedSizes(reduce);
+    SmallVector<Demand> demands;
+    for (int64_t term = 0; term < product(reduced).constantTerm(); ++term) {
+      Point source = point;
+      for (auto [axis, position] : llvm::zip_equal(reduce.getAxes(), delinearize(term, reduced)))
+        source.index.insert(source.index.begin() + axis, position);
+      demands.emplace_back(reduce.getInput(), intern(std::move(source)));
+    }
+    auto terms = needAll(demands);
+    if (!terms)
+      return std::nullopt;
+    Type type = accumulatorType(elementTypeOf(reduce));
+    NodeId total = constant(identityOf(reduce.getCombiner(), type));
+    for (NodeId term : *terms)
+      total = add({.kind = Node::Kind::Combine,
+                   .type = type,
+                   .operands = {total, convert(term, type)},
+                   .combiner = reduce.getCombiner()});
+    return convert(total, elementTypeOf(reduce));
+  }
+
   /// Each element of a reduction is made once, by its own row. A second schedule would give other
   /// bits.
   std::optional<NodeId> buildReduction(Operation *op, const Point &point) {
@@ -384,6 +410,7 @@ private:
   Ranges &ranges;
   const DenseMap<Value, Placement> &placements;
   size_t nodeLimit;
+  bool writesOutTiny;
 
   std::set<Point> points;
   DenseMap<Demand, NodeId> built;
@@ -396,30 +423,27 @@ private:
 
 } // namespace
 
-std::variant<SmallVector<NodeId>, Refusal>
-buildOutputs(const Body &body, ArrayRef<Value> outputs,
-             const DenseMap<Value, Placement> &placements, StagedKernel &kernel) {
-  NodeBuilder builder(body, kernel, placements);
-  SmallVector<NodeId> values;
-  for (Value output : outputs) {
-    std::optional<NodeId> value = builder.lower(output, placements.at(output).index);
-    if (!value)
-      return Refusal{builder.refusal};
-    values.push_back(*value);
-  }
-  kernel.buffers = llvm::to_vector(builder.buffersRead());
-  return values;
+bool isTinyReduction(Operation *op) {
+  return isa<ReduceOp>(op) && isTiny(product(reducedSizes(op)));
 }
 
-std::variant<Store, Refusal> buildUpdate(const Body &body, ScatterOp scatter, const Exprs &index,
-                                         StagedKernel &kernel) {
-  DenseMap<Value, Placement> noReductions;
-  NodeBuilder builder(body, kernel, noReductions);
-  std::optional<Store> store = builder.lowerUpdate(scatter, index);
-  if (!store)
-    return Refusal{builder.refusal};
+std::variant<SmallVector<Store>, Refusal> buildStores(const Body &body, ArrayRef<Output> outputs,
+                                                      const DenseMap<Value, Placement> &placements,
+                                                      StagedKernel &kernel) {
+  NodeBuilder builder(body, kernel, placements);
+  SmallVector<Store> stores;
+  for (const Output &output : outputs) {
+    std::optional<Store> store = builder.lowerOutput(output);
+    if (!store)
+      return Refusal{builder.refusal};
+    stores.push_back(*store);
+  }
   kernel.buffers = llvm::to_vector(builder.buffersRead());
-  return *store;
+  for (auto [output, store] : llvm::zip_equal(outputs, stores)) {
+    store.buffer = kernel.buffers.size();
+    kernel.buffers.push_back(output.value);
+  }
+  return stores;
 }
 
 } // namespace fusec

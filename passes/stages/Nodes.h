@@ -10,15 +10,24 @@ struct Body {
   llvm::ArrayRef<mlir::Operation *> ops;
   llvm::ArrayRef<mlir::Value> inputs;
   size_t nodeLimit;
+  /// Whether reductions over a few elements are computed wherever they are read, term by term.
+  bool writesOutTiny = false;
 };
 
-/// Adds to `kernel` its nodes and the buffers that they read. Gives the node of each output.
-std::variant<llvm::SmallVector<NodeId>, Refusal>
-buildOutputs(const Body &body, llvm::ArrayRef<mlir::Value> outputs,
-             const llvm::DenseMap<mlir::Value, Placement> &placements, StagedKernel &kernel);
+bool isTinyReduction(mlir::Operation *op);
 
-/// The same for a scatter. Gives the store of the update at `index`.
-std::variant<Store, Refusal> buildUpdate(const Body &body, ScatterOp scatter, const Exprs &index,
-                                         StagedKernel &kernel);
+struct Output {
+  mlir::Value value;
+  /// What is computed at each point: the value itself, the updates of a scatter, or the input of a
+  /// column reduction.
+  mlir::Value source;
+  /// That of `source`.
+  Placement placement;
+};
+
+/// Adds to `kernel` its nodes and buffers. Gives the store of each output.
+std::variant<llvm::SmallVector<Store>, Refusal>
+buildStores(const Body &body, llvm::ArrayRef<Output> outputs,
+            const llvm::DenseMap<mlir::Value, Placement> &placements, StagedKernel &kernel);
 
 } // namespace fusec

@@ -35,11 +35,12 @@ public:
         users[operand].push_back(op);
   }
 
-  DenseMap<Value, Placement> run(Value anchor, ArrayRef<Value> roots) {
-    Operation *reduction = anchor.getDefiningOp();
+  DenseMap<Value, Placement> run(ArrayRef<Value> roots, bool reduces) {
+    Value anchor = roots.front();
+    Operation *reduction = reduces ? anchor.getDefiningOp() : nullptr;
     Exprs extents = sizesOf(anchor);
     kernel.outerCount = extents.size();
-    if (isa_and_present<ReduceOp, ContractOp>(reduction))
+    if (reduction)
       extents.append(reducedSizes(reduction));
     kernel.axisCount = extents.size();
     kernel.ranges = kernel.ranges.over(extents);
@@ -132,10 +133,7 @@ private:
     if (isElementwise(op) || (gather && llvm::is_contained(gather.getIndices(), operand))) {
       assign(op->getResult(0), placement);
     } else if (auto reduce = dyn_cast<ReduceOp>(op); reduce && !placement.perRow) {
-      Exprs kept = placement.index;
-      for (int64_t axis : llvm::reverse(reduce.getAxes()))
-        kept.erase(kept.begin() + axis);
-      assignIfPerRow(reduce, kept);
+      assignIfPerRow(reduce, keptIndex(reduce, placement.index));
     } else if (auto view = dyn_cast<ViewOp>(op); view && rearrangement(view)) {
       placeRearranged(view, *rearrangement(view), placement);
     }
@@ -211,28 +209,24 @@ std::optional<Rearrangement> Rearrangement::of(ViewOp view, const Ranges &symbol
   return covered == product(sourceSizes) ? std::optional(parts) : std::nullopt;
 }
 
-DenseMap<Value, Placement> place(ArrayRef<Operation *> ops, ArrayRef<Value> outputs,
+DenseMap<Value, Placement> place(ArrayRef<Operation *> ops, ArrayRef<Value> roots, bool reduces,
                                  StagedKernel &kernel, RearrangementCache &cache) {
-  SmallVector<Value> roots;
-  for (Operation *op : ops)
-    if (isa<ReduceOp, ContractOp>(op))
-      roots.push_back(op->getResult(0));
-  llvm::append_range(roots, llvm::reverse(outputs));
-  return Placer(ops, kernel, cache).run(roots.front(), roots);
+  return Placer(ops, kernel, cache).run(roots, reduces);
+}
+
+bool passesThrough(ScatterOp scatter, unsigned axis) {
+  return llvm::any_of(scatter.getIndices(),
+                      [&](Value index) { return indexExprOf(index) == Expr::variable(axis); });
 }
 
 Exprs placeUpdates(ScatterOp scatter, StagedKernel &kernel) {
   Exprs sizes = sizesOf(scatter.getUpdates());
-  auto passesThrough = [&](unsigned axis) {
-    return llvm::any_of(scatter.getIndices(),
-                        [&](Value index) { return indexExprOf(index) == Expr::variable(axis); });
-  };
   Exprs index(sizes.size());
   kernel.ranges = kernel.ranges.over({});
   for (bool outer : {true, false}) {
     kernel.outerCount = kernel.ranges.variableCount();
     for (auto [axis, size] : llvm::enumerate(sizes))
-      if (passesThrough(axis) == outer)
+      if (passesThrough(scatter, axis) == outer)
         index[axis] = Expr::variable(kernel.ranges.addVariable(size));
   }
   kernel.axisCount = sizes.size();
@@ -246,6 +240,12 @@ Exprs reducedSizes(Operation *reduction) {
   Equation letters = cast<ContractOp>(reduction).getLetters();
   return llvm::map_to_vector<4>(summedLetters(letters),
                                 [&](char letter) { return sizes[letters.lhs.find(letter)]; });
+}
+
+Exprs keptIndex(ReduceOp reduce, Exprs inputIndex) {
+  for (int64_t axis : llvm::reverse(reduce.getAxes()))
+    inputIndex.erase(inputIndex.begin() + axis);
+  return inputIndex;
 }
 
 Exprs operandIndex(Operation *reduction, unsigned operand, ArrayRef<Expr> rowIndex,

@@ -33,18 +33,25 @@ struct Rearrangement {
 /// Kept by the caller, because fusion lowers the same views many times.
 using RearrangementCache = llvm::DenseMap<mlir::Operation *, std::optional<Rearrangement>>;
 
-/// Sets the domain of `kernel` from its first reduction or else its last output, and spreads that
-/// op's index to its neighbours in both directions. A value that has no entry does not fit.
+/// Sets the domain of `kernel` from the first root, with inner axes if it `reduces`, and spreads
+/// its index to its neighbours in both directions until all roots have one. A value that has no
+/// entry does not fit.
 llvm::DenseMap<mlir::Value, Placement> place(llvm::ArrayRef<mlir::Operation *> ops,
-                                             llvm::ArrayRef<mlir::Value> outputs,
+                                             llvm::ArrayRef<mlir::Value> roots, bool reduces,
                                              StagedKernel &kernel, RearrangementCache &cache);
 
-/// Sets the domain of a scatter's kernel, and gives the index into its updates. An axis that goes
-/// straight to an axis of the result is outer, since its points cannot collide.
+/// Whether an axis of the updates goes straight to an axis of the result, so that its points cannot
+/// collide.
+bool passesThrough(ScatterOp scatter, unsigned axis);
+/// Sets the domain of a scatter that runs in order, and gives the index into its updates. The axes
+/// that pass through are the outer ones.
 Exprs placeUpdates(ScatterOp scatter, StagedKernel &kernel);
 
 /// The sizes of the axes that a `fuse.reduce` or `fuse.contract` removes.
 Exprs reducedSizes(mlir::Operation *reduction);
+
+/// The element of its result to which an element of a reduction's input contributes.
+Exprs keptIndex(ReduceOp reduce, Exprs inputIndex);
 
 /// The index into operand `operand` of a reduction whose result is at `rowIndex`.
 Exprs operandIndex(mlir::Operation *reduction, unsigned operand, llvm::ArrayRef<Expr> rowIndex,

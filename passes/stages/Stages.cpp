@@ -61,6 +61,16 @@ SmallVector<const Store *> StagedKernel::allStores() const {
   return stores;
 }
 
+Exprs StagedKernel::accesses() const {
+  Exprs offsets;
+  for (const Node &node : nodes)
+    if (node.kind == Node::Kind::Load)
+      offsets.push_back(node.expr);
+  for (const Store *store : allStores())
+    offsets.push_back(store->offset);
+  return offsets;
+}
+
 void StagedKernel::forEachExpr(function_ref<void(Expr &)> visit) {
   for (Node &node : nodes) {
     visit(node.expr);
@@ -87,9 +97,6 @@ void StagedKernel::analyze(Node &node) const {
   node.expr.walk(addAxis);
   for (const Expr &margin : node.predicate)
     margin.walk(addAxis);
-  // An earlier update may have changed it, so it leaves no loop.
-  if (node.kind == Node::Kind::Current)
-    node.axes = llvm::maskTrailingOnes<AxisSet>(axisCount);
   if (node.isReduction()) {
     node.axes = llvm::maskTrailingOnes<AxisSet>(outerCount);
     ++node.level;
@@ -111,6 +118,11 @@ std::vector<std::string> StagedKernel::symbols() const {
   for (const Store *store : allStores())
     collect(store->offset);
   llvm::for_each(extents(0, axisCount), collect);
+  // They size the copies of the result.
+  for (const Accumulation &accumulation : accumulations)
+    for (Value value : {buffers[accumulation.buffer],
+                        buffers[accumulation.buffer].getDefiningOp()->getOperands().back()})
+      llvm::for_each(sizesOf(value), collect);
   return {names.begin(), names.end()};
 }
 

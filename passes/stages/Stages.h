@@ -25,12 +25,12 @@ constexpr unsigned kMaxAxes = 64;
 /// One scalar of the body. Each (value, index) pair of the graph gives one node.
 struct Node {
   enum class Kind : uint8_t {
-    Constant,     ///< `constant`.
-    Index,        ///< `expr`, as an i64.
-    Load,         ///< Element `expr` of buffer `slot`.
-    Current,      ///< The same, of a result that the kernel has been updating.
-    Combine,      ///< Its two operands, joined by `combiner`.
+    Constant, ///< `constant`.
+    Index,    ///< `expr`, as an i64.
+    Load,     ///< Element `expr` of buffer `slot`.
+
     Compute,      ///< Result `slot` of the elementwise `op`, on `operands`.
+    Combine,      ///< Its two operands, joined by `combiner`.
     Convert,      ///< Its operand as another float type.
     Choose,       ///< The first operand where `expr >= 0`, else the second.
     CheckedIndex, ///< Its operand, which must lie in [0, `expr`). It is variable `slot`.
@@ -47,6 +47,7 @@ struct Node {
   /// Where one of these is negative, a load does not happen and a check does not apply.
   Exprs predicate;
   mlir::Operation *op = nullptr;
+  /// For a reduction, what to start from in place of the usual identity.
   mlir::TypedAttr constant;
   unsigned slot = 0;
   Combiner combiner = Combiner::Sum;
@@ -70,6 +71,23 @@ struct Store {
   unsigned buffer;
   Expr offset;
   NodeId value;
+  /// With one, the value joins what is there.
+  std::optional<Combiner> combiner;
+};
+
+/// A result to whose elements any row may contribute, through stores with a combiner: a column
+/// reduction beside row reductions, or a scatter-add. Threads then need a copy each.
+struct Accumulation {
+  unsigned buffer;
+  Combiner combiner;
+  /// That of the stored values, which is wider than the result's for narrow floats.
+  mlir::Type type;
+};
+
+/// Before the kernel runs, buffer `result` must get the contents of buffer `base`.
+struct Scatter {
+  unsigned base;
+  unsigned result;
 };
 
 /// One sweep over the inner axes of a row.
@@ -92,15 +110,20 @@ struct StagedKernel {
   llvm::SmallVector<Store> rowStores;
   /// The `Contracted` node. In a normalised domain the axes are then those of `MatmulAxis`.
   std::optional<NodeId> contraction;
-  /// For a scatter, the buffer whose contents the result must start with. Its one stage then makes
-  /// the updates, in the order of the inner axes; rows update distinct elements.
-  std::optional<unsigned> scatterBase;
+  /// Unless it is an accumulation, the one stage makes the updates in the order of the inner axes,
+  /// and rows update distinct elements.
+  std::optional<Scatter> scatter;
+  /// All have the same number of elements.
+  llvm::SmallVector<Accumulation> accumulations;
 
   const Expr &extent(unsigned axis) const { return ranges.extent(axis); }
   Exprs extents(unsigned begin, unsigned end) const;
   Expr rowLength() const { return product(extents(outerCount, axisCount)); }
   AxisSet innerAxes() const;
   llvm::SmallVector<const Store *> allStores() const;
+  /// The offset of each load and store.
+  Exprs accesses() const;
+  bool storesInOrder() const { return scatter && accumulations.empty(); }
   /// Visits each index expression, predicates included.
   void forEachExpr(llvm::function_ref<void(Expr &)> visit);
   /// Fills in `axes` and `level` of the latest node, or of any whose inputs are up to date.
@@ -113,10 +136,10 @@ struct StagedKernel {
 };
 
 /// The first operand of the contraction does not vary along N, nor the second along M.
-enum MatmulAxis : uint8_t { kBatchAxis, kMAxis, kNAxis, kKAxis };
+enum MatmulAxis : uint8_t { BatchAxis, MAxis, NAxis, KAxis };
 
-/// Splits axes to remove divisions, and merges those that every access crosses as one. There is
-/// then at least one outer axis, and at least one inner axis if there is a stage.
+/// Splits axes to remove divisions, merges those that every access crosses as one, and unrolls tiny
+/// ones. There is then at least one outer axis, and at least one inner axis if there is a stage.
 void normalizeDomain(StagedKernel &kernel);
 
 /// Replaces `variable` by `high * factor + low`, which removes a division.

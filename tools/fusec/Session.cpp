@@ -98,6 +98,7 @@ Session::Session(const Arguments &arguments, Need need) {
 
   owners = readInputs(arguments, compiled);
   std::vector<DLManagedTensor *> filled;
+  filled.reserve(owners.size());
   for (const ManagedTensor &given : owners)
     filled.push_back(given.get());
   char *notes = nullptr;

@@ -16,6 +16,7 @@ constexpr int64_t kLargeTensor = 400'000;
 /// With its result, more than the cache holds, so that kernels stream.
 constexpr int64_t kHugeTensor = 4'500'000;
 constexpr uint64_t kSeedsPerHugeGraph = 250;
+constexpr uint64_t kSeedsPerShapedGraph = 5;
 constexpr int64_t kLargestLiteral = 6'000;
 
 int64_t shortSize(Dice &dice) {
@@ -66,6 +67,8 @@ Generator::Generator(MLIRContext &context, uint64_t seed)
   isHuge = (seed + 1) % kSeedsPerHugeGraph == 0;
   if (isHuge)
     chooseHugeSizes();
+  else if (seed % kSeedsPerShapedGraph == 0)
+    chooseTypicalShape();
   else
     chooseSizes();
 }
@@ -77,7 +80,32 @@ void Generator::chooseHugeSizes() {
   int64_t columns = among({64, 1000, 1024, 100'003});
   symbols.push_back({"n"});
   graph.bindings.push_back({{"n", kHugeTensor / columns}});
-  palette = {Expr::symbol("n"), columns};
+  palette = firstSizes = {Expr::symbol("n"), columns};
+}
+
+void Generator::chooseTypicalShape() {
+  graph.isLarge = true;
+  mostElements = kLargeTensor;
+  int64_t few = between(2, 4);
+  std::vector<int64_t> shape = among<std::vector<int64_t>>({
+      {between(300, 3000), few},
+      {between(30, 200), between(8, 70), few},
+      {between(16, 300), between(16, 300)},
+      {between(2, 5), between(16, 100), between(16, 100)},
+      {between(1, 2), between(66'000, 80'000)},
+      {between(2100, 5000), between(8, 40)},
+  });
+  graph.bindings.resize(1);
+  for (auto [number, size] : llvm::enumerate(shape)) {
+    if (!oneIn(3)) {
+      palette.emplace_back(size);
+      continue;
+    }
+    symbols.push_back({std::string(1, "nms"[number])});
+    graph.bindings.front()[symbols.back().name] = size;
+    palette.push_back(Expr::symbol(symbols.back().name));
+  }
+  firstSizes = palette;
 }
 
 void Generator::chooseSizes() {
@@ -275,8 +303,9 @@ RandomGraph Generator::generate(unsigned moveLimit) {
     for (const Move &move : moves)
       deck.insert(deck.end(), move.weight, move.play);
 
-  Exprs sizes = isHuge ? palette : anySizes();
-  moveLimit = std::min(moveLimit, isHuge ? 2 : kMostMoves);
+  Exprs sizes = firstSizes.empty() ? anySizes() : firstSizes;
+  if (!firstSizes.empty())
+    moveLimit = std::min(moveLimit, isHuge ? 2U : 4U);
   offer(oneIn(10) ? operand(sizes, mainType) : input(sizes, mainType));
   int64_t moves = std::min<int64_t>(between(1, oneIn(3) ? kMostMoves : kMostMoves / 2), moveLimit);
   while (moves > 0) {

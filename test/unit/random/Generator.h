@@ -64,6 +64,8 @@ public:
 private:
   void chooseSizes();
   void chooseHugeSizes();
+  /// Points in space, matrices, or few long rows: each has schedules of its own.
+  void chooseTypicalShape();
   /// Repeats and reorders `value` to get `sizes`, or gives null if it has other sizes.
   Value stretch(Value value, llvm::ArrayRef<Expr> sizes);
   Value reuse(llvm::ArrayRef<Expr> sizes, Type element, bool mustBeExact);
@@ -76,6 +78,8 @@ private:
   RandomGraph graph;
   std::vector<SymbolBounds> symbols;
   Exprs palette;
+  /// Those of the first value, unless any will do.
+  Exprs firstSizes;
   int64_t mostElements = 0;
   bool isWild = false;
   bool isHuge = false;

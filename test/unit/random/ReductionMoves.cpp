@@ -43,6 +43,43 @@ Value playDiamond(Generator &g) {
   return x;
 }
 
+/// Reductions of one tensor along and across its rows, as in the gradient of a norm.
+Value playRowsAndColumns(Generator &g) {
+  Value x = decorate(g, g.pick());
+  if (rankOf(x) < 2)
+    return nullptr;
+  auto axes = llvm::to_vector(llvm::seq<int64_t>(rankOf(x)));
+  size_t outerCount = g.between(1, std::ssize(axes) - 1);
+  Value spread =
+      g.broadcast(reduceSomehow(g, x, ArrayRef(axes).drop_front(outerCount), true), sizesOf(x));
+  Value centered = isFloat(x) ? g.make<arith::SubFOp>(x, spread) : g.make<arith::SubIOp>(x, spread);
+  for (int count = g.among({1, 2}); count > 0; --count)
+    g.offer(reduceSomehow(g, decorate(g, g.oneIn(2) ? x : centered),
+                          ArrayRef(axes).take_front(outerCount), false));
+  return centered;
+}
+
+/// Many updates of few elements, as in a histogram or the gradient of a gather.
+Value playAccumulate(Generator &g) {
+  Value updates = decorate(g, g.pick());
+  Exprs sizes = sizesOf(updates);
+  Exprs binSizes = {g.between(1, 40)};
+  bool passesLast = sizes.size() > 1 && g.most(sizes.back()) <= 8;
+  Exprs indexSizes(ArrayRef<Expr>(sizes).drop_back(passesLast ? 1 : 0));
+  Value bins = g.input(indexSizes, g.getI64Type(), Domain{Domain::Kind::WrappedIndex, binSizes[0]});
+  SmallVector<Value> indices = {g.view(bins, sizes, identityIndex(indexSizes.size()))};
+  if (passesLast) {
+    binSizes.push_back(sizes.back());
+    indices.push_back(g.iota(sizes, Expr::variable(sizes.size() - 1)));
+  }
+  // Each update of a narrow float rounds, and soon no bound says anything.
+  bool isNarrow = isFloat(updates) && byteWidthOf(elementTypeOf(updates)) < 4;
+  if (sizes.size() > 1 && g.oneIn(2))
+    g.offer(reduceSomehow(g, updates, {1}, false));
+  return g.scatter(g.operand(binSizes, elementTypeOf(updates)), indices, updates, true,
+                   isNarrow || g.oneIn(4) ? Combiner::Max : Combiner::Sum);
+}
+
 Type reducedType(Value x, ArrayRef<int64_t> axes, Type element) {
   Exprs sizes = sizesOf(x);
   for (int64_t axis : llvm::reverse(axes))
@@ -127,8 +164,9 @@ Value playContract(Generator &g) {
   return decorate(g, g.contract(own + "," + other + "->" + result, x, y));
 }
 
-constexpr Move kMoves[] = {
-    {11, playReduce}, {6, playDiamond}, {5, playRowComposite}, {1, playArgmax}, {10, playContract}};
+constexpr Move kMoves[] = {{11, playReduce},   {6, playDiamond},   {5, playRowComposite},
+                           {1, playArgmax},    {10, playContract}, {4, playRowsAndColumns},
+                           {4, playAccumulate}};
 
 } // namespace
 

@@ -44,7 +44,7 @@ struct PlanBuilder {
 
   Variant variant(KernelFunction function, SizeId guard) {
     plan.code.push_back(jumpTo(function));
-    return {guard, static_cast<uint32_t>(plan.code.size() - 1), n, zero};
+    return {guard, {{static_cast<uint32_t>(plan.code.size() - 1), n}}, zero, zero};
   }
   /// One task per element, and costly enough to get every thread.
   Launch launch(KernelFunction function, std::vector<BufferId> buffers) {

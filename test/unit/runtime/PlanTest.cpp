@@ -89,8 +89,10 @@ TEST(RuntimePlan, ChecksEveryId) {
       [](Plan &p) { firstLaunch(p).faults[0].limit = wild; },
       [](Plan &p) { firstLaunch(p).variants.clear(); },
       [](Plan &p) { firstLaunch(p).variants[0].guard = wild; },
-      [](Plan &p) { firstLaunch(p).variants[0].code = wild; },
-      [](Plan &p) { firstLaunch(p).variants[0].tasks = wild; },
+      [](Plan &p) { firstLaunch(p).variants[0].phases.clear(); },
+      [](Plan &p) { firstLaunch(p).variants[0].phases[0].code = wild; },
+      [](Plan &p) { firstLaunch(p).variants[0].partialBytes = wild; },
+      [](Plan &p) { firstLaunch(p).variants[0].phases[0].tasks = wild; },
       [](Plan &p) { firstLaunch(p).variants[0].scratchBytes = wild; },
   };
   for (size_t i = 0; i < damages.size(); ++i) {

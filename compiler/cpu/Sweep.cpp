@@ -1,0 +1,242 @@
+// Along a row, lanes take an inner axis and are combined at the end of the sweep. Across rows,
+// lanes take an outer axis and each lane sweeps a row of its own.
+#include "compiler/cpu/Sweep.h"
+
+#include "compiler/cpu/PairwiseSums.h"
+#include "dialects/GraphBuilder.h"
+
+using namespace mlir;
+
+namespace fusec {
+namespace {
+
+/// A float sum starts a new chunk after this many additions to one accumulator.
+constexpr int64_t kChunkSteps = 32;
+constexpr int64_t kCacheLine = 64;
+
+class Sweep {
+public:
+  Sweep(const KernelArguments &arguments, ScheduleAttr schedule, const RowLayout &layout,
+        unsigned level, llvm::DenseSet<NodeId> &inScratch, std::optional<Piece> piece)
+      : arguments(arguments), builder(arguments.builder), kernel(arguments.kernel),
+        schedule(schedule), layout(layout), level(level), stage(kernel.stages[level]),
+        inScratch(inScratch), piece(piece), along(schedule.getStrategy() == Strategy::AlongRow) {
+    for (unsigned axis = kernel.outerCount; axis < kernel.axisCount; ++axis)
+      if (axis != schedule.getAxis())
+        axes.push_back(axis);
+    if (along)
+      axes.push_back(schedule.getAxis());
+    for (auto [i, id] : llvm::enumerate(stage.reductions)) {
+      const Node &node = kernel.nodes[id];
+      roots.push_back(node.operands.front());
+      if (node.combiner == Combiner::Sum && isa<FloatType>(node.type) && !fitsOneChunk())
+        chunked.push_back(i);
+    }
+    for (const Store &store : stage.stores)
+      roots.push_back(store.value);
+  }
+
+  void run(Scope &row) {
+    Values state = identities(along ? schedule.getLanes() : row.position().laneCount());
+    if (!chunked.empty()) {
+      sums.emplace(builder, pick(state));
+      // The additions in the open chunk, and the number of finished chunks.
+      state.append(2, builder.index(0));
+    }
+    row.compute(roots);
+    state = nest(row, 0, state);
+    if (sums)
+      put(state, sums->total(state.back(), pick(state)));
+    for (auto [id, value] : llvm::zip(stage.reductions, state))
+      row.define(id, along ? fold(id, value, 1) : value);
+    inScratch.insert_range(stored);
+  }
+
+private:
+  int64_t innermostStep() const {
+    return along ? int64_t{schedule.getLanes()} * schedule.getUnroll() : 1;
+  }
+
+  bool fitsOneChunk() const {
+    Expr steps = ceilDiv(kernel.extent(axes.back()), innermostStep());
+    for (unsigned axis : llvm::drop_end(axes))
+      steps = steps * kernel.extent(axis);
+    return kernel.ranges.provesNonNegative(2 * kChunkSteps - steps);
+  }
+
+  Value identity(NodeId id, unsigned lanes) {
+    const Node &node = kernel.nodes[id];
+    return builder.constant(node.constant ? node.constant : identityOf(node.combiner, node.type),
+                            lanes);
+  }
+
+  Values identities(unsigned lanes) {
+    return llvm::map_to_vector(stage.reductions, [&](NodeId id) { return identity(id, lanes); });
+  }
+
+  Values pick(const Values &state) const {
+    return llvm::map_to_vector(chunked, [&](size_t i) { return state[i]; });
+  }
+
+  void put(Values &state, const Values &picked) const {
+    for (auto [i, value] : llvm::zip_equal(chunked, picked))
+      state[i] = value;
+  }
+
+  Value combine(NodeId id, Value a, Value b) {
+    return createCombine(builder, kernel.nodes[id].combiner, a, b);
+  }
+
+  Value fold(NodeId id, Value vector, unsigned lanes) {
+    for (unsigned half = CodeBuilder::lanesOf(vector) / 2; half >= lanes; half /= 2) {
+      Value low = builder.slice(vector, 0, half);
+      vector = combine(id, low, builder.slice(vector, half, half));
+    }
+    return vector;
+  }
+
+  Values nest(const Scope &scope, size_t depth, const Values &state) {
+    bool isCut = piece && piece->axis == axes[depth];
+    Value begin = isCut ? piece->begin : builder.index(0);
+    Value end = isCut ? piece->end : scope.position().emitFirst(kernel.extent(axes[depth]));
+    if (depth + 1 == axes.size())
+      return sums ? sweepChunks(scope, begin, end, state) : sweepRange(scope, begin, end, state);
+    return builder.loop(begin, end, builder.index(1), state,
+                        [&](Value position, const Values &current) {
+                          Scope inner = scope.at(axes[depth], position);
+                          inner.compute(roots);
+                          return nest(inner, depth + 1, current);
+                        });
+  }
+
+  Values sweepChunks(const Scope &scope, Value first, Value extent, const Values &start) {
+    Value length = builder.index(kChunkSteps * innermostStep());
+    return builder.loop(first, extent, length, start, [&](Value begin, Values state) {
+      Value count = state.pop_back_val();
+      Value steps = state.pop_back_val();
+      Value end = builder.min(builder.add(begin, length), extent);
+      auto goOn = [&] {
+        Values same = state;
+        same.append({steps, count});
+        return same;
+      };
+      auto closeChunk = [&] {
+        sums->push(count, pick(state));
+        Values fresh = state;
+        put(fresh, pick(identities(CodeBuilder::lanesOf(state.front()))));
+        fresh.append({builder.index(0), builder.add(count, builder.index(1))});
+        return fresh;
+      };
+      state = builder.branch(builder.less(steps, builder.index(kChunkSteps)), goOn, closeChunk);
+      count = state.pop_back_val();
+      steps = state.pop_back_val();
+      state = sweepRange(scope, begin, end, state);
+      Value whole =
+          builder.make<LLVM::UDivOp>(builder.sub(end, begin), builder.index(innermostStep()));
+      steps = builder.add(steps, builder.add(whole, builder.index(1)));
+      return goOn();
+    });
+  }
+
+  Values sweepRange(const Scope &scope, Value begin, Value end, Values accumulators) {
+    auto body = [&](Scope &inner, Values current) { return step(inner, std::move(current)); };
+    if (!along)
+      return builder.loop(begin, end, builder.index(1), accumulators,
+                          [&](Value position, Values current) {
+                            Scope inner = scope.at(axes.back(), position);
+                            return body(inner, std::move(current));
+                          });
+    unsigned lanes = schedule.getLanes();
+    scope.forEachLoop({axes.back(), lanes, schedule.getUnroll(), begin, end},
+                      [&](unsigned count, Scope::Loop loop) {
+                        if (count == lanes) {
+                          accumulators = loop(accumulators, body);
+                          return;
+                        }
+                        Values wide = loop(identities(count), body);
+                        for (auto [id, narrow, partial] :
+                             llvm::zip_equal(stage.reductions, accumulators, wide))
+                          narrow = combine(id, narrow, fold(id, partial, lanes));
+                      });
+    return accumulators;
+  }
+
+  Values step(Scope &scope, Values accumulators) {
+    const Position &here = scope.position();
+    for (auto [i, id] : llvm::enumerate(layout.held))
+      if (inScratch.contains(id))
+        scope.define(id,
+                     builder.load(keptAddress(here, i), kernel.nodes[id].type, here.laneCount()));
+    if (schedule.getStream() && along && level > 0 && !piece)
+      prefetchNextRow(here);
+    scope.compute(roots);
+    for (auto [i, id] : llvm::enumerate(layout.held)) {
+      if (scope[id] && !inScratch.contains(id)) {
+        builder.store(scope.vectorOf(id), keptAddress(here, i));
+        stored.insert(id);
+      }
+    }
+    scope.store(stage.stores, schedule.getStream());
+    Value mask = along ? here.laneMask() : Value();
+    for (auto [id, accumulator] : llvm::zip_equal(stage.reductions, accumulators)) {
+      Value value = scope.vectorOf(kernel.nodes[id].operands.front());
+      accumulator =
+          combine(id, accumulator, mask ? builder.select(mask, value, identity(id, 1)) : value);
+    }
+    return accumulators;
+  }
+
+  Value keptAddress(const Position &here, size_t i) {
+    Expr offset;
+    for (unsigned axis : axes)
+      offset = offset * kernel.extent(axis) + Expr::variable(axis);
+    Expr bytes = layout.heldOffsets[i] + offset * byteWidthOf(kernel.nodes[layout.held[i]].type);
+    return builder.address(builder.scratch(), builder.getI8Type(), here.emitFirst(bytes));
+  }
+
+  /// Later stages read only the cache, so they take turns to fetch what the next row's first will
+  /// need.
+  void prefetchNextRow(const Position &here) {
+    unsigned rowAxis = kernel.outerCount - 1;
+    size_t turn = 0;
+    for (const Node &node : kernel.nodes) {
+      bool streams = node.kind == Node::Kind::Load && node.after.empty() &&
+                     node.expr.uses(rowAxis) && node.expr.strideAlong(axes.back()) == Expr(1);
+      if (!streams || 1 + turn++ % (kernel.stages.size() - 1) != level)
+        continue;
+      Expr next = node.expr.replaceVariable(rowAxis, Expr::variable(rowAxis) + 1);
+      for (int64_t lane = 0; lane < here.laneCount(); lane += kCacheLine / byteWidthOf(node.type))
+        builder.prefetch(
+            builder.address(arguments.buffers[node.slot], node.type, here.emitFirst(next + lane)));
+    }
+  }
+
+  const KernelArguments &arguments;
+  CodeBuilder &builder;
+  const StagedKernel &kernel;
+  ScheduleAttr schedule;
+  const RowLayout &layout;
+  unsigned level;
+  const Stage &stage;
+  llvm::DenseSet<NodeId> &inScratch;
+  std::optional<Piece> piece;
+  bool along;
+
+  /// Outermost first.
+  SmallVector<unsigned> axes;
+  SmallVector<NodeId> roots;
+  /// The positions, among the stage's reductions, of the sums that are made in chunks.
+  SmallVector<size_t> chunked;
+  std::optional<PairwiseSums> sums;
+  llvm::DenseSet<NodeId> stored;
+};
+
+} // namespace
+
+void emitSweep(const KernelArguments &arguments, ScheduleAttr schedule, const RowLayout &layout,
+               unsigned level, Scope &row, llvm::DenseSet<NodeId> &inScratch,
+               std::optional<Piece> piece) {
+  Sweep(arguments, schedule, layout, level, inScratch, piece).run(row);
+}
+
+} // namespace fusec
