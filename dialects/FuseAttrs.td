@@ -83,8 +83,8 @@ def Fuse_ScheduleAttr : Fuse_Attr<"Schedule", "schedule"> {
     - `axis`: the axis of the kernel's domain that the lanes take.
     - `lanes` and `unroll`: one step covers `unroll` vectors of `lanes` elements.
     - `tile`: across rows, the length of a task along `axis`; then, where operands are transposed,
-      the axis along which they are contiguous and the length of a task along that. For a matmul,
-      the rows of a register tile, then the most rows, columns and depth of a cache block.
+      the axis along which they are contiguous and, unless it is reduced, the length of a task along
+      that. For a matmul, the rows of a register tile, then the most rows, columns and depth of a cache block.
     - `keep`: later passes read costly values from per-thread scratch, not computing them again.
     - `split`: the work on one result is cut into parts, whose partial results a later phase merges.
     - `stream`: results bypass the cache, and operands are prefetched.

@@ -14,6 +14,8 @@ struct MathFeatures {
   bool rounding = false;
   /// Between f16 and f32.
   bool halfConversion = false;
+  /// A NaN result has the payload of an operand, or an empty one.
+  bool keepsPayloads = false;
 };
 
 std::unique_ptr<mlir::Pass> createInferSizesPass();

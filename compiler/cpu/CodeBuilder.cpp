@@ -302,21 +302,26 @@ void CodeBuilder::store(Value value, Value address, Value mask) {
     LLVM::StoreOp::create(*this, stored, address, kAnyAddress);
 }
 
-void CodeBuilder::streamStore(Value value, Value address) {
-  // Only whole cache lines bypass the cache at full speed.
+void CodeBuilder::streamStore(Value value, Value address, Value runLength) {
+  // Only whole cache lines bypass the cache at full speed. In a long run, the few at its ends that
+  // other stores complete do not matter.
   constexpr unsigned kLine = 64;
+  constexpr unsigned kLeastAlignment = 16;
+  constexpr unsigned kLongRun = 16 * kLine;
   Value stored = toStorage(value);
-  if (lanesOf(stored) * byteWidthOf(elementTypeOf(stored)) < kLine)
+  unsigned width = byteWidthOf(elementTypeOf(stored));
+  if (lanesOf(stored) * width < kLine)
     return store(value, address);
-  Value misalignment =
-      make<LLVM::AndOp>(make<LLVM::PtrToIntOp>(getI64Type(), address), index(kLine - 1));
+  Value lowBits = select(less(runLength, index(kLongRun / width)), index(kLine - 1),
+                         index(kLeastAlignment - 1));
+  Value misalignment = make<LLVM::AndOp>(make<LLVM::PtrToIntOp>(getI64Type(), address), lowBits);
   auto emit = [&](unsigned alignment, bool bypass) {
     LLVM::StoreOp::create(*this, stored, address, alignment).setNontemporal(bypass);
     return Values();
   };
   branch(
-      compare(LLVM::ICmpPredicate::eq, misalignment, index(0)), [&] { return emit(kLine, true); },
-      [&] { return emit(kAnyAddress, false); });
+      compare(LLVM::ICmpPredicate::eq, misalignment, index(0)),
+      [&] { return emit(kLeastAlignment, true); }, [&] { return emit(kAnyAddress, false); });
 }
 
 Value CodeBuilder::gather(Value addresses, Type element) {

@@ -89,8 +89,8 @@ public:
   /// Consecutive elements. Lanes outside `mask`, if there is one, are not touched.
   mlir::Value load(mlir::Value address, mlir::Type element, unsigned lanes, mlir::Value mask = {});
   void store(mlir::Value value, mlir::Value address, mlir::Value mask = {});
-  /// Past the cache, if the address is aligned.
-  void streamStore(mlir::Value value, mlir::Value address);
+  /// Past the cache, if the address is aligned. `runLength` elements are being stored in a row.
+  void streamStore(mlir::Value value, mlir::Value address, mlir::Value runLength);
   mlir::Value gather(mlir::Value addresses, mlir::Type element);
   void scatter(mlir::Value value, mlir::Value addresses, mlir::Value mask);
   void prefetch(mlir::Value address);

@@ -1,4 +1,5 @@
 // Elementwise and reduction kernels: how their rows are shared out as tasks and phases.
+#include "compiler/cpu/Blocks.h"
 #include "compiler/cpu/Emit.h"
 #include "compiler/cpu/Sweep.h"
 #include "dialects/GraphBuilder.h"
@@ -12,9 +13,10 @@ class RowEmitter {
 public:
   RowEmitter(const KernelArguments &arguments, ScheduleAttr schedule)
       : arguments(arguments), builder(arguments.builder), kernel(arguments.kernel),
-        schedule(schedule), layout(kernel, schedule), entry(arguments),
-        roots(llvm::map_to_vector(kernel.allStores(),
-                                  [](const Store *store) { return store->value; })) {
+        schedule(schedule), layout(kernel, schedule), blocks(arguments, schedule, layout),
+        entry(arguments), roots(llvm::map_to_vector(kernel.allStores(), [](const Store *store) {
+          return store->value;
+        })) {
     entry.compute(roots);
     counts = llvm::map_to_vector(layout.taskCounts, [&](const Expr &count) { return size(count); });
   }
@@ -25,8 +27,14 @@ public:
     builder.forEachTask(counts, begin, end, [&](const Values &coordinates) {
       forEachRow(coordinates, [&](Scope &row) {
         llvm::DenseSet<NodeId> inScratch;
-        for (unsigned level = 0; level < kernel.stages.size(); ++level)
+        if (turnsRows(kernel, schedule))
+          inScratch.insert_range(blocks.turnIn(row));
+        for (unsigned level = 0; level < kernel.stages.size(); ++level) {
           emitSweep(arguments, schedule, layout, level, row, inScratch);
+          for (const Store &store : kernel.stages[level].stores)
+            if (isTurned(kernel, schedule, store))
+              blocks.turnOut(row, store);
+        }
         row.store(kernel.rowStores, schedule.getStream());
       });
     });
@@ -104,48 +112,13 @@ private:
     if (!block)
       return task.forEachVector(loops, body);
 
-    transposeBlock(task, *block, columns);
+    blocks.fill(task, *block, columns);
     builder.loop(block->begin, block->end, builder.index(1), [&](Value position) {
       Scope line = task.at(block->axis, position);
       line.compute(roots);
       line.forEachVector(loops, [&](Scope &at) {
-        Value column = at.position().emitFirst(Expr::variable(columns.axis));
-        for (auto [i, id] : llvm::enumerate(layout.held))
-          at.define(id, builder.load(inBlock(i, builder.sub(position, block->begin),
-                                             builder.sub(column, columns.begin)),
-                                     kernel.nodes[id].type, at.position().laneCount()));
+        blocks.read(at, *block, columns);
         body(at);
-      });
-    });
-  }
-
-  Value inBlock(size_t held, Value line, Value column) const {
-    Value base =
-        builder.address(builder.scratch(), builder.getI8Type(), size(layout.heldOffsets[held]));
-    Value lineStart = builder.mul(line, builder.index(schedule.getTile().front()));
-    return builder.address(base, kernel.nodes[layout.held[held]].type,
-                           builder.add(lineStart, column));
-  }
-
-  /// Copies a block of each transposed operand to scratch, in squares that turn in registers.
-  void transposeBlock(const Scope &task, const Piece &block, const Piece &columns) const {
-    unsigned side = std::min(schedule.getLanes(), 8U);
-    Value last = builder.sub(columns.end, builder.index(1));
-    builder.loop(columns.begin, columns.end, builder.index(side), [&](Value first) {
-      task.forEachVector({block.axis, side, 1, block.begin, block.end}, [&](Scope &at) {
-        Value line = builder.sub(at.position().emitFirst(Expr::variable(block.axis)), block.begin);
-        for (auto [i, id] : llvm::enumerate(layout.held)) {
-          Values square;
-          // Columns past the end repeat the last one.
-          for (unsigned j = 0; j < side; ++j)
-            square.push_back(
-                at.at(columns.axis, builder.min(builder.add(first, builder.index(j)), last))
-                    .vectorOf(id));
-          builder.transpose(square);
-          for (unsigned j = 0; j < side; ++j)
-            builder.store(square[j], inBlock(i, builder.add(line, builder.index(j)),
-                                             builder.sub(first, columns.begin)));
-        }
       });
     });
   }
@@ -155,6 +128,7 @@ private:
   const StagedKernel &kernel;
   ScheduleAttr schedule;
   RowLayout layout;
+  Blocks blocks;
   Scope entry;
   SmallVector<NodeId> roots;
   Values counts;

@@ -38,6 +38,11 @@ std::optional<Expr> strideInLanes(const Expr &expr, unsigned axis, unsigned coun
   return stride && !stride->uses(run) ? stride : std::nullopt;
 }
 
+bool isLine(const Node &node, unsigned axis) {
+  return node.kind == Node::Kind::Load && node.after.empty() &&
+         node.expr.strideAlong(axis) == Expr(1);
+}
+
 Position::Position(const KernelArguments &arguments)
     : builder(&arguments.builder), arguments(&arguments),
       variables(arguments.kernel.ranges.variableCount()) {}
@@ -50,8 +55,7 @@ void Position::bind(unsigned variable, Value value) {
 
 void Position::bindLanes(unsigned axis, Value start, unsigned count, Value remaining) {
   bind(axis, start);
-  if (count > 1)
-    lanes = {axis, count, remaining};
+  lanes = count > 1 ? Lanes{axis, count, remaining} : Lanes();
 }
 
 Value Position::laneMask() const {
@@ -166,7 +170,7 @@ Position Position::part(unsigned first, unsigned count) const {
   for (Value &index : result.variables)
     if (index && CodeBuilder::lanesOf(index) > 1)
       index = builder->slice(index, first, count);
-  result.lanes = {};
+
   result.bindLanes(lanes.axis, builder->add(variables[lanes.axis], skipped), count,
                    lanes.remaining ? builder->sub(lanes.remaining, skipped) : Value());
   return result;
@@ -227,6 +231,20 @@ Value Position::load(const Node &node) const {
        ++lane, address = builder->address(address, node.type, step))
     elements.push_back(builder->load(address, node.type, 1));
   return builder->concatenate(elements);
+}
+
+void Position::prefetchLines(unsigned axis, int64_t distance) const {
+  for (const Node &node : arguments->kernel.nodes)
+    if (lanes.count > 1 && isLine(node, lanes.axis) && node.expr.uses(axis))
+      prefetch(node, axis, distance);
+}
+
+void Position::prefetch(const Node &load, unsigned axis, int64_t distance) const {
+  constexpr int64_t kCacheLine = 64;
+  Expr later = load.expr.replaceVariable(axis, Expr::variable(axis) + distance);
+  for (int64_t lane = 0; lane < lanes.count; lane += kCacheLine / byteWidthOf(load.type))
+    builder->prefetch(
+        builder->address(arguments->buffers[load.slot], load.type, emitFirst(later + lane)));
 }
 
 Value Position::loadWithGaps(const Node &node, int64_t stride) const {
@@ -311,8 +329,10 @@ void Position::store(const Store &store, Value value, bool stream) const {
         createCombine(*builder, *store.combiner,
                       builder->load(address, elementTypeOf(value), lanes.count, laneMask()), value);
   if (!lanes.remaining)
-    return stream && !store.combiner ? builder->streamStore(value, address)
-                                     : builder->store(value, address);
+    return stream && !store.combiner
+               ? builder->streamStore(value, address,
+                                      emitFirst(arguments->kernel.extent(lanes.axis)))
+               : builder->store(value, address);
   // Masked stores are slow before AVX-512, and most vectors of a remainder are whole.
   auto storeUnder = [&](Value mask) {
     builder->store(value, address, mask);

@@ -43,6 +43,8 @@ public:
   unsigned lanesOf(const Node &node) const {
     return node.variesAlong(lanes.axis) ? lanes.count : 1;
   }
+  /// How many lanes are in range, or null for all.
+  mlir::Value remainingLanes() const { return lanes.remaining; }
   /// The lanes that are in range, or null for all.
   mlir::Value laneMask() const;
 
@@ -57,6 +59,10 @@ public:
   bool isUniform(const Expr &margin) const;
 
   mlir::Value load(const Node &node) const;
+  /// Fetches what a contiguous load will read `distance` further along `axis`, if that exists.
+  void prefetch(const Node &load, unsigned axis, int64_t distance) const;
+  /// The same for each load that is contiguous across the lanes and moves along `axis`.
+  void prefetchLines(unsigned axis, int64_t distance) const;
   void store(const Store &store, mlir::Value value, bool stream) const;
   /// How many of `stores`, from the first on, fill each other's gaps; 1 if none do.
   size_t countInterleaved(llvm::ArrayRef<Store> stores) const;
@@ -86,6 +92,9 @@ private:
   AxisSet bound = 0;
   Lanes lanes;
 };
+
+/// Whether this is a load that is contiguous along `axis`, at an address that no data decides.
+bool isLine(const Node &node, unsigned axis);
 
 /// The step of `expr` from lane to lane, in each aligned run of `count` points along `axis`. For
 /// `d0 mod 32` and 8 lanes it is 1, although the expression has no stride.

@@ -16,6 +16,12 @@ Scope Scope::at(unsigned axis, Value position) const {
   return inner;
 }
 
+Scope Scope::atLane(unsigned axis, Value position) const {
+  Scope inner = across(axis, position, 1);
+  llvm::fill(inner.values, Value());
+  return inner;
+}
+
 Scope Scope::across(unsigned axis, Value start, unsigned count, Value remaining) const {
   Scope inner = *this;
   inner.here.bindLanes(axis, start, count, remaining);

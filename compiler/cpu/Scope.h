@@ -14,6 +14,8 @@ public:
   Scope at(unsigned axis, mlir::Value position) const;
   /// See Position::bindLanes.
   Scope across(unsigned axis, mlir::Value start, unsigned count, mlir::Value remaining = {}) const;
+  /// At one point of the axis that the lanes take, with nothing computed.
+  Scope atLane(unsigned axis, mlir::Value position) const;
   const Position &position() const { return here; }
 
   /// Computes as much of `roots` as the axes bound so far allow. Called before a loop, this moves

@@ -12,15 +12,14 @@ namespace {
 
 /// A float sum starts a new chunk after this many additions to one accumulator.
 constexpr int64_t kChunkSteps = 32;
-constexpr int64_t kCacheLine = 64;
 
 class Sweep {
 public:
   Sweep(const KernelArguments &arguments, ScheduleAttr schedule, const RowLayout &layout,
         unsigned level, llvm::DenseSet<NodeId> &inScratch, std::optional<Piece> piece)
-      : arguments(arguments), builder(arguments.builder), kernel(arguments.kernel),
-        schedule(schedule), layout(layout), level(level), stage(kernel.stages[level]),
-        inScratch(inScratch), piece(piece), along(schedule.getStrategy() == Strategy::AlongRow) {
+      : builder(arguments.builder), kernel(arguments.kernel), schedule(schedule), layout(layout),
+        level(level), stage(kernel.stages[level]), inScratch(inScratch), piece(piece),
+        along(schedule.getStrategy() == Strategy::AlongRow) {
     for (unsigned axis = kernel.outerCount; axis < kernel.axisCount; ++axis)
       if (axis != schedule.getAxis())
         axes.push_back(axis);
@@ -32,8 +31,11 @@ public:
       if (node.combiner == Combiner::Sum && isa<FloatType>(node.type) && !fitsOneChunk())
         chunked.push_back(i);
     }
-    for (const Store &store : stage.stores)
+    for (const Store &store : stage.stores) {
       roots.push_back(store.value);
+      if (!isTurned(kernel, schedule, store))
+        directStores.push_back(store);
+    }
   }
 
   void run(Scope &row) {
@@ -166,17 +168,17 @@ private:
     for (auto [i, id] : llvm::enumerate(layout.held))
       if (inScratch.contains(id))
         scope.define(id,
-                     builder.load(keptAddress(here, i), kernel.nodes[id].type, here.laneCount()));
-    if (schedule.getStream() && along && level > 0 && !piece)
-      prefetchNextRow(here);
+                     builder.load(heldAddress(here, i), kernel.nodes[id].type, here.laneCount()));
+    if (schedule.getStream())
+      prefetch(here);
     scope.compute(roots);
     for (auto [i, id] : llvm::enumerate(layout.held)) {
       if (scope[id] && !inScratch.contains(id)) {
-        builder.store(scope.vectorOf(id), keptAddress(here, i));
+        builder.store(scope.vectorOf(id), heldAddress(here, i));
         stored.insert(id);
       }
     }
-    scope.store(stage.stores, schedule.getStream());
+    scope.store(directStores, schedule.getStream());
     Value mask = along ? here.laneMask() : Value();
     for (auto [id, accumulator] : llvm::zip_equal(stage.reductions, accumulators)) {
       Value value = scope.vectorOf(kernel.nodes[id].operands.front());
@@ -186,32 +188,30 @@ private:
     return accumulators;
   }
 
-  Value keptAddress(const Position &here, size_t i) {
+  Value heldAddress(const Position &here, size_t i) {
     Expr offset;
     for (unsigned axis : axes)
       offset = offset * kernel.extent(axis) + Expr::variable(axis);
-    Expr bytes = layout.heldOffsets[i] + offset * byteWidthOf(kernel.nodes[layout.held[i]].type);
+    Expr bytes = layout.heldOffsets[i] +
+                 offset * layout.pitch * byteWidthOf(kernel.nodes[layout.held[i]].type);
     return builder.address(builder.scratch(), builder.getI8Type(), here.emitFirst(bytes));
   }
 
-  /// Later stages read only the cache, so they take turns to fetch what the next row's first will
-  /// need.
-  void prefetchNextRow(const Position &here) {
+  void prefetch(const Position &here) {
+    // No hardware prefetcher follows a stride of pages.
+    constexpr int64_t kRowsAhead = 16;
+    if (!along)
+      return here.prefetchLines(axes.back(), kRowsAhead);
+    // Later stages read only the cache, so they take turns to fetch what the next row's first will
+    // need.
     unsigned rowAxis = kernel.outerCount - 1;
     size_t turn = 0;
-    for (const Node &node : kernel.nodes) {
-      bool streams = node.kind == Node::Kind::Load && node.after.empty() &&
-                     node.expr.uses(rowAxis) && node.expr.strideAlong(axes.back()) == Expr(1);
-      if (!streams || 1 + turn++ % (kernel.stages.size() - 1) != level)
-        continue;
-      Expr next = node.expr.replaceVariable(rowAxis, Expr::variable(rowAxis) + 1);
-      for (int64_t lane = 0; lane < here.laneCount(); lane += kCacheLine / byteWidthOf(node.type))
-        builder.prefetch(
-            builder.address(arguments.buffers[node.slot], node.type, here.emitFirst(next + lane)));
-    }
+    for (const Node &node : kernel.nodes)
+      if (level > 0 && !piece && isLine(node, axes.back()) && node.expr.uses(rowAxis) &&
+          1 + turn++ % (kernel.stages.size() - 1) == level)
+        here.prefetch(node, rowAxis, 1);
   }
 
-  const KernelArguments &arguments;
   CodeBuilder &builder;
   const StagedKernel &kernel;
   ScheduleAttr schedule;
@@ -225,6 +225,7 @@ private:
   /// Outermost first.
   SmallVector<unsigned> axes;
   SmallVector<NodeId> roots;
+  SmallVector<Store> directStores;
   /// The positions, among the stage's reductions, of the sums that are made in chunks.
   SmallVector<size_t> chunked;
   std::optional<PairwiseSums> sums;

@@ -36,8 +36,9 @@ constexpr double kTolerance = 1.12;
 /// Two ops whose clusters may gain by merging.
 struct Candidate {
   /// A matmul takes only what is left. Otherwise it would take the `x * x` of a norm, or the last
-  /// step of a softmax, and leave that to read two tensors.
-  enum class Kind : uint8_t { ProducerAndConsumer, Epilogue, SharedInput, Prologue };
+  /// step of a softmax, and leave that to read two tensors. A scatter goes first, since it cannot
+  /// take an op whose kernel has other results.
+  enum class Kind : uint8_t { IntoScatter, ProducerAndConsumer, Epilogue, SharedInput, Prologue };
   Kind kind;
   double bytesSaved;
   Operation *first;
@@ -53,8 +54,9 @@ public:
   unsigned mergeClusters() {
     SmallVector<Candidate> candidates = findCandidates();
     unsigned merges = 0;
-    for (auto kind : {Candidate::Kind::ProducerAndConsumer, Candidate::Kind::Epilogue,
-                      Candidate::Kind::SharedInput, Candidate::Kind::Prologue}) {
+    for (auto kind :
+         {Candidate::Kind::IntoScatter, Candidate::Kind::ProducerAndConsumer,
+          Candidate::Kind::Epilogue, Candidate::Kind::SharedInput, Candidate::Kind::Prologue}) {
       // One merge can clear the way for another that was refused.
       for (bool changed = true; changed;) {
         changed = false;
@@ -106,6 +108,8 @@ private:
         if (Operation *producer = source.getDefiningOp(); clusters.contains(producer)) {
           auto kind = isa<ContractOp>(producer) ? Candidate::Kind::Epilogue
                                                 : Candidate::Kind::ProducerAndConsumer;
+          if (isa<ScatterOp>(op))
+            kind = Candidate::Kind::IntoScatter;
           candidates.push_back(
               {isa<ContractOp>(op) ? Candidate::Kind::Prologue : kind, bytes, producer, &op});
         }

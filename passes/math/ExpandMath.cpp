@@ -92,9 +92,12 @@ private:
   Value fromBits(Lanes bits, Type element);
   std::optional<Lanes> expandOnBits(Operation *op);
   Results computeWide(Operation *op);
+  Value roundToBf16(Operation *op);
 
   Emitter emitter;
   SmallVector<arith::BitcastOp> castsFromBits;
+  /// For a bf16 result, the same number without the detour through narrow lanes.
+  DenseMap<Value, Value> asF32;
 };
 
 /// Narrow floats as i16, and anything else as it is.
@@ -146,8 +149,11 @@ Results Expander::computeWide(Operation *op) {
   SmallVector<Lanes, 3> operands;
   for (Value value : op->getOperands()) {
     Type element = getElementTypeOrSelf(value);
-    operands.push_back(isNarrowFloat(element) ? widen(bitsOf(value), element)
-                                              : Lanes(emitter, value));
+    if (Value known = asF32.lookup(value))
+      operands.emplace_back(emitter, known);
+    else
+      operands.push_back(isNarrowFloat(element) ? widen(bitsOf(value), element)
+                                                : Lanes(emitter, value));
   }
   bool isNarrow = isNarrowFloat(resultElement(op));
   if (isNarrow && isa<math::FmaOp>(op))
@@ -170,6 +176,15 @@ Results Expander::computeWide(Operation *op) {
   return {Lanes(emitter, wide->getResult(0))};
 }
 
+Value Expander::roundToBf16(Operation *op) {
+  bool hasShortPayload = emitter.features.keepsPayloads &&
+                         isa<arith::AddFOp, arith::SubFOp, arith::MulFOp, arith::DivFOp>(op);
+  Lanes rounded = roundAsBf16(computeWide(op).front(), hasShortPayload);
+  Value result = fromBits(resize(rounded >> 16, 16), resultElement(op));
+  asF32[result] = (rounded & -0x10000).asFloat().value();
+  return result;
+}
+
 bool Expander::expand(Operation *op) {
   dropFlags(op);
   bool isNarrow = hasNarrowFloats(op);
@@ -181,6 +196,8 @@ bool Expander::expand(Operation *op) {
   SmallVector<Value, 2> replacements;
   if (std::optional<Lanes> bits = isNarrow ? expandOnBits(op) : std::nullopt)
     replacements.push_back(fromBits(*bits, element));
+  else if (element.isBF16() && op->getNumResults() == 1)
+    replacements.push_back(roundToBf16(op));
   else
     for (Lanes result : computeWide(op))
       replacements.push_back(
@@ -212,6 +229,7 @@ public:
     fusedMultiplyAdd = features.fusedMultiplyAdd;
     rounding = features.rounding;
     halfConversion = features.halfConversion;
+    keepsPayloads = features.keepsPayloads;
   }
   // The pass manager copies the options' values itself.
   ExpandMathPass(const ExpandMathPass &other) : PassWrapper(other) {}
@@ -236,7 +254,7 @@ public:
       return signalPassFailure();
 
     for (auto &[region, ops] : work) {
-      Expander expander(*region, {fusedMultiplyAdd, rounding, halfConversion});
+      Expander expander(*region, {fusedMultiplyAdd, rounding, halfConversion, keepsPayloads});
       for (Operation *op : ops)
         expandedOps += expander.expand(op);
       expander.cancelCasts();
@@ -255,6 +273,8 @@ private:
                         llvm::cl::desc("The target has floor, ceil, trunc and round to even")};
   Option<bool> halfConversion{*this, "half-conversion",
                               llvm::cl::desc("The target converts between f16 and f32")};
+  Option<bool> keepsPayloads{*this, "keeps-payloads",
+                             llvm::cl::desc("A NaN result has the payload of an operand, or none")};
   Statistic expandedOps{this, "expanded-ops", "Ops replaced by inline code"};
 };
 

@@ -2,6 +2,7 @@
 #include "passes/math/Coefficients.h"
 #include "passes/math/Functions.h"
 
+#include <cstdlib>
 #include <numbers>
 
 namespace fusec::numerics {
@@ -10,9 +11,9 @@ namespace {
 using std::numbers::ln2;
 using std::numbers::log2e;
 
-/// Far past where exp reaches zero and infinity. Masked lanes of a softmax thus underflow straight
-/// to zero: some processors take a hundred cycles over a result that is nearly subnormal.
-double saturation(Lanes x) { return x.pick(160.0, 1000.0); }
+/// Far past where exp reaches zero and infinity. At the lower end the scale itself is zero, so the
+/// masked lanes of a softmax do not underflow, which takes some processors many cycles.
+double saturation(Lanes x) { return 2 * x.bias() * ln2; }
 
 Lanes reduce(Lanes x, const Whole &n) {
   llvm::ArrayRef<double> parts = x.pick(kLn2);
@@ -54,7 +55,7 @@ Lanes expm1OfNegative(Lanes x) {
 }
 
 Lanes preciseExp(Pair x, int shift) {
-  Lanes high = clampMagnitude(x.high, saturation(x.high));
+  Lanes high = clampMagnitude(x.high, saturation(x.high) - std::abs(shift) * ln2);
   Lanes low = select(high == x.high, x.low, 0);
   Whole n = nearestWhole(high, log2e, 2 * high.bias() + shift);
   llvm::ArrayRef<double> parts = high.pick(kLn2);

@@ -57,12 +57,19 @@ Lanes widen(Lanes bits, Type format) {
   return widenHalf(resize(bits, 32));
 }
 
-Lanes narrow(Lanes x, Type format) {
+Lanes roundAsBf16(Lanes x, bool hasShortPayload) {
   if (x.width() == 64)
     x = truncateToOdd(x);
+  Lanes rounded = x.bits() + 0x7fff + ((x.bits() >> 16) & 1);
   // Rounding could carry a NaN's payload into its exponent, or leave none of it.
+  return hasShortPayload ? rounded : rounded | resizeSigned(isNaN(x), 32);
+}
+
+Lanes narrow(Lanes x, Type format) {
   if (format.isBF16())
-    return resize(select(isNaN(x), 0x7fc0, roundOff(x.bits(), 16)), 16);
+    return resize(roundAsBf16(x, false) >> 16, 16);
+  if (x.width() == 64)
+    x = truncateToOdd(x);
   if (x.features().halfConversion)
     return x.cast<arith::TruncFOp>(format).bits();
   return resize(narrowToHalf(x), 16);

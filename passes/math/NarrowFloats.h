@@ -11,6 +11,8 @@ inline bool isNarrowFloat(mlir::Type element) { return element.isF16() || elemen
 Lanes widen(Lanes bits, mlir::Type format);
 /// The bits of the number in `format` nearest to an f32 or f64, ties to even.
 Lanes narrow(Lanes x, mlir::Type format);
+/// The same for bf16, in the upper half of an i32. With `hasShortPayload`, a NaN is a bf16 already.
+Lanes roundAsBf16(Lanes x, bool hasShortPayload);
 /// An f32 or f64 that `narrow` rounds as it would the integer itself.
 Lanes integerForNarrowing(Lanes integer, bool isSigned);
 

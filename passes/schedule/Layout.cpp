@@ -23,17 +23,22 @@ Expr evenBlock(const Expr &size, int64_t limit, int64_t multiple) {
 
 } // namespace
 
-SmallVector<NodeId> keptNodes(const StagedKernel &kernel, unsigned vectorAxis) {
+SmallVector<NodeId> keptNodes(const StagedKernel &kernel, unsigned vectorAxis,
+                              ArrayRef<NodeId> held) {
   // A store and a load, against a load and one or two operations.
   constexpr double kWorthKeeping = 2.5;
-  SmallVector<NodeId> kept;
+  SmallVector<NodeId> kept(held);
+  unsigned sweptAxis = vectorAxis < kernel.outerCount ? kernel.axisCount - 1 : vectorAxis;
+  auto isSwept = [&](const Node &node) {
+    return node.variesAlong(vectorAxis) && node.variesAlong(sweptAxis);
+  };
   std::vector<bool> computed(kernel.nodes.size());
   auto costAgain = [&](NodeId root) {
     double total = 0;
     for (SmallVector<NodeId> pending = {root}; !pending.empty() && total <= kWorthKeeping;) {
       NodeId id = pending.pop_back_val();
       const Node &node = kernel.nodes[id];
-      if (!node.variesAlong(vectorAxis))
+      if (!isSwept(node))
         continue;
       total += llvm::is_contained(kept, id) ? 1 : node.cost();
       if (!llvm::is_contained(kept, id))
@@ -49,7 +54,7 @@ SmallVector<NodeId> keptNodes(const StagedKernel &kernel, unsigned vectorAxis) {
       needed[store.value] = true;
     for (NodeId id = kernel.nodes.size(); id-- > 0;) {
       const Node &node = kernel.nodes[id];
-      if (!needed[id] || !node.variesAlong(vectorAxis) || llvm::is_contained(kept, id))
+      if (!needed[id] || !isSwept(node) || llvm::is_contained(kept, id))
         continue;
       // A checked index also defines a variable, which scratch would not bring back.
       if (computed[id] && node.kind != Node::Kind::CheckedIndex && costAgain(id) > kWorthKeeping) {
@@ -86,6 +91,18 @@ SmallVector<NodeId> transposedLoads(const StagedKernel &kernel, unsigned vectorA
   return loads;
 }
 
+bool turnsRows(const StagedKernel &kernel, ScheduleAttr schedule) {
+  return schedule.getTile().size() > 1 && schedule.getTile()[1] >= kernel.outerCount;
+}
+
+bool isTurned(const StagedKernel &kernel, ScheduleAttr schedule, const Store &store) {
+  const Node &value = kernel.nodes[store.value];
+  unsigned inner = kernel.outerCount;
+  return turnsRows(kernel, schedule) && isScattered(store.offset, schedule.getAxis()) &&
+         store.offset.strideAlong(inner) == Expr(1) && value.variesAlong(schedule.getAxis()) &&
+         value.variesAlong(inner) && value.kind != Node::Kind::CheckedIndex;
+}
+
 RowLayout::RowLayout(const StagedKernel &kernel, ScheduleAttr schedule) {
   unsigned vectorAxis = schedule.getAxis();
   ArrayRef<int64_t> tile = schedule.getTile();
@@ -102,12 +119,23 @@ RowLayout::RowLayout(const StagedKernel &kernel, ScheduleAttr schedule) {
   }
   // The last vector of a row is stored whole.
   Expr elements = kernel.rowLength() + schedule.getLanes();
-  if (schedule.getKeep())
-    held = keptNodes(kernel, vectorAxis);
-  if (tile.size() > 1) {
-    held = transposedLoads(kernel, vectorAxis, tile[1]);
-    elements = tile[0] * tile[2];
+  if (schedule.getStrategy() == Strategy::AcrossRows) {
+    pitch = int64_t{schedule.getLanes()} * schedule.getUnroll();
+    elements = elements * pitch;
   }
+  if (tile.size() > 1)
+    held = transposedLoads(kernel, vectorAxis, tile[1]);
+  if (tile.size() > 1 && !turnsRows(kernel, schedule)) {
+    // A little more keeps the rows of a square out of each other's cache sets.
+    pitch = tile[0] + 16;
+    elements = pitch * tile[2];
+  }
+  if (schedule.getKeep())
+    held = keptNodes(kernel, vectorAxis, held);
+  for (const Stage &stage : kernel.stages)
+    for (const Store &store : stage.stores)
+      if (isTurned(kernel, schedule, store) && !llvm::is_contained(held, store.value))
+        held.push_back(store.value);
   heldOffsets.push_back(kScratchHeaderBytes);
   for (NodeId id : held)
     heldOffsets.push_back(heldOffsets.back() +

@@ -9,8 +9,10 @@ namespace fusec {
 /// The start of scratch holds a fault's value, and is where a load that must not happen points.
 constexpr int64_t kScratchHeaderBytes = 512;
 
-/// The nodes that a later stage reads back from scratch: those that cost more to compute again.
-llvm::SmallVector<NodeId> keptNodes(const StagedKernel &kernel, unsigned vectorAxis);
+/// The nodes that a later stage reads back from scratch: those that are `held` anyway,
+/// and those that cost more to compute again.
+llvm::SmallVector<NodeId> keptNodes(const StagedKernel &kernel, unsigned vectorAxis,
+                                    llvm::ArrayRef<NodeId> held = {});
 int64_t keptBytesPerElement(const StagedKernel &kernel, llvm::ArrayRef<NodeId> kept);
 
 /// Whether lanes along `axis` would need an access of their own each.
@@ -18,6 +20,11 @@ bool isScattered(const Expr &offset, unsigned axis);
 /// The loads that are scattered along `vectorAxis` and contiguous along `otherAxis`.
 llvm::SmallVector<NodeId> transposedLoads(const StagedKernel &kernel, unsigned vectorAxis,
                                           unsigned otherAxis);
+
+/// Whether short rows are transposed on their way in and out, so that each lane can sweep one.
+bool turnsRows(const StagedKernel &kernel, ScheduleAttr schedule);
+/// Whether a store of a stage takes that way.
+bool isTurned(const StagedKernel &kernel, ScheduleAttr schedule, const Store &store);
 
 /// A kernel without a matmul. A task is a row, or across rows a piece of the vector axis; where
 /// loads are transposed, that piece of several rows.
@@ -27,10 +34,12 @@ struct RowLayout {
   /// The axes that number the tasks, slowest first, and the count along each.
   llvm::SmallVector<unsigned> taskAxes;
   Exprs taskCounts;
-  /// The nodes that wait in scratch: a row of each kept one, or a block of each transposed load.
+  /// The nodes that wait in scratch: a row of each kept one, and a block of each transposed one.
   llvm::SmallVector<NodeId> held;
   /// The byte offset of each, then the end of scratch.
   Exprs heldOffsets;
+  /// The elements from one point to the next along the axis that the lanes do not take.
+  int64_t pitch = 1;
 };
 
 /// Rows that are cut into pieces, because they are too few for the threads. Each stage is a phase,

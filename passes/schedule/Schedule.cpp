@@ -115,20 +115,44 @@ private:
                                           : cheapestAxis(kernel.outerCount, kernel.axisCount));
     // A copy of a column reduction must not sum more rows than a task along a row has.
     if (kernel.accumulations.empty() || kernel.scatter) {
-      if (costAlong(across.axis) < costAlong(along.axis)) {
-        offerPieces(across);
-        return offerTasks(across, {});
-      }
+      offerTurned();
+      if (costAlong(across.axis) < costAlong(along.axis))
+        return offerSweeps(across);
       if (const Expr &length = kernel.extent(along.axis); !length.asConstant())
         offerTasks(across, {along.lanes / 2 - length, kernel.extent(across.axis) - across.lanes});
     }
-    offerPieces(along);
-    if (int64_t bytes = keptBytesPerElement(kernel, keptNodes(kernel, along.axis)); bytes != 0) {
-      Choice keeping = along;
+    offerSweeps(along);
+  }
+
+  static int64_t rowsAtOnce(const Choice &choice) {
+    return choice.strategy == Strategy::AlongRow ? 1 : choice.lanes * choice.unroll;
+  }
+
+  void offerSweeps(const Choice &choice) {
+    offerPieces(choice);
+    if (int64_t bytes = keptBytesPerElement(kernel, keptNodes(kernel, choice.axis)); bytes != 0) {
+      Choice keeping = choice;
       keeping.keep = true;
-      offerTasks(keeping, {kMaxKeptBytes / bytes - kernel.rowLength()});
+      offerTasks(keeping, {kMaxKeptBytes / bytes / rowsAtOnce(choice) - kernel.rowLength()});
     }
-    offerTasks(along, {});
+    offerTasks(choice, {});
+  }
+
+  /// Along a short row, most time goes to its last vector and to combining the lanes.
+  void offerTurned() {
+    constexpr unsigned kSide = 8;
+    constexpr int64_t kShortRow = 24;
+    unsigned outer = kernel.outerCount - 1;
+    unsigned inner = kernel.outerCount;
+    auto turns = [&](const Expr &offset) {
+      return !isScattered(offset, outer) || offset.strideAlong(inner) == Expr(1);
+    };
+    if (kernel.scatter || kernel.axisCount != inner + 1 || !llvm::all_of(accesses, turns) ||
+        transposedLoads(kernel, outer, inner).empty() ||
+        llvm::any_of(kernel.nodes, [](const Node &node) { return !node.after.empty(); }))
+      return;
+    Choice turned{Strategy::AcrossRows, outer, kSide, 1, {kTaskElements / kSide, inner}, true};
+    offer(turned, {kShortRow - kernel.rowLength(), kernel.extent(outer) - kSide});
   }
 
   /// Cuts rows up where whole ones would leave the threads of a large machine idle.
@@ -138,9 +162,10 @@ private:
     if (kernel.scatter || !kernel.accumulations.empty())
       return;
     Expr tasks = needsOf(kernel, toAttribute(choice, nullptr)).phaseTasks.front();
-    int64_t rowsAtOnce = choice.strategy == Strategy::AlongRow ? 1 : choice.lanes * choice.unroll;
+
     choice.split = true;
-    offerTasks(choice, {kEnoughTasks - 1 - tasks, kernel.rowLength() - kLongRow / rowsAtOnce - 1});
+    offerTasks(choice,
+               {kEnoughTasks - 1 - tasks, kernel.rowLength() - kLongRow / rowsAtOnce(choice) - 1});
   }
 
   void offerTasks(Choice choice, const Exprs &margins) {
@@ -240,6 +265,9 @@ private:
     if (std::optional<int64_t> extent = kernel.extent(axis).asConstant()) {
       auto length = static_cast<unsigned>(std::clamp<int64_t>(*extent, 1, kMaxStepElements));
       lanes = std::min(lanes, llvm::bit_ceil(length));
+      // One masked step across all the rows saves a second sweep over their cache lines.
+      if (strategy == Strategy::AcrossRows && !kernel.stages.empty() && length <= lanes * unroll)
+        return {strategy, axis, llvm::bit_ceil(length), 1};
       unroll = std::min(unroll, llvm::bit_floor(std::max(1U, length / lanes)));
     }
     return {strategy, axis, lanes, unroll};

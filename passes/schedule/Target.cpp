@@ -10,11 +10,12 @@ llvm::ArrayRef<Target> cpuTargets() {
   static constexpr Features kV3 = {"avx", "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe"};
   static constexpr Features kV4 = {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"};
   constexpr MathFeatures kAll = {
-      .fusedMultiplyAdd = true, .rounding = true, .halfConversion = true};
-  static const std::array<Target, 4> kTargets = {{{"x86-64", 16, 16, {}, {}},
-                                                  {"x86-64-v2", 16, 16, {.rounding = true}, kV2},
-                                                  {"x86-64-v3", 32, 16, kAll, kV3},
-                                                  {"x86-64-v4", 64, 32, kAll, kV4, true}}};
+      .fusedMultiplyAdd = true, .rounding = true, .halfConversion = true, .keepsPayloads = true};
+  static const std::array<Target, 4> kTargets = {
+      {{"x86-64", 16, 16, {.keepsPayloads = true}, {}},
+       {"x86-64-v2", 16, 16, {.rounding = true, .keepsPayloads = true}, kV2},
+       {"x86-64-v3", 32, 16, kAll, kV3},
+       {"x86-64-v4", 64, 32, kAll, kV4, true}}};
   return kTargets;
 }
 

@@ -107,7 +107,7 @@ private:
     // Fewer rows would leave threads idle, and shorter ones lanes.
     constexpr double kLeastExtent = 16;
     Expr rows = product(kernel.extents(0, kernel.outerCount));
-    if (input.perRow || product(sizesOf(reduce)) != kernel.rowLength() ||
+    if (input.perRow || input.tinyExtent != 0 || product(sizesOf(reduce)) != kernel.rowLength() ||
         std::min(kernel.ranges.typical(rows), kernel.ranges.typical(kernel.rowLength())) <
             kLeastExtent)
       return false;
@@ -134,6 +134,17 @@ private:
     for (const Output &output : llvm::reverse(outputs))
       roots.push_back(output.source);
 
+    // A list of points can be stored from the domain of a list of numbers, but not the reverse.
+    if (Exprs sizes = sizesOf(roots.front());
+        reductions == 0 && !sizes.empty() && isTiny(sizes.back()))
+      if (auto *shorter = llvm::find_if(roots,
+                                        [&](Value root) {
+                                          return product(sizesOf(root)) ==
+                                                 product(ArrayRef(sizes).drop_back());
+                                        });
+          shorter != roots.end())
+        std::swap(roots.front(), *shorter);
+
     StagedKernel kernel{.ranges = symbols};
     DenseMap<Value, Placement> placements = place(ops, roots, reductions != 0, kernel, cache);
     auto otherAxes = [](Value reduced) {
@@ -142,7 +153,7 @@ private:
     };
     for (Value reduced : ArrayRef(roots).take_front(reductions)) {
       auto found = placements.find(reduced);
-      if (found == placements.end() || !found->second.perRow ||
+      if (found == placements.end() || !found->second.perRow || found->second.tinyExtent != 0 ||
           product(reducedSizes(reduced.getDefiningOp())) != kernel.rowLength())
         return otherAxes(reduced);
     }
@@ -158,7 +169,25 @@ private:
           !fitsColumns(output.value.getDefiningOp<ReduceOp>(), output.placement, kernel))
         return otherAxes(output.value);
     }
-    return formStages(outputs, placements, std::move(kernel));
+    constexpr double kEnoughRows = 16;
+    if (scatter &&
+        kernel.ranges.typical(product(kernel.extents(0, kernel.outerCount))) < kEnoughRows &&
+        reductions != 0)
+      return Refusal{"threads share a scatter by rows, and the reduction has too few"};
+    return formStages(writeOutTinyAxes(outputs), placements, std::move(kernel));
+  }
+
+  static SmallVector<Output> writeOutTinyAxes(ArrayRef<Output> outputs) {
+    SmallVector<Output> parts;
+    for (const Output &output : outputs) {
+      if (output.placement.tinyExtent == 0)
+        parts.push_back(output);
+      for (int64_t position = 0; position < output.placement.tinyExtent; ++position) {
+        parts.emplace_back(output).placement.index.emplace_back(position);
+        parts.back().continues = position != 0;
+      }
+    }
+    return parts;
   }
 
   Lowered lowerOrderedScatter() {
@@ -185,7 +214,7 @@ private:
     for (auto [output, store] : llvm::zip_equal(outputs, std::get<SmallVector<Store>>(stores))) {
       const Node &value = kernel.nodes[store.value];
       (output.placement.perRow ? kernel.rowStores : stageAt(value.level).stores).push_back(store);
-      if (store.combiner && (!scatter || isAccumulated(scatter)))
+      if (store.combiner && !output.continues && (!scatter || isAccumulated(scatter)))
         kernel.accumulations.push_back({store.buffer, *store.combiner, value.type});
       if (scatter && output.value == scatter.getResult())
         kernel.scatter = {static_cast<unsigned>(llvm::find(kernel.buffers, scatter.getDest()) -

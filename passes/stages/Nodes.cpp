@@ -440,8 +440,9 @@ std::variant<SmallVector<Store>, Refusal> buildStores(const Body &body, ArrayRef
   }
   kernel.buffers = llvm::to_vector(builder.buffersRead());
   for (auto [output, store] : llvm::zip_equal(outputs, stores)) {
-    store.buffer = kernel.buffers.size();
-    kernel.buffers.push_back(output.value);
+    if (!output.continues)
+      kernel.buffers.push_back(output.value);
+    store.buffer = kernel.buffers.size() - 1;
   }
   return stores;
 }

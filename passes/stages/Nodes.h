@@ -23,6 +23,8 @@ struct Output {
   mlir::Value source;
   /// That of `source`.
   Placement placement;
+  /// Whether it is a further part of the output before it.
+  bool continues = false;
 };
 
 /// Adds to `kernel` its nodes and buffers. Gives the store of each output.

@@ -1,6 +1,7 @@
 #include "passes/stages/Placement.h"
 
 #include "passes/GraphUtils.h"
+#include "passes/stages/Unroll.h"
 
 #include <deque>
 
@@ -54,16 +55,21 @@ public:
       spread(roots);
       if (placements.contains(root))
         continue;
-      Exprs sizes = sizesOf(root);
-      auto follow = [&](const Exprs &index, Value leader, bool perRow) {
-        if (product(sizes) == product(sizesOf(leader)))
-          assign(root,
-                 {kernel.ranges.simplify(delinearize(linearize(index, sizesOf(leader)), sizes)),
-                  perRow});
+      auto follow = [&](ArrayRef<Expr> sizes, int64_t tinyExtent) {
+        auto after = [&](const Exprs &index, Value leader, bool perRow) {
+          if (product(sizes) == product(sizesOf(leader)))
+            assign(root,
+                   {kernel.ranges.simplify(delinearize(linearize(index, sizesOf(leader)), sizes)),
+                    perRow, tinyExtent});
+        };
+        after(rowIndex, anchor, true);
+        if (hasRows)
+          after(operandIndex(reduction, 0, rowIndex, kernel), reduction->getOperand(0), false);
       };
-      follow(rowIndex, anchor, true);
-      if (hasRows)
-        follow(operandIndex(reduction, 0, rowIndex, kernel), reduction->getOperand(0), false);
+      Exprs sizes = sizesOf(root);
+      follow(sizes, 0);
+      if (!sizes.empty() && isTiny(sizes.back()) && !isa_and_present<ContractOp>(reduction))
+        follow(ArrayRef(sizes).drop_back(), sizes.back().constantTerm());
     }
     return std::move(placements);
   }
@@ -71,7 +77,8 @@ public:
 private:
   void assign(Value value, const Placement &placement) {
     // A constant is shared by ops that have nothing else to do with each other.
-    if (placements.try_emplace(value, placement).second && !splatValue(value))
+    if (placements.try_emplace(value, placement).second && !splatValue(value) &&
+        placement.tinyExtent == 0)
       pending.push_back(value);
   }
 

@@ -13,6 +13,9 @@ namespace fusec {
 struct Placement {
   Exprs index;
   bool perRow;
+  /// If not 0, the tensor has a last axis of this size that `index` lacks, and each point of the
+  /// domain has all of that axis.
+  int64_t tinyExtent = 0;
 };
 
 /// A view that reads all of its source, by reshaping, transposing and broadcasting it. The result's

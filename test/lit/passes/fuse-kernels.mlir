@@ -4,6 +4,8 @@
 !matrix = tensor<?x?xf32, #fuse.sizes<m, n>>
 !column = tensor<?xf32, #fuse.sizes<m>>
 !row = tensor<?xf32, #fuse.sizes<n>>
+!pairs = tensor<500x64x3xf32>
+!points = tensor<500x3xf32>
 !square = tensor<512x512xf32>
 
 // CHECK-LABEL: func.func @softmax_with_a_bias
@@ -69,15 +71,49 @@ func.func @matmuls_and_reductions_stay_apart(%a: !square) -> tensor<512xf32> {
   return %s : tensor<512xf32>
 }
 
-// CHECK-LABEL: func.func @rows_then_columns
+// The columns are complete only when the kernel ends.
+// CHECK-LABEL: func.func @rows_and_columns_in_one_sweep
 // CHECK:         fuse.kernel "reduce_0"
-// CHECK:         fuse.kernel "reduce_1"{{.*}}runs over other axes than the one before it
-func.func @rows_then_columns(%x: !matrix) -> !row {
+// CHECK:           fuse.reduce max
+// CHECK-NOT:     fuse.kernel
+// CHECK:           fuse.reduce sum
+// CHECK:         fuse.kernel "map_1"{{.*}}runs over other axes than the one before it
+func.func @rows_and_columns_in_one_sweep(%x: !matrix) -> !row {
   %top = fuse.reduce max %x [1] : !matrix -> !column
   %tops = fuse.view %top (i, j) -> (i) : !column -> !matrix
   %shifted = arith.subf %x, %tops : !matrix
   %s = fuse.reduce sum %shifted [0] : !matrix -> !row
-  return %s : !row
+  %y = math.log %s : !row
+  return %y : !row
+}
+
+// Three coordinates are written out, so the sum over them joins a sum over neighbours, and so does
+// a scatter-add of the same values.
+// CHECK-LABEL: func.func @tiny_axes_and_a_scatter
+// CHECK-COUNT-1: fuse.kernel
+// CHECK-NOT:     fuse.kernel
+// CHECK:         return
+func.func @tiny_axes_and_a_scatter(%d: !pairs, %j: tensor<500x64xi64>, %f: !points) -> (!points, !points) {
+  %squares = arith.mulf %d, %d : !pairs
+  %r2 = fuse.reduce sum %squares [2] : !pairs -> tensor<500x64xf32>
+  %scale = fuse.view %r2 (i, j, c) -> (i, j) : tensor<500x64xf32> -> !pairs
+  %force = arith.divf %d, %scale : !pairs
+  %own = fuse.reduce sum %force [1] : !pairs -> !points
+  %atom = fuse.view %j (i, j, c) -> (i, j) : tensor<500x64xi64> -> tensor<500x64x3xi64>
+  %axis = fuse.iota (i, j, c) -> (c) : tensor<500x64x3xi64>
+  %other = fuse.scatter sum %f[%atom, %axis], %force : !points[tensor<500x64x3xi64>, tensor<500x64x3xi64>], !pairs
+  return %own, %other : !points, !points
+}
+
+// CHECK-LABEL: func.func @points_beside_their_total
+// CHECK-COUNT-1: fuse.kernel
+// CHECK-NOT:     fuse.kernel
+// CHECK:         return
+func.func @points_beside_their_total(%x: !points) -> (!points, tensor<f32>) {
+  %e = math.exp %x : !points
+  %top = fuse.reduce max %e [1] : !points -> tensor<500xf32>
+  %total = fuse.reduce sum %top [0] : tensor<500xf32> -> tensor<f32>
+  return %e, %total : !points, tensor<f32>
 }
 
 // CHECK-LABEL: func.func @a_row_needs_other_rows
@@ -125,7 +161,7 @@ func.func @an_unknown_op_is_a_barrier(%x: !square) -> !square {
 // CHECK-LABEL: func.func @a_scatter_takes_its_producers
 // CHECK:         fuse.kernel "scatter_0"
 // CHECK:           math.exp
-// CHECK:         fuse.kernel "map_1"{{.*}}a scatter shares its kernel only with
+// CHECK:         fuse.kernel "map_1"{{.*}}this scatter shares its kernel only with
 func.func @a_scatter_takes_its_producers(%bins: tensor<9xf32>, %i: tensor<99xi64>, %x: tensor<99xf32>) -> tensor<9xf32> {
   %e = math.exp %x : tensor<99xf32>
   %s = fuse.scatter sum %bins[%i], %e : tensor<9xf32>[tensor<99xi64>], tensor<99xf32>

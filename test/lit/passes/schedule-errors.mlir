@@ -1,12 +1,12 @@
 // RUN: fusec-opt %s -split-input-file -verify-diagnostics -fuse-schedule
 
-func.func @two_directions(%x: tensor<4x4xf32>) {
+func.func @two_directions(%x: tensor<8x8xf32>) {
   // expected-error @below {{these ops cannot run as one kernel: the reduction at}}
-  %k:2 = fuse.kernel "k"(%x) : (tensor<4x4xf32>) -> (tensor<4xf32>, tensor<f32>) {
-  ^bb0(%in: tensor<4x4xf32>):
-    %rows = fuse.reduce sum %in [1] : tensor<4x4xf32> -> tensor<4xf32>
-    %all = fuse.reduce max %in [0, 1] : tensor<4x4xf32> -> tensor<f32>
-    fuse.yield %rows, %all : tensor<4xf32>, tensor<f32>
+  %k:2 = fuse.kernel "k"(%x) : (tensor<8x8xf32>) -> (tensor<8xf32>, tensor<f32>) {
+  ^bb0(%in: tensor<8x8xf32>):
+    %rows = fuse.reduce sum %in [1] : tensor<8x8xf32> -> tensor<8xf32>
+    %all = fuse.reduce max %in [0, 1] : tensor<8x8xf32> -> tensor<f32>
+    fuse.yield %rows, %all : tensor<8xf32>, tensor<f32>
   }
   return
 }

@@ -22,9 +22,31 @@ func.func @columns_take_the_lanes(%x: tensor<500x300xf32>) -> tensor<300xf32> {
   return %s : tensor<300xf32>
 }
 
-// Short rows, large tensors, rows that fit in scratch, and all the rest.
+// CHECK-LABEL: func.func @one_long_row_is_split
+// CHECK:         variants = [#fuse.schedule<along_row, axis = 1, lanes = 8, unroll = 4, split = true>]
+func.func @one_long_row_is_split(%x: tensor<1000x1000xf32>) -> tensor<f32> {
+  %s = fuse.reduce sum %x [0, 1] : tensor<1000x1000xf32> -> tensor<f32>
+  return %s : tensor<f32>
+}
+
+// CHECK-LABEL: func.func @a_transpose_takes_blocks
+// CHECK:         variants = [#fuse.schedule<across_rows, axis = 1, lanes = 8, unroll = 4 tile[256, 0, 32]>]
+func.func @a_transpose_takes_blocks(%x: tensor<300x500xf32>) -> tensor<500x300xf32> {
+  %y = fuse.view %x (i, j) -> (j, i) : tensor<300x500xf32> -> tensor<500x300xf32>
+  return %y : tensor<500x300xf32>
+}
+
+// CHECK-LABEL: func.func @many_updates_go_to_copies
+// CHECK:         variants = [#fuse.schedule<across_rows, {{[^>]*}}split = true, when = <
+func.func @many_updates_go_to_copies(%bins: tensor<9xf32>, %i: tensor<?xi64, #fuse.sizes<m>>, %x: !column) -> tensor<9xf32> {
+  %s = fuse.scatter sum %bins[%i], %x : tensor<9xf32>[tensor<?xi64, #fuse.sizes<m>>], !column
+  return %s : tensor<9xf32>
+}
+
+// Short rows, few long ones, large tensors, rows that fit in scratch, and all the rest.
 // CHECK-LABEL: func.func @symbolic_rows
 // CHECK:         variants = [#fuse.schedule<across_rows, {{[^>]*}}when = <
+// CHECK-SAME:    #fuse.schedule<along_row, {{[^>]*}}split = true, when = <
 // CHECK-SAME:    #fuse.schedule<along_row, {{[^>]*}}keep = true, stream = true, when = <
 // CHECK-SAME:    #fuse.schedule<along_row, {{[^>]*}}keep = true, when = <n le 65536>>
 // CHECK-SAME:    #fuse.schedule<along_row, axis = 1, lanes = 8, unroll = {{[0-9]}}>]

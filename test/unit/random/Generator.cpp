@@ -89,6 +89,7 @@ void Generator::chooseTypicalShape() {
   int64_t few = between(2, 4);
   std::vector<int64_t> shape = among<std::vector<int64_t>>({
       {between(300, 3000), few},
+      {between(8, 700), between(5, 24)},
       {between(30, 200), between(8, 70), few},
       {between(16, 300), between(16, 300)},
       {between(2, 5), between(16, 100), between(16, 100)},
