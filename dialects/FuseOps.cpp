@@ -99,6 +99,13 @@ LogicalResult ReduceOp::verify() {
                  failed(verifyResultSizes(*this, sizes)));
 }
 
+LogicalResult ScanOp::verify() {
+  if (std::cmp_greater_equal(getAxis(), getType().getRank()))
+    return emitOpError("axis must lie below the rank, ")
+           << getType().getRank() << ", got " << getAxisAttr().getInt();
+  return verifyCombiner(*this, getCombiner());
+}
+
 LogicalResult ContractOp::verify() {
   auto [lhs, rhs, result] = getLetters();
   if (getEquation() != (lhs + "," + rhs + "->" + result).str() ||

@@ -62,6 +62,21 @@ def Fuse_ReduceOp : Fuse_Op<"reduce", [Pure, SameOperandsAndResultElementType]> 
   let assemblyFormat = "$combiner $input $axes attr-dict `:` type($input) `->` type($result)";
 }
 
+def Fuse_ScanOp : Fuse_Op<"scan", [Pure, AllTypesMatch<["input", "result"]>]> {
+  let summary = "Combine each element with all before it along an axis";
+  let description = [{
+    The combiners are those of `fuse.reduce`. Floats are summed and multiplied in f64, and each
+    result is rounded once.
+
+    ```mlir
+    %totals = fuse.scan sum %x [1] : tensor<2x3xf32>
+    ```
+  }];
+  let arguments = (ins Fuse_CombinerAttr:$combiner, AnyRankedTensor:$input, I64Attr:$axis);
+  let results = (outs AnyRankedTensor:$result);
+  let assemblyFormat = "$combiner $input ` ` `[` $axis `]` attr-dict `:` type($input)";
+}
+
 def Fuse_ContractOp : Fuse_Op<"contract", [Pure, SameOperandsAndResultElementType]> {
   let summary = "A sum of products: matmul and einsum";
   let description = [{
@@ -184,6 +199,8 @@ def Fuse_KernelOp : Fuse_Op<"kernel", [Pure, IsolatedFromAbove, SingleBlock]> {
   let description = [{
     Operands and results are row-major buffers. `boundaries` says, for each operand that another
     kernel makes, why the two were not fused. `variants` lists schedules; the first that applies runs.
+    With `feedsNext`, the result passes to the next kernel a block of rows at a time, and is never
+    stored whole.
 
     ```mlir
     %y = fuse.kernel "exp_0"(%x) : (tensor<8xf32>) -> tensor<8xf32> {
@@ -195,7 +212,8 @@ def Fuse_KernelOp : Fuse_Op<"kernel", [Pure, IsolatedFromAbove, SingleBlock]> {
   }];
   let arguments = (ins StrAttr:$label, Variadic<AnyRankedTensor>:$inputs,
     OptionalAttr<StrArrayAttr>:$boundaries,
-    OptionalAttr<TypedArrayAttrBase<Fuse_ScheduleAttr, "schedules">>:$variants);
+    OptionalAttr<TypedArrayAttrBase<Fuse_ScheduleAttr, "schedules">>:$variants,
+    UnitAttr:$feedsNext);
   let results = (outs Variadic<AnyRankedTensor>:$results);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = "$label `(` $inputs `)` attr-dict `:` functional-type($inputs, $results) $region";

@@ -41,6 +41,9 @@ public:
   /// `axes` are sorted and not negative. With `keepAxes` they stay, with size 1.
   mlir::Value reduce(Combiner combiner, mlir::Value input, llvm::ArrayRef<int64_t> axes,
                      bool keepAxes = false);
+  mlir::Value scan(Combiner combiner, mlir::Value input, int64_t axis) {
+    return make<ScanOp>(input.getType(), combiner, input, axis);
+  }
   mlir::Value contract(llvm::StringRef equation, mlir::Value lhs, mlir::Value rhs);
   mlir::Value concat(int64_t axis, mlir::ValueRange inputs);
   mlir::Value gather(mlir::Value source, mlir::ValueRange indices, bool wrap);

@@ -15,11 +15,6 @@ namespace {
 /// Kernels also read from scratch where they need an address that is safe.
 constexpr int64_t leastScratchBytes = 512;
 
-/// Work counts bytes moved and operations. This much takes one core about 3 microseconds in cache,
-/// where a dispatch costs about one.
-constexpr int64_t workPerThread = 128 << 10;
-constexpr int64_t workPerSlice = 16 << 10;
-
 [[noreturn]] void failMalformed(std::string_view what) {
   fail("the plan is malformed: {} for these sizes; this is a bug in fusec, please report it", what);
 }
@@ -79,7 +74,7 @@ void Frame::bind(std::span<const Tensor> inputs, std::span<void *const> shared) 
   placeTemporaries();
   for (size_t i = 0; i < plan.steps.size(); ++i)
     std::visit([&](const auto &step) { decide(step, dispatches[i]); }, plan.steps[i]);
-  formWaves();
+  formTeams();
   std::vector<Tensor> shapes;
   shapes.reserve(inputs.size());
   for (const Tensor &input : inputs)
@@ -122,9 +117,9 @@ unsigned Frame::threadsFor(int64_t work, int64_t tasks) const {
   return std::min<int64_t>({worthwhile, threadLimit, maxThreads});
 }
 
-void Frame::reserveScratch(const Dispatch &dispatch, int64_t tasks) {
+void Frame::reserveScratch(size_t bytesPerThread, unsigned threads) {
   size_t bytes = 0;
-  if (__builtin_mul_overflow(dispatch.scratchBytes, threadsFor(dispatch.work, tasks), &bytes))
+  if (__builtin_mul_overflow(bytesPerThread, threads, &bytes))
     bytes = SIZE_MAX;
   scratch.reserve(bytes);
 }
@@ -140,7 +135,7 @@ void Frame::decide(const Launch &launch, Dispatch &dispatch) {
   dispatch.scratchBytes =
       roundUp(std::max(sizeValues[variant.scratchBytes], leastScratchBytes), leastScratchBytes);
   for (const Phase &phase : variant.phases)
-    reserveScratch(dispatch, sizeValues[phase.tasks]);
+    reserveScratch(dispatch.scratchBytes, threadsFor(dispatch.work, sizeValues[phase.tasks]));
   if (sizeValues[variant.partialBytes] > 0)
     partials.reserve(sizeValues[variant.partialBytes]);
   pick(sizeValues, launch.sizes, dispatch.sizes);
@@ -151,34 +146,6 @@ void Frame::decide(const Copy &copy, Dispatch &dispatch) const {
   dispatch.work = sizeValues[plan.buffers[copy.from].bytes];
   if (dispatch.work > sizeValues[plan.buffers[copy.to].bytes])
     failMalformed("a copy is larger than its destination");
-}
-
-void Frame::formWaves() {
-  // Launches with several phases would share the partial results. And a launch that fills every
-  // core for long gains nothing.
-  auto fits = [&](const Dispatch &dispatch) {
-    return dispatch.launch && dispatch.phases().size() == 1 &&
-           dispatch.work < 64 * workPerThread * threadLimit;
-  };
-  for (auto first = dispatches.begin(), end = first; first != dispatches.end(); first = end) {
-    end = !fits(*first) ? first + 1
-                        : std::find_if_not(first + 1, dispatches.end(), [&](const Dispatch &next) {
-                            return fits(next) && next.launch->joinsPrevious;
-                          });
-    first->waveLength = end - first;
-    if (first->waveLength == 1)
-      continue;
-    Dispatch whole;
-    for (Dispatch &member : std::span(first, end)) {
-      member.slicesEnd = whole.slicesEnd += std::clamp<int64_t>(
-          sizeValues[member.phases().front().tasks], 0, 1 + member.work / workPerSlice);
-      whole.work += member.work;
-      whole.scratchBytes = std::max(whole.scratchBytes, member.scratchBytes);
-    }
-    reserveScratch(whole, whole.slicesEnd);
-    for (Dispatch &member : std::span(first, end))
-      member.scratchBytes = whole.scratchBytes;
-  }
 }
 
 void Frame::runInit() {
@@ -207,9 +174,11 @@ std::vector<Tensor> Frame::run(std::span<const Tensor> inputs, const LaunchObser
     addresses[port.buffer] = output.data;
   }
   for (size_t i = 0, length = 1; i < plan.steps.size(); i += length) {
-    length = observer ? 1 : dispatches[i].waveLength;
+    length = observer ? 1 : dispatches[i].team.length;
     if (length == 1)
       runStep(plan.steps[i], dispatches[i], observer);
+    else if (dispatches[i].team.chain)
+      runChain(std::span(dispatches).subspan(i, length));
     else
       runWave(std::span(dispatches).subspan(i, length));
   }
@@ -224,11 +193,13 @@ void Frame::setArguments(Dispatch &dispatch) const {
 void Frame::runStep(const Step &step, Dispatch &dispatch, const LaunchObserver &observer) {
   if (!dispatch.launch)
     return runCopy(std::get<Copy>(step), dispatch);
+  placeWholeLinks(*dispatch.launch);
   setArguments(dispatch);
   auto run = [&] {
     for (const Phase &phase : dispatch.phases()) {
       auto body = [&](int64_t begin, int64_t end, unsigned member) {
-        runTasks(dispatch, phase, begin, end, member);
+        runTasks(dispatch, phase, dispatch.arguments.data(), begin, end,
+                 scratch.data() + member * dispatch.scratchBytes);
       };
       int64_t tasks = sizeValues[phase.tasks];
       // By reference, so that std::function allocates nothing.
@@ -241,33 +212,10 @@ void Frame::runStep(const Step &step, Dispatch &dispatch, const LaunchObserver &
   observer({*dispatch.launch, dispatch.variant, buffers, sizeValues}, std::ref(run));
 }
 
-void Frame::runWave(std::span<Dispatch> wave) {
-  int64_t work = 0;
-  for (Dispatch &dispatch : wave) {
-    setArguments(dispatch);
-    work += dispatch.work;
-  }
-  auto body = [&](int64_t begin, int64_t end, unsigned member) {
-    while (begin < end) {
-      auto dispatch = std::ranges::upper_bound(wave, begin, {}, &Dispatch::slicesEnd);
-      int64_t first = dispatch == wave.begin() ? 0 : std::prev(dispatch)->slicesEnd;
-      const Phase &phase = dispatch->phases().front();
-      auto taskAt = [&](int64_t slice) {
-        return sizeValues[phase.tasks] * (slice - first) / (dispatch->slicesEnd - first);
-      };
-      int64_t stop = std::min(end, dispatch->slicesEnd);
-      runTasks(*dispatch, phase, taskAt(begin), taskAt(stop), member);
-      begin = stop;
-    }
-  };
-  parallelFor(wave.back().slicesEnd, threadsFor(work, wave.back().slicesEnd), std::ref(body));
-}
-
-void Frame::runTasks(const Dispatch &dispatch, const Phase &phase, int64_t begin, int64_t end,
-                     unsigned member) const {
-  std::byte *ownScratch = scratch.data() + member * dispatch.scratchBytes;
-  if (int32_t status = callKernel(code[phase.code], dispatch.arguments.data(),
-                                  dispatch.sizes.data(), begin, end, ownScratch))
+void Frame::runTasks(const Dispatch &dispatch, const Phase &phase, void *const *arguments,
+                     int64_t begin, int64_t end, std::byte *ownScratch) const {
+  if (int32_t status =
+          callKernel(code[phase.code], arguments, dispatch.sizes.data(), begin, end, ownScratch))
     reportFault(*dispatch.launch, status, ownScratch, sizeValues);
 }
 

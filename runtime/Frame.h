@@ -4,6 +4,7 @@
 #include "runtime/Executable.h"
 #include "runtime/Memory.h"
 
+#include <array>
 #include <optional>
 #include <span>
 #include <vector>
@@ -31,11 +32,29 @@ public:
   std::vector<Tensor> run(std::span<const Tensor> inputs, const LaunchObserver &observer);
 
 private:
+  /// Work counts bytes moved and operations. This much takes one core about 3 microseconds in
+  /// cache, where a dispatch costs about one.
+  static constexpr int64_t workPerThread = 128 << 10;
+
+  /// Steps that share one team of threads.
+  struct Team {
+    size_t length = 1;
+    /// Null for a wave.
+    const Chain *chain = nullptr;
+    int64_t work = 0;
+    int64_t tasks = 0;
+    /// Per thread, and for a chain the parts of that.
+    size_t scratchBytes = 0;
+    size_t argumentsOffset = 0;
+    size_t windowsOffset = 0;
+    size_t windowBytes = 0;
+  };
+
   /// What the sizes decide about a step.
   struct Dispatch {
     const Launch *launch = nullptr;
     size_t variant = 0;
-    /// In the units of `threadsFor`.
+
     int64_t work = 0;
     /// Per thread.
     size_t scratchBytes = 0;
@@ -43,8 +62,8 @@ private:
     std::vector<int64_t> sizes;
     /// The addresses of the launch's buffers and of the partial results.
     std::vector<void *> arguments;
-    /// How many steps, from this one on, share one team of threads.
-    size_t waveLength = 1;
+    /// That of the steps from this one on.
+    Team team;
     /// A wave's work is cut into slices of about equal time. This launch has those up to here.
     int64_t slicesEnd = 0;
 
@@ -55,15 +74,22 @@ private:
   void requireNoOverlap(std::span<const Tensor> inputs, size_t updated) const;
   void decide(const Launch &launch, Dispatch &dispatch);
   void decide(const Copy &copy, Dispatch &dispatch) const;
-  void formWaves();
-  void reserveScratch(const Dispatch &dispatch, int64_t tasks);
+  void reserveScratch(size_t bytesPerThread, unsigned threads);
   unsigned threadsFor(int64_t work, int64_t tasks) const;
   void setArguments(Dispatch &dispatch) const;
   void runStep(const Step &step, Dispatch &dispatch, const LaunchObserver &observer);
-  void runWave(std::span<Dispatch> wave);
-  void runTasks(const Dispatch &dispatch, const Phase &phase, int64_t begin, int64_t end,
-                unsigned member) const;
+  void runTasks(const Dispatch &dispatch, const Phase &phase, void *const *arguments, int64_t begin,
+                int64_t end, std::byte *ownScratch) const;
   void runCopy(const Copy &copy, const Dispatch &dispatch) const;
+
+  void formTeams();
+  static Team gather(std::span<const Dispatch> members);
+  void formWave(std::span<Dispatch> wave);
+  void runWave(std::span<Dispatch> wave);
+  void formChain(const Chain &chain);
+  void runChain(std::span<Dispatch> members);
+  /// For a launch of a chain that runs alone.
+  void placeWholeLinks(const Launch &launch);
 
   const Plan &plan;
   const CodeTable &code;
@@ -80,6 +106,7 @@ private:
   std::vector<void *> addresses;
   MemoryBlock arena;
   MemoryBlock partials;
+  std::array<MemoryBlock, 2> wholeLinks;
   MemoryBlock scratch;
 };
 

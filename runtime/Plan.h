@@ -56,7 +56,8 @@ struct Buffer {
     Parameter, ///< A row-major weight that the executable is given by `name`.
     Constant,  ///< `contents`, held in the plan.
     Prepared,  ///< Written once by Plan::init, and kept. Its size is constant.
-    Temporary  ///< At `offset` in the call's arena.
+    Temporary, ///< At `offset` in the call's arena.
+    Link       ///< Passes from one launch of a Chain to the next.
   };
   Kind kind;
   SizeId bytes = 0;
@@ -129,6 +130,21 @@ struct Copy {
 
 using Step = std::variant<Launch, Copy>;
 
+/// Neighbouring launches that can run one after the other on each block of rows. The last buffer of
+/// each but the last is a Link, of which only that block then exists. The first and the last launch
+/// have the same number of tasks for each block, in the order of the blocks; the others must have a
+/// task for each row.
+struct Chain {
+  /// An index into Plan::steps.
+  uint32_t first;
+  SizeId batches;
+  /// In each batch.
+  SizeId rows;
+  SizeId blockRows;
+  /// For each link.
+  std::vector<SizeId> rowBytes;
+};
+
 /// An assumption that the compiler made about sizes. It holds when `margin` is not negative.
 struct Guard {
   SizeId margin;
@@ -148,6 +164,7 @@ struct Plan {
   /// Work on weights alone. Runs once, before the first call, with that call's sizes and arena.
   std::vector<Step> init;
   std::vector<Step> steps;
+  std::vector<Chain> chains;
   std::vector<Code> code;
 };
 

@@ -40,7 +40,7 @@ constexpr auto lastEnumerator<DType> = DType::F64;
 template <>
 constexpr auto lastEnumerator<SizeOp::Kind> = SizeOp::Kind::Max;
 template <>
-constexpr auto lastEnumerator<Buffer::Kind> = Buffer::Kind::Temporary;
+constexpr auto lastEnumerator<Buffer::Kind> = Buffer::Kind::Link;
 template <>
 constexpr auto lastEnumerator<Fault::Kind> = Fault::Kind::DivisionByZero;
 
@@ -68,11 +68,15 @@ constexpr auto fields<Launch> =
 template <>
 constexpr auto fields<Copy> = std::tuple(&Copy::from, &Copy::to);
 template <>
+constexpr auto fields<Chain> =
+    std::tuple(&Chain::first, &Chain::batches, &Chain::rows, &Chain::blockRows, &Chain::rowBytes);
+template <>
 constexpr auto fields<Guard> = std::tuple(&Guard::margin, &Guard::message);
 template <>
 constexpr auto fields<Plan> =
     std::tuple(&Plan::cpuFeatures, &Plan::sizes, &Plan::inputs, &Plan::outputs, &Plan::guards,
-               &Plan::buffers, &Plan::arenaBytes, &Plan::init, &Plan::steps, &Plan::code);
+               &Plan::buffers, &Plan::arenaBytes, &Plan::init, &Plan::steps, &Plan::chains,
+               &Plan::code);
 
 } // namespace archive
 

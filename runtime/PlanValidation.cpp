@@ -47,6 +47,8 @@ public:
       std::visit([this](const auto &action) { checkStep(action, true); }, step);
     for (const Step &step : plan.steps)
       std::visit([this](const auto &action) { checkStep(action, false); }, step);
+    for (const Chain &chain : plan.chains)
+      checkChain(chain);
     for (const Code &code : plan.code)
       require(code.image.empty() || code.entry < code.image.size(),
               "an entry point is outside its code");
@@ -95,6 +97,7 @@ private:
       checkBuffer(id, inInit);
     checkSizes(launch.sizes);
     checkSizes({launch.bytesMoved, launch.operations});
+    require(!launch.buffers.empty(), "a launch has no buffer");
     require(!launch.variants.empty(), "a launch has no variant");
     for (const Variant &variant : launch.variants) {
       checkSizes({variant.guard, variant.scratchBytes, variant.partialBytes});
@@ -106,6 +109,21 @@ private:
     }
     for (const Fault &fault : launch.faults)
       checkSize(fault.limit);
+  }
+
+  void checkChain(const Chain &chain) const {
+    checkSizes({chain.batches, chain.rows, chain.blockRows});
+    checkSizes(chain.rowBytes);
+    require(!chain.rowBytes.empty(), "a chain has one launch");
+    requireIndex(chain.first + std::ssize(chain.rowBytes), plan.steps.size(), "step");
+    for (size_t step = chain.first; step < chain.first + chain.rowBytes.size(); ++step) {
+      const auto *from = std::get_if<Launch>(&plan.steps[step]);
+      const auto *to = std::get_if<Launch>(&plan.steps[step + 1]);
+      require(from && to && !from->joinsPrevious && !to->joinsPrevious &&
+                  plan.buffers[from->buffers.back()].kind == Buffer::Kind::Link &&
+                  std::ranges::count(to->buffers, from->buffers.back()) == 1,
+              "the launches of a chain are not linked");
+    }
   }
 
   void checkStep(const Copy &copy, bool inInit) const {

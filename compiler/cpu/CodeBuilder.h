@@ -93,7 +93,8 @@ public:
   void streamStore(mlir::Value value, mlir::Value address, mlir::Value runLength);
   mlir::Value gather(mlir::Value addresses, mlir::Type element);
   void scatter(mlir::Value value, mlir::Value addresses, mlir::Value mask);
-  void prefetch(mlir::Value address);
+  /// Into the first-level cache if `nearest`, else the second.
+  void prefetch(mlir::Value address, bool nearest = true);
 
 private:
   mlir::Block *addBlock(mlir::TypeRange arguments = {});

@@ -32,29 +32,28 @@ public:
       : arguments(arguments), builder(arguments.builder), kernel(arguments.kernel),
         schedule(schedule), layout(kernel, schedule), entry(arguments),
         type(kernel.nodes[*kernel.contraction].type),
-        lhs(kernel.nodes[*kernel.contraction].operands[0]),
-        rhs(kernel.nodes[*kernel.contraction].operands[1]),
-        lhsInPlace(isPlainLoad(kernel.nodes[lhs]) &&
-                   kernel.nodes[lhs].expr.strideAlong(KAxis) == Expr(1)),
-        rhsInPlace(isPacked(kernel.nodes[rhs])) {}
+        lhs(kernel.nodes[*kernel.contraction].operands[layout.rowAxis == MAxis ? 0 : 1]),
+        rhs(kernel.nodes[*kernel.contraction].operands[layout.rowAxis == MAxis ? 1 : 0]),
+        lhsRun(runLength(kernel, kernel.nodes[lhs])), rhsInPlace(isPacked(kernel.nodes[rhs])) {}
 
   void run() {
     Values counts =
         llvm::map_to_vector(layout.taskCounts, [&](const Expr &count) { return size(count); });
-    builder.forEachTask(
-        counts, builder.taskBegin(), builder.taskEnd(), [&](const Values &coordinates) {
-          Scope batch = entry.at(BatchAxis, coordinates[0]);
-          columns = span(builder.mul(coordinates[1], size(layout.blockColumns)),
-                         layout.blockColumns, NAxis);
-          rows = span(builder.mul(coordinates[2], size(layout.blockRows)), layout.blockRows, MAxis);
-          // An empty depth still makes one pass, which stores zeros.
-          builder.loop(builder.index(0), size(max(kernel.extent(KAxis), 1)),
-                       size(layout.blockDepth), [&](Value k) {
-                         depth = span(k, layout.blockDepth, KAxis);
-                         multiplyBlock(batch);
-                       });
-          emitEpilogue(batch);
-        });
+    builder.forEachTask(counts, builder.taskBegin(), builder.taskEnd(),
+                        [&](const Values &coordinates) {
+                          Scope batch = entry.at(BatchAxis, coordinates[0]);
+                          columns = span(builder.mul(coordinates[2], size(layout.blockColumns)),
+                                         layout.blockColumns, layout.columnAxis);
+                          rows = span(builder.mul(coordinates[1], size(layout.blockRows)),
+                                      layout.blockRows, layout.rowAxis);
+                          // An empty depth still makes one pass, which stores zeros.
+                          builder.loop(builder.index(0), size(max(kernel.extent(KAxis), 1)),
+                                       size(layout.blockDepth), [&](Value k) {
+                                         depth = span(k, layout.blockDepth, KAxis);
+                                         multiplyBlock(batch);
+                                       });
+                          emitEpilogue(batch);
+                        });
   }
 
 private:
@@ -82,29 +81,49 @@ private:
     if (!isPlainLoad(node) || node.expr.strideAlong(KAxis) != Expr(layout.tileColumns))
       return false;
     Ranges padded = kernel.ranges;
-    Expr panel =
-        Expr::variable(padded.addVariable(ceilDiv(kernel.extent(NAxis), layout.tileColumns)));
+    Expr panel = Expr::variable(
+        padded.addVariable(ceilDiv(kernel.extent(layout.columnAxis), layout.tileColumns)));
     unsigned lane = padded.addVariable(layout.tileColumns);
-    Expr offset = padded.simplify(
-        node.expr.replaceVariable(NAxis, panel * layout.tileColumns + Expr::variable(lane)));
+    Expr offset = padded.simplify(node.expr.replaceVariable(
+        layout.columnAxis, panel * layout.tileColumns + Expr::variable(lane)));
     return offset.strideAlong(lane) == Expr(1) &&
            padded.provesWithin(offset, product(sizesOf(kernel.buffers[node.slot])));
   }
 
   void multiplyBlock(const Scope &batch) {
-    if (!lhsInPlace)
+    if (!lhsRun)
       packLhs(batch);
     builder.loop(columns.begin, columns.end, builder.index(layout.tileColumns), [&](Value n) {
-      Value panel = rhsInPlace ? inBuffer(batch.at(NAxis, n).at(KAxis, depth.begin), rhs)
-                               : packPanel(batch, n);
-      builder.loop(rows.begin, rows.end, builder.index(layout.tileRows),
-                   [&](Value m) { addTile(multiplyTile(batch, m, panel), m, n); });
+      Value panel = rhsInPlace
+                        ? inBuffer(batch.at(layout.columnAxis, n).at(KAxis, depth.begin), rhs)
+                        : packPanel(batch, n);
+      builder.loop(rows.begin, rows.end, builder.index(layout.tileRows), {nextPanel(batch, n)},
+                   [&](Value m, const Values &ahead) {
+                     Values state = multiplyTile(batch, m, panel, ahead.front());
+                     Value further = state.pop_back_val();
+                     addTile(state, m, n);
+                     return Values{further};
+                   });
     });
+  }
+
+  /// Where packed weights are likely to be read after the panel at column `n`.
+  Value nextPanel(const Scope &batch, Value n) {
+    if (!rhsInPlace)
+      return builder.scratch();
+    Value next = builder.add(n, builder.index(layout.tileColumns));
+    Value staysInDepth = builder.less(next, columns.end);
+    Value goesDeeper = builder.less(depth.end, size(kernel.extent(KAxis)));
+    Value column =
+        builder.select(staysInDepth, next, builder.select(goesDeeper, columns.begin, next));
+    Value k = builder.select(staysInDepth, depth.begin,
+                             builder.select(goesDeeper, depth.end, builder.index(0)));
+    return inBuffer(batch.at(layout.columnAxis, column).at(KAxis, k), rhs);
   }
 
   void packLhs(const Scope &batch) {
     builder.loop(rows.begin, rows.end, builder.index(1), [&](Value m) {
-      Scope row = batch.at(MAxis, m);
+      Scope row = batch.at(layout.rowAxis, m);
       row.compute(lhs);
       row.forEachVector(
           {KAxis, schedule.getLanes(), schedule.getUnroll(), depth.begin, depth.end},
@@ -126,14 +145,14 @@ private:
       return inPanel(depth.begin, builder.index(0));
     }
     auto copyRows = [&](Value remaining) {
-      Scope panel = batch.across(NAxis, n, layout.tileColumns, remaining);
+      Scope panel = batch.across(layout.columnAxis, n, layout.tileColumns, remaining);
       panel.compute(rhs);
       builder.loop(depth.begin, depth.end, builder.index(1), [&](Value k) {
         builder.store(panel.at(KAxis, k).vectorOf(rhs), inPanel(k, builder.index(0)));
       });
       return Values();
     };
-    if (exactQuotient(kernel.extent(NAxis), layout.tileColumns)) {
+    if (exactQuotient(kernel.extent(layout.columnAxis), layout.tileColumns)) {
       copyRows({});
     } else {
       Value remaining = builder.sub(columns.end, n);
@@ -148,12 +167,13 @@ private:
   bool isContiguousInDepth() const {
     int votes = 0;
     for (const Node &node : kernel.nodes) {
-      if (node.kind != Node::Kind::Load || !node.variesAlong(KAxis) || !node.variesAlong(NAxis))
+      if (node.kind != Node::Kind::Load || !node.variesAlong(KAxis) ||
+          !node.variesAlong(layout.columnAxis))
         continue;
       auto isUnit = [&](MatmulAxis axis) {
         return strideInLanes(node.expr, axis, schedule.getLanes(), kernel.ranges) == Expr(1);
       };
-      votes += (isUnit(KAxis) ? 1 : 0) - (isUnit(NAxis) ? 1 : 0);
+      votes += (isUnit(KAxis) ? 1 : 0) - (isUnit(layout.columnAxis) ? 1 : 0);
     }
     return votes > 0;
   }
@@ -168,7 +188,7 @@ private:
                      for (unsigned j = 0; j < lanes; ++j) {
                        Value column =
                            builder.min(builder.add(builder.add(n, first), builder.index(j)), last);
-                       square.push_back(at.at(NAxis, column).vectorOf(rhs));
+                       square.push_back(at.at(layout.columnAxis, column).vectorOf(rhs));
                      }
                      builder.transpose(square);
                      Value k = at.position().emitFirst(Expr::variable(KAxis));
@@ -178,30 +198,54 @@ private:
                  });
   }
 
-  Values multiplyTile(const Scope &batch, Value m, Value panel) {
+  /// Gives the sums, then how far `ahead` has got. The tiles of a panel share the work of fetching
+  /// the next one, so that memory stays busy while all but the first read the cache.
+  Values multiplyTile(const Scope &batch, Value m, Value panel, Value ahead) {
+    unsigned width = layout.tileColumns;
+    Value tileCount = builder.make<LLVM::UDivOp>(
+        builder.add(builder.sub(rows.end, rows.begin), builder.index(layout.tileRows - 1)),
+        builder.index(layout.tileRows));
+    Value aheadStep = builder.make<LLVM::UDivOp>(
+        builder.add(tileCount, builder.index(int64_t{width} * byteWidthOf(type) - 1)), tileCount);
     // Rows past the end repeat the last one, and their sums are never read.
     Value last = builder.sub(rows.end, builder.index(1));
-    Values lhsRows;
-    for (int64_t i = 0; i < layout.tileRows; ++i) {
-      Value row = builder.min(builder.add(m, builder.index(i)), last);
-      lhsRows.push_back(lhsInPlace ? inBuffer(batch.at(MAxis, row).at(KAxis, depth.begin), lhs)
-                                   : inScratch(layout.lhsOffset, builder.sub(row, rows.begin),
-                                               layout.lhsStride, builder.index(0)));
-    }
-    unsigned width = layout.tileColumns;
-    Values zeros(layout.tileRows, builder.constant(builder.getZeroAttr(type), width));
-    Value length = builder.sub(depth.end, depth.begin);
-    return builder.loop(
-        builder.index(0), length, builder.index(1), zeros, [&](Value k, Values sums) {
-          Value b = builder.load(builder.address(panel, type, builder.mul(k, builder.index(width))),
-                                 type, width);
-          for (auto [row, sum] : llvm::zip_equal(lhsRows, sums)) {
-            Value a = builder.splat(builder.load(builder.address(row, type, k), type, 1), width);
-            sum = isa<FloatType>(type) ? builder.make<LLVM::FMulAddOp>(a, b, sum)
-                                       : builder.add(builder.mul(a, b), sum);
-          }
-          return sums;
-        });
+    auto multiplyRun = [&](Value begin, Value end, const Values &start) {
+      Values lhsRows;
+      for (int64_t i = 0; i < layout.tileRows; ++i) {
+        Value row = builder.min(builder.add(m, builder.index(i)), last);
+        lhsRows.push_back(lhsRun ? inBuffer(batch.at(layout.rowAxis, row).at(KAxis, begin), lhs)
+                                 : inScratch(layout.lhsOffset, builder.sub(row, rows.begin),
+                                             layout.lhsStride, builder.index(0)));
+      }
+      Value lines = builder.address(
+          panel, type, builder.mul(builder.sub(begin, depth.begin), builder.index(width)));
+      return builder.loop(
+          builder.index(0), builder.sub(end, begin), builder.index(1), start,
+          [&](Value k, Values state) {
+            Value b = builder.load(
+                builder.address(lines, type, builder.mul(k, builder.index(width))), type, width);
+            for (auto [row, sum] : llvm::zip(lhsRows, state)) {
+              Value a = builder.splat(builder.load(builder.address(row, type, k), type, 1), width);
+              sum = isa<FloatType>(type) ? builder.make<LLVM::FMulAddOp>(a, b, sum)
+                                         : builder.add(builder.mul(a, b), sum);
+            }
+            if (rhsInPlace) {
+              builder.prefetch(state.back(), /*nearest=*/false);
+              state.back() = builder.address(state.back(), builder.getI8Type(), aheadStep);
+            }
+            return state;
+          });
+    };
+    Values state(layout.tileRows, builder.constant(builder.getZeroAttr(type), width));
+    state.push_back(ahead);
+    if (!lhsRun || kernel.ranges.provesNonNegative(*lhsRun - kernel.extent(KAxis)))
+      return multiplyRun(depth.begin, depth.end, state);
+    Value length = size(*lhsRun);
+    Value first = builder.sub(depth.begin, builder.make<LLVM::URemOp>(depth.begin, length));
+    return builder.loop(first, depth.end, length, state, [&](Value run, const Values &current) {
+      return multiplyRun(builder.max(run, depth.begin),
+                         builder.min(builder.add(run, length), depth.end), current);
+    });
   }
 
   Value sumAddress(Value m, Value n) {
@@ -231,15 +275,25 @@ private:
   void emitEpilogue(const Scope &batch) {
     auto roots =
         llvm::map_to_vector(kernel.rowStores, [](const Store &store) { return store.value; });
-    builder.loop(rows.begin, rows.end, builder.index(1), [&](Value m) {
+    bool swapped = layout.rowAxis != MAxis;
+    const Span &ms = swapped ? columns : rows;
+    const Span &ns = swapped ? rows : columns;
+
+    builder.loop(ms.begin, ms.end, builder.index(1), [&](Value m) {
       Scope row = batch.at(MAxis, m);
       row.compute(roots);
       row.forEachVector(
-          {NAxis, schedule.getLanes(), schedule.getUnroll(), columns.begin, columns.end},
+          {NAxis, schedule.getLanes(), swapped ? 1 : schedule.getUnroll(), ns.begin, ns.end},
           [&](Scope &at) {
             Value n = at.position().emitFirst(Expr::variable(NAxis));
-            at.define(*kernel.contraction,
-                      builder.load(sumAddress(m, n), type, at.position().laneCount()));
+            unsigned count = at.position().laneCount();
+            Values sums;
+            if (!swapped)
+              sums.push_back(builder.load(sumAddress(m, n), type, count));
+            for (unsigned lane = 0; swapped && lane < count; ++lane)
+              sums.push_back(
+                  builder.load(sumAddress(builder.add(n, builder.index(lane)), m), type, 1));
+            at.define(*kernel.contraction, builder.concatenate(sums));
             at.store(kernel.rowStores, schedule.getStream());
           });
     });
@@ -254,7 +308,8 @@ private:
   Type type;
   NodeId lhs;
   NodeId rhs;
-  bool lhsInPlace;
+  /// Set if the first operand is read in place.
+  std::optional<Expr> lhsRun;
   bool rhsInPlace;
   /// The block that the code being emitted works on.
   Span rows;

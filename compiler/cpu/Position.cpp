@@ -25,19 +25,6 @@ Value KernelArguments::inPartials(Value byteOffset) const {
   return builder.address(partials, builder.getI8Type(), byteOffset);
 }
 
-std::optional<Expr> strideInLanes(const Expr &expr, unsigned axis, unsigned count,
-                                  const Ranges &ranges) {
-  if (std::optional<Expr> stride = expr.strideAlong(axis))
-    return stride;
-  Ranges split = ranges;
-  unsigned run = split.addVariable(ceilDiv(ranges.extent(axis), count));
-  unsigned lane = split.addVariable(count);
-  std::optional<Expr> stride =
-      split.simplify(expr.replaceVariable(axis, Expr::variable(run) * count + Expr::variable(lane)))
-          .strideAlong(lane);
-  return stride && !stride->uses(run) ? stride : std::nullopt;
-}
-
 bool isLine(const Node &node, unsigned axis) {
   return node.kind == Node::Kind::Load && node.after.empty() &&
          node.expr.strideAlong(axis) == Expr(1);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "compiler/cpu/CodeBuilder.h"
+#include "passes/schedule/Layout.h"
 #include "passes/schedule/Target.h"
 #include "passes/stages/Stages.h"
 
@@ -95,10 +96,5 @@ private:
 
 /// Whether this is a load that is contiguous along `axis`, at an address that no data decides.
 bool isLine(const Node &node, unsigned axis);
-
-/// The step of `expr` from lane to lane, in each aligned run of `count` points along `axis`. For
-/// `d0 mod 32` and 8 lanes it is 1, although the expression has no stride.
-std::optional<Expr> strideInLanes(const Expr &expr, unsigned axis, unsigned count,
-                                  const Ranges &ranges);
 
 } // namespace fusec

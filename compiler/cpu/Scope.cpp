@@ -35,7 +35,7 @@ void Scope::compute(ArrayRef<NodeId> roots) {
   SmallVector<std::pair<NodeId, bool>> missing;
   for (NodeId id = values.size(); id-- > 0;) {
     const Node &node = kernel.nodes[id];
-    if (!needed[id] || values[id] || node.isReduction())
+    if (!needed[id] || values[id] || node.isReduction() || node.kind == Node::Kind::Scanned)
       continue;
     bool branches = canBranch(node);
     missing.emplace_back(id, branches);
@@ -111,8 +111,9 @@ Value Scope::emit(NodeId id) {
   case Node::Kind::Convert: {
     Value source = values[node.operands.front()];
     Type type = CodeBuilder::typeWithLanes(node.type, CodeBuilder::lanesOf(source));
-    return node.type.isF32() ? builder.make<arith::ExtFOp>(type, source)
-                             : builder.make<arith::TruncFOp>(type, source);
+    return byteWidthOf(node.type) > byteWidthOf(elementTypeOf(source))
+               ? builder.make<arith::ExtFOp>(type, source)
+               : builder.make<arith::TruncFOp>(type, source);
   }
   case Node::Kind::Choose:
     return builder.select(here.holds(ArrayRef(node.expr)), values[node.operands[0]],
@@ -121,11 +122,12 @@ Value Scope::emit(NodeId id) {
     return emitCheckedIndex(id, node);
   case Node::Kind::Gathered:
     return values[node.operands.front()];
+  case Node::Kind::Scanned:
   case Node::Kind::Reduced:
   case Node::Kind::Contracted:
     break;
   }
-  llvm_unreachable("a reduction is defined by its stage");
+  llvm_unreachable("its stage defines it");
 }
 
 Value Scope::emitCompute(NodeId id, const Node &node) {

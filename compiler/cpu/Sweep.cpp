@@ -45,6 +45,13 @@ public:
       // The additions in the open chunk, and the number of finished chunks.
       state.append(2, builder.index(0));
     }
+    for (NodeId id : kernel.scans()) {
+      unsigned lanes = along ? 1 : row.position().laneCount();
+      Value start = identity(id, lanes);
+      builder.store(start,
+                    carries.emplace_back(id, builder.allocate(builder.getI64Type(), lanes)).second);
+      roots.push_back(kernel.nodes[id].operands.front());
+    }
     row.compute(roots);
     state = nest(row, 0, state);
     if (sums)
@@ -171,6 +178,8 @@ private:
                      builder.load(heldAddress(here, i), kernel.nodes[id].type, here.laneCount()));
     if (schedule.getStream())
       prefetch(here);
+    for (auto [id, carry] : carries)
+      scope.define(id, scan(scope, id, carry));
     scope.compute(roots);
     for (auto [i, id] : llvm::enumerate(layout.held)) {
       if (scope[id] && !inScratch.contains(id)) {
@@ -186,6 +195,25 @@ private:
           combine(id, accumulator, mask ? builder.select(mask, value, identity(id, 1)) : value);
     }
     return accumulators;
+  }
+
+  /// `carry` points to the result at the point before.
+  Value scan(Scope &scope, NodeId id, Value carry) {
+    const Node &node = kernel.nodes[id];
+    Value terms = scope.vectorOf(node.operands.front());
+    auto lanes = static_cast<int32_t>(CodeBuilder::lanesOf(terms));
+    Value neutral = builder.constant(neutralOf(node.combiner, node.type), lanes);
+    if (Value mask = along ? scope.position().laneMask() : Value())
+      terms = builder.select(mask, terms, neutral);
+    // Each round doubles the number of terms that a lane has seen.
+    for (int32_t distance = 1; along && distance < lanes; distance *= 2) {
+      auto earlier = llvm::to_vector(llvm::seq(lanes - distance, 2 * lanes - distance));
+      terms = combine(id, builder.shuffle(neutral, terms, earlier), terms);
+    }
+    Value before = builder.load(carry, node.type, along ? 1 : lanes);
+    // The carry does not wait for the sum of the whole vector.
+    builder.store(combine(id, before, along ? builder.slice(terms, lanes - 1, 1) : terms), carry);
+    return combine(id, builder.splat(before, lanes), terms);
   }
 
   Value heldAddress(const Position &here, size_t i) {
@@ -229,6 +257,7 @@ private:
   /// The positions, among the stage's reductions, of the sums that are made in chunks.
   SmallVector<size_t> chunked;
   std::optional<PairwiseSums> sums;
+  SmallVector<std::pair<NodeId, Value>> carries;
   llvm::DenseSet<NodeId> stored;
 };
 

@@ -3,6 +3,7 @@
 #include "compiler/plan/Arena.h"
 #include "compiler/plan/InPlace.h"
 #include "passes/GraphUtils.h"
+#include "passes/schedule/Chains.h"
 #include "passes/schedule/Layout.h"
 #include "passes/schedule/Schedule.h"
 #include "passes/stages/Lowering.h"
@@ -201,7 +202,8 @@ private:
   /// Whether `operand` is dead once the kernel has run, and result `number` can take its place.
   static bool mayReplace(KernelOp kernel, const StagedKernel &staged, Value operand,
                          unsigned number) {
-    return llvm::all_of(operand.getUses(), [&](OpOperand &use) {
+    // The earlier launches of a chain are still reading.
+    return !isInChain(kernel) && llvm::all_of(operand.getUses(), [&](OpOperand &use) {
       if (use.getOwner() != kernel)
         return use.getOwner()->isBeforeInBlock(kernel);
       return mayOverwrite(staged, use.getOperandNumber(), kernel.getNumOperands() + number);
@@ -209,6 +211,8 @@ private:
   }
 
   BufferId placeResult(KernelOp kernel, const StagedKernel &staged, OpResult value) {
+    if (kernel.getFeedsNext())
+      return addBuffer(Buffer::Kind::Link, value);
     bool isOutput = false;
     for (OpOperand &use : value.getUses()) {
       if (!isa<func::ReturnOp>(use.getOwner()))
@@ -240,10 +244,14 @@ private:
                           {Buffer::Kind::Parameter, Buffer::Kind::Constant, Buffer::Kind::Prepared},
                           kindOf(input));
                     });
-    if (runsOnce || llvm::any_of(kernel.getInputs(), [&](Value input) {
-          return wave.written.contains(buffers.at(input));
-        }))
+    bool startsChain = kernel.getFeedsNext() && staged->contraction;
+    bool dependsOnWave = llvm::any_of(
+        kernel.getInputs(), [&](Value input) { return wave.written.contains(buffers.at(input)); });
+    // A chain counts as one wave, so that no member takes memory that another still uses.
+    if (isInChain(kernel) ? startsChain : runsOnce || dependsOnWave)
       endWave();
+    if (kernel.getFeedsNext())
+      addLink(kernel, *staged, startsChain);
     for (OpResult value : kernel.getResults()) {
       BufferId buffer =
           runsOnce ? addBuffer(Buffer::Kind::Prepared, value) : placeResult(kernel, *staged, value);
@@ -265,9 +273,21 @@ private:
     // The memory that a wave holds back should stay small.
     constexpr double kMostWaveBytes = 64 << 20;
     wave.typicalBytes += ranges.typical(bytesMoved(*staged));
-    if (runsOnce || wave.typicalBytes > kMostWaveBytes)
+    launch.joinsPrevious &= !isInChain(kernel);
+    if (isInChain(kernel) ? !kernel.getFeedsNext() : runsOnce || wave.typicalBytes > kMostWaveBytes)
       endWave();
     steps.emplace_back(std::move(launch));
+  }
+
+  void addLink(KernelOp kernel, const StagedKernel &staged, bool startsChain) {
+    if (startsChain) {
+      TileLayout tiles(staged, cast<ScheduleAttr>(kernel.getVariantsAttr().getValue().back()));
+      plan.chains.push_back({static_cast<uint32_t>(plan.steps.size()),
+                             sizes.of(staged.extent(BatchAxis)), sizes.of(staged.extent(MAxis)),
+                             sizes.of(tiles.blockRows)});
+    }
+    plan.chains.back().rowBytes.push_back(
+        sizes.of(*exactQuotient(bytesOf(kernel.getResult(0)), chainedRows(staged))));
   }
 
   void joinWave(Launch &launch, size_t operandCount) {
@@ -340,7 +360,8 @@ private:
                                                   OperationEquivalence::IgnoreLocations));
     auto flags = OperationEquivalence::IgnoreLocations;
     for (auto [other, code] : distinctKernels[hash])
-      if (OperationEquivalence::isRegionEquivalentTo(&kernel.getRegion(), &other.getRegion(),
+      if (kernel.getVariantsAttr() == other.getVariantsAttr() &&
+          OperationEquivalence::isRegionEquivalentTo(&kernel.getRegion(), &other.getRegion(),
                                                      flags))
         return {code, false};
     distinctKernels[hash].emplace_back(kernel, result.recipes.size());

@@ -145,6 +145,9 @@ private:
         .Case([&](ReduceOp op) {
           return reduce(op.getCombiner(), operands[0], op.getAxes(), freedom);
         })
+        .Case([&](ScanOp op) {
+          return scan(op.getCombiner(), operands[0], static_cast<int64_t>(op.getAxis()), freedom);
+        })
         .Case([&](ContractOp op) {
           return contract(op.getLetters(), operands[0], operands[1], freedom);
         })

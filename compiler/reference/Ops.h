@@ -48,6 +48,7 @@ Bounded scatter(const Bounded &dest, llvm::ArrayRef<Bounded> indices, const Boun
 
 Bounded reduce(Combiner combiner, const Bounded &input, llvm::ArrayRef<int64_t> axes,
                Freedom freedom);
+Bounded scan(Combiner combiner, const Bounded &input, int64_t axis, Freedom freedom);
 /// Of one row of floats, whose terms may all be added one after the other.
 Bounded sumInAnyOrder(const Bounded &row, Freedom freedom);
 Bounded contract(const Equation &equation, const Bounded &lhs, const Bounded &rhs, Freedom freedom);

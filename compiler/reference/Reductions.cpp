@@ -39,7 +39,7 @@ double finiteMagnitude(const Real &x) {
   return std::max(finite(x.lower), finite(x.upper));
 }
 
-/// Reduces each run of `length` elements of a tensor.
+/// Reduces or scans each run of `length` elements of a tensor.
 class RowReducer {
 public:
   RowReducer(const Bounded &rows, int64_t length, Freedom freedom, int64_t chunk = kChunk)
@@ -53,16 +53,52 @@ public:
     usualSumGrowth = usualGrowth(depth, format.epsilon);
   }
 
-  Integer reduceIntegers(Combiner combiner, int64_t row) const {
+  /// Sets one element of `result` for each row, or with `running` one for each term.
+  void run(Combiner combiner, bool running, Bounded &result) const {
+    for (int64_t row = 0, count = result.count() / (running ? std::max<int64_t>(length, 1) : 1);
+         row < count; ++row) {
+      Row target{row, running, result};
+      if (!isFloat(rows.type()))
+        reduceIntegers(combiner, target);
+      else if (combiner == Combiner::Sum)
+        sum(target);
+      else if (combiner == Combiner::Product)
+        product(target);
+      else if (combiner == Combiner::Max)
+        extreme(target, -kInfinity, maximum);
+      else
+        extreme(target, kInfinity, minimum);
+    }
+  }
+
+private:
+  struct Row {
+    int64_t number;
+    bool running;
+    Bounded &result;
+  };
+
+  /// `take` gets the position of each term, and `soFar` that of the element which it gives.
+  void sweep(const Row &row, auto take, auto soFar) const {
+    for (int64_t i = row.number * length, end = i + length; i < end; ++i) {
+      take(i);
+      if (row.running)
+        row.result.set(i, soFar(i));
+    }
+    if (!row.running)
+      row.result.set(row.number, soFar(row.number));
+  }
+
+  void reduceIntegers(Combiner combiner, const Row &row) const {
     unsigned width = bitWidth(rows.type());
     int64_t least = signExtend(uint64_t{1} << (width - 1), width);
     auto fold = [&](int64_t identity, auto combine) {
       Integer result{identity};
-      for (int64_t i = 0; i < length; ++i) {
-        Integer x = rows.integer((row * length) + i);
+      auto take = [&](int64_t i) {
+        Integer x = rows.integer(i);
         result = {static_cast<int64_t>(combine(result.value, x.value)), result.known && x.known};
-      }
-      return result;
+      };
+      sweep(row, take, [&](int64_t) { return result; });
     };
     // Sign extension keeps the unsigned order.
     switch (combiner) {
@@ -79,84 +115,75 @@ public:
     case Combiner::UnsignedMin:
       return fold(-1, [](uint64_t a, uint64_t b) { return std::min(a, b); });
     }
-    llvm_unreachable("unknown combiner");
   }
 
-  Real reduceFloats(Combiner combiner, int64_t row) const {
-    switch (combiner) {
-    case Combiner::Sum:
-      return length ? sum(row) : Real::exactly(0);
-    case Combiner::Product:
-      return length ? product(row) : Real::exactly(1);
-    case Combiner::Max:
-      return extreme(row, -kInfinity, maximum);
-    case Combiner::Min:
-      return extreme(row, kInfinity, minimum);
-    default:
-      llvm_unreachable("the verifier rejects unsigned combiners on floats");
-    }
-  }
-
-private:
-  Real at(int64_t row, int64_t i) const { return rows.real((row * length) + i); }
-
-  Real extreme(int64_t row, double identity, double (*pick)(double, double)) const {
+  void extreme(const Row &row, double identity, double (*pick)(double, double)) const {
     Real result = Real::exactly(identity);
     bool known = true;
-    for (int64_t i = 0; i < length; ++i) {
-      Real x = at(row, i);
+    auto take = [&](int64_t i) {
+      Real x = rows.real(i);
       result = {pick(result.value, x.value), pick(result.lower, x.lower),
                 pick(result.upper, x.upper)};
       known &= x.isKnown();
-    }
-    return known || std::isnan(result.lower) ? result : Real::unknown(result.value);
+    };
+    sweep(row, take, [&](int64_t) {
+      return known || std::isnan(result.lower) ? result : Real::unknown(result.value);
+    });
   }
 
-  Real sum(int64_t row) const {
+  void sum(const Row &row) const {
     long double value = 0;
     long double lower = 0;
     long double upper = 0;
     long double magnitude = 0;
-    for (int64_t i = 0; i < length; ++i) {
-      Real x = at(row, i);
+    auto take = [&](int64_t i) {
+      Real x = rows.real(i);
       value += x.value;
       lower += x.lower;
       upper += x.upper;
       magnitude += finiteMagnitude(x);
-    }
-    if (std::isnan(lower) && std::isnan(upper))
-      return Real::exactly(NAN);
-    long double error = sumGrowth * magnitude;
-    bool mayBeNan =
-        std::isnan(lower) || std::isnan(upper) || (lower == -kInfinity && upper == kInfinity);
-    // Whether a partial sum overflows depends on the order.
-    if (mayBeNan || magnitude + error > format.largest)
-      return Real::unknown(roundTo(rows.type(), value));
-    return settleSum(freedom, rows.type(), row,
-                     {value, lower - error, upper + error, usualSumGrowth * magnitude});
+    };
+    sweep(row, take, [&](int64_t position) {
+      if (length == 0)
+        return Real::exactly(0);
+      if (std::isnan(lower) && std::isnan(upper))
+        return Real::exactly(NAN);
+      long double error = sumGrowth * magnitude;
+      bool mayBeNan =
+          std::isnan(lower) || std::isnan(upper) || (lower == -kInfinity && upper == kInfinity);
+      // Whether a partial sum overflows depends on the order.
+      if (mayBeNan || magnitude + error > format.largest)
+        return Real::unknown(roundTo(rows.type(), value));
+      return settleSum(freedom, rows.type(), position,
+                       {value, lower - error, upper + error, usualSumGrowth * magnitude});
+    });
   }
 
-  Real product(int64_t row) const {
+  void product(const Row &row) const {
     long double value = 1;
     long double magnitude = 1;
     // No partial product is larger.
     long double peak = 1;
-    for (int64_t i = 0; i < length; ++i) {
-      Real x = at(row, i);
-      if (std::isnan(x.lower))
-        return x;
+    bool hasNan = false;
+    auto take = [&](int64_t i) {
+      Real x = rows.real(i);
+      hasNan |= std::isnan(x.lower);
       long double largest = std::abs(static_cast<long double>(x.value)) + x.radius();
       value *= x.value;
       magnitude *= largest;
       peak *= largest <= 1 ? 1 : largest;
-    }
+    };
     long double relative = growth(length, format.epsilon + LDBL_EPSILON);
-    if (!(peak * (1 + relative) <= format.largest))
-      return Real::unknown(roundTo(rows.type(), value));
-    long double underflow = static_cast<long double>(length) * format.ulp(0) * peak;
-    long double error = (magnitude * (1 + relative)) - std::abs(value) + underflow;
-    long double usual = (usualGrowth(length, format.epsilon) * magnitude) + underflow;
-    return freedom.settle(rows.type(), row, {value, value - error, value + error, usual});
+    sweep(row, take, [&](int64_t position) {
+      if (length == 0 || hasNan)
+        return Real::exactly(hasNan ? NAN : 1);
+      if (!(peak * (1 + relative) <= format.largest))
+        return Real::unknown(roundTo(rows.type(), value));
+      long double underflow = static_cast<long double>(length) * format.ulp(0) * peak;
+      long double error = (magnitude * (1 + relative)) - std::abs(value) + underflow;
+      long double usual = (usualGrowth(length, format.epsilon) * magnitude) + underflow;
+      return freedom.settle(rows.type(), position, {value, value - error, value + error, usual});
+    });
   }
 
   const Bounded &rows;
@@ -294,20 +321,26 @@ Bounded reduce(Combiner combiner, const Bounded &input, llvm::ArrayRef<int64_t> 
   }
   llvm::append_range(order, axes);
   Bounded rows = transpose(input, order);
-  RowReducer reducer(rows, length, freedom);
   Bounded result(input.type(), sizes);
-  for (int64_t row = 0, count = result.count(); row < count; ++row) {
-    if (isFloat(input.type()))
-      result.set(row, reducer.reduceFloats(combiner, row));
-    else
-      result.set(row, reducer.reduceIntegers(combiner, row));
-  }
+  RowReducer(rows, length, freedom).run(combiner, false, result);
   return result;
+}
+
+Bounded scan(Combiner combiner, const Bounded &input, int64_t axis, Freedom freedom) {
+  auto order = llvm::to_vector(llvm::seq<int64_t>(std::ssize(input.sizes())));
+  std::swap(order[axis], order.back());
+  Bounded rows = transpose(input, order);
+  Bounded result(input.type(), rows.sizes());
+  int64_t length = rows.sizes().back();
+  // Narrower floats are carried in f64, whose errors do not show.
+  RowReducer(rows, length, freedom, input.type() == DType::F64 ? length : 1)
+      .run(combiner, true, result);
+  return transpose(result, order);
 }
 
 Bounded sumInAnyOrder(const Bounded &row, Freedom freedom) {
   Bounded result(row.type(), {});
-  result.set(0, RowReducer(row, row.count(), freedom, row.count()).reduceFloats(Combiner::Sum, 0));
+  RowReducer(row, row.count(), freedom, row.count()).run(Combiner::Sum, false, result);
   return result;
 }
 

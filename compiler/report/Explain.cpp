@@ -125,6 +125,11 @@ private:
         entry["bytes"] = bytes;
         entry["operations"] = operations;
       }
+      if (kernel.getFeedsNext())
+        addLine(
+            report.text,
+            "  its result goes to the next kernel in blocks of rows, and is never stored whole");
+      entry["feeds_next"] = kernel.getFeedsNext();
       list.push_back(std::move(entry));
     }
     return list;

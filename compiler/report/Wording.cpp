@@ -16,6 +16,8 @@ std::string_view kindOf(KernelOp kernel) {
     return "matmul";
   if (!body.getOps<ReduceOp>().empty())
     return "reduction";
+  if (!body.getOps<ScanOp>().empty())
+    return "scan";
   if (!body.getOps<ScatterOp>().empty())
     return "scatter";
   if (!body.getOps<GatherOp>().empty())

@@ -7,6 +7,7 @@
 //            %y = arith.divf %x, %d
 //
 // Runs before everything else, so that no later pass can tell a famous op from a user's own.
+#include "passes/GraphUtils.h"
 #include "passes/Passes.h"
 #include "passes/composites/Expansion.h"
 #include "runtime/Error.h"
@@ -28,7 +29,8 @@ const Composite &findComposite(std::string_view name) {
     std::map<std::string_view, Composite> all;
     for (auto family : {composites::elementwiseComposites(), composites::reductionComposites(),
                         composites::layoutComposites(), composites::arithmeticComposites(),
-                        composites::attentionComposites(), composites::randomComposites()})
+                        composites::attentionComposites(), composites::randomComposites(),
+                        composites::convolutionComposites()})
       for (const Composite &composite : family)
         all.emplace(composite.name, composite);
     return all;
@@ -40,7 +42,7 @@ const Composite &findComposite(std::string_view name) {
   return found->second;
 }
 
-composites::Values buildFormula(CompositeOp op) {
+composites::Values buildFormula(CompositeOp op, composites::MinorAxes &minorAxes) {
   const Composite &composite = findComposite(op.getCallee());
   size_t count = op.getNumOperands();
   if (count < composite.leastOperands || count > composite.mostOperands)
@@ -51,17 +53,17 @@ composites::Values buildFormula(CompositeOp op) {
          composite.mostOperands == 1 ? "" : "s", count);
   if (!llvm::all_of(op.getOperandTypes(), hasSizes))
     fail("needs the size of each '?' of its operands, as in tensor<?xf32, #fuse.sizes<n>>");
-  composites::Expansion expansion(op);
+  composites::Expansion expansion(op, minorAxes);
   composites::Values results = composite.expand(expansion);
   expansion.checkOptionsUsed();
   return results;
 }
 
-LogicalResult expand(CompositeOp op) {
+LogicalResult expand(CompositeOp op, composites::MinorAxes &minorAxes) {
   auto error = [&] { return emitError(op.getLoc(), "composite \"") << op.getCallee() << "\" "; };
   composites::Values results;
   try {
-    results = buildFormula(op);
+    results = buildFormula(op, minorAxes);
   } catch (const Error &misuse) {
     return error() << misuse.what();
   }
@@ -84,10 +86,14 @@ struct ExpandCompositesPass : PassWrapper<ExpandCompositesPass, OperationPass<fu
   }
 
   void runOnOperation() override {
+    composites::MinorAxes minorAxes;
     getOperation().walk([&](CompositeOp op) {
-      if (failed(expand(op)))
+      if (failed(expand(op, minorAxes)))
         signalPassFailure();
     });
+    if (!minorAxes.empty())
+      for (Block *block : blocksOutsideKernels(getOperation()))
+        composites::keepMinorAxes(*block, minorAxes);
   }
 };
 

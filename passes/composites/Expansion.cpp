@@ -97,9 +97,27 @@ StringRef Expansion::choice(StringRef name, ArrayRef<StringRef> choices) {
   return text.getValue();
 }
 
-Exprs Expansion::sizePerAxis(StringRef name) {
+int64_t Expansion::count(StringRef name) {
+  Attribute value = option(name);
+  auto integer = dyn_cast_if_present<IntegerAttr>(value);
+  if (value &&
+      (!integer || !integer.getValue().isStrictlyPositive() || !integer.getValue().isIntN(31)))
+    fail("needs a positive integer for the option '{}'", name.str());
+  return value ? integer.getValue().getSExtValue() : 1;
+}
+
+Axes Expansion::countPerAxis(StringRef name, size_t rank) {
+  Attribute value = option(name);
+  auto list = dyn_cast_if_present<DenseI64ArrayAttr>(value);
+  if (value && (!list || list.asArrayRef().size() != rank ||
+                llvm::any_of(list.asArrayRef(), [](int64_t entry) { return entry < 1; })))
+    fail("needs the option '{}' to be an array<i64: ...> of {} positive entries", name.str(), rank);
+  return value ? Axes(list.asArrayRef()) : Axes(rank, 1);
+}
+
+Exprs Expansion::sizePerAxis(StringRef name, std::optional<size_t> given) {
   auto sizes = dyn_cast_if_present<SizesAttr>(option(name));
-  size_t rank = sizesOf(operand(0)).size();
+  size_t rank = given.value_or(sizesOf(operand(0)).size());
   if (!sizes || sizes.getSizes().size() != rank)
     fail("needs the option '{}', a #fuse.sizes<...> with {} entries", name.str(), rank);
   return Exprs(sizes.getSizes());

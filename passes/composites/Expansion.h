@@ -2,6 +2,7 @@
 #pragma once
 
 #include "dialects/GraphBuilder.h"
+#include "passes/composites/MinorAxis.h"
 
 #include "llvm/ADT/StringSet.h"
 
@@ -15,7 +16,8 @@ using Values = llvm::SmallVector<mlir::Value, 3>;
 /// Builds in front of one composite. Accessors throw Error on misuse, which the pass reports.
 class Expansion : public GraphBuilder {
 public:
-  explicit Expansion(CompositeOp op) : GraphBuilder(op.getOperation()), op(op) {}
+  Expansion(CompositeOp op, MinorAxes &minorAxes)
+      : GraphBuilder(op.getOperation()), minorAxes(minorAxes), op(op) {}
 
   size_t operandCount() { return op.getNumOperands(); }
   size_t resultCount() { return op.getNumResults(); }
@@ -36,8 +38,12 @@ public:
   bool flag(llvm::StringRef name);
   /// One of `choices`, by default the first.
   llvm::StringRef choice(llvm::StringRef name, llvm::ArrayRef<llvm::StringRef> choices);
-  /// A size, which may be negative, for each axis of the first operand.
-  Exprs sizePerAxis(llvm::StringRef name);
+  /// A size, which may be negative, for each of `given` axes; by default those of the first
+  /// operand.
+  Exprs sizePerAxis(llvm::StringRef name, std::optional<size_t> given = std::nullopt);
+  /// Positive integers, by default 1.
+  int64_t count(llvm::StringRef name);
+  Axes countPerAxis(llvm::StringRef name, size_t rank);
   /// Refuses an option that the formula did not ask for: it would be a misspelling.
   void checkOptionsUsed();
 
@@ -73,6 +79,9 @@ public:
     return factor == 1 ? value : multiply(value, factor);
   }
 
+  /// A formula may enter its result here.
+  MinorAxes &minorAxes;
+
 private:
   mlir::Attribute option(llvm::StringRef name);
   void checkBroadcasts(size_t index);
@@ -80,6 +89,11 @@ private:
   CompositeOp op;
   llvm::StringSet<> usedOptions;
 };
+
+/// As the composite "pad".
+mlir::Value padWith(Expansion &b, mlir::Value x, llvm::ArrayRef<Expr> before,
+                    llvm::ArrayRef<Expr> after, mlir::Value fill,
+                    llvm::StringRef mode = "constant");
 
 struct Composite {
   llvm::StringLiteral name;
@@ -90,6 +104,7 @@ struct Composite {
 
 llvm::ArrayRef<Composite> elementwiseComposites();
 llvm::ArrayRef<Composite> reductionComposites();
+llvm::ArrayRef<Composite> convolutionComposites();
 llvm::ArrayRef<Composite> layoutComposites();
 llvm::ArrayRef<Composite> arithmeticComposites();
 llvm::ArrayRef<Composite> attentionComposites();

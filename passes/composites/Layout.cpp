@@ -41,7 +41,15 @@ Values pad(Expansion &b) {
   Exprs before = b.sizePerAxis("before");
   Exprs after = b.sizePerAxis("after");
   StringRef mode = b.choice("mode", {"constant", "edge", "reflect", "wrap"});
-  Value fill = fillValue(b);
+  return {padWith(b, x, before, after, fillValue(b), mode)};
+}
+
+constexpr Composite kComposites[] = {{"pad", 1, 2, pad}};
+
+} // namespace
+
+Value padWith(Expansion &b, Value x, ArrayRef<Expr> before, ArrayRef<Expr> after, Value fill,
+              StringRef mode) {
   Ranges ranges = rangesAround(b.getInsertionBlock()->getParentOp());
 
   for (size_t axis = 0; axis < before.size(); ++axis) {
@@ -77,12 +85,8 @@ Values pad(Expansion &b) {
       pieces.push_back(border(high));
     x = b.concat(static_cast<int64_t>(axis), pieces);
   }
-  return {x};
+  return x;
 }
-
-constexpr Composite kComposites[] = {{"pad", 1, 2, pad}};
-
-} // namespace
 
 ArrayRef<Composite> layoutComposites() { return kComposites; }
 

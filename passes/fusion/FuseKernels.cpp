@@ -219,13 +219,14 @@ private:
 
   static void createKernel(OpBuilder &builder, const Clusters::Contents &contents,
                            ArrayAttr boundaries, unsigned number, IRMapping &results) {
-    const auto *reduction = llvm::find_if(contents.ops, llvm::IsaPred<ReduceOp, ContractOp>);
+    const auto *reduction =
+        llvm::find_if(contents.ops, llvm::IsaPred<ReduceOp, ScanOp, ContractOp>);
     Operation *main = reduction == contents.ops.end() ? contents.ops.back() : *reduction;
     StringRef kind = isa<ContractOp>(main) ? "matmul" : "reduce";
     if (reduction == contents.ops.end())
       kind = llvm::any_of(contents.ops, isElementwise) ? "map" : "copy";
-    if (isa<ScatterOp>(main))
-      kind = "scatter";
+    if (isa<ScatterOp, ScanOp>(main))
+      kind = main->getName().stripDialect();
     KernelOp kernel =
         outlineKernel(builder, main->getLoc(), fmt::format("{}_{}", kind.str(), number),
                       contents.ops, contents.inputs, contents.outputs);

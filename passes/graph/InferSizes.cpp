@@ -41,7 +41,7 @@ public:
   void addEquations(Operation *op) {
     if (solutions.empty())
       return;
-    if (isElementwise(op)) {
+    if (isElementwise(op) || isa<ScanOp>(op)) {
       for (Value value : llvm::concat<Value>(op->getOperands(), op->getResults()))
         equate(sizes[value], sizes[op->getOperand(0)]);
     } else if (auto gather = dyn_cast<GatherOp>(op)) {

@@ -3,6 +3,8 @@
 #include "dialects/GraphBuilder.h"
 #include "passes/stages/Unroll.h"
 
+#include <numeric>
+
 using namespace mlir;
 
 namespace fusec {
@@ -74,6 +76,19 @@ int64_t keptBytesPerElement(const StagedKernel &kernel, ArrayRef<NodeId> kept) {
   for (NodeId id : kept)
     bytes += byteWidthOf(kernel.nodes[id].type);
   return bytes;
+}
+
+std::optional<Expr> strideInLanes(const Expr &expr, unsigned axis, unsigned count,
+                                  const Ranges &ranges) {
+  if (std::optional<Expr> stride = expr.strideAlong(axis))
+    return stride;
+  Ranges split = ranges;
+  unsigned run = split.addVariable(ceilDiv(ranges.extent(axis), count));
+  unsigned lane = split.addVariable(count);
+  std::optional<Expr> stride =
+      split.simplify(expr.replaceVariable(axis, Expr::variable(run) * count + Expr::variable(lane)))
+          .strideAlong(lane);
+  return stride && !stride->uses(run) ? stride : std::nullopt;
 }
 
 bool isScattered(const Expr &offset, unsigned axis) {
@@ -229,17 +244,38 @@ CopyLayout::CopyLayout(const StagedKernel &kernel, ScheduleAttr schedule) {
                                     false, false, false, nullptr);
 }
 
+std::optional<Expr> runLength(const StagedKernel &kernel, const Node &operand) {
+  if (operand.kind != Node::Kind::Load || !operand.predicate.empty() || !operand.after.empty())
+    return std::nullopt;
+  if (operand.expr.strideAlong(KAxis) == Expr(1))
+    return max(kernel.extent(KAxis), 1);
+  // Shorter runs cost more to find than to copy.
+  int64_t longest = 7;
+  std::optional<Expr> length;
+  operand.expr.walk([&](const Atom &atom) {
+    int64_t divisor = atom.rhs.asConstant().value_or(0);
+    if ((atom.kind == Atom::Kind::FloorDiv || atom.kind == Atom::Kind::Mod) &&
+        atom.lhs.uses(KAxis) && divisor > longest &&
+        strideInLanes(operand.expr, KAxis, divisor, kernel.ranges) == Expr(1))
+      length = longest = divisor;
+  });
+  return length;
+}
+
 TileLayout::TileLayout(const StagedKernel &kernel, ScheduleAttr schedule)
-    : tileRows(schedule.getTile()[0]),
+    : rowAxis(schedule.getAxis() == NAxis ? MAxis : NAxis),
+      columnAxis(schedule.getAxis() == NAxis ? NAxis : MAxis), tileRows(schedule.getTile()[0]),
       tileColumns(int64_t{schedule.getLanes()} * schedule.getUnroll()) {
-  int64_t mostRows = llvm::alignTo(schedule.getTile()[1], tileRows);
+  // The epilogue takes whole vectors along N.
+  int64_t rowStep = rowAxis == MAxis ? tileRows : std::lcm<int64_t>(tileRows, schedule.getLanes());
+  int64_t mostRows = llvm::alignTo(schedule.getTile()[1], rowStep);
   int64_t mostColumns = llvm::alignTo(schedule.getTile()[2], tileColumns);
   int64_t mostDepth = llvm::alignTo(schedule.getTile()[3], tileColumns);
-  blockRows = evenBlock(kernel.extent(MAxis), mostRows, tileRows);
-  blockColumns = evenBlock(kernel.extent(NAxis), mostColumns, tileColumns);
+  blockRows = evenBlock(kernel.extent(rowAxis), mostRows, rowStep);
+  blockColumns = evenBlock(kernel.extent(columnAxis), mostColumns, tileColumns);
   blockDepth = evenBlock(kernel.extent(KAxis), mostDepth, tileColumns);
-  taskCounts = {kernel.extent(BatchAxis), ceilDiv(kernel.extent(NAxis), blockColumns),
-                ceilDiv(kernel.extent(MAxis), blockRows)};
+  taskCounts = {kernel.extent(BatchAxis), ceilDiv(kernel.extent(rowAxis), blockRows),
+                ceilDiv(kernel.extent(columnAxis), blockColumns)};
 
   int64_t width = byteWidthOf(kernel.nodes[*kernel.contraction].type);
   // The extra line keeps the rows of a tile out of each other's cache sets.

@@ -15,6 +15,11 @@ llvm::SmallVector<NodeId> keptNodes(const StagedKernel &kernel, unsigned vectorA
                                     llvm::ArrayRef<NodeId> held = {});
 int64_t keptBytesPerElement(const StagedKernel &kernel, llvm::ArrayRef<NodeId> kept);
 
+/// The step of `expr` from lane to lane, in each aligned run of `count` points along `axis`. For
+/// `d0 mod 32` and 8 lanes it is 1, although the expression has no stride.
+std::optional<Expr> strideInLanes(const Expr &expr, unsigned axis, unsigned count,
+                                  const Ranges &ranges);
+
 /// Whether lanes along `axis` would need an access of their own each.
 bool isScattered(const Expr &offset, unsigned axis);
 /// The loads that are scattered along `vectorAxis` and contiguous along `otherAxis`.
@@ -77,18 +82,25 @@ struct CopyLayout {
 /// How many copies of a scatter's result are worth clearing and merging.
 Expr scatterCopies(const StagedKernel &kernel);
 
+/// If a matmul's operand is a plain load whose elements along K lie in equal runs of memory, their
+/// length: all of K for a matrix, and a line of the window for a convolution.
+std::optional<Expr> runLength(const StagedKernel &kernel, const Node &operand);
+
 /// A matmul. A task is a block of the result, which it sums in scratch, one block of depth at a
 /// time.
 struct TileLayout {
   TileLayout(const StagedKernel &kernel, ScheduleAttr schedule);
 
+  /// Lanes take the columns. These are N unless the schedule swaps the operands.
+  MatmulAxis rowAxis;
+  MatmulAxis columnAxis;
   int64_t tileRows;
   int64_t tileColumns;
   /// Blocks are evened out, so that the last is not a sliver.
   Expr blockRows;
   Expr blockColumns;
   Expr blockDepth;
-  /// Batches, blocks of columns, blocks of rows.
+  /// Batches, blocks of rows, blocks of columns.
   Exprs taskCounts;
   /// In elements, between rows of the packed first operand and of the sums.
   int64_t lhsStride;

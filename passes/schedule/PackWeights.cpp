@@ -19,18 +19,22 @@ using namespace mlir;
 namespace fusec {
 namespace {
 
-/// `weights` is [K, N].
+/// `weights` is [batch..., K, N].
 Value pack(GraphBuilder &builder, Value weights, int64_t width, unsigned number) {
   Exprs sizes = sizesOf(weights);
-  Expr panels = ceilDiv(sizes[1], width);
+  size_t last = sizes.size() - 1;
+  Expr panels = ceilDiv(sizes[last], width);
   Value padded = weights;
-  if (Expr missing = panels * width - sizes[1]; missing != 0)
-    padded =
-        builder.concat(1, {weights, builder.constant(builder.getZeroAttr(elementTypeOf(weights)),
-                                                     {sizes[0], missing})});
-  Exprs index = identityIndex(3);
-  Value packed =
-      builder.view(padded, {panels, sizes[0], width}, {index[1], index[0] * width + index[2]});
+  sizes[last] = panels * width - sizes[last];
+  if (sizes[last] != 0)
+    padded = builder.concat(
+        static_cast<int64_t>(last),
+        {weights, builder.constant(builder.getZeroAttr(elementTypeOf(weights)), sizes)});
+  sizes[last] = width;
+  sizes.insert(sizes.begin() + last - 1, panels);
+  Exprs index = identityIndex(last - 1);
+  index.append({Expr::variable(last), Expr::variable(last - 1) * width + Expr::variable(last + 1)});
+  Value packed = builder.view(padded, sizes, index);
 
   llvm::SetVector<Operation *> ops;
   Value source;
@@ -51,6 +55,22 @@ Value pack(GraphBuilder &builder, Value weights, int64_t width, unsigned number)
       .getResult(0);
 }
 
+/// The axes of the second operand as batch..., K, N. Empty unless it has one K, and its one N is
+/// the result's last axis, along which lanes run.
+SmallVector<int64_t> findPanelOrder(const Equation &letters) {
+  SmallVector<int64_t> order;
+  SmallVector<int64_t> summed;
+  SmallVector<int64_t> own;
+  for (auto [axis, letter] : llvm::enumerate(letters.rhs)) {
+    auto &shared = letters.result.contains(letter) ? order : summed;
+    (letters.lhs.contains(letter) ? shared : own).push_back(static_cast<int64_t>(axis));
+  }
+  if (summed.size() != 1 || own.size() != 1 || letters.rhs[own.front()] != letters.result.back())
+    return {};
+  order.append({summed.front(), own.front()});
+  return order;
+}
+
 struct PackWeightsPass : TargetPass<PackWeightsPass> {
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(PackWeightsPass)
 
@@ -61,30 +81,26 @@ struct PackWeightsPass : TargetPass<PackWeightsPass> {
     unsigned count = 0;
     for (Block *block : blocksOutsideKernels(getOperation())) {
       DenseSet<Operation *> weightsOnly = findWeightsOnlyOps(*block);
-      DenseMap<std::pair<Value, unsigned>, Value> packed;
+      DenseMap<std::pair<Value, Attribute>, Value> packed;
       for (ContractOp contract : block->getOps<ContractOp>()) {
         Value weights = contract.getRhs();
-        Equation letters = contract.getLetters();
         if (weightsOnly.contains(contract) || !weightsOnly.contains(weights.getDefiningOp()) ||
-            splatValue(weights) || letters.rhs.size() != 2 || letters.result.empty())
+            splatValue(weights))
           continue;
-        // Lanes run along the result's last axis; it must be the weights' own.
-        bool transposed = letters.rhs.front() == letters.result.back();
-        char column = letters.rhs[transposed ? 0 : 1];
-        if (column != letters.result.back() || letters.lhs.contains(column) ||
-            letters.result.contains(letters.rhs[transposed ? 1 : 0]))
+        SmallVector<int64_t> order = findPanelOrder(contract.getLetters());
+        if (order.empty())
           continue;
-
         GraphBuilder builder(contract);
         int64_t width = panelWidth(target, elementTypeOf(weights));
-        Value &panels = packed[{weights, letters.rhs.find(column)}];
+        Value &panels = packed[{weights, builder.getDenseI64ArrayAttr(order)}];
         if (!panels)
-          panels = pack(builder, transposed ? builder.transpose(weights, {1, 0}) : weights, width,
-                        count++);
-        Expr k = Expr::variable(transposed ? 1 : 0);
-        Expr n = Expr::variable(transposed ? 0 : 1);
-        contract.getRhsMutable().set(
-            builder.view(panels, sizesOf(weights), {floorDiv(n, width), k, mod(n, width)}));
+          panels = pack(builder, builder.transpose(weights, order), width, count++);
+        Exprs index =
+            llvm::map_to_vector<4>(order, [](int64_t axis) { return Expr::variable(axis); });
+        Expr n = index.pop_back_val();
+        Expr k = index.pop_back_val();
+        index.append({floorDiv(n, width), k, mod(n, width)});
+        contract.getRhsMutable().set(builder.view(panels, sizesOf(weights), index));
       }
       eraseDeadOps(*block);
     }

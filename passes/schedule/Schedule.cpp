@@ -36,10 +36,10 @@ Exprs withMargin(Exprs margins, const Expr &margin) {
 
 class Scheduler {
 public:
-  Scheduler(const StagedKernel &kernel, const Target &target, const Expr &traffic,
+  Scheduler(const StagedKernel &kernel, const Target &target, const Surroundings &surroundings,
             MLIRContext *context)
-      : kernel(kernel), ranges(kernel.ranges), target(target), traffic(traffic), context(context),
-        accesses(kernel.accesses()) {}
+      : kernel(kernel), ranges(kernel.ranges), target(target), surroundings(surroundings),
+        context(context), accesses(kernel.accesses()) {}
 
   SmallVector<ScheduleAttr> run() {
     if (kernel.contraction)
@@ -81,23 +81,46 @@ private:
 
   void scheduleMatmul() {
     constexpr int64_t kBlockRows = 192;
+    constexpr int64_t kChainRows = 96;
     constexpr int64_t kBlockColumns = 192;
     constexpr int64_t kFewRowsColumns = 64;
     constexpr int64_t kPanelBytes = 24 << 10;
-    Type type = kernel.nodes[*kernel.contraction].type;
-    unsigned width = panelWidth(target, type);
+    const Node &contraction = kernel.nodes[*kernel.contraction];
+    unsigned width = panelWidth(target, contraction.type);
     // Two vectors per row; the other registers hold the operands.
     int64_t tileRows = (target.vectorRegisters - 4) / 2;
-    int64_t depth = kPanelBytes / (int64_t{width} * byteWidthOf(type));
+    int64_t depth = kPanelBytes / (int64_t{width} * byteWidthOf(contraction.type));
     const Expr &m = kernel.extent(MAxis);
     auto tiles = [&](int64_t rows, int64_t columns) {
       if (std::optional<int64_t> known = m.asConstant(); known && *known > 0)
         rows = llvm::divideCeilSigned(*known, llvm::divideCeilSigned(*known, rows));
-      return Choice{Strategy::Tiled, NAxis, width / 2, 2, {rows, kBlockRows, columns, depth}};
+      return Choice{Strategy::Tiled,
+                    NAxis,
+                    width / 2,
+                    2,
+                    {rows, surroundings.isInChain ? kChainRows : kBlockRows, columns, depth}};
     };
+    // Transposing the second operand would cost more than a few rows do. So it is read in place,
+    // and lanes take the rows.
+    if (const Node &rhs = kernel.nodes[contraction.operands[1]];
+        !surroundings.isInChain && runLength(kernel, rhs) && rhs.variesAlong(NAxis)) {
+      constexpr int64_t kFewRows = 64;
+      constexpr int64_t kNarrowTileRows = 8;
+      constexpr int64_t kBlock = 48;
+      Expr wide = kernel.extent(NAxis) - m * 4;
+      offer({Strategy::Tiled,
+             MAxis,
+             width / 2,
+             1,
+             {kNarrowTileRows, kBlock * 2, kFewRows, depth * 2}},
+            {width / 2 - m, wide});
+      offer({Strategy::Tiled, MAxis, width / 2, 2, {tileRows, 192, kFewRows, depth}},
+            {kFewRows - m, wide});
+    }
     offer(tiles(1, kFewRowsColumns), {1 - m});
     // With one block of rows, threads can only share the columns.
-    offer(tiles(tileRows, kFewRowsColumns), {kBlockRows - m});
+    if (!surroundings.isInChain)
+      offer(tiles(tileRows, kFewRowsColumns), {kBlockRows - m});
     offer(tiles(tileRows, kBlockColumns));
   }
 
@@ -108,15 +131,20 @@ private:
       blockTransposes(across);
       return offerTasks(across, {});
     }
-    // Lanes along a row store in order only if they take its last axis.
+    // Lanes along a row keep its order only if they take its last axis.
     Choice along =
-        vectorize(Strategy::AlongRow, kernel.storesInOrder()
+        vectorize(Strategy::AlongRow, kernel.runsInOrder()
                                           ? kernel.axisCount - 1
                                           : cheapestAxis(kernel.outerCount, kernel.axisCount));
     // A copy of a column reduction must not sum more rows than a task along a row has.
     if (kernel.accumulations.empty() || kernel.scatter) {
       offerTurned();
-      if (costAlong(across.axis) < costAlong(along.axis))
+      // Along a row, a product of some lanes could overflow where no result does.
+      bool multiplies = llvm::any_of(kernel.scans(), [&](NodeId id) {
+        return kernel.nodes[id].combiner == Combiner::Product &&
+               isa<FloatType>(kernel.nodes[id].type);
+      });
+      if (multiplies || costAlong(across.axis) < costAlong(along.axis))
         return offerSweeps(across);
       if (const Expr &length = kernel.extent(along.axis); !length.asConstant())
         offerTasks(across, {along.lanes / 2 - length, kernel.extent(across.axis) - across.lanes});
@@ -159,7 +187,7 @@ private:
   void offerPieces(Choice choice) {
     constexpr int64_t kEnoughTasks = 32;
     constexpr int64_t kLongRow = 64 << 10;
-    if (kernel.scatter || !kernel.accumulations.empty())
+    if (kernel.runsInOrder() || !kernel.accumulations.empty())
       return;
     Expr tasks = needsOf(kernel, toAttribute(choice, nullptr)).phaseTasks.front();
 
@@ -179,7 +207,8 @@ private:
     choice.split |= !kernel.accumulations.empty();
     Choice streaming = choice;
     streaming.stream = true;
-    offer(streaming, withMargin(margins, traffic - target.cacheBytes));
+    if (!surroundings.isInChain)
+      offer(streaming, withMargin(margins, surroundings.traffic - target.cacheBytes));
     offer(choice, margins);
   }
 
@@ -291,7 +320,7 @@ private:
   const StagedKernel &kernel;
   const Ranges &ranges;
   const Target &target;
-  const Expr &traffic;
+  const Surroundings &surroundings;
   MLIRContext *context;
   Exprs accesses;
   SmallVector<ScheduleAttr> variants;
@@ -308,8 +337,8 @@ Expr pointCount(const StagedKernel &kernel, AxisSet axes) {
 } // namespace
 
 SmallVector<ScheduleAttr> scheduleKernel(const StagedKernel &kernel, const Target &target,
-                                         const Expr &traffic, MLIRContext *context) {
-  return Scheduler(kernel, target, traffic, context).run();
+                                         const Surroundings &surroundings, MLIRContext *context) {
+  return Scheduler(kernel, target, surroundings, context).run();
 }
 
 unsigned panelWidth(const Target &target, Type accumulator) {

@@ -6,10 +6,16 @@
 
 namespace fusec {
 
+struct Surroundings {
+  /// The bytes that pass through the cache before anything reads the kernel's results.
+  Expr traffic;
+  bool isInChain = false;
+};
+
 /// Guarded variants, of which the first that applies runs. The last applies to all sizes.
-/// `traffic` is the bytes that pass through the cache before anything reads the kernel's results.
 llvm::SmallVector<ScheduleAttr> scheduleKernel(const StagedKernel &kernel, const Target &target,
-                                               const Expr &traffic, mlir::MLIRContext *context);
+                                               const Surroundings &surroundings,
+                                               mlir::MLIRContext *context);
 
 /// The width of a matmul's register tile, and so of a packed panel of its second operand.
 unsigned panelWidth(const Target &target, mlir::Type accumulator);

@@ -3,6 +3,7 @@
 //   Before:  fuse.kernel "map_0"(%x)
 //   After:   fuse.kernel "map_0"(%x) {variants = [#fuse.schedule<across_rows, axis = 0, ...>]}
 #include "passes/Passes.h"
+#include "passes/schedule/Chains.h"
 #include "passes/schedule/Schedule.h"
 #include "passes/schedule/TargetPass.h"
 #include "passes/stages/Lowering.h"
@@ -19,19 +20,23 @@ struct ScheduleKernelsPass : TargetPass<ScheduleKernelsPass> {
   StringRef getDescription() const override { return "Choose each kernel's schedules"; }
 
   void runFor(const Target &target) {
-    SmallVector<std::pair<KernelOp, StagedKernel>, 0> kernels;
+    StagedKernels kernels;
+    bool refused = false;
     getOperation().walk([&](KernelOp kernel) {
       auto staged = lowerToStages(kernel);
       if (auto *refusal = std::get_if<Refusal>(&staged)) {
         kernel.emitError("these ops cannot run as one kernel: ")
             << refusal->reason << "; write them outside a kernel, and fusion will group them";
+        refused = true;
         return signalPassFailure();
       }
-      kernels.emplace_back(kernel, std::move(std::get<StagedKernel>(staged)));
+      kernels.try_emplace(kernel, std::move(std::get<StagedKernel>(staged)));
     });
+    if (!refused)
+      formChains(kernels);
 
     // The caller reads results only once all kernels have run, as in an optimizer's step.
-    auto servesCaller = [](KernelOp kernel) {
+    auto servesCaller = [](Operation *kernel) {
       return llvm::all_of(kernel->getUsers(), llvm::IsaPred<func::ReturnOp>);
     };
     constexpr unsigned kMaxGuardComplexity = 400;
@@ -41,9 +46,11 @@ struct ScheduleKernelsPass : TargetPass<ScheduleKernelsPass> {
         forCaller = forCaller + bytesMoved(staged);
     bool isKnown = forCaller.complexity() <= kMaxGuardComplexity;
 
-    for (auto &[kernel, staged] : kernels) {
-      Expr traffic = isKnown && servesCaller(kernel) ? forCaller : bytesMoved(staged);
-      auto variants = scheduleKernel(staged, target, traffic, &getContext());
+    for (auto &[op, staged] : kernels) {
+      auto kernel = cast<KernelOp>(op);
+      Surroundings surroundings{isKnown && servesCaller(kernel) ? forCaller : bytesMoved(staged),
+                                isInChain(kernel)};
+      auto variants = scheduleKernel(staged, target, surroundings, &getContext());
       kernel.setVariantsAttr(
           ArrayAttr::get(&getContext(), llvm::to_vector_of<Attribute>(variants)));
     }

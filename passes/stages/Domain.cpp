@@ -101,7 +101,7 @@ private:
   bool mergeOnce(Axes &axes) {
     for (unsigned &low : llvm::reverse(axes)) {
       for (unsigned &high : axes) {
-        bool reorders = kernel.storesInOrder() && &axes == &inner && &high + 1 != &low;
+        bool reorders = kernel.runsInOrder() && &axes == &inner && &high + 1 != &low;
         if (high == low || reorders || !crossedAsOne(high, low))
           continue;
         unsigned merged = ranges.addVariable(ranges.extent(high) * ranges.extent(low));

@@ -72,6 +72,8 @@ private:
       return Refusal{"a kernel holds at most one matmul"};
     if (contractions == 1 && reduces)
       return Refusal{"a matmul works in tiles, and a reduction needs whole rows"};
+    if (llvm::any_of(ops, llvm::IsaPred<ScanOp>) && (contractions != 0 || reduces || scatter))
+      return Refusal{"a scan shares its kernel only with elementwise ops and other scans"};
     if (!scatter)
       return std::nullopt;
     // With few updates there is one copy of the result, and so one thread for the whole kernel.
@@ -103,6 +105,14 @@ private:
     return hasRows && !scatter ? columns : SmallVector<Operation *>();
   }
 
+  static bool runsAlongRow(ScanOp scan, const Placement &placement, const StagedKernel &kernel) {
+    unsigned inner = kernel.outerCount;
+    return !placement.perRow && sizesOf(scan)[scan.getAxis()] == kernel.extent(inner) &&
+           placement.index[scan.getAxis()] == kernel.ranges.simplify(Expr::variable(inner)) &&
+           llvm::count_if(placement.index, [&](const Expr &index) { return index.uses(inner); }) <=
+               1;
+  }
+
   static bool fitsColumns(ReduceOp reduce, const Placement &input, const StagedKernel &kernel) {
     // Fewer rows would leave threads idle, and shorter ones lanes.
     constexpr double kLeastExtent = 16;
@@ -128,7 +138,7 @@ private:
     }
     SmallVector<Value> roots;
     for (Operation *op : ops)
-      if ((sweeps(op) || isa<ContractOp>(op)) && !llvm::is_contained(columns, op))
+      if ((sweeps(op) || isa<ScanOp, ContractOp>(op)) && !llvm::is_contained(columns, op))
         roots.push_back(op->getResult(0));
     size_t reductions = roots.size();
     for (const Output &output : llvm::reverse(outputs))
@@ -153,6 +163,13 @@ private:
     };
     for (Value reduced : ArrayRef(roots).take_front(reductions)) {
       auto found = placements.find(reduced);
+      if (auto scan = reduced.getDefiningOp<ScanOp>()) {
+        if (found == placements.end() || !runsAlongRow(scan, found->second, kernel))
+          return Refusal{
+              fmt::format("the scan at {} runs along another axis than the one before it",
+                          describe(scan.getLoc()))};
+        continue;
+      }
       if (found == placements.end() || !found->second.perRow || found->second.tinyExtent != 0 ||
           product(reducedSizes(reduced.getDefiningOp())) != kernel.rowLength())
         return otherAxes(reduced);
@@ -238,9 +255,10 @@ bool isLowerable(Operation *op) {
   auto isSized = [](Type type) {
     return hasSizes(type) && getElementTypeOrSelf(type).isIntOrFloat();
   };
-  bool known = isElementwise(op) ||
-               isa<ViewOp, IotaOp, ReduceOp, ContractOp, ConcatOp, GatherOp, ScatterOp>(op) ||
-               (isa<arith::ConstantOp>(op) && splatValue(op->getResult(0)));
+  bool known =
+      isElementwise(op) ||
+      isa<ViewOp, IotaOp, ReduceOp, ScanOp, ContractOp, ConcatOp, GatherOp, ScatterOp>(op) ||
+      (isa<arith::ConstantOp>(op) && splatValue(op->getResult(0)));
   return known && llvm::all_of(op->getOperandTypes(), isSized) &&
          llvm::all_of(op->getResultTypes(), isSized);
 }

@@ -208,6 +208,8 @@ private:
       return buildConcat(concat, point);
     if (auto gather = dyn_cast<GatherOp>(op))
       return buildGather(gather, point);
+    if (auto scan = dyn_cast<ScanOp>(op))
+      return buildScan(scan, point);
     if (writesOutTiny && isTinyReduction(op))
       return writeOut(cast<ReduceOp>(op), point);
     if (isa<ReduceOp, ContractOp>(op))
@@ -353,6 +355,38 @@ private:
     return id;
   }
 
+  std::optional<NodeId> buildScan(ScanOp scan, const Point &point) {
+    if (sizesOf(scan)[scan.getAxis()] == 1)
+      return need(scan.getInput(), &point);
+    if (const Point *home = intern({placements.at(scan).index, {}}); home != &point)
+      return readAtHome(scan, point, home);
+    std::optional<NodeId> term = need(scan.getInput(), &point);
+    if (!term)
+      return std::nullopt;
+    Type type = accumulatorType(elementTypeOf(scan));
+    NodeId wide = convert(*term, type);
+    if (type.isF32() && llvm::is_contained({Combiner::Sum, Combiner::Product}, scan.getCombiner()))
+      type = Float64Type::get(type.getContext());
+    return convert(add({.kind = Node::Kind::Scanned,
+                        .type = type,
+                        .operands = {convert(wide, type)},
+                        .op = scan,
+                        .combiner = scan.getCombiner()}),
+                   elementTypeOf(scan));
+  }
+
+  /// Each element of a reduction or a scan is made once, by its own row. A second schedule would
+  /// give other bits.
+  std::optional<NodeId> readAtHome(Value result, const Point &point, const Point *home) {
+    if (offsetOf(result, point.index) == offsetOf(result, home->index))
+      return need(result, home);
+    Operation *op = result.getDefiningOp();
+    const char *kind = isa<ScanOp>(op) ? "scan" : "reduction";
+    refusal = fmt::format("the {} at {} is read at other indices than those that compute it",
+                          isa<ContractOp>(op) ? "matmul" : kind, describe(op->getLoc()));
+    return std::nullopt;
+  }
+
   std::optional<NodeId> writeOut(ReduceOp reduce, const Point &point) {
     Exprs reduced = reducedSizes(reduce);
     SmallVector<Demand> demands;
@@ -375,18 +409,11 @@ private:
     return convert(total, elementTypeOf(reduce));
   }
 
-  /// Each element of a reduction is made once, by its own row. A second schedule would give other
-  /// bits.
   std::optional<NodeId> buildReduction(Operation *op, const Point &point) {
     Value result = op->getResult(0);
     const Exprs &home = placements.at(result).index;
-    if (const Point *homePoint = intern({home, {}}); homePoint != &point) {
-      if (offsetOf(result, point.index) == offsetOf(result, home))
-        return need(result, homePoint);
-      refusal = fmt::format("the {} at {} is read at other indices than those that compute it",
-                            isa<ReduceOp>(op) ? "reduction" : "matmul", describe(op->getLoc()));
-      return std::nullopt;
-    }
+    if (const Point *homePoint = intern({home, {}}); homePoint != &point)
+      return readAtHome(result, point, homePoint);
     auto operands = needAll(llvm::map_to_vector(op->getOpOperands(), [&](OpOperand &operand) {
       return Demand(operand.get(),
                     intern({operandIndex(op, operand.getOperandNumber(), home, kernel), {}}));

@@ -39,6 +39,8 @@ public:
   DenseMap<Value, Placement> run(ArrayRef<Value> roots, bool reduces) {
     Value anchor = roots.front();
     Operation *reduction = reduces ? anchor.getDefiningOp() : nullptr;
+    if (auto scan = dyn_cast_if_present<ScanOp>(reduction))
+      return runFromScan(scan, roots);
     Exprs extents = sizesOf(anchor);
     kernel.outerCount = extents.size();
     if (reduction)
@@ -75,6 +77,21 @@ public:
   }
 
 private:
+  DenseMap<Value, Placement> runFromScan(ScanOp scan, ArrayRef<Value> roots) {
+    Exprs extents = sizesOf(scan);
+    std::rotate(extents.begin() + scan.getAxis(), extents.begin() + scan.getAxis() + 1,
+                extents.end());
+    kernel.axisCount = extents.size();
+    kernel.outerCount = kernel.axisCount - 1;
+    kernel.ranges = kernel.ranges.over(extents);
+    rowCount = product(ArrayRef(extents).drop_back());
+    Exprs index = identityIndex(kernel.outerCount);
+    index.insert(index.begin() + scan.getAxis(), Expr::variable(kernel.outerCount));
+    assign(scan, {kernel.ranges.simplify(index), false});
+    spread(roots);
+    return std::move(placements);
+  }
+
   void assign(Value value, const Placement &placement) {
     // A constant is shared by ops that have nothing else to do with each other.
     if (placements.try_emplace(value, placement).second && !splatValue(value) &&
@@ -116,7 +133,7 @@ private:
   }
 
   void placeOperands(Operation *op, const Placement &placement) {
-    if (isElementwise(op)) {
+    if (isElementwise(op) || isa<ScanOp>(op)) {
       for (Value value : llvm::concat<Value>(op->getOperands(), op->getResults()))
         assign(value, placement);
     } else if (auto reduce = dyn_cast<ReduceOp>(op)) {
@@ -137,7 +154,8 @@ private:
 
   void placeResults(Operation *op, Value operand, const Placement &placement) {
     auto gather = dyn_cast<GatherOp>(op);
-    if (isElementwise(op) || (gather && llvm::is_contained(gather.getIndices(), operand))) {
+    if (isElementwise(op) || isa<ScanOp>(op) ||
+        (gather && llvm::is_contained(gather.getIndices(), operand))) {
       assign(op->getResult(0), placement);
     } else if (auto reduce = dyn_cast<ReduceOp>(op); reduce && !placement.perRow) {
       assignIfPerRow(reduce, keptIndex(reduce, placement.index));

@@ -97,6 +97,8 @@ void StagedKernel::analyze(Node &node) const {
   node.expr.walk(addAxis);
   for (const Expr &margin : node.predicate)
     margin.walk(addAxis);
+  if (node.kind == Node::Kind::Scanned)
+    node.axes = llvm::maskTrailingOnes<AxisSet>(axisCount);
   if (node.isReduction()) {
     node.axes = llvm::maskTrailingOnes<AxisSet>(outerCount);
     ++node.level;
@@ -124,6 +126,11 @@ std::vector<std::string> StagedKernel::symbols() const {
                         buffers[accumulation.buffer].getDefiningOp()->getOperands().back()})
       llvm::for_each(sizesOf(value), collect);
   return {names.begin(), names.end()};
+}
+
+SmallVector<NodeId> StagedKernel::scans() const {
+  return llvm::filter_to_vector(llvm::seq<NodeId>(nodes.size()),
+                                [&](NodeId id) { return nodes[id].kind == Node::Kind::Scanned; });
 }
 
 SmallVector<NodeId> StagedKernel::faults() const {

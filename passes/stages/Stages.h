@@ -35,6 +35,7 @@ struct Node {
     Choose,       ///< The first operand where `expr >= 0`, else the second.
     CheckedIndex, ///< Its operand, which must lie in [0, `expr`). It is variable `slot`.
     Gathered,     ///< Its operand, once the checks in `after` have passed.
+    Scanned,      ///< Its operand, combined by `combiner` with all before it in the row.
     Reduced,      ///< Its operand, combined over the inner axes by `combiner`.
     Contracted    ///< The sum over the inner axes of the product of its two operands.
   };
@@ -123,7 +124,9 @@ struct StagedKernel {
   llvm::SmallVector<const Store *> allStores() const;
   /// The offset of each load and store.
   Exprs accesses() const;
-  bool storesInOrder() const { return scatter && accumulations.empty(); }
+  llvm::SmallVector<NodeId> scans() const;
+  /// Whether the points of a row must be visited in the order of the inner axes.
+  bool runsInOrder() const { return scatter ? accumulations.empty() : !scans().empty(); }
   /// Visits each index expression, predicates included.
   void forEachExpr(llvm::function_ref<void(Expr &)> visit);
   /// Fills in `axes` and `level` of the latest node, or of any whose inputs are up to date.

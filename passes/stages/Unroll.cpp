@@ -180,8 +180,8 @@ std::optional<unsigned> findAxisToUnroll(const StagedKernel &kernel) {
         return kernel.ranges.typical(extent) >= 2 * kTinyExtent;
       }))
     return std::nullopt;
-  // Unrolling an inner axis would reorder a scatter's updates.
-  unsigned candidates = kernel.storesInOrder() ? kernel.outerCount : kernel.axisCount;
+  // Unrolling an inner axis would break the order of a scatter or a scan.
+  unsigned candidates = kernel.runsInOrder() ? kernel.outerCount : kernel.axisCount;
   for (unsigned axis : llvm::reverse(llvm::seq(candidates))) {
     const Expr &extent = kernel.extent(axis);
     if (!isTiny(extent) || extent == 1 ||

@@ -42,6 +42,8 @@ DType unsignedOf(DType type) {
 bool hasFreedom(Operation *op) {
   if (auto reduce = dyn_cast<ReduceOp>(op))
     return reduce.getCombiner() == Combiner::Sum || reduce.getCombiner() == Combiner::Product;
+  if (auto scan = dyn_cast<ScanOp>(op))
+    return scan.getCombiner() == Combiner::Sum || scan.getCombiner() == Combiner::Product;
   if (isa<math::MathDialect>(op->getDialect()))
     return !isa<math::AbsFOp, math::CeilOp, math::ClampFOp, math::FloorOp, math::FmaOp,
                 math::RoundEvenOp, math::RoundOp, math::SqrtOp, math::TruncOp, math::CopySignOp>(

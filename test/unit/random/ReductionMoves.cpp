@@ -5,7 +5,8 @@ using namespace mlir;
 namespace fusec::fuzz {
 namespace {
 
-Value reduceSomehow(Generator &g, Value x, ArrayRef<int64_t> axes, bool keepAxes) {
+/// May change `x` to suit.
+Combiner chooseCombiner(Generator &g, Value &x) {
   using enum Combiner;
   Combiner combiner = isFloat(x) ? g.among({Sum, Sum, Sum, Sum, Max, Max, Min, Product})
                                  : g.among({Sum, Sum, Product, Max, Min, UnsignedMax, UnsignedMin});
@@ -15,7 +16,81 @@ Value reduceSomehow(Generator &g, Value x, ArrayRef<int64_t> axes, bool keepAxes
                             g.constantLike(x, 1));
   else if (combiner == Product && !g.oneIn(4))
     x = g.make<arith::OrIOp>(x, g.constantLike(x, 1));
+  return combiner;
+}
+
+Value reduceSomehow(Generator &g, Value x, ArrayRef<int64_t> axes, bool keepAxes) {
+  Combiner combiner = chooseCombiner(g, x);
   return g.reduce(combiner, x, axes, keepAxes);
+}
+
+Value playScan(Generator &g) {
+  Value x = g.pick();
+  if (rankOf(x) == 0)
+    return nullptr;
+  int64_t axis = g.someAxes(rankOf(x)).back();
+  for (int count = g.among({1, 1, 1, 2}); count > 0; --count) {
+    Combiner combiner = chooseCombiner(g, x);
+    x = decorate(g, g.scan(combiner, x, axis));
+  }
+  return x;
+}
+
+/// Scores, a softmax and a second matmul, whose rows pass from one to the next.
+Value playAttention(Generator &g) {
+  Value queries = g.pickFloat();
+  Exprs sizes = sizesOf(queries);
+  if (sizes.size() < 2)
+    return nullptr;
+  Exprs keySizes = sizes;
+  Exprs scoreSizes = sizes;
+  keySizes.rbegin()[1] = scoreSizes.back() = g.oneIn(2) ? g.anySize() : g.between(25, 70);
+  if (!g.fits(keySizes) || !g.fits(scoreSizes) || g.most(sizes.back()) > 128)
+    return nullptr;
+  std::string batch = std::string("abc").substr(0, sizes.size() - 2);
+  Type type = elementTypeOf(queries);
+  Value scores =
+      g.contract(batch + "mk," + batch + "nk->" + batch + "mn", queries, g.input(keySizes, type));
+  scores = decorate(g, scores);
+  if (!g.oneIn(4))
+    scores = g.composite("softmax", scores, scores.getType(),
+                         NamedAttribute("axes", g.getDenseI64ArrayAttr(std::ssize(sizes) - 1)));
+  return g.contract(batch + "mn," + batch + "nk->" + batch + "mk", scores, g.input(keySizes, type));
+}
+
+Value playConvolution(Generator &g) {
+  Value x = g.pickFloat();
+  Exprs sizes = sizesOf(x);
+  std::optional<int64_t> channels = sizes.size() >= 3 ? sizes[1].asConstant() : std::nullopt;
+  if (!channels || *channels < 1 || *channels > 100 || sizes.size() > 4)
+    return nullptr;
+  int64_t groups = g.among<int64_t>({1, 1, *channels, *channels % 2 == 0 ? 2 : 1});
+  sizes[1] = groups * g.between(1, groups == 1 ? 20 : 2);
+  Exprs weightSizes = {sizes[1], *channels / groups};
+  SmallVector<int64_t> strides;
+  SmallVector<int64_t> dilations;
+  Exprs padding;
+  for (Expr &size : llvm::drop_begin(sizes, 2)) {
+    int64_t window = g.between(1, 3);
+    weightSizes.emplace_back(window);
+    int64_t span = dilations.emplace_back(g.among({1, 1, 2})) * (window - 1) + 1;
+    size = size + 2 * padding.emplace_back(g.between(0, 2)) - span;
+    if (g.least(size) < 0)
+      return nullptr;
+    size = floorDiv(size, strides.emplace_back(g.among({1, 1, 2}))) + 1;
+  }
+  if (!g.fits(sizes) || !g.fits({product(sizes), product(ArrayRef(weightSizes).drop_front())}, 16))
+    return nullptr;
+  Type type = elementTypeOf(x);
+  Value weights = g.oneIn(2) && g.most(product(weightSizes)) < 4000 ? g.literal(weightSizes, type)
+                                                                    : g.input(weightSizes, type);
+  auto pads = SizesAttr::get(g.getContext(), padding);
+  return g.composite("conv", {x, weights}, tensorType(sizes, type),
+                     {{"strides", g.getDenseI64ArrayAttr(strides)},
+                      {"dilations", g.getDenseI64ArrayAttr(dilations)},
+                      {"groups", g.getI64IntegerAttr(groups)},
+                      {"before", pads},
+                      {"after", pads}});
 }
 
 Value playReduce(Generator &g) {
@@ -164,9 +239,10 @@ Value playContract(Generator &g) {
   return decorate(g, g.contract(own + "," + other + "->" + result, x, y));
 }
 
-constexpr Move kMoves[] = {{11, playReduce},   {6, playDiamond},   {5, playRowComposite},
-                           {1, playArgmax},    {10, playContract}, {4, playRowsAndColumns},
-                           {4, playAccumulate}};
+constexpr Move kMoves[] = {{11, playReduce},    {6, playDiamond},   {5, playRowComposite},
+                           {1, playArgmax},     {10, playContract}, {4, playRowsAndColumns},
+                           {4, playAccumulate}, {4, playScan},      {4, playAttention},
+                           {8, playConvolution}};
 
 } // namespace
 

@@ -1,0 +1,195 @@
+// A convolution is a matmul over a view of windows, which is never stored. It computes with the
+// channels last, where a window is a few long runs of memory.
+#include "passes/GraphUtils.h"
+#include "passes/composites/Expansion.h"
+#include "runtime/Error.h"
+
+using namespace mlir;
+
+namespace fusec::composites {
+namespace {
+
+class Convolution {
+public:
+  explicit Convolution(Expansion &b)
+      : b(b), ranges(rangesAround(b.getInsertionBlock()->getParentOp())) {
+    size_t fullRank = sizesOf(b.operand(0)).size();
+    if (fullRank < 3 || fullRank > 5 || sizesOf(b.operand(1)).size() != fullRank)
+      fail("needs an input and weights of the same rank, from 3 to 5");
+    for (size_t operand = 1; operand < b.operandCount(); ++operand)
+      if (elementTypeOf(b.operand(operand)) != elementTypeOf(b.operand(0)))
+        fail("needs operand {} to have the element type of operand 0; convert it first", operand);
+    rank = fullRank - 2;
+    strides = b.countPerAxis("strides", rank);
+    dilations = b.countPerAxis("dilations", rank);
+    before = b.sizePerAxis("before", rank);
+    after = b.sizePerAxis("after", rank);
+    groups = b.count("groups");
+    window = Exprs(ArrayRef<Expr>(sizesOf(b.operand(1))).drop_front(2));
+  }
+
+  Value direct() { return finish(convolve(channelsLast(), b.widen(b.operand(1)))); }
+
+  /// The same as a direct one with flipped weights, over an input with zeros between its elements.
+  Value transposed() {
+    Value x = channelsLast();
+    for (size_t axis = 0; axis < rank; ++axis) {
+      x = spreadOut(x, 1 + axis, strides[axis]);
+      Expr reach = (window[axis] - 1) * dilations[axis];
+      before[axis] = reach - before[axis];
+      after[axis] = reach - after[axis] - (strides[axis] - 1);
+      strides[axis] = 1;
+    }
+    Exprs sizes = sizesOf(b.operand(1));
+    Expr inputs = perGroup(sizes[0], "its input channels");
+    Exprs map = {floorDiv(Expr::variable(0), sizes[1]) * inputs + Expr::variable(1),
+                 mod(Expr::variable(0), sizes[1])};
+    for (size_t axis = 0; axis < rank; ++axis)
+      map.push_back(window[axis] - 1 - Expr::variable(2 + axis));
+    sizes[0] = sizes[1] * groups;
+    sizes[1] = inputs;
+    return finish(convolve(x, b.view(b.widen(b.operand(1)), sizes, map)));
+  }
+
+private:
+  void insist(const Condition &condition, StringRef message) {
+    if (ranges.proves(condition.negated()))
+      fail("{}", message.str());
+    if (!ranges.proves(condition))
+      b.require(condition, describe(b.getLoc()) + ": a convolution " + message);
+  }
+
+  Expr perGroup(const Expr &channels, StringRef what) {
+    insist({mod(channels, groups), Condition::Relation::Equal, 0},
+           ("needs 'groups' to divide " + what).str());
+    return floorDiv(channels, groups);
+  }
+
+  Value channelsLast() { return moveAxis(b, b.widen(b.operand(0)), 1, rank + 1); }
+
+  Value spreadOut(Value x, size_t axis, int64_t stride) {
+    if (stride == 1)
+      return x;
+    Exprs sizes = sizesOf(x);
+    Exprs split = sizes;
+    split.insert(split.begin() + axis + 1, 1);
+    x = b.reshape(x, split);
+    split[axis + 1] = stride - 1;
+    x = b.concat(static_cast<int64_t>(axis) + 1,
+                 {x, b.constant(b.getZeroAttr(elementTypeOf(x)), split)});
+    sizes[axis] = sizes[axis] * stride;
+    return b.reshape(x, sizes);
+  }
+
+  /// `x` is [batch, places..., channels], and so is the result.
+  Value convolve(Value x, Value weights) {
+    Exprs low = {0};
+    Exprs high = {0};
+    low.append(before);
+    high.append(after);
+    low.emplace_back(0);
+    high.emplace_back(0);
+    x = padWith(b, x, low, high, b.constant(b.getZeroAttr(elementTypeOf(x))));
+
+    Exprs sizes = sizesOf(x);
+    Expr inputs = sizesOf(weights)[1];
+    Expr outputs = perGroup(sizesOf(weights)[0], "its output channels");
+    insist({sizes.back(), Condition::Relation::Equal, inputs * groups},
+           "needs as many input channels as the weights have in all their groups");
+    places = {sizes[0]};
+    for (size_t axis = 0; axis < rank; ++axis) {
+      Expr span = (window[axis] - 1) * dilations[axis] + 1;
+      insist({span, Condition::Relation::LessOrEqual, sizes[1 + axis]},
+             "needs its window to fit in the padded input");
+      places.push_back(floorDiv(sizes[1 + axis] - span, strides[axis]) + 1);
+    }
+    return inputs == 1 && groups > 1 ? sumProducts(x, weights, outputs)
+                                     : multiply(x, weights, inputs, outputs);
+  }
+
+  /// The index into the padded input, where the first variables are those of `places`.
+  Exprs inputIndex(ArrayRef<Expr> tap, const Expr &channel) const {
+    Exprs index = {Expr::variable(0)};
+    for (size_t axis = 0; axis < rank; ++axis)
+      index.push_back(Expr::variable(1 + axis) * strides[axis] + tap[axis] * dilations[axis]);
+    index.push_back(channel);
+    return index;
+  }
+
+  Exprs placesAnd(ArrayRef<Expr> more) const {
+    return llvm::to_vector<4>(llvm::concat<const Expr>(places, more));
+  }
+
+  Value multiply(Value x, Value weights, const Expr &inputs, const Expr &outputs) {
+    Exprs terms = window;
+    terms.push_back(inputs);
+    Expr depth = product(terms);
+    Exprs term = delinearize(Expr::variable(rank + 2), terms);
+    Value windows = b.view(x, placesAnd({groups, depth}),
+                           inputIndex(term, Expr::variable(rank + 1) * inputs + term.back()));
+    term = delinearize(Expr::variable(1), terms);
+    Exprs weightIndex = {Expr::variable(0) * outputs + Expr::variable(2), term.pop_back_val()};
+    weightIndex.append(term);
+    std::string place = std::string("ndhw").substr(0, rank + 1);
+    Value sums = b.contract(place + "gk,gkm->" + place + "gm", windows,
+                            b.view(weights, {groups, depth, outputs}, weightIndex));
+    return b.reshape(sums, placesAnd(outputs * groups));
+  }
+
+  /// Depthwise: no operand is shared, so lanes take the channels.
+  Value sumProducts(Value x, Value weights, const Expr &outputs) {
+    Exprs inner = window;
+    inner.push_back(outputs * groups);
+    Exprs index(ArrayRef<Expr>(identityIndex(2 * rank + 2)).drop_front(rank + 1));
+    Value windows = b.view(x, placesAnd(inner), inputIndex(index, floorDiv(index.back(), outputs)));
+
+    Exprs weightIndex = {Expr::variable(rank), 0};
+    weightIndex.append(identityIndex(rank));
+    Value turned = b.view(weights, inner, weightIndex);
+    // As a kernel, or it would be composed away, and each lane would load a weight of its own.
+    turned = outlineKernel(b, b.getLoc(), "rearrange", turned.getDefiningOp(), weights, turned)
+                 .getResult(0);
+    Value products =
+        createCombine(b, Combiner::Product, windows, b.view(turned, placesAnd(inner), index));
+    return b.reduce(Combiner::Sum, products,
+                    llvm::to_vector(llvm::seq<int64_t>(rank + 1, 2 * rank + 1)));
+  }
+
+  Value finish(Value sums) {
+    if (b.operandCount() == 3) {
+      Exprs biasSizes = sizesOf(b.operand(2));
+      if (biasSizes.size() != 1)
+        fail("needs a bias of rank 1");
+      insist({biasSizes.front(), Condition::Relation::Equal, sizesOf(sums).back()},
+             "needs a bias for each output channel");
+      sums = createCombine(b, Combiner::Sum, sums,
+                           b.view(b.widen(b.operand(2)), sizesOf(sums), Expr::variable(rank + 1)));
+    }
+    Value result = moveAxis(b, b.narrow(sums), rank + 1, 1);
+    b.minorAxes[result] = 1;
+    return result;
+  }
+
+  Expansion &b;
+  Ranges ranges;
+  /// The number of axes that the window slides along.
+  size_t rank;
+  Axes strides;
+  Axes dilations;
+  Exprs before;
+  Exprs after;
+  int64_t groups;
+  Exprs window;
+  /// The batch, then the result's size along each of those axes.
+  Exprs places;
+};
+
+constexpr Composite kComposites[] = {
+    {"conv", 2, 3, [](Expansion &b) -> Values { return {Convolution(b).direct()}; }},
+    {"conv_transpose", 2, 3, [](Expansion &b) -> Values { return {Convolution(b).transposed()}; }}};
+
+} // namespace
+
+ArrayRef<Composite> convolutionComposites() { return kComposites; }
+
+} // namespace fusec::composites

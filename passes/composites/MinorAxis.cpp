@@ -1,0 +1,76 @@
+#include "passes/composites/MinorAxis.h"
+
+#include "mlir/IR/IRMapping.h"
+
+using namespace mlir;
+
+namespace fusec::composites {
+namespace {
+
+/// `op` on operands whose `axis` has moved to the end, or null if it does not pass that axis on.
+/// `axis` becomes its place in the result.
+Value rebuild(Operation *op, size_t &axis) {
+  GraphBuilder builder(op);
+  auto moved = [&, from = axis](Value value) {
+    return moveAxis(builder, value, from, sizesOf(value).size() - 1);
+  };
+  auto renumbered = [&](size_t other, size_t rank) -> int64_t {
+    return static_cast<int64_t>(other == axis ? rank - 1 : other - (other > axis ? 1 : 0));
+  };
+  size_t rank = sizesOf(op->getOperand(0)).size();
+  if (auto concat = dyn_cast<ConcatOp>(op))
+    return builder.concat(renumbered(concat.getAxis(), rank),
+                          llvm::map_to_vector(concat.getInputs(), moved));
+  if (auto reduce = dyn_cast<ReduceOp>(op)) {
+    if (llvm::is_contained(reduce.getAxes(), static_cast<int64_t>(axis)))
+      return nullptr;
+    auto axes = llvm::map_to_vector(reduce.getAxes(),
+                                    [&](int64_t other) { return renumbered(other, rank); });
+    axis -= llvm::count_if(reduce.getAxes(), [&](size_t other) { return other < axis; });
+    return builder.reduce(reduce.getCombiner(), moved(reduce.getInput()), axes);
+  }
+  IRMapping operands;
+  for (Value operand : op->getOperands())
+    operands.map(operand, moved(operand));
+  Value result = builder.clone(*op, operands)->getResult(0);
+  result.setType(tensorType(sizesOf(operands.lookup(op->getOperand(0))), elementTypeOf(result)));
+  return result;
+}
+
+} // namespace
+
+Value moveAxis(GraphBuilder &builder, Value value, size_t from, size_t to) {
+  auto order = llvm::to_vector(llvm::seq<int64_t>(std::ssize(sizesOf(value))));
+  order.erase(order.begin() + from);
+  order.insert(order.begin() + to, static_cast<int64_t>(from));
+  return builder.transpose(value, order);
+}
+
+void keepMinorAxes(Block &block, MinorAxes &known) {
+  for (Operation &op : llvm::make_early_inc_range(block)) {
+    auto source =
+        llvm::find_if(op.getOperands(), [&](Value value) { return known.contains(value); });
+    if (source == op.getOperands().end() || op.getNumResults() != 1)
+      continue;
+    size_t axis = known.at(*source);
+    if (auto view = dyn_cast<ViewOp>(op)) {
+      if (std::optional<unsigned> variable = view.getMap().getResults()[axis].asVariable())
+        known.try_emplace(view, *variable);
+      continue;
+    }
+    if ((!isElementwise(&op) && !isa<ConcatOp, ReduceOp>(op)) ||
+        !llvm::all_of(op.getOperandTypes(), hasSizes))
+      continue;
+    Value result = rebuild(&op, axis);
+    if (!result)
+      continue;
+    GraphBuilder builder(&op);
+    result = moveAxis(builder, result, sizesOf(result).size() - 1, axis);
+    known[result] = axis;
+    known.erase(op.getResult(0));
+    op.getResult(0).replaceAllUsesWith(result);
+    op.erase();
+  }
+}
+
+} // namespace fusec::composites

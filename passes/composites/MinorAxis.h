@@ -1,0 +1,23 @@
+// Keeps the channels last in memory from one convolution to the next.
+//
+//   Before:  %a = fuse.view %sums (n, c, h, w) -> (n, h, w, c)
+//            %b = math.tanh %a
+//   After:   %t = math.tanh %sums
+//            %b = fuse.view %t (n, c, h, w) -> (n, h, w, c)
+//
+// The view moves down in this way until the next convolution's own view cancels it.
+#pragma once
+
+#include "dialects/GraphBuilder.h"
+
+namespace fusec::composites {
+
+/// For some views, the axis along which their elements are neighbours in memory.
+using MinorAxes = llvm::DenseMap<mlir::Value, size_t>;
+
+/// Axis `from` becomes axis `to`, and the others keep their order.
+mlir::Value moveAxis(GraphBuilder &builder, mlir::Value value, size_t from, size_t to);
+
+void keepMinorAxes(mlir::Block &block, MinorAxes &known);
+
+} // namespace fusec::composites
