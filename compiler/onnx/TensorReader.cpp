@@ -89,8 +89,6 @@ Tensor copyOf(const void *data, DType type, const std::vector<int64_t> &sizes) {
 
 Tensor inPlace(const std::shared_ptr<const llvm::MemoryBuffer> &file, const char *data, DType type,
                const std::vector<int64_t> &sizes) {
-  if (reinterpret_cast<uintptr_t>(data) % byteWidth(type) != 0)
-    return copyOf(data, type, sizes);
   // Tensor has no read-only form. Nothing writes to a parameter.
   return {type, sizes, rowMajorStrides(sizes), const_cast<char *>(data),
           std::const_pointer_cast<llvm::MemoryBuffer>(file)};

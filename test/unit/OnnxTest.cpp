@@ -69,20 +69,22 @@ std::shared_ptr<const llvm::MemoryBuffer> fileOf(const std::string &bytes) {
   return llvm::MemoryBuffer::getMemBufferCopy(bytes, "model.onnx");
 }
 
-TEST(Onnx, WeightsAreCopiedOnlyWhenMisaligned) {
-  mlir::MLIRContext context(mlir::MLIRContext::Threading::DISABLED);
-  int inPlace = 0;
+TEST(Onnx, WeightsAreUsedInPlaceAtAnyAddress) {
   for (size_t shift = 0; shift < sizeof(float); ++shift) {
     auto file = fileOf(positionModel(shift));
-    Tensor table = readOnnxModel(file)->import(context, std::nullopt).parameters.at("table");
-    const char *data = static_cast<const char *>(table.data);
-    inPlace +=
-        std::less_equal()(file->getBufferStart(), data) && std::less()(data, file->getBufferEnd());
-    file.reset();
-    EXPECT_EQ(reinterpret_cast<uintptr_t>(data) % alignof(float), 0U);
-    EXPECT_EQ(static_cast<const float *>(table.data)[kTableRows - 1], kTableRows - 1);
+    llvm::StringRef bytes = file->getBuffer();
+    Program program(readOnnxModel(std::move(file)), "model.onnx", {});
+    const auto *table = static_cast<const char *>(program.general().parameters().at("table").data);
+    EXPECT_TRUE(std::less_equal()(bytes.begin(), table) && std::less()(table, bytes.end()));
+
+    // The input cancels the table, so the softmax is even.
+    std::array<float, kTableRows> x{};
+    std::iota(x.rbegin(), x.rend(), 0.0F);
+    std::array inputs{Tensor{DType::F32, {1, kTableRows}, {kTableRows, 1}, x.data()}};
+    Tensor y = program.run(inputs).front();
+    for (float share : std::span(static_cast<const float *>(y.data), kTableRows))
+      EXPECT_FLOAT_EQ(share, 1.0F / kTableRows);
   }
-  EXPECT_EQ(inPlace, 1);
 }
 
 TEST(Onnx, EveryCutFileIsRefused) {
