@@ -62,7 +62,7 @@ def main() -> int:
     REPORTS.mkdir(parents=True)
     llvm_tools = (BUILD / "test" / "llvm-tools").read_text().strip()
     os.environ["PATH"] = os.pathsep.join([str(BUILD / "bin"), llvm_tools, os.environ["PATH"]])
-    # Each suite points FUSEC_CACHE_DIR here. Old entries would keep the code generator from running.
+    # The suites set FUSEC_CACHE_DIR to this. Old entries would leave code generation untested.
     shutil.rmtree(BUILD / "test" / "cache", ignore_errors=True)
 
     total: Counter[str] = Counter()

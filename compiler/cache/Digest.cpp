@@ -33,11 +33,11 @@ int visitLoadedObject(dl_phdr_info *object, size_t, void *result) {
       }))
     return 0;
   auto &id = *static_cast<llvm::StringRef *>(result);
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the loader gives the address as a number.
+  auto at = [&](uintptr_t offset) { return reinterpret_cast<char *>(object->dlpi_addr + offset); };
   for (const Segment &segment : segments)
     if (segment.p_type == PT_NOTE && id.empty())
-      // NOLINTNEXTLINE(performance-no-int-to-ptr): the loader gives addresses as numbers.
-      id =
-          findBuildId(reinterpret_cast<const char *>(object->dlpi_addr + segment.p_vaddr), segment);
+      id = findBuildId(at(segment.p_vaddr), segment);
   return 1;
 }
 

@@ -133,6 +133,10 @@ std::unique_ptr<char, FreeText> copyText(const std::string &text) {
   return copy;
 }
 
+char *takeText(Report &report, bool json) {
+  return copyText(json ? printJson(std::exchange(report.json, {})) : report.text).release();
+}
+
 Options parseCompileOptions(const fusec_option *given) {
   OptionList list(given);
   Options options;
@@ -335,7 +339,7 @@ fusec_status fusec_report(const fusec_program *program, const char *kind, const 
     Report report = makeReport(*program, kind, inputs, inputCount, seconds);
     if (json && report.json.empty())
       throw BadArgument(fmt::format("the listing '{}' has no JSON form", kind));
-    *text = copyText(json ? printJson(std::move(report.json)) : report.text).release();
+    *text = takeText(report, json);
     if (!report.passed)
       return record(FUSEC_WRONG_RESULT, program->program->name(),
                     "the compiled code disagrees with the reference interpreter; please report "
@@ -356,7 +360,7 @@ fusec_status fusec_cache(const char *action, const fusec_option *options, char *
     if (name != "info" && name != "clear")
       throw BadArgument(fmt::format("unknown action '{}'; the actions are info, clear", action));
     Report report = (name == "info" ? describeCache : clearCache)(cacheFromEnvironment());
-    *text = copyText(json ? printJson(std::move(report.json)) : report.text).release();
+    *text = takeText(report, json);
     return FUSEC_OK;
   });
 }
