@@ -1,6 +1,8 @@
 # Defaults that must be chosen before project(). Clang with a precompiled header builds a file that
 # uses MLIR in 2 s, where g++ takes a minute.
-if(NOT DEFINED CMAKE_CXX_COMPILER AND NOT DEFINED ENV{CXX})
+# Under pip, scikit-build-core sets CXX to the compiler that Python was built with.
+if(NOT DEFINED CMAKE_CXX_COMPILER
+   AND (NOT DEFINED ENV{CXX} OR (SKBUILD AND "$ENV{CXX}" MATCHES "^([^ /]*-)?[gc]\\+\\+( |$)")))
   find_program(FUSEC_CLANG clang-22)
   find_program(FUSEC_CLANGXX clang++-22)
   if(FUSEC_CLANG AND FUSEC_CLANGXX)
