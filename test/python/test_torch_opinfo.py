@@ -1,0 +1,22 @@
+"""What docs/pytorch-ops.md claims, on PyTorch's own samples."""
+
+import os
+import random
+
+import pytest
+from torch_opinfo import TYPES, check, read_table
+
+FULL = bool(os.environ.get("FUSEC_FULL"))
+CLAIMS = [(name, short) for name, types in read_table().items() for short in types]
+
+
+def test_enough_entries():
+    assert len(read_table()) >= 200
+
+
+@pytest.mark.parametrize(
+    ("name", "short"), CLAIMS if FULL else random.Random(0).sample(CLAIMS, 200)
+)
+def test_entry(name, short, monkeypatch):
+    monkeypatch.setenv("FUSEC_STRICT", "1")
+    check(name, TYPES[short])
