@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -19,6 +20,21 @@ func.func @main(%x: tensor<3xf32>) -> tensor<3xf32> {
   return %y : tensor<3xf32>
 }''')
 assert program(numpy.float32([1, 4, 9]))[0].tolist() == [1, 2, 3]
+"""
+WITH_PEERS = """
+import numpy, fusec, huggingface_hub, jax, onnxruntime, sys, torch
+assert fusec.__file__.startswith(sys.prefix)
+assert jax.jit(jax.numpy.sum)(jax.numpy.ones(9)) == 9
+
+model = huggingface_hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+ids = numpy.arange(1000, 1022).reshape(2, 11)
+feed = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
+want = onnxruntime.InferenceSession(model).run(None, feed)[0]
+numpy.testing.assert_allclose(fusec.compile(model)(**feed)[0], want, atol=1e-4)
+
+layers = torch.nn.Sequential(torch.nn.Linear(512, 512), torch.nn.GELU(), torch.nn.LayerNorm(512))
+x = torch.randn(256, 512)
+torch.testing.assert_close(torch.compile(layers, backend="fusec")(x), layers(x))
 """
 
 
@@ -41,6 +57,13 @@ def check_installed(programs):
     assert run("fusec", "--version", **bare).startswith("fusec ")
     assert {"py.typed", "_native.pyi"} <= set(os.listdir(Path(library).parents[1]))
 
+    # The peers take gigabytes, so they are borrowed from this environment, behind the new one's own.
+    (packages,) = programs.parent.glob("lib/python*/site-packages")
+    (packages / "peers.pth").write_text(sysconfig.get_path("purelib"))
+    strict = {"cwd": programs, "env": os.environ | {"FUSEC_STRICT": "1"}}
+    for first in ("fusec", "torch", "jax", "onnxruntime"):
+        run(programs / "python", "-c", f"import {first}\n{WITH_PEERS}", **strict)
+
 
 @slow
 def test_wheel(tmp_path):
@@ -58,12 +81,3 @@ def test_wheel(tmp_path):
 @slow
 def test_install_from_git(tmp_path):
     check_installed(make_environment(tmp_path / "env", f"git+{ROOT.as_uri()}"))
-
-
-@slow
-@pytest.mark.parametrize("first", ["fusec", "torch", "jax", "onnxruntime"])
-def test_any_import_order(first):
-    others = """
-assert torch.ones(9).sum() == jax.jit(jax.numpy.sum)(jax.numpy.ones(9)).item()
-"""
-    run(sys.executable, "-c", f"import {first}, torch, jax, onnxruntime\n{USE}{others}{USE}")
