@@ -57,7 +57,7 @@ def check_installed(programs):
     assert run("fusec", "--version", **bare).startswith("fusec ")
     assert {"py.typed", "_native.pyi"} <= set(os.listdir(Path(library).parents[1]))
 
-    # The peers take gigabytes, so they are borrowed from this environment, behind the new one's own.
+    # The peers take gigabytes, so they are borrowed from this environment.
     (packages,) = programs.parent.glob("lib/python*/site-packages")
     (packages / "peers.pth").write_text(sysconfig.get_path("purelib"))
     strict = {"cwd": programs, "env": os.environ | {"FUSEC_STRICT": "1"}}

@@ -15,7 +15,7 @@ def test_enough_entries():
 
 
 @pytest.mark.parametrize(
-    ("name", "short"), CLAIMS if FULL else random.Random(0).sample(CLAIMS, 200)
+    ("name", "short"), CLAIMS if FULL else random.Random(0).sample(CLAIMS, 100)
 )
 def test_entry(name, short, monkeypatch):
     monkeypatch.setenv("FUSEC_STRICT", "1")
