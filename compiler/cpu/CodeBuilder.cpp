@@ -339,8 +339,8 @@ void CodeBuilder::scatter(Value value, Value addresses, Value mask) {
                                kAnyAddress);
 }
 
-void CodeBuilder::prefetch(Value address, bool nearest) {
-  LLVM::Prefetch::create(*this, address, /*rw=*/0, /*hint=*/nearest ? 3 : 2, /*cache=*/1);
+void CodeBuilder::prefetch(Value address) {
+  LLVM::Prefetch::create(*this, address, /*rw=*/0, /*hint=*/3, /*cache=*/1);
 }
 
 } // namespace fusec

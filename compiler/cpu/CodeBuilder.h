@@ -93,8 +93,7 @@ public:
   void streamStore(mlir::Value value, mlir::Value address, mlir::Value runLength);
   mlir::Value gather(mlir::Value addresses, mlir::Type element);
   void scatter(mlir::Value value, mlir::Value addresses, mlir::Value mask);
-  /// Into the first-level cache if `nearest`, else the second.
-  void prefetch(mlir::Value address, bool nearest = true);
+  void prefetch(mlir::Value address);
 
 private:
   mlir::Block *addBlock(mlir::TypeRange arguments = {});

@@ -230,7 +230,7 @@ private:
                                          : builder.add(builder.mul(a, b), sum);
             }
             if (rhsInPlace) {
-              builder.prefetch(state.back(), /*nearest=*/false);
+              builder.prefetch(state.back());
               state.back() = builder.address(state.back(), builder.getI8Type(), aheadStep);
             }
             return state;
