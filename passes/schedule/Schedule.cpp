@@ -105,17 +105,12 @@ private:
     if (const Node &rhs = kernel.nodes[contraction.operands[1]];
         !surroundings.isInChain && runLength(kernel, rhs) && rhs.variesAlong(NAxis)) {
       constexpr int64_t kFewRows = 64;
-      constexpr int64_t kNarrowTileRows = 8;
-      constexpr int64_t kBlock = 48;
-      Expr wide = kernel.extent(NAxis) - m * 4;
-      offer({Strategy::Tiled,
-             MAxis,
-             width / 2,
-             1,
-             {kNarrowTileRows, kBlock * 2, kFewRows, depth * 2}},
-            {width / 2 - m, wide});
-      offer({Strategy::Tiled, MAxis, width / 2, 2, {tileRows, 192, kFewRows, depth}},
-            {kFewRows - m, wide});
+      Expr isWide = kernel.extent(NAxis) - m * 4;
+      Choice swapped{Strategy::Tiled, MAxis, width / 2, 2, {tileRows, kBlockRows, kFewRows, depth}};
+      // With one vector per row, it takes eight rows to keep the multipliers busy.
+      Choice narrow{Strategy::Tiled, MAxis, width / 2, 1, {8, kBlockRows / 2, kFewRows, 2 * depth}};
+      offer(narrow, {width / 2 - m, isWide});
+      offer(swapped, {kFewRows - m, isWide});
     }
     offer(tiles(1, kFewRowsColumns), {1 - m});
     // With one block of rows, threads can only share the columns.

@@ -96,6 +96,14 @@ func.func @reduce_axes(%x: tensor<2x3xf32>) {
 
 // -----
 
+func.func @scan_axis(%x: tensor<2x3xf32>) {
+  // expected-error @below {{axis must lie below the rank, 2, got 2}}
+  %r = fuse.scan sum %x [2] : tensor<2x3xf32>
+  return
+}
+
+// -----
+
 func.func @reduce_result(%x: tensor<2x3xf32>) {
   // expected-error @below {{result must have sizes [2], got [3]}}
   %r = fuse.reduce sum %x [1] : tensor<2x3xf32> -> tensor<3xf32>

@@ -18,6 +18,8 @@ func.func @expressions(%x: tensor<?x?x?xf32, #fuse.sizes<n ceildiv 2, "past + 1"
 func.func @ops(%x: tensor<2x3xf32>, %i: tensor<2x3xi64>) {
   // CHECK: fuse.view %{{.*}} (d0, d1) -> (d1, d0)
   %t = fuse.view %x (i, j) -> (j, i) : tensor<2x3xf32> -> tensor<3x2xf32>
+  // CHECK: fuse.scan sum %{{.*}} [1] : tensor<2x3xf32>
+  %running = fuse.scan sum %x [1] : tensor<2x3xf32>
   // CHECK: fuse.reduce max %{{.*}} [1]
   %m = fuse.reduce max %x [1] : tensor<2x3xf32> -> tensor<2xf32>
   // CHECK: fuse.contract "mk,kn->mn"

@@ -158,6 +158,19 @@ func.func @an_unknown_op_is_a_barrier(%x: !square) -> !square {
   return %y : !square
 }
 
+// CHECK-LABEL: func.func @scans
+// CHECK:         fuse.kernel "scan_0"
+// CHECK:           math.exp
+// CHECK:         fuse.kernel "scan_1"{{.*}}runs along another axis than the one before it
+// CHECK:         fuse.kernel "reduce_2"{{.*}}a scan shares its kernel only with
+func.func @scans(%x: !matrix) -> !column {
+  %e = math.exp %x : !matrix
+  %across = fuse.scan sum %e [1] : !matrix
+  %down = fuse.scan sum %across [0] : !matrix
+  %top = fuse.reduce max %down [1] : !matrix -> !column
+  return %top : !column
+}
+
 // CHECK-LABEL: func.func @a_scatter_takes_its_producers
 // CHECK:         fuse.kernel "scatter_0"
 // CHECK:           math.exp

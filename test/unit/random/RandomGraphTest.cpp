@@ -88,9 +88,11 @@ void expectPassed(const Check &check, const char *what) {
          check.bound);
 }
 
+void runAlone(const LaunchEvent &, const std::function<void()> &run) { run(); }
+
 void expectSameBits(std::span<const Tensor> outputs, std::span<const Tensor> expected) {
   for (auto [output, other] : llvm::zip_equal(outputs, expected)) {
-    Check check{"with another count of threads"};
+    Check check{"with its work shared out otherwise"};
     reference::compare(output, reference::Bounded(other), 0, check);
     expectPassed(check, "an output");
   }
@@ -123,6 +125,8 @@ std::string tryGraph(uint64_t seed, unsigned moveLimit, Coverage &coverage) {
         expectPassed(check, "output");
         coverage.add(check);
       }
+      // Under an observer, as in `verify`, launches form neither waves nor chains.
+      expectSameBits(program.run(freshInputs()), program.run(freshInputs(), runAlone));
       if (graph.isLarge && options.threads > 1) {
         Options single = options;
         single.threads = 1;
