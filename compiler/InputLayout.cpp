@@ -74,6 +74,9 @@ void adoptLayouts(func::FuncOp function, std::span<const Tensor> inputs) {
     // Saved IR, whose strides are views already.
     if (function.getArgAttr(index, kShapeAttr))
       continue;
+    // The new strides may be symbols.
+    if (!input.isRowMajor())
+      function.removeArgAttr(index, kFrozenAttr);
     if (input.isRowMajor())
       function.removeArgAttr(index, kStridesAttr);
     else

@@ -33,8 +33,8 @@ LogicalResult verifyPortAttribute(Operation *op, Type type, DictionaryAttr attri
   }
   return op->emitError("unknown attribute '")
          << name
-         << "'; arguments and results take fuse.name, fuse.unsigned and fuse.strides, and results "
-            "fuse.into";
+         << "'; arguments and results take fuse.name, fuse.unsigned and fuse.strides, arguments "
+            "fuse.frozen, and results fuse.into";
 }
 
 } // namespace
@@ -57,6 +57,17 @@ LogicalResult FuseDialect::verifyOperationAttribute(Operation *op, NamedAttribut
 LogicalResult FuseDialect::verifyRegionArgAttribute(Operation *op, unsigned, unsigned index,
                                                     NamedAttribute attribute) {
   auto function = cast<FunctionOpInterface>(op);
+  if (attribute.getName() == kFrozenAttr) {
+    auto type = dyn_cast<ShapedType>(function.getArgumentTypes()[index]);
+    bool isUpdated = llvm::any_of(llvm::seq(function.getNumResults()), [&](unsigned result) {
+      auto into = function.getResultAttrOfType<IntegerAttr>(result, kIntoAttr);
+      return into && into.getValue() == index;
+    });
+    if (!isa<UnitAttr>(attribute.getValue()) || !type || !type.hasStaticShape() || isUpdated)
+      return op->emitError("fuse.frozen takes no value, and needs an argument of constant sizes in "
+                           "which no result is stored");
+    return success();
+  }
   return verifyPortAttribute(op, function.getArgumentTypes()[index], function.getArgAttrDict(index),
                              attribute);
 }
@@ -124,6 +135,13 @@ unsigned byteWidthOf(Type element) { return llvm::divideCeil(element.getIntOrFlo
 std::optional<unsigned> tiedArgument(func::FuncOp function, unsigned result) {
   auto argument = function.getResultAttrOfType<IntegerAttr>(result, kIntoAttr);
   return argument ? std::optional<unsigned>(argument.getInt()) : std::nullopt;
+}
+
+bool isFrozen(Value value) {
+  auto argument = dyn_cast<BlockArgument>(value);
+  auto function = argument ? dyn_cast<func::FuncOp>(argument.getOwner()->getParentOp()) : nullptr;
+  return function && argument.getOwner()->isEntryBlock() &&
+         function.getArgAttr(argument.getArgNumber(), kFrozenAttr);
 }
 
 Ranges rangesAround(Operation *op) {

@@ -56,6 +56,7 @@ constexpr llvm::StringLiteral kUnsignedAttr = "fuse.unsigned";
 constexpr llvm::StringLiteral kStridesAttr = "fuse.strides";
 constexpr llvm::StringLiteral kShapeAttr = "fuse.shape";
 constexpr llvm::StringLiteral kIntoAttr = "fuse.into";
+constexpr llvm::StringLiteral kFrozenAttr = "fuse.frozen";
 
 /// `tensor<?x4xf32, #fuse.sizes<n>>` for sizes [n, 4].
 mlir::RankedTensorType tensorType(llvm::ArrayRef<Expr> sizes, mlir::Type element);
@@ -70,6 +71,9 @@ unsigned byteWidthOf(mlir::Type element);
 
 /// The argument in whose memory a result is stored, if any.
 std::optional<unsigned> tiedArgument(mlir::func::FuncOp function, unsigned result);
+
+/// Whether this is an argument that has the same contents in every call.
+bool isFrozen(mlir::Value value);
 
 /// The bounds that the function at or around `op` declares.
 Ranges rangesAround(mlir::Operation *op);

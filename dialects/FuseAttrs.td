@@ -17,6 +17,7 @@ def Fuse_Dialect : Dialect {
     - `fuse.unsigned` on an integer argument or result. Types themselves are signless.
     - `fuse.strides` on an argument or a result: its layout, if not row-major.
     - `fuse.shape` beside it, from `fuse-apply-strides` on: the sizes that callers see.
+    - `fuse.frozen` on an argument: it has the same contents in every call, as a weight does.
     - `fuse.into = N` on a result: it is stored in the memory of argument `N`, which must have the
       same type and strides.
   }];

@@ -11,7 +11,7 @@ DenseSet<Operation *> findWeightsOnlyOps(Block &block) {
   DenseSet<Operation *> found;
   for (Operation &op : block) {
     bool fixed = isMemoryEffectFree(&op) && llvm::all_of(op.getOperands(), [&](Value operand) {
-                   return found.contains(operand.getDefiningOp());
+                   return found.contains(operand.getDefiningOp()) || isFrozen(operand);
                  });
     if (!fixed)
       continue;

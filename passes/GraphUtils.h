@@ -7,7 +7,7 @@
 
 namespace fusec {
 
-/// The ops whose results depend on no argument and no size symbol.
+/// The ops whose results depend on no size symbol, and on no argument unless it is frozen.
 llvm::DenseSet<mlir::Operation *> findWeightsOnlyOps(mlir::Block &block);
 
 /// The blocks of a function, nested ones included, that graph passes work on.

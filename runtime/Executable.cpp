@@ -139,7 +139,7 @@ struct Executable::State {
     frame.match(inputs);
     prepared = placeWeights(frame.sizes());
     frame.bind(inputs, shared);
-    frame.runInit();
+    frame.runInit(inputs);
     initialized.store(true, std::memory_order_release);
   }
 

@@ -148,7 +148,13 @@ void Frame::decide(const Copy &copy, Dispatch &dispatch) const {
     failMalformed("a copy is larger than its destination");
 }
 
-void Frame::runInit() {
+void Frame::placeInputs(std::span<const Tensor> inputs) {
+  for (size_t i = 0; i < inputs.size(); ++i)
+    addresses[plan.inputs[i].buffer] = inputs[i].data;
+}
+
+void Frame::runInit(std::span<const Tensor> inputs) {
+  placeInputs(inputs);
   Dispatch dispatch;
   for (const Step &step : plan.init) {
     std::visit([&](const auto &action) { decide(action, dispatch); }, step);
@@ -157,8 +163,7 @@ void Frame::runInit() {
 }
 
 std::vector<Tensor> Frame::run(std::span<const Tensor> inputs, const LaunchObserver &observer) {
-  for (size_t i = 0; i < inputs.size(); ++i)
-    addresses[plan.inputs[i].buffer] = inputs[i].data;
+  placeInputs(inputs);
   std::vector<Tensor> outputs;
   outputs.reserve(plan.outputs.size());
   for (const Port &port : plan.outputs) {

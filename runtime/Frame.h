@@ -28,7 +28,7 @@ public:
   void bind(std::span<const Tensor> inputs, std::span<void *const> shared);
 
   /// Both need a bound frame, and the code for its variants loaded.
-  void runInit();
+  void runInit(std::span<const Tensor> inputs);
   std::vector<Tensor> run(std::span<const Tensor> inputs, const LaunchObserver &observer);
 
 private:
@@ -71,6 +71,7 @@ private:
   };
 
   void placeTemporaries();
+  void placeInputs(std::span<const Tensor> inputs);
   void requireNoOverlap(std::span<const Tensor> inputs, size_t updated) const;
   void decide(const Launch &launch, Dispatch &dispatch);
   void decide(const Copy &copy, Dispatch &dispatch) const;

@@ -161,7 +161,8 @@ struct Plan {
   std::vector<Guard> guards;
   std::vector<Buffer> buffers;
   SizeId arenaBytes = 0;
-  /// Work on weights alone. Runs once, before the first call, with that call's sizes and arena.
+  /// Work on weights alone. Runs once, before the first call, with that call's sizes, arena and
+  /// frozen inputs.
   std::vector<Step> init;
   std::vector<Step> steps;
   std::vector<Chain> chains;

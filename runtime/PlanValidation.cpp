@@ -68,7 +68,8 @@ private:
 
   const Buffer &checkBuffer(BufferId id, bool inInit) const {
     requireIndex(id, plan.buffers.size(), "buffer");
-    require(!inInit || !belongsToCaller(plan.buffers[id]), "an init step uses an input or output");
+    require(!inInit || plan.buffers[id].kind != Buffer::Kind::Output,
+            "an init step uses an output");
     return plan.buffers[id];
   }
 

@@ -240,9 +240,10 @@ private:
     bool runsOnce = weightsOnly.contains(kernel) &&
                     llvm::none_of(kernel->getUsers(), llvm::IsaPred<func::ReturnOp>) &&
                     llvm::all_of(kernel.getInputs(), [&](Value input) {
-                      return llvm::is_contained(
-                          {Buffer::Kind::Parameter, Buffer::Kind::Constant, Buffer::Kind::Prepared},
-                          kindOf(input));
+                      return isFrozen(input) ||
+                             llvm::is_contained({Buffer::Kind::Parameter, Buffer::Kind::Constant,
+                                                 Buffer::Kind::Prepared},
+                                                kindOf(input));
                     });
     bool startsChain = kernel.getFeedsNext() && staged->contraction;
     bool dependsOnWave = llvm::any_of(

@@ -9,6 +9,7 @@
 #include "dialects/GraphBuilder.h"
 #include "passes/GraphUtils.h"
 #include "passes/Passes.h"
+#include "passes/schedule/Layout.h"
 #include "passes/schedule/Schedule.h"
 #include "passes/schedule/TargetPass.h"
 
@@ -71,6 +72,20 @@ SmallVector<int64_t> findPanelOrder(const Equation &letters) {
   return order;
 }
 
+/// Whether an operand is contiguous along neither K nor N, as a convolution's weights are. It is
+/// then packed once in each call, and not again by each task.
+bool isScattered(Value operand, ArrayRef<int64_t> order) {
+  auto view = operand.getDefiningOp<ViewOp>();
+  if (!view)
+    return false;
+  Ranges ranges = rangesAround(view).over(sizesOf(view));
+  Expr offset = ranges.simplify(linearize(view.getMap().getResults(), sizesOf(view.getSource())));
+  constexpr unsigned kShortRun = 4;
+  return llvm::all_of(order.take_back(2), [&](int64_t axis) {
+    return offset.uses(axis) && strideInLanes(offset, axis, kShortRun, ranges) != Expr(1);
+  });
+}
+
 struct PackWeightsPass : TargetPass<PackWeightsPass> {
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(PackWeightsPass)
 
@@ -84,11 +99,11 @@ struct PackWeightsPass : TargetPass<PackWeightsPass> {
       DenseMap<std::pair<Value, Attribute>, Value> packed;
       for (ContractOp contract : block->getOps<ContractOp>()) {
         Value weights = contract.getRhs();
-        if (weightsOnly.contains(contract) || !weightsOnly.contains(weights.getDefiningOp()) ||
-            splatValue(weights))
-          continue;
         SmallVector<int64_t> order = findPanelOrder(contract.getLetters());
-        if (order.empty())
+        if (weightsOnly.contains(contract) || splatValue(weights) || order.empty())
+          continue;
+        if (!weightsOnly.contains(weights.getDefiningOp()) && !isFrozen(weights) &&
+            !isScattered(weights, order))
           continue;
         GraphBuilder builder(contract);
         int64_t width = panelWidth(target, elementTypeOf(weights));

@@ -38,8 +38,13 @@ public:
     auto uses = [&](unsigned side, unsigned axis) {
       return kernel.nodes[contraction.operands[side]].variesAlong(axis);
     };
+    // Packed weights and a convolution's windows are fast only on the side that they were made for.
+    bool divides = false;
+    for (const Node &node : kernel.nodes)
+      if ((node.axes & kernel.innerAxes()) != 0)
+        node.expr.walk([&](const Atom &atom) { divides |= atom.kind == Atom::Kind::FloorDiv; });
     // Lanes run along N, so that is the side which the result is contiguous in.
-    if (llvm::any_of(outer, [&](unsigned axis) {
+    if (!divides && llvm::any_of(outer, [&](unsigned axis) {
           return uses(0, axis) && !uses(1, axis) &&
                  kernel.rowStores.front().offset.strideAlong(axis) == Expr(1);
         }))

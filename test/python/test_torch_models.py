@@ -90,7 +90,6 @@ def convnext():
 
 
 MODELS = [bert, gpt2, llama, t5, vit, whisper_encoder, resnet18, convnext]
-WITH_CONVOLUTIONS = [vit, whisper_encoder, resnet18, convnext]
 
 
 @pytest.fixture(autouse=True)
@@ -104,8 +103,7 @@ def fresh_state():
 @pytest.mark.parametrize("make", MODELS)
 def test_inference(make, dynamic):
     model, make_inputs = make()
-    fallbacks = ["convolution"] if make in WITH_CONVOLUTIONS else []
-    with torch.no_grad(), falling_back(*fallbacks):
+    with torch.no_grad(), falling_back():
         fast = compiled(model.eval(), dynamic=dynamic)
         for sizes in [(2, 9), (5, 13)] if dynamic else [(2, 9)]:
             inputs = make_inputs(*sizes)
@@ -177,7 +175,7 @@ def resnet18_training():
             "labels": torch.randint(5, (6,)),
         }
 
-    fallbacks = ["convolution", "convolution_backward", "max_pool2d_with_indices_backward"]
+    fallbacks = ["convolution_backward", "max_pool2d_with_indices_backward"]
     return model, batch, fallbacks
 
 

@@ -41,7 +41,7 @@ class Backend:
 
         def for_inference(graph: GraphModule, _inputs: Sequence[Any]) -> calling.Function:
             nonlocal shortcut
-            assembly = assemble(graph, settings)
+            assembly = assemble(graph, settings, is_inference=True)
             if assembly.is_all_compiled and calling.can_call_directly(graph, example_inputs):
                 shortcut = calling.direct(graph, assembly.graph)
                 return shortcut

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from torch.fx.node import map_arg
 
 import fusec
 from fusec.torch_backend import fallbacks
+from fusec.torch_backend.freezing import FrozenRegion, find_parameters
 from fusec.torch_backend.lowerings import GraphLowering, traced
 from fusec.torch_backend.options import Options
 from fusec.torch_backend.partition import Partition, Region, lower_graph
@@ -52,7 +54,8 @@ def restride(dense: torch.Tensor, strides: list[int], offset: int) -> torch.Tens
 
 
 class _Assembler:
-    def __init__(self, partition: Partition, options: Options) -> None:
+    def __init__(self, partition: Partition, options: Options, frozen: set[Node]) -> None:
+        self._frozen = frozen
         self._partition = partition
         self._lowering = partition.lowering
         self._options = options
@@ -64,7 +67,7 @@ class _Assembler:
     def assemble(self) -> Graph:
         # Backwards, since what a region must give is what later steps need.
         needed: set[Node] = set()
-        calls: dict[Region, tuple[Function, list[Node], list[Node]]] = {}
+        calls: dict[Region, tuple[Callable[..., Function], list[Node], list[Node]]] = {}
         for step in reversed(self._partition.steps):
             if isinstance(step, Node):
                 needed.update(self._partition.host_needs(step.all_input_nodes))
@@ -73,8 +76,8 @@ class _Assembler:
             if results or step.updates:
                 updated = [node for update in step.updates for node in update.all_input_nodes]
                 nodes, arguments = self._partition.contents(step, results + updated)
-                function = Function(self._lowering, nodes, arguments, results, step.updates)
-                calls[step] = function, arguments, results
+                write = functools.partial(Function, self._lowering, nodes, arguments, results, step.updates)
+                calls[step] = write, arguments, results
                 needed.update(self._partition.host_needs(arguments))
 
         for step in self._partition.steps:
@@ -128,9 +131,13 @@ class _Assembler:
         return program
 
     def _call(
-        self, region: Region, function: Function, arguments: list[Node], results: list[Node]
+        self, region: Region, write: Callable[..., Function], arguments: list[Node], results: list[Node]
     ) -> None:
+        function = write(self._frozen)
         program = self._compile(region, function)
+        if positions := [i for i, node in enumerate(arguments) if node in self._frozen]:
+            plain = functools.partial(self._options.compile, write().text)
+            program = FrozenRegion(program, positions, plain)
         inputs = [self._argument(node) for node in arguments]
         if function.needs_seed:
             self._seed = self._seed or self._graph.call_function(draw_seed)
@@ -155,14 +162,15 @@ class _Assembler:
         return self._graph.call_function(restride, (output, strides, offset))
 
 
-def assemble(module: GraphModule, options: Options) -> Assembly:
+def assemble(module: GraphModule, options: Options, *, is_inference: bool = False) -> Assembly:
+    frozen = find_parameters(module.graph) if options.freeze and is_inference else set()
     fake_mode = detect_fake_mode([traced(node) for node in module.graph.nodes])
     lowering = GraphLowering(Symbols(fake_mode.shape_env if fake_mode else None))
     lower_graph(module.graph, lowering)
     while True:
         partition = Partition(module.graph, lowering)
         try:
-            graph = _Assembler(partition, options).assemble()
+            graph = _Assembler(partition, options, frozen).assemble()
         except _RegionFailed as failure:
             fallbacks.report(f"the region from '{failure.nodes[0].name}' on", str(failure))
             lowering.withdraw(failure.nodes)

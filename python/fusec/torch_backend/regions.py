@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import sympy
@@ -28,6 +28,7 @@ class Function:
         arguments: Sequence[Node],
         results: Sequence[Node],
         updates: Sequence[Node],
+        frozen: Collection[Node] = (),
     ) -> None:
         self._lowering = lowering
         self._writer = Builder(nodes[0], lowering.symbols, lowering.value)
@@ -35,7 +36,10 @@ class Function:
         self.needs_seed = any(SEED in b.used_values for b in builders)
 
         values = [lowering.value(node) for node in arguments]
-        ports = [f"{v.name}: {self._port(v, self._input_strides(v))}" for v in values]
+        ports = []
+        for node, value in zip(arguments, values, strict=True):
+            marks = ["fuse.frozen"] if node in frozen else []
+            ports.append(f"{value.name}: {self._port(value, self._input_strides(value), *marks)}")
         if self.needs_seed:
             ports.append(f"{SEED.name}: {self._port(SEED, None)}")
 

@@ -96,6 +96,13 @@ func.func @reduce_axes(%x: tensor<2x3xf32>) {
 
 // -----
 
+// expected-error @below {{fuse.frozen takes no value, and needs an argument of constant sizes}}
+func.func @frozen_and_updated(%x: tensor<2xf32> {fuse.frozen}) -> (tensor<2xf32> {fuse.into = 0}) {
+  return %x : tensor<2xf32>
+}
+
+// -----
+
 func.func @scan_axis(%x: tensor<2x3xf32>) {
   // expected-error @below {{axis must lie below the rank, 2, got 2}}
   %r = fuse.scan sum %x [2] : tensor<2x3xf32>

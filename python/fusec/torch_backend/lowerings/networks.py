@@ -1,4 +1,4 @@
-"""Normalisation, attention, pooling and dropout."""
+"""Normalisation, convolution, attention, pooling and dropout."""
 
 from __future__ import annotations
 
@@ -96,6 +96,43 @@ def attention(
     results = [(scores.dtype, scores.shape), (scores.dtype, scores.shape[:3])]
     weights, logsumexp = b.composite_all("safe_softmax", [scores], results, axes=[3])
     return [b.contract("bhqk,bhkd->bhqd", weights, per_query_head(value)), logsumexp]
+
+
+@lowers(aten.convolution.default)
+def convolution(
+    b: Builder,
+    x: Value,
+    weight: Value,
+    bias: Value | None,
+    stride: Sequence[Size],
+    padding: Sequence[Size],
+    dilation: Sequence[Size],
+    transposed: bool,
+    _output_padding: Sequence[Size],
+    groups: Size,
+) -> Value:
+    if transposed:
+        raise Unsupported("a transposed convolution is faster in PyTorch")
+    rank = x.rank - 2
+    stride, padding, dilation = ([*item] * (rank // len(item)) for item in (stride, padding, dilation))
+    if not all(isinstance(number, int) for number in (*stride, *dilation, groups)):
+        raise Unsupported("its stride, dilation or number of groups is symbolic")
+    places = [
+        size_of(FloorDiv(size + 2 * pad - gap * (window - 1) - 1, step) + 1)
+        for size, window, step, pad, gap in zip(
+            x.shape[2:], weight.shape[2:], stride, padding, dilation, strict=True
+        )
+    ]
+    return b.composite_all(
+        "conv",
+        [x, weight, *([bias] if bias else [])],
+        [(x.dtype, (x.shape[0], weight.shape[0], *places))],
+        strides=stride,
+        dilations=dilation,
+        groups=groups,
+        before=b.sizes(padding),
+        after=b.sizes(padding),
+    )[0]
 
 
 class _Windows:

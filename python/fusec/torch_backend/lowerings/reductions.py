@@ -17,9 +17,6 @@ from fusec.torch_backend.sizes import size_of
 
 Dims: TypeAlias = int | Sequence[int] | None
 
-# A running sum is a masked reduction, whose cost is quadratic.
-_LONGEST_SCAN = 256
-
 
 def _reduce(combiner: str, b: Builder, x: Value, dim: Dims = None, _keep: bool = False) -> Value:
     return b.reshape(b.reduce(combiner, b.cast(x, b.dtype), axes_of(x, dim)), b.shape)
@@ -118,18 +115,16 @@ for _name in ("softmax", "log_softmax", "safe_softmax"):
     lowers(getattr(aten, f"_{_name}"))(functools.partial(_softmax, _name))
 
 
-@lowers(aten.cumsum.default)
-def running_sum(b: Builder, x: Value, dim: int) -> Value:
+def _scan(combiner: str, b: Builder, x: Value, dim: int) -> Value:
     x = b.cast(x, b.dtype)
     if x.rank == 0:
         return x
-    axis = axis_of(x, dim)
-    if b.symbols.example(x.shape[axis]) > _LONGEST_SCAN:
-        raise Unsupported(f"fusec has no scan over more than {_LONGEST_SCAN} elements")
-    shape = (*x.shape, x.shape[axis])
-    terms = b.view(x, shape, replaced(indices(x.rank), axis, f"d{x.rank}"))
-    counts = b.compare("le", b.iota(shape, f"d{x.rank}"), b.iota(shape, f"d{axis}"))
-    return b.reduce("sum", b.select(counts, terms, 0), [x.rank])
+    op = f"fuse.scan {b.combiner(combiner, x.dtype)}"
+    return b.emit(f"{op} {b.names(x)} [{axis_of(x, dim)}] :", x.dtype, x.shape)
+
+
+lowers(aten.cumsum.default)(functools.partial(_scan, "sum"))
+lowers(aten.cumprod.default)(functools.partial(_scan, "product"))
 
 
 def _product(equation: str, b: Builder, x: Value, y: Value) -> Value:
