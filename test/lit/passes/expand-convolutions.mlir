@@ -3,7 +3,7 @@
 // The activation between the two layers works with the channels last.
 // CHECK-LABEL: func.func @two_layers
 // CHECK:         fuse.contract
-// CHECK:         math.tanh %{{.+}} : tensor<1x6x6x5xf32>
+// CHECK:         math.tanh %{{.+}} : tensor<6x6x5xf32>
 // CHECK:         fuse.contract
 func.func @two_layers(%x: tensor<1x3x8x8xf32>, %a: tensor<5x3x3x3xf32>, %b: tensor<7x5x3x3xf32>) -> tensor<1x7x3x3xf32> {
   %first = fuse.composite "conv"(%x, %a) {before = #fuse.sizes<0, 0>, after = #fuse.sizes<0, 0>}

@@ -78,7 +78,7 @@ TEST(RuntimePlan, ChecksEveryId) {
       [](Plan &p) { p.buffers[0].offset = wild; },
       [](Plan &p) { p.arenaBytes = wild; },
       [](Plan &p) { p.code[0].entry = wild; },
-      [](Plan &p) { p.init.push_back(p.steps[0]); },
+      [](Plan &p) { p.init.push_back(p.steps.back()); },
       [](Plan &p) { p.steps.push_back(p.init[0]); },
       [](Plan &p) { std::get<Copy>(p.init[0]).from = wild; },
       [](Plan &p) { std::get<Copy>(p.init[0]).to = wild; },
