@@ -62,6 +62,18 @@ bool spinUntil(Condition holds) {
   return true;
 }
 
+/// Linux may wake a worker on its caller's core, and leave both there for a second while another
+/// core is idle. This makes it choose again, and then gives the thread its affinity back.
+void leaveCore(int core) {
+  cpu_set_t allowed;
+  if (core < 0 || core >= CPU_SETSIZE || sched_getaffinity(0, sizeof(allowed), &allowed) != 0)
+    return;
+  cpu_set_t others = allowed;
+  CPU_CLR(core, &others);
+  if (CPU_COUNT(&others) > 0 && sched_setaffinity(0, sizeof(others), &others) == 0)
+    sched_setaffinity(0, sizeof(allowed), &allowed);
+}
+
 class Job;
 class Worker;
 
@@ -93,6 +105,7 @@ public:
   }
 
   void runOnPool();
+  int callerCore() const { return core; }
 
   void runOn(LentThreads::Runner runner) {
     runner(shares.size(), [](void *job, unsigned i) { static_cast<Job *>(job)->help(i); }, this);
@@ -162,6 +175,7 @@ private:
   std::vector<Share> shares;
   int64_t smallestRange;
   femode_t floatMode{};
+  int core = sched_getcpu();
   bool holdsForkGuard = ForkGuard::heldByThisThread();
   /// The members besides the caller that have not left yet, and `callerSleeps`.
   std::atomic<uint32_t> absentMembers = shares.size() - 1;
@@ -225,8 +239,15 @@ private:
 
   [[noreturn]] void serve() {
     pthread_setname_np(pthread_self(), "fusec-worker");
+    std::chrono::steady_clock::time_point nextMove;
     while (true) {
       Share &share = accept();
+      // Seldom, in case there are more threads than cores.
+      if (int core = share.job->callerCore();
+          core == sched_getcpu() && std::chrono::steady_clock::now() > nextMove) {
+        leaveCore(core);
+        nextMove = std::chrono::steady_clock::now() + 10ms;
+      }
       share.job->help(share.member);
       // Idle before the caller can return, or its next job would pass this worker over.
       mailbox.store(nullptr, std::memory_order_release);
