@@ -70,11 +70,25 @@ struct PortLayout {
   Exprs strides;
 };
 
+/// Those that use weights alone. What the caller gets must be made in each call.
+DenseSet<Operation *> findKernelsToRunOnce(func::FuncOp function) {
+  DenseSet<Operation *> weightsOnly = findWeightsOnlyOps(function.front());
+  DenseSet<Operation *> found;
+  for (KernelOp kernel : function.getOps<KernelOp>())
+    if (weightsOnly.contains(kernel) &&
+        llvm::none_of(kernel->getUsers(), llvm::IsaPred<func::ReturnOp>) &&
+        llvm::all_of(kernel.getInputs(), [&](Value input) {
+          return !input.getDefiningOp<KernelOp>() || found.contains(input.getDefiningOp());
+        }))
+      found.insert(kernel);
+  return found;
+}
+
 class Planner {
 public:
   explicit Planner(func::FuncOp function)
       : function(function), ranges(rangesAround(function)), sizes(plan.sizes), arena(ranges),
-        weightsOnly(findWeightsOnlyOps(function.front())) {}
+        runOnce(findKernelsToRunOnce(function)) {}
 
   PlannedFunction run() {
     planInputs();
@@ -237,14 +251,7 @@ private:
   void planKernel(KernelOp kernel) {
     auto staged =
         std::make_shared<const StagedKernel>(std::get<StagedKernel>(lowerToStages(kernel)));
-    bool runsOnce = weightsOnly.contains(kernel) &&
-                    llvm::none_of(kernel->getUsers(), llvm::IsaPred<func::ReturnOp>) &&
-                    llvm::all_of(kernel.getInputs(), [&](Value input) {
-                      return isFrozen(input) ||
-                             llvm::is_contained({Buffer::Kind::Parameter, Buffer::Kind::Constant,
-                                                 Buffer::Kind::Prepared},
-                                                kindOf(input));
-                    });
+    bool runsOnce = runOnce.contains(kernel);
     bool startsChain = kernel.getFeedsNext() && staged->contraction;
     bool dependsOnWave = llvm::any_of(
         kernel.getInputs(), [&](Value input) { return wave.written.contains(buffers.at(input)); });
@@ -254,8 +261,11 @@ private:
     if (kernel.getFeedsNext())
       addLink(kernel, *staged, startsChain);
     for (OpResult value : kernel.getResults()) {
-      BufferId buffer =
-          runsOnce ? addBuffer(Buffer::Kind::Prepared, value) : placeResult(kernel, *staged, value);
+      bool outlivesInit = runsOnce && !llvm::all_of(value.getUsers(), [&](Operation *user) {
+                            return runOnce.contains(user);
+                          });
+      BufferId buffer = outlivesInit ? addBuffer(Buffer::Kind::Prepared, value)
+                                     : placeResult(kernel, *staged, value);
       buffers[value] = buffer;
       // Its own kernel counts as a use, so that a result which nothing reads is released too.
       if (kindOf(value) == Buffer::Kind::Temporary)
@@ -384,7 +394,7 @@ private:
   Plan &plan = result.plan;
   SizeTable sizes;
   Arena arena;
-  DenseSet<Operation *> weightsOnly;
+  DenseSet<Operation *> runOnce;
   DenseMap<Value, BufferId> buffers;
   DenseMap<BufferId, size_t> usesLeft;
   Wave wave;

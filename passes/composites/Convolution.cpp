@@ -1,7 +1,7 @@
 // A convolution is a matmul over a view of windows, which is never stored. It computes with the
 // channels last, where a window is a few long runs of memory.
 #include "passes/GraphUtils.h"
-#include "passes/composites/Expansion.h"
+#include "passes/composites/Winograd.h"
 #include "runtime/Error.h"
 
 using namespace mlir;
@@ -89,9 +89,9 @@ private:
     high.append(after);
     low.emplace_back(0);
     high.emplace_back(0);
-    x = padWith(b, x, low, high, b.constant(b.getZeroAttr(elementTypeOf(x))));
-
     Exprs sizes = sizesOf(x);
+    for (auto [size, front, back] : llvm::zip_equal(sizes, low, high))
+      size = size + front + back;
     Expr inputs = sizesOf(weights)[1];
     Expr outputs = perGroup(sizesOf(weights)[0], "its output channels");
     insist({sizes.back(), Condition::Relation::Equal, inputs * groups},
@@ -103,8 +103,29 @@ private:
              "needs its window to fit in the padded input");
       places.push_back(floorDiv(sizes[1 + axis] - span, strides[axis]) + 1);
     }
+    bool byWinograd = suitsWinograd(weights);
+    for (size_t axis = 1; byWinograd && axis <= rank; ++axis)
+      high[axis] = high[axis] + ceilDiv(places[axis], 2) * 2 - places[axis];
+    x = padWith(b, x, low, high, b.constant(b.getZeroAttr(elementTypeOf(x))));
+    if (byWinograd)
+      return convolveByWinograd(b, x, weights, places);
     return inputs == 1 && groups > 1 ? sumProducts(x, weights, outputs)
                                      : multiply(x, weights, inputs, outputs);
+  }
+
+  /// The transforms must be small beside the matmul, and that of the weights must run only once.
+  bool suitsWinograd(Value weights) {
+    constexpr double kLeastChannels = 32;
+    constexpr double kLeastPlaces = 128;
+    Value given = b.operand(1);
+    Exprs sizes = sizesOf(weights);
+    return window == Exprs{3, 3} && strides == Axes{1, 1} && dilations == Axes{1, 1} &&
+           groups == 1 && elementTypeOf(weights).isF32() &&
+           (isFrozen(given) ||
+            isa_and_present<ParameterOp, arith::ConstantOp>(given.getDefiningOp())) &&
+           std::min(ranges.typical(sizes[0]), ranges.typical(sizes[1])) >= kLeastChannels &&
+           ranges.typical(product(places)) >= kLeastPlaces &&
+           llvm::all_of(after, [&](const Expr &zeros) { return ranges.provesNonNegative(zeros); });
   }
 
   /// The index into the padded input, where the first variables are those of `places`.
