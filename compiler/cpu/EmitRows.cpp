@@ -97,16 +97,19 @@ private:
     ArrayRef<int64_t> tile = schedule.getTile();
     Scope task = entry;
     std::optional<Piece> block;
+    Value part;
     for (auto [axis, coordinate] : llvm::zip_equal(layout.taskAxes, coordinates)) {
       if (tile.size() > 1 && tile[1] == axis)
         block = span(axis, coordinate, builder.index(tile[2]));
-      else if (axis != schedule.getAxis())
+      else if (axis == schedule.getAxis())
+        part = coordinate;
+      else
         task.bind(axis, coordinate);
     }
     if (schedule.getStrategy() == Strategy::AlongRow)
       return body(task);
     task.compute(roots);
-    Piece columns = span(schedule.getAxis(), coordinates.front(), builder.index(tile.front()));
+    Piece columns = span(schedule.getAxis(), part, builder.index(tile.front()));
     Scope::VectorLoops loops{columns.axis, schedule.getLanes(), schedule.getUnroll(), columns.begin,
                              columns.end};
     if (!block)

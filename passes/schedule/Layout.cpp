@@ -121,16 +121,23 @@ bool isTurned(const StagedKernel &kernel, ScheduleAttr schedule, const Store &st
 RowLayout::RowLayout(const StagedKernel &kernel, ScheduleAttr schedule) {
   unsigned vectorAxis = schedule.getAxis();
   ArrayRef<int64_t> tile = schedule.getTile();
-  if (schedule.getStrategy() == Strategy::AcrossRows) {
-    taskAxes.push_back(vectorAxis);
-    taskCounts.push_back(ceilDiv(kernel.extent(vectorAxis), tile.front()));
-  }
   for (unsigned axis = 0; axis < kernel.outerCount; ++axis) {
     if (axis != vectorAxis) {
       taskAxes.push_back(axis);
       taskCounts.push_back(
-          ceilDiv(kernel.extent(axis), tile.size() > 1 && tile[1] == axis ? tile[2] : 1));
+          ceilDiv(kernel.extent(axis), tile.size() > 2 && tile[1] == axis ? tile[2] : 1));
     }
+  }
+  if (schedule.getStrategy() == Strategy::AcrossRows) {
+    // Each thread should get whole rows. But short ones must not cost a division each.
+    Expr count = ceilDiv(kernel.extent(vectorAxis), tile.front());
+    bool isLast = count.asConstant().value_or(1) > 1;
+    // From memory, the lines of a transposed operand are best read on where the last task stopped.
+    if (tile.size() > 2)
+      isLast = !schedule.getStream();
+    size_t place = isLast ? taskAxes.size() : 0;
+    taskAxes.insert(taskAxes.begin() + place, vectorAxis);
+    taskCounts.insert(taskCounts.begin() + place, count);
   }
   // The last vector of a row is stored whole.
   Expr elements = kernel.rowLength() + schedule.getLanes();
