@@ -209,8 +209,8 @@ private:
 
   /// Where operands are contiguous along another axis than the lanes, a task takes a block of both.
   void blockTransposes(Choice &choice) const {
-    constexpr int64_t kBlockRows = 32;
-    constexpr int64_t kBlockBytes = 1024;
+    constexpr int64_t kCacheLine = 64;
+    constexpr int64_t kBlockBytes = 2048;
     SmallVector<NodeId> best;
     unsigned bestAxis = 0;
     for (unsigned axis = 0; axis < kernel.outerCount; ++axis) {
@@ -225,7 +225,8 @@ private:
     int64_t steps =
         std::max<int64_t>(1, kBlockBytes / keptBytesPerElement(kernel, best) / kMaxStepElements);
     choice.unroll = vectorize(choice.strategy, choice.axis, std::ssize(best)).unroll;
-    choice.tile = {steps * kMaxStepElements, bestAxis, kBlockRows};
+    int64_t lines = kCacheLine / std::min(4U, byteWidthOf(kernel.nodes[best.front()].type));
+    choice.tile = {steps * kMaxStepElements, bestAxis, lines};
   }
 
   unsigned cheapestAxis(unsigned begin, unsigned end) const {

@@ -30,7 +30,7 @@ func.func @one_long_row_is_split(%x: tensor<1000x1000xf32>) -> tensor<f32> {
 }
 
 // CHECK-LABEL: func.func @a_transpose_takes_blocks
-// CHECK:         variants = [#fuse.schedule<across_rows, axis = 1, lanes = 8, unroll = 4 tile[256, 0, 32]>]
+// CHECK:         variants = [#fuse.schedule<across_rows, axis = 1, lanes = 8, unroll = 4 tile[512, 0, 16]>]
 func.func @a_transpose_takes_blocks(%x: tensor<300x500xf32>) -> tensor<500x300xf32> {
   %y = fuse.view %x (i, j) -> (j, i) : tensor<300x500xf32> -> tensor<500x300xf32>
   return %y : tensor<500x300xf32>
