@@ -6,13 +6,23 @@ import sys
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
+FIGURES = "build/compare.json"
+ALL_SYSTEMS = "fusec,fusec-onnx,eager,inductor,xla,ort,stream"
 BENCHMARKS = (
+    ["compare.py", "--systems", ALL_SYSTEMS, "--json", FIGURES],
+    ["chart.py", FIGURES, "build/speed.png"],
+    ["compare.py", "--systems", "fusec", "--sizes", "large", "--dynamic"],
+    ["compare.py", "--systems", "fusec,fusec-onnx,inductor,ort", "--suite", "bench/models.py"],
     ["minilm.py"],
+    ["matmul.py"],
+    ["long_attention.py"],
+    ["water.py"],
     ["compile_time.py"],
-    ["compare.py", "--systems", "fusec,fusec-onnx,eager,inductor,xla,ort,stream"],
+    ["overhead.py"],
 )
 
 if __name__ == "__main__":
     for script, *arguments in BENCHMARKS:
         print(f"\n$ bench/{script} {' '.join(arguments)}\n", flush=True)
-        subprocess.run([sys.executable, str(HERE / script), *arguments], check=True)
+        command = [sys.executable, str(HERE / script), *arguments]
+        subprocess.run(command, cwd=HERE.parent, check=True)

@@ -76,7 +76,9 @@ class _Assembler:
             if results or step.updates:
                 updated = [node for update in step.updates for node in update.all_input_nodes]
                 nodes, arguments = self._partition.contents(step, results + updated)
-                write = functools.partial(Function, self._lowering, nodes, arguments, results, step.updates)
+                write = functools.partial(
+                    Function, self._lowering, nodes, arguments, results, step.updates
+                )
                 calls[step] = write, arguments, results
                 needed.update(self._partition.host_needs(arguments))
 
@@ -131,7 +133,11 @@ class _Assembler:
         return program
 
     def _call(
-        self, region: Region, write: Callable[..., Function], arguments: list[Node], results: list[Node]
+        self,
+        region: Region,
+        write: Callable[..., Function],
+        arguments: list[Node],
+        results: list[Node],
     ) -> None:
         function = write(self._frozen)
         program = self._compile(region, function)

@@ -114,7 +114,9 @@ def convolution(
     if transposed:
         raise Unsupported("a transposed convolution is faster in PyTorch")
     rank = x.rank - 2
-    stride, padding, dilation = ([*item] * (rank // len(item)) for item in (stride, padding, dilation))
+    stride, padding, dilation = (
+        [*item] * (rank // len(item)) for item in (stride, padding, dilation)
+    )
     if not all(isinstance(number, int) for number in (*stride, *dilation, groups)):
         raise Unsupported("its stride, dilation or number of groups is symbolic")
     places = [

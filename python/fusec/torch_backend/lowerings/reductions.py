@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import torch
 
-from fusec.torch_backend.builder import Builder, Operand, Value, indices, replaced, wide
+from fusec.torch_backend.builder import Builder, Operand, Value, replaced, wide
 from fusec.torch_backend.fallbacks import Unsupported
 from fusec.torch_backend.lowerings.elementwise import ADD, MULTIPLY, compute
 from fusec.torch_backend.lowerings.registry import aten, axes_of, axis_of, lowers, prims
