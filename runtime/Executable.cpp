@@ -5,6 +5,7 @@
 #include "runtime/Error.h"
 #include "runtime/Fork.h"
 #include "runtime/Frame.h"
+#include "runtime/MappedFile.h"
 #include "runtime/Memory.h"
 #include "runtime/PlanValidation.h"
 #include "runtime/Signature.h"
@@ -127,6 +128,14 @@ struct Executable::State {
     return blocks;
   }
 
+  /// Step by step, so that the weights are never resident twice, as stored and as prepared.
+  void releaseWeightsOf(const Step &step) {
+    if (const auto *launch = std::get_if<Launch>(&step))
+      for (BufferId id : launch->buffers)
+        if (plan.buffers[id].kind == Buffer::Kind::Parameter)
+          releaseMappedPages(parameterFor(plan.buffers[id]));
+  }
+
   /// Runs Plan::init unless that is done. After a failure the next call tries again.
   void initialize(std::span<const Tensor> inputs) {
     if (initialized.load(std::memory_order_acquire))
@@ -139,7 +148,7 @@ struct Executable::State {
     frame.match(inputs);
     prepared = placeWeights(frame.sizes());
     frame.bind(inputs, shared);
-    frame.runInit(inputs);
+    frame.runInit(inputs, [&](const Step &step) { releaseWeightsOf(step); });
     initialized.store(true, std::memory_order_release);
   }
 

@@ -153,12 +153,14 @@ void Frame::placeInputs(std::span<const Tensor> inputs) {
     addresses[plan.inputs[i].buffer] = inputs[i].data;
 }
 
-void Frame::runInit(std::span<const Tensor> inputs) {
+void Frame::runInit(std::span<const Tensor> inputs,
+                    const std::function<void(const Step &)> &afterStep) {
   placeInputs(inputs);
   Dispatch dispatch;
   for (const Step &step : plan.init) {
     std::visit([&](const auto &action) { decide(action, dispatch); }, step);
     runStep(step, dispatch, nullptr);
+    afterStep(step);
   }
 }
 

@@ -28,7 +28,7 @@ public:
   void bind(std::span<const Tensor> inputs, std::span<void *const> shared);
 
   /// Both need a bound frame, and the code for its variants loaded.
-  void runInit(std::span<const Tensor> inputs);
+  void runInit(std::span<const Tensor> inputs, const std::function<void(const Step &)> &afterStep);
   std::vector<Tensor> run(std::span<const Tensor> inputs, const LaunchObserver &observer);
 
 private:

@@ -1,6 +1,7 @@
 #include "compiler/onnx/TensorReader.h"
 
 #include "runtime/Error.h"
+#include "runtime/MappedFile.h"
 
 #include "llvm/Support/CheckedArithmetic.h"
 
@@ -90,8 +91,10 @@ Tensor copyOf(const void *data, DType type, const std::vector<int64_t> &sizes) {
 Tensor inPlace(const std::shared_ptr<const llvm::MemoryBuffer> &file, const char *data, DType type,
                const std::vector<int64_t> &sizes) {
   // Tensor has no read-only form. Nothing writes to a parameter.
-  return {type, sizes, rowMajorStrides(sizes), const_cast<char *>(data),
-          std::const_pointer_cast<llvm::MemoryBuffer>(file)};
+  std::shared_ptr<void> owner = std::const_pointer_cast<llvm::MemoryBuffer>(file);
+  if (file->getBufferKind() == llvm::MemoryBuffer::MemoryBuffer_MMap)
+    owner = ownerOfMappedFile(std::move(owner));
+  return {type, sizes, rowMajorStrides(sizes), const_cast<char *>(data), std::move(owner)};
 }
 
 std::optional<DType> findElementType(int64_t code) {
