@@ -30,7 +30,7 @@ const Composite &findComposite(std::string_view name) {
     for (auto family : {composites::elementwiseComposites(), composites::reductionComposites(),
                         composites::layoutComposites(), composites::arithmeticComposites(),
                         composites::attentionComposites(), composites::randomComposites(),
-                        composites::convolutionComposites()})
+                        composites::poolingComposites(), composites::convolutionComposites()})
       for (const Composite &composite : family)
         all.emplace(composite.name, composite);
     return all;

@@ -109,5 +109,6 @@ llvm::ArrayRef<Composite> layoutComposites();
 llvm::ArrayRef<Composite> arithmeticComposites();
 llvm::ArrayRef<Composite> attentionComposites();
 llvm::ArrayRef<Composite> randomComposites();
+llvm::ArrayRef<Composite> poolingComposites();
 
 } // namespace fusec::composites
