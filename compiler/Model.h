@@ -27,7 +27,8 @@ public:
 
   /// Where the meaning of an op depends on a symbolic size, the importer assumes what is usual and
   /// records a `fuse.require`. Given `example` inputs (whose data may be null), it assumes what
-  /// holds for them instead. Throws Error.
+  /// holds for them instead. It may also assume the values of small inputs: see FixedValues. Throws
+  /// Error.
   virtual Graph import(mlir::MLIRContext &context,
                        std::optional<std::span<const Tensor>> example) const = 0;
 };

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "compiler/Compilation.h"
+#include "compiler/FixedValues.h"
 #include "compiler/Model.h"
 #include "compiler/Options.h"
 #include "runtime/ThreadPool.h"
@@ -15,31 +16,39 @@
 namespace fusec {
 
 /// A model that can be called, from any number of threads. One compilation serves all sizes for
-/// which its guards hold, but for a `tinyRowLength`; other inputs get another, which is kept. Every
-/// member throws Error.
+/// which its guards hold, but for a `tinyRowLength` and `FixedValues`; other inputs get another.
+/// The first few of those are kept for good, and of the rest the most recently used. Every member
+/// throws Error.
 class Program {
 public:
   Program(std::unique_ptr<Model> model, std::string name, Options options);
 
   const std::string &name() const { return modelName; }
-  /// The compilation made without example inputs. Its plan has the model's signature.
-  const Compilation &general() const { return first.compilation; }
-  /// The compilation that takes these inputs, whose data may be null. An input with a negative
-  /// stride counts as row-major, since `run` copies it.
-  const Compilation &compilationFor(std::span<const Tensor> inputs) const;
+  /// The compilation made without example inputs, for its signature. If `needsValues`, it has
+  /// nothing else, and the sizes of its outputs mean nothing.
+  const Compilation &signature() const { return first.compilation; }
+  /// Whether the model cannot be compiled without the values of some input.
+  bool needsValues() const { return first.values.missingInput().has_value(); }
+  /// The same compilation, to be shown or run. Fails if `needsValues`.
+  const Compilation &general() const;
+  /// The compilation that takes these inputs, whose data may be null unless it decides a size. An
+  /// input with a negative stride counts as row-major, since `run` copies it.
+  std::shared_ptr<const Compilation> compilationFor(std::span<const Tensor> inputs) const;
   std::vector<Tensor> run(std::span<const Tensor> inputs,
                           const LaunchObserver &observer = nullptr) const;
 
 private:
-  /// A list that only grows, so that calls can walk it without a lock.
   struct Entry {
     Compilation compilation;
+    FixedValues values{compilation.unfused()};
     /// The `tinyRowLength` of each of `openRows` that it was made for; empty for all 0.
     std::vector<int64_t> rowLengths;
+    /// Those kept for good form a list that only grows, so that calls can walk it without a lock.
     mutable std::atomic<const Entry *> next = nullptr;
   };
 
   bool isMadeFor(const Entry &entry, std::span<const Tensor> inputs) const;
+  void keep(std::shared_ptr<const Entry> entry) const;
 
   std::unique_ptr<Model> model;
   std::string modelName;
@@ -49,7 +58,8 @@ private:
   /// The inputs whose last size is symbolic.
   std::vector<size_t> openRows;
   mutable std::mutex growing;
-  mutable std::vector<std::unique_ptr<Entry>> later;
+  /// The rest of that list, then the others from the least to the most recently used.
+  mutable std::vector<std::shared_ptr<const Entry>> later;
 };
 
 } // namespace fusec

@@ -27,14 +27,14 @@ namespace {
 /// Ports in their C form, which points into the plan.
 class Signature {
 public:
-  Signature(const Plan &plan, std::span<const Port> source) {
+  Signature(const Plan &plan, std::span<const Port> source, bool sizesAreKnown = true) {
     for (const Port &port : source) {
       std::vector<int64_t> &shape = shapes.emplace_back();
       std::vector<const char *> &names = sizeNames.emplace_back();
       for (auto [id, name] : llvm::zip_equal(port.sizes, port.sizeNames)) {
         const SizeOp &size = plan.sizes[id];
-        shape.push_back(size.kind == SizeOp::Kind::Constant ? size.a : -1);
-        names.push_back(name.c_str());
+        shape.push_back(sizesAreKnown && size.kind == SizeOp::Kind::Constant ? size.a : -1);
+        names.push_back(sizesAreKnown ? name.c_str() : "?");
       }
       std::optional<size_t> updated =
           source.data() == plan.outputs.data() ? updatedInput(plan, port) : std::nullopt;
@@ -60,8 +60,8 @@ using namespace fusec;
 struct fusec_program {
   explicit fusec_program(Source given)
       : source(std::move(given)), program(source.compile()),
-        plan(program->general().executable().plan()), inputs(plan, plan.inputs),
-        outputs(plan, plan.outputs) {}
+        plan(program->signature().executable().plan()), inputs(plan, plan.inputs),
+        outputs(plan, plan.outputs, !program->needsValues()) {}
 
   Source source;
   std::unique_ptr<Program> program;
@@ -199,6 +199,8 @@ std::vector<Tensor> inputsToReport(const fusec_program &handle, const DLTensor *
       continue;
     if (data == Data::Needed)
       view = reference::copyOf(view);
+    else
+      view.data = nullptr;
     view.strides = rowMajorStrides(view.sizes);
   }
   return views;
@@ -228,7 +230,8 @@ Report makeReport(const fusec_program &handle, llvm::StringRef kind, const DLTen
   if (!listing)
     throw BadArgument(fmt::format(
         "unknown report '{}'; the kinds are explain, bench, verify, fused, llvm, asm", kind.str()));
-  return {.text = (views ? program.compilationFor(*views) : program.general()).list(*listing)};
+  return {.text = views ? program.compilationFor(*views)->list(*listing)
+                        : program.general().list(*listing)};
 }
 
 } // namespace

@@ -102,14 +102,26 @@ bool Assumptions::guess(const Condition &condition, std::optional<bool> usually)
     return *usually;
   if (example.empty() && condition.relation <= Relation::NotEqual)
     return condition.relation == Relation::NotEqual;
-  auto valueOf = [&](const Atom &symbol) {
+  return holds(likelyValue(condition.lhs), condition.relation, likelyValue(condition.rhs));
+}
+
+int64_t Assumptions::likelyValue(const Expr &size) const {
+  return size.evaluate([&](const Atom &symbol) {
     if (!example.empty())
       return example.at(symbol.name);
     SymbolBounds bounds = ranges.bounds(symbol.name);
     return std::max(bounds.lower, std::min(kModerateSize, bounds.upper.value_or(kModerateSize)));
-  };
-  return holds(condition.lhs.evaluate(valueOf), condition.relation,
-               condition.rhs.evaluate(valueOf));
+  });
+}
+
+int64_t Assumptions::fix(const Expr &size) {
+  Expr plain = simplify(size);
+  if (plain.overflowed())
+    invalid("a size does not fit in 64 bits");
+  int64_t value = likelyValue(plain);
+  if (Condition assumed = equal(plain, value); known(assumed) != true)
+    assume(assumed, describe(builder.getLoc()) + " was compiled for " + assumed.str());
+  return value;
 }
 
 bool Assumptions::decide(const Condition &condition, std::optional<bool> usually) {

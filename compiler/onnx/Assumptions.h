@@ -61,6 +61,8 @@ public:
   bool decide(const Condition &condition, std::optional<bool> usually = std::nullopt);
   /// For what the node cannot do without. Throws InvalidNode with `problem` if it is false.
   void demand(const Condition &condition, const std::string &problem);
+  /// The value of a size, assuming one if need be.
+  int64_t fix(const Expr &size);
   /// Demands that two sizes are equal, and gives the plainer one.
   Expr unify(const Expr &a, const Expr &b, const std::string &problem);
   /// The size to which two sizes broadcast.
@@ -71,6 +73,7 @@ public:
 private:
   Condition simplify(const Condition &condition) const;
   bool proves(const Condition &condition) const;
+  int64_t likelyValue(const Expr &size) const;
   bool guess(const Condition &condition, std::optional<bool> usually) const;
   void assume(const Condition &condition, const std::string &message);
   bool eliminateSymbol(const Expr &zero);

@@ -223,8 +223,12 @@ void dropout(NodeImporter &n) {
   if (n.hasInput(2))
     for (const Element &mode : n.knownInput(2, Bools))
       isTraining |= std::get<Expr>(mode) != 0;
-  if (isTraining)
-    fail("training mode is not supported; export the model for inference");
+  auto isZero = [](const Element &ratio) {
+    return std::holds_alternative<double>(ratio) && std::get<double>(ratio) == 0;
+  };
+  // A compiled model is a pure function, so every call would drop the same elements.
+  if (isTraining && !(n.hasInput(1) && llvm::all_of(n.knownInput(1, Floats), isZero)))
+    fail("training mode is not supported, unless its ratio is 0; export the model for inference");
   n.output(x);
   Operand mask{n.constant(n.getBoolAttr(true), x.sizes()), DType::Bool};
   n.output(n.opset() < 10 ? n.cast(mask, x.type) : mask);

@@ -147,6 +147,12 @@ private:
         .Case([&](arith::SubFOp) { return real(a - b); })
         .Case([&](arith::MulFOp) { return real(a * b); })
         .Case([&](arith::DivFOp) { return real(a / b); })
+        .Case([&](arith::MaximumFOp) {
+          return real(maximum(APFloat(a), APFloat(b)).convertToDouble());
+        })
+        .Case([&](arith::MinimumFOp) {
+          return real(minimum(APFloat(a), APFloat(b)).convertToDouble());
+        })
         .Case([&](arith::NegFOp) { return real(-a); })
         .Case([&](math::SqrtOp) { return real(std::sqrt(a)); })
         .Case([&](math::FloorOp) { return real(std::floor(a)); })

@@ -2,7 +2,9 @@
 
 #include "runtime/Error.h"
 
+#include "llvm/ADT/DenseMap.h"
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/StringMap.h"
 #include "llvm/ADT/StringSet.h"
 
@@ -13,16 +15,16 @@ namespace fusec::onnx {
 namespace {
 
 constexpr size_t kMaxNesting = 64;
-constexpr size_t kMaxNodes = 1'000'000;
-constexpr int64_t kNewestOpset = 26;
 
-/// The main graph, or one call of a function.
+/// The main graph, one call of a function, or a body.
 struct Scope {
   std::string prefix;
   std::optional<int64_t> opset;
   llvm::StringMap<ValueId> values;
   /// What the call passes, with the function's defaults.
   Attributes attributes;
+  /// For a body, where the names that it does not define are found.
+  Scope *outer = nullptr;
 };
 
 class Inliner {
@@ -34,24 +36,14 @@ public:
 
   FlatGraph run() && {
     Scope scope{"", model.opset};
-    llvm::StringSet<> initialized;
-    for (const StoredTensor &tensor : model.initializers) {
-      initialized.insert(tensor.name);
-      graph.nodes.push_back({tensor.name,
-                             "Constant",
-                             kNewestOpset,
-                             {},
-                             {resolve(scope, tensor.name)},
-                             {{"value", {tensor}}}});
-    }
-    for (const ValueInfo &input : model.inputs)
-      if (!initialized.contains(input.name))
-        graph.inputs.emplace_back(resolvePort(scope, input), input);
-    for (const ValueInfo &output : model.outputs)
+    for (const ValueInfo *input : addInitializers(scope, model.graph, graph.nodes))
+      graph.inputs.emplace_back(resolvePort(scope, *input), *input);
+    graph.declaredOutputs = model.graph.outputs;
+    for (const ValueInfo &output : model.graph.outputs)
       graph.outputs.push_back(resolvePort(scope, output));
     if (graph.outputs.empty())
       fail("the graph has no outputs; {}", kInvalidModelRemedy);
-    addNodes(scope, model.nodes);
+    addNodes(scope, model.graph.nodes, graph.nodes);
     return std::move(graph);
   }
 
@@ -59,6 +51,12 @@ private:
   ValueId resolve(Scope &scope, const std::string &name) {
     if (name.empty())
       return kAbsent;
+    if (scope.outer && !scope.values.contains(name))
+      return resolve(*scope.outer, name);
+    return define(scope, name);
+  }
+
+  ValueId define(Scope &scope, const std::string &name) {
     auto [entry, isNew] = scope.values.try_emplace(name, graph.valueNames.size());
     if (isNew)
       graph.valueNames.push_back(scope.prefix + name);
@@ -82,13 +80,51 @@ private:
     for (const std::string &name : proto.outputs)
       node.outputs.push_back(resolve(scope, name));
     for (const auto &[name, attribute] : proto.attributes) {
-      if (attribute.reference.empty())
+      if (const auto *body = std::get_if<std::shared_ptr<const GraphProto>>(&attribute.value))
+        node.bodies.push_back(resolveBody(scope, name, **body));
+      else if (attribute.reference.empty())
         node.attributes[name] = attribute;
       else if (auto passed = scope.attributes.find(attribute.reference);
                passed != scope.attributes.end())
         node.attributes[name] = passed->second;
     }
     return node;
+  }
+
+  Body resolveBody(Scope &outer, const std::string &name, const GraphProto &proto) {
+    if (++bodyDepth > kMaxNesting)
+      fail("graphs nest more than {} deep; simplify the model's control flow", kMaxNesting);
+    Scope scope{outer.prefix, outer.opset, {}, outer.attributes, &outer};
+    for (const ValueInfo &input : proto.inputs)
+      define(scope, input.name);
+    for (const NodeProto &node : proto.nodes)
+      for (const std::string &output : node.outputs)
+        define(scope, output);
+    Body body{name};
+    for (const ValueInfo *input : addInitializers(scope, proto, body.nodes))
+      body.inputs.push_back(resolvePort(scope, *input));
+    for (const ValueInfo &output : proto.outputs)
+      body.outputs.push_back(resolvePort(scope, output));
+    if (llvm::is_contained(body.outputs, kAbsent))
+      fail("the graph '{}' gives a value that was left out; {}", name, kInvalidModelRemedy);
+    addNodes(scope, proto.nodes, body.nodes);
+    --bodyDepth;
+    return body;
+  }
+
+  /// Gives the inputs that have none.
+  std::vector<const ValueInfo *> addInitializers(Scope &scope, const GraphProto &proto,
+                                                 std::vector<Node> &nodes) {
+    llvm::StringSet<> initialized;
+    for (const StoredTensor &tensor : proto.initializers) {
+      initialized.insert(tensor.name);
+      nodes.push_back(constantNode(tensor, define(scope, tensor.name)));
+    }
+    std::vector<const ValueInfo *> inputs;
+    for (const ValueInfo &input : proto.inputs)
+      if (!initialized.contains(input.name))
+        inputs.push_back(&input);
+    return inputs;
   }
 
   static int64_t checkedOpset(std::optional<int64_t> opset) {
@@ -100,23 +136,23 @@ private:
     return *opset;
   }
 
-  void addNodes(Scope &scope, const std::vector<NodeProto> &nodes) {
-    for (const NodeProto &proto : nodes) {
+  void addNodes(Scope &scope, const std::vector<NodeProto> &protos, std::vector<Node> &nodes) {
+    for (const NodeProto &proto : protos) {
       if (++visited > kMaxNodes)
         fail("the model has more than {} nodes, with its functions inlined; split it", kMaxNodes);
       Node node = resolve(scope, proto);
       auto function = functions.find({proto.domain, proto.op, proto.overload});
       if (function != functions.end()) {
-        addCall(node, *function->second);
+        addCall(node, *function->second, nodes);
         continue;
       }
       if (proto.domain.empty())
         node.opset = checkedOpset(scope.opset);
-      graph.nodes.push_back(std::move(node));
+      nodes.push_back(std::move(node));
     }
   }
 
-  void addCall(const Node &call, const FunctionProto &function) {
+  void addCall(const Node &call, const FunctionProto &function, std::vector<Node> &nodes) {
     if (llvm::is_contained(callStack, &function))
       fail("node '{}': the function {} calls itself, which ONNX forbids; {}", call.name, call.op,
            kInvalidModelRemedy);
@@ -134,12 +170,11 @@ private:
     for (auto [index, name] : llvm::enumerate(function.inputs))
       scope.values[name] = index < call.inputs.size() ? call.inputs[index] : kAbsent;
     callStack.push_back(&function);
-    addNodes(scope, function.nodes);
+    addNodes(scope, function.nodes, nodes);
     callStack.pop_back();
     // A function may give back one of its inputs, or one value twice.
     for (auto [output, name] : llvm::zip(call.outputs, function.outputs))
-      graph.nodes.push_back(
-          {call.name, "Identity", kNewestOpset, {resolve(scope, name)}, {output}});
+      nodes.push_back({call.name, "Identity", kNewestOpset, {resolve(scope, name)}, {output}});
   }
 
   const ModelProto &model;
@@ -147,85 +182,118 @@ private:
       functions;
   std::vector<const FunctionProto *> callStack;
   size_t visited = 0;
+  size_t bodyDepth = 0;
   FlatGraph graph;
 };
 
-constexpr size_t kNowhere = std::numeric_limits<size_t>::max();
-constexpr size_t kGraphInput = kNowhere - 1;
-
-/// For each value, the index of the node that makes it.
-std::vector<size_t> findProducers(const FlatGraph &graph) {
-  std::vector<size_t> producers(graph.valueNames.size(), kNowhere);
-  auto define = [&](ValueId value, size_t producer) {
-    if (value != kAbsent && std::exchange(producers[value], producer) != kNowhere)
-      fail("the value '{}' is defined twice; {}", graph.valueNames[value], kInvalidModelRemedy);
-  };
-  for (ValueId input : llvm::make_first_range(graph.inputs))
-    define(input, kGraphInput);
-  for (auto [index, node] : llvm::enumerate(graph.nodes))
-    for (ValueId output : node.outputs)
-      define(output, index);
-  return producers;
-}
-
-/// The nodes that `roots` need, each after its producers.
-std::vector<size_t> postOrder(const FlatGraph &graph, const std::vector<size_t> &producers,
-                              const std::vector<size_t> &roots) {
-  enum class State : uint8_t { New, Open, Done };
-  std::vector<State> states(graph.nodes.size(), State::New);
-  std::vector<size_t> order;
-  // Each entry is a node and the count of its inputs that have been followed.
-  std::vector<std::pair<size_t, size_t>> stack;
-  auto visit = [&](size_t index) {
-    if (index == kGraphInput || states[index] == State::Done)
-      return;
-    if (std::exchange(states[index], State::Open) == State::Open)
-      fail("node '{}': its input depends on its own output, so the graph has a cycle; {}",
-           graph.nodes[index].name, kInvalidModelRemedy);
-    stack.emplace_back(index, 0);
-  };
-  for (size_t root : roots) {
-    visit(root);
-    while (!stack.empty()) {
-      auto [index, followed] = stack.back();
-      const Node &node = graph.nodes[index];
-      if (followed == node.inputs.size()) {
-        states[index] = State::Done;
-        order.push_back(index);
-        stack.pop_back();
-        continue;
-      }
-      ++stack.back().second;
-      ValueId input = node.inputs[followed];
-      if (input == kAbsent)
-        continue;
-      if (producers[input] == kNowhere)
-        fail("node '{}': nothing defines its input '{}'; {}", node.name, graph.valueNames[input],
-             kInvalidModelRemedy);
-      visit(producers[input]);
+/// Drops the nodes of one graph that no output needs, and puts each after its producers.
+class Sorter {
+public:
+  Sorter(const std::vector<std::string> &names, llvm::ArrayRef<ValueId> inputs,
+         std::vector<Node> &nodes, bool isBody)
+      : names(names), nodes(nodes), isBody(isBody) {
+    for (ValueId input : inputs)
+      define(input, kNoNode);
+    for (auto [index, node] : llvm::enumerate(nodes)) {
+      for (ValueId output : node.outputs)
+        define(output, index);
+      for (Body &body : node.bodies)
+        llvm::append_range(node.captures,
+                           Sorter(names, body.inputs, body.nodes, true).run(body.outputs));
     }
   }
-  return order;
-}
+
+  /// Gives the values that a body takes from outside.
+  std::vector<ValueId> run(llvm::ArrayRef<ValueId> outputs) && {
+    std::vector<size_t> roots;
+    for (ValueId output : outputs) {
+      if (!isBody && !producers.contains(output))
+        fail("nothing defines the output '{}'; {}", names[output], kInvalidModelRemedy);
+      roots.push_back(producerOf(output));
+    }
+    // The first walk finds what is needed. The second keeps the file's order where that is valid.
+    std::vector<size_t> needed = postOrder(roots);
+    llvm::sort(needed);
+    std::vector<Node> sorted;
+    for (size_t index : postOrder(needed))
+      sorted.push_back(std::move(nodes[index]));
+    nodes = std::move(sorted);
+    return {captures.begin(), captures.end()};
+  }
+
+private:
+  static constexpr size_t kNoNode = std::numeric_limits<size_t>::max();
+
+  void define(ValueId value, size_t producer) {
+    if (value != kAbsent && !producers.try_emplace(value, producer).second)
+      fail("the value '{}' is defined twice; {}", names[value], kInvalidModelRemedy);
+  }
+
+  size_t producerOf(ValueId value) {
+    if (auto found = producers.find(value); found != producers.end())
+      return found->second;
+    captures.insert(value);
+    return kNoNode;
+  }
+
+  /// The nodes that `roots` need, each after its producers.
+  std::vector<size_t> postOrder(const std::vector<size_t> &roots) {
+    enum class State : uint8_t { New, Open, Done };
+    std::vector<State> states(nodes.size(), State::New);
+    std::vector<size_t> order;
+    // Each entry is a node and the count of its inputs and captures that have been followed.
+    std::vector<std::pair<size_t, size_t>> stack;
+    auto visit = [&](size_t index) {
+      if (index == kNoNode || states[index] == State::Done)
+        return;
+      if (std::exchange(states[index], State::Open) == State::Open)
+        fail("node '{}': its input depends on its own output, so the graph has a cycle; {}",
+             nodes[index].name, kInvalidModelRemedy);
+      stack.emplace_back(index, 0);
+    };
+    for (size_t root : roots) {
+      visit(root);
+      while (!stack.empty()) {
+        auto [index, followed] = stack.back();
+        const Node &node = nodes[index];
+        size_t count = node.inputs.size();
+        if (followed == count + node.captures.size()) {
+          states[index] = State::Done;
+          order.push_back(index);
+          stack.pop_back();
+          continue;
+        }
+        ++stack.back().second;
+        ValueId input = followed < count ? node.inputs[followed] : node.captures[followed - count];
+        if (input == kAbsent)
+          continue;
+        if (!isBody && !producers.contains(input))
+          fail("node '{}': nothing defines its input '{}'; {}", node.name, names[input],
+               kInvalidModelRemedy);
+        visit(producerOf(input));
+      }
+    }
+    return order;
+  }
+
+  const std::vector<std::string> &names;
+  std::vector<Node> &nodes;
+  bool isBody;
+  /// For each value, the index of the node that makes it.
+  llvm::DenseMap<ValueId, size_t> producers;
+  llvm::SetVector<ValueId> captures;
+};
 
 } // namespace
 
+Node constantNode(const StoredTensor &tensor, ValueId output) {
+  return {tensor.name, "Constant", kNewestOpset, {}, {output}, {{"value", {tensor}}}};
+}
+
 FlatGraph flatten(const ModelProto &model) {
   FlatGraph graph = Inliner(model).run();
-  std::vector<size_t> producers = findProducers(graph);
-  std::vector<size_t> roots;
-  for (ValueId output : graph.outputs) {
-    if (producers[output] == kNowhere)
-      fail("nothing defines the output '{}'; {}", graph.valueNames[output], kInvalidModelRemedy);
-    roots.push_back(producers[output]);
-  }
-  // The first walk finds what is needed. The second keeps the file's order where that is valid.
-  std::vector<size_t> needed = postOrder(graph, producers, roots);
-  llvm::sort(needed);
-  std::vector<Node> sorted;
-  for (size_t index : postOrder(graph, producers, needed))
-    sorted.push_back(std::move(graph.nodes[index]));
-  graph.nodes = std::move(sorted);
+  auto inputs = llvm::to_vector(llvm::make_first_range(graph.inputs));
+  Sorter(graph.valueNames, inputs, graph.nodes, false).run(graph.outputs);
   return graph;
 }
 

@@ -1,4 +1,4 @@
-// ONNX ops that read at indices.
+// ONNX ops that read or write at indices.
 #include "compiler/onnx/Ops.h"
 
 using namespace mlir;
@@ -13,8 +13,8 @@ void gather(NodeImporter &n) {
   n.output(take(n, x, n.axisIn(n.integer("axis", 0), x.rank()), indicesInput(n)));
 }
 
-void gatherElements(NodeImporter &n) {
-  Operand x = n.input(0);
+/// For each axis of `x`, the indices that GatherElements reads and ScatterElements writes.
+SmallVector<Value> elementIndices(NodeImporter &n, const Operand &x) {
   Operand indices = indicesInput(n);
   int64_t chosen = n.axisIn(n.integer("axis", 0), x.rank());
   Exprs sizes = indices.sizes();
@@ -28,19 +28,18 @@ void gatherElements(NodeImporter &n) {
       n.sizes().demand(atMost(sizes[axis], x.size(axis)), problem);
     perAxis.push_back(axis == chosen ? indices.value : n.iota(sizes, Expr::variable(axis)));
   }
-  n.output(x.with(n.gather(x, perAxis, /*wrap=*/true)));
+  return perAxis;
 }
 
-void gatherTuples(NodeImporter &n) {
-  Operand x = n.input(0);
+/// The same for GatherND and ScatterND.
+SmallVector<Value> tupleIndices(NodeImporter &n, const Operand &x, int64_t batchRank) {
   Operand indices = indicesInput(n);
-  int64_t batchRank = n.integer("batch_dims", 0);
   std::string problem = fmt::format("indices of the sizes {} do not fit {} with batch_dims {}",
                                     toString(indices.sizes()), toString(x.sizes()), batchRank);
   if (batchRank < 0 || batchRank >= indices.rank())
     invalid("{}", problem);
   Exprs sizes = indices.sizes();
-  int64_t tupleLength = n.numbersOf(sizes.pop_back_val()).front();
+  int64_t tupleLength = n.sizes().fix(sizes.pop_back_val());
   if (tupleLength < 1 || tupleLength > x.rank() - batchRank)
     invalid("{}", problem);
   Exprs tuple = identityIndex(sizes.size());
@@ -58,7 +57,71 @@ void gatherTuples(NodeImporter &n) {
   }
   for (size_t axis = tuple.size(); axis < sizes.size(); ++axis)
     perAxis.push_back(n.iota(sizes, Expr::variable(axis)));
-  n.output(x.with(n.gather(x, perAxis, /*wrap=*/true)));
+  return perAxis;
+}
+
+void gatherElements(NodeImporter &n) {
+  Operand x = n.input(0);
+  n.output(x.with(n.gather(x, elementIndices(n, x), /*wrap=*/true)));
+}
+
+void gatherTuples(NodeImporter &n) {
+  Operand x = n.input(0);
+  n.output(x.with(n.gather(x, tupleIndices(n, x, n.integer("batch_dims", 0)), /*wrap=*/true)));
+}
+
+std::optional<Combiner> reductionFor(NodeImporter &n, DType type) {
+  std::string name = n.choice("reduction", {"none", "add", "mul", "max", "min"});
+  if (name == "none")
+    return std::nullopt;
+  bool isBool = type == DType::Bool;
+  if (!isBool && (name == "add" || name == "mul"))
+    return name == "add" ? Combiner::Sum : Combiner::Product;
+  bool hasSign = !isBool && !isUnsigned(type);
+  if (name == "max" || name == "add")
+    return hasSign ? Combiner::Max : Combiner::UnsignedMax;
+  return hasSign ? Combiner::Min : Combiner::UnsignedMin;
+}
+
+void scatter(NodeImporter &n, const Operand &x, ArrayRef<Value> indices) {
+  Operand updates = n.withSizes(n.inputLike(2, x), sizesOf(indices.front()));
+  n.output(x.with(n.scatter(x, indices, updates, /*wrap=*/true, reductionFor(n, x.type))));
+}
+
+void scatterElements(NodeImporter &n) {
+  Operand x = n.input(0);
+  scatter(n, x, elementIndices(n, x));
+}
+
+void scatterTuples(NodeImporter &n) {
+  Operand x = n.input(0);
+  scatter(n, x, tupleIndices(n, x, 0));
+}
+
+void updateCache(NodeImporter &n) {
+  Operand cache = n.input(0);
+  Operand update = n.inputLike(1, cache);
+  int64_t axis = n.axisIn(n.integer("axis", -2), cache.rank());
+  if (axis == 0 || update.rank() != cache.rank())
+    invalid("it needs an axis other than 0, and an update of the cache's rank");
+  Exprs sizes = cache.sizes();
+  sizes[axis] = update.size(axis);
+  update = n.withSizes(update, sizes);
+  n.sizes().demand(atMost(sizes[axis], cache.size(axis)), "its update is longer than the cache");
+  bool isCircular = n.choice("mode", {"linear", "circular"}) == "circular";
+
+  SmallVector<Value> perAxis;
+  for (const Expr &index : identityIndex(sizes.size()))
+    perAxis.push_back(n.iota(sizes, index));
+  if (n.hasInput(2)) {
+    Operand starts = n.withSizes(n.cast(n.input(2, SignedIntegers), DType::I64), sizes[0]);
+    Operand places =
+        starts.with(n.make<arith::AddIOp>(perAxis[axis], n.view(starts, sizes, Expr::variable(0))));
+    if (isCircular)
+      places = n.apply("remainder", {places, places.with(n.iota(sizes, cache.size(axis)))});
+    perAxis[axis] = places;
+  }
+  n.output(cache.with(n.scatter(cache, perAxis, update, /*wrap=*/false)));
 }
 
 void reverseSequence(NodeImporter &n) {
@@ -97,10 +160,10 @@ std::optional<Expr> indexInRange(NodeImporter &n, const Operand &indices, const 
 }
 
 constexpr OpImporter kOps[] = {
-    {"Gather", gather},
-    {"GatherElements", gatherElements},
-    {"GatherND", gatherTuples},
-    {"ReverseSequence", reverseSequence},
+    {"Gather", gather},           {"GatherElements", gatherElements},
+    {"GatherND", gatherTuples},   {"ReverseSequence", reverseSequence},
+    {"Scatter", scatterElements}, {"ScatterElements", scatterElements},
+    {"ScatterND", scatterTuples}, {"TensorScatter", updateCache},
 };
 
 } // namespace

@@ -17,16 +17,11 @@ Kinds kindOf(DType type) {
   return isUnsigned(type) ? UnsignedIntegers : SignedIntegers;
 }
 
-/// The name of an input of the model on whose data `value` depends.
-std::optional<std::string> findDataSource(Value value, const FlatGraph &graph) {
-  llvm::SetVector<Value> seen;
-  seen.insert(value);
-  for (size_t i = 0; i < seen.size(); ++i) {
-    if (auto argument = dyn_cast<BlockArgument>(seen[i]))
-      return graph.inputs[argument.getArgNumber()].second.name;
-    seen.insert_range(seen[i].getDefiningOp()->getOperands());
-  }
-  return std::nullopt;
+/// A list of any length counts, since its length is checked when it is given.
+bool mayBeSmall(Value value) {
+  Exprs sizes = sizesOf(value);
+  std::optional<int64_t> count = product(sizes).asConstant();
+  return count ? *count <= kMaxSmallElements : sizes.size() == 1;
 }
 
 APInt bitsAt(const Tensor &tensor, int64_t position) {
@@ -147,14 +142,58 @@ Elements NodeImporter::knownInput(size_t index, Kinds allowed) {
   Operand operand = input(index, allowed);
   if (std::optional<Elements> elements = evaluator().evaluate(operand))
     return *elements;
-  if (std::optional<std::string> source = findDataSource(operand, state.graph))
-    fail("its {} must be known before the model runs, but depends on the data of the model's "
-         "input '{}', which is not supported; make that input an initializer",
-         describeInput(index), *source);
-  fail("its {} must be known before the model runs, but has more than {} elements or comes from "
-       "arithmetic that cannot be done on symbolic sizes; export the model with fixed sizes and "
-       "constant folding",
-       describeInput(index), kMaxSmallElements);
+  insistOnKnowing(operand,
+                  fmt::format("its {} must be known before the model runs", describeInput(index)));
+}
+
+SmallVector<BlockArgument> NodeImporter::dataSources(Value value) {
+  SmallVector<BlockArgument> sources;
+  llvm::SetVector<Value> seen;
+  seen.insert(value);
+  for (size_t i = 0; i < seen.size(); ++i) {
+    if (auto argument = dyn_cast<BlockArgument>(seen[i]))
+      sources.push_back(argument);
+    else
+      seen.insert_range(seen[i].getDefiningOp()->getOperands());
+  }
+  return sources;
+}
+
+void NodeImporter::insistOnKnowing(Value value, const std::string &problem) const {
+  std::vector<size_t> inputs;
+  for (BlockArgument source : dataSources(value)) {
+    inputs.push_back(source.getArgNumber());
+    if (!mayBeSmall(source))
+      fail("{}, but depends on the data of the model's input '{}', which is not supported for an "
+           "input of over {} elements; cut the model there, and pass the value as an input",
+           problem, state.graph.inputs[inputs.back()].second.name, kMaxSmallElements);
+  }
+  if (!inputs.empty())
+    throw NeedsValues(std::move(inputs));
+  fail("{}, but has more than {} elements or comes from arithmetic that cannot be done at import, "
+       "which is not supported; export the model with fixed sizes and constant folding",
+       problem, kMaxSmallElements);
+}
+
+std::vector<ModelValue> NodeImporter::importBody(StringRef name, ArrayRef<ModelValue> inputs) {
+  auto body = llvm::find_if(node.bodies, [&](const Body &each) { return each.name == name; });
+  if (body == node.bodies.end())
+    invalid("its attribute '{}' is missing or is not a graph", name.str());
+  if (body->inputs.size() != inputs.size())
+    invalid("its {} takes {} inputs, but must take {}", name.str(), body->inputs.size(),
+            inputs.size());
+  state.nodesOfBodies += 1 + body->nodes.size();
+  if (state.nodesOfBodies > kMaxNodes)
+    fail("loops unroll into more than {} nodes; run the outer loop in the caller", kMaxNodes);
+  for (auto [id, value] : llvm::zip_equal(body->inputs, inputs))
+    state.values[id] = value;
+  importNodes(state, body->nodes);
+  state.builder.setLoc(getLoc());
+  std::vector<ModelValue> outputs;
+  outputs.reserve(body->outputs.size());
+  for (ValueId id : body->outputs)
+    outputs.push_back(state.values[id]);
+  return outputs;
 }
 
 Exprs NodeImporter::sizesInput(size_t index) {

@@ -55,6 +55,13 @@ constexpr size_t kMaxRank = 32;
 /// Throws Error on a rank or a count of bytes that no tensor can have.
 void checkSizes(llvm::ArrayRef<Expr> sizes);
 
+/// Ends an import that must start again, with the values of these inputs as constants. It is no
+/// Error, since the model is not at fault.
+struct NeedsValues : std::exception {
+  explicit NeedsValues(std::vector<size_t> inputs) : inputs(std::move(inputs)) {}
+  std::vector<size_t> inputs;
+};
+
 /// What the nodes of one import share.
 struct ImportState {
   ImportState(const FlatGraph &graph, mlir::Location location, mlir::Block *block)
@@ -67,6 +74,9 @@ struct ImportState {
   Parameters parameters;
   /// By ValueId.
   std::vector<ModelValue> values;
+  /// The names of the inputs whose values are taken as constants.
+  std::vector<std::string> fixedInputs;
+  size_t nodesOfBodies = 0;
 };
 
 /// Every member throws Error on a node that is invalid or unsupported.
@@ -87,8 +97,13 @@ public:
   /// All inputs, which must have one element type.
   Operands inputs(Kinds allowed);
   std::vector<Operand> sequenceInput(size_t index);
-  /// The elements of an input that decides sizes, and so must not depend on the model's data.
+  /// The elements of an input that decides sizes, and so must be known at import.
   Elements knownInput(size_t index, Kinds allowed);
+  /// The inputs of the model on whose data `value` depends.
+  static llvm::SmallVector<mlir::BlockArgument> dataSources(mlir::Value value);
+  /// For a value that cannot be evaluated. Asks for the inputs that it depends on if all are small.
+  /// Otherwise the error is `problem` with the cause.
+  [[noreturn]] void insistOnKnowing(mlir::Value value, const std::string &problem) const;
   Exprs sizesInput(size_t index);
   /// The same, where none may be negative.
   Exprs shapeInput(size_t index);
@@ -119,6 +134,9 @@ public:
   /// For an attribute or input that has no bearing on the result.
   void ignoreAttribute(llvm::StringRef name) { findAttribute(name); }
   void ignoreInput(size_t index);
+
+  /// Imports the graph in the attribute `name`, once more, and gives its outputs.
+  std::vector<ModelValue> importBody(llvm::StringRef name, llvm::ArrayRef<ModelValue> inputs);
 
   /// Counts a negative axis from the end.
   static int64_t axisIn(int64_t axis, int64_t rank);
@@ -176,5 +194,8 @@ private:
   llvm::StringSet<> readAttributes;
   std::vector<ModelValue> results;
 };
+
+/// Adds the nodes to the function. Throws Error, which names the node at fault.
+void importNodes(ImportState &state, llvm::ArrayRef<Node> nodes);
 
 } // namespace fusec::onnx

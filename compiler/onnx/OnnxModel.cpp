@@ -1,8 +1,9 @@
 // Reads an ONNX file once, and imports it node by node as often as sizes call for.
+#include "compiler/FixedValues.h"
 #include "compiler/Model.h"
 #include "compiler/onnx/Ops.h"
 
-#include <fmt/ranges.h>
+#include <set>
 
 using namespace mlir;
 
@@ -10,38 +11,10 @@ namespace fusec {
 namespace onnx {
 namespace {
 
-const OpImporter *findOp(StringRef name) {
-  static const auto table = [] {
-    llvm::StringMap<OpImporter> all;
-    for (auto family : {attentionOps(), constantOps(), elementwiseOps(), gatherOps(), layoutOps(),
-                        lossOps(), matMulOps(), normalizationOps(), reductionOps(), sliceOps()})
-      for (const OpImporter &op : family)
-        all.try_emplace(op.name, op);
-    return all;
-  }();
-  auto found = table.find(name);
-  return found == table.end() ? nullptr : &found->second;
-}
-
-void refuseUnsupportedOps(const FlatGraph &graph) {
-  std::map<std::string, std::vector<std::string_view>> users;
-  for (const Node &node : graph.nodes)
-    if (!findOp(node.op))
-      users[node.op].push_back(node.name);
-  if (users.empty())
-    return;
-  SmallVector<std::string> entries;
-  for (const auto &[op, nodes] : users)
-    entries.push_back(
-        fmt::format("{} (node '{}'{})", op, nodes.front(),
-                    nodes.size() > 1 ? fmt::format(" and {} more", nodes.size() - 1) : ""));
-  fail("unsupported ops: {}; replace them, or cut the model before them with "
-       "onnx.utils.extract_model. docs/onnx.md lists the supported ops",
-       fmt::join(entries, ", "));
-}
-
 /// Exporters write these for a size that they cannot name, so two of them need not be equal.
 bool isPlaceholder(std::string_view name) { return name.empty() || name == "?" || name == "None"; }
+
+static_assert(kMaxFixedElements == kMaxSmallElements, "a fixed input is written into the IR");
 
 using Example = std::optional<std::span<const Tensor>>;
 
@@ -58,16 +31,37 @@ public:
 
   Assumptions &assumptions() { return state.assumptions; }
 
-  Graph run(Example example) {
-    if (example && example->size() != graph.inputs.size())
-      fail("the model takes {} inputs, but got {}", graph.inputs.size(), example->size());
-    for (auto [index, input] : llvm::enumerate(graph.inputs))
-      state.values[input.first] = addInput(input.second, example ? &(*example)[index] : nullptr);
-    for (const Node &node : graph.nodes)
-      addNode(node);
-    addOutputs();
-    removeUnused();
-    return {std::move(module), std::move(state.parameters)};
+  /// The inputs whose indices are in `fixed` become constants, with the example's values.
+  Graph run(Example example, const std::set<size_t> &fixed) {
+    addInputs(example);
+    for (size_t index : fixed)
+      fixInput(index, (*example)[index]);
+    importNodes(state, graph.nodes);
+    Operands results;
+    for (ValueId id : graph.outputs) {
+      const auto *operand = std::get_if<Operand>(&state.values[id]);
+      if (!operand)
+        refuseOutput(graph.valueNames[id]);
+      results.push_back(*operand);
+    }
+    return finish(results);
+  }
+
+  /// A function that stands for the model until `needed` is given. It has only the signature.
+  Graph declare(const NeedsValues &needed) {
+    addInputs(std::nullopt);
+    Operands results;
+    for (const ValueInfo &output : graph.declaredOutputs) {
+      if (!output.isTensor)
+        refuseOutput(output.name);
+      DType type = elementTypeFor(output.typeCode, fmt::format("output '{}'", output.name));
+      Exprs sizes(output.shape ? std::min(output.shape->size(), kMaxRank) : 0, 0);
+      results.push_back(
+          {builder.constant(builder.getZeroAttr(typeFor(type, builder)), sizes), type});
+    }
+    const std::string &name = graph.inputs[needed.inputs.front()].second.name;
+    function->setAttr(kNeedsValuesAttr, builder.getStringAttr(name));
+    return finish(results);
   }
 
 private:
@@ -124,39 +118,48 @@ private:
     return {function.front().addArgument(tensor, named(input.name)), type};
   }
 
-  void addNode(const Node &node) {
-    builder.setLoc(named(node.name));
-    try {
-      NodeImporter importer(state, node);
-      findOp(node.op)->import(importer);
-      importer.finish();
-    } catch (const InvalidNode &error) {
-      // The model was imported without an example first, so the example's sizes are at fault.
-      if (std::string sizes = state.assumptions.describeExample(); !sizes.empty())
-        fail("node '{}' ({}): {}, with {}; pass inputs of sizes that the model was made for",
-             node.name, node.op, error.what(), sizes);
-      fail("node '{}' ({}): {}; {}", node.name, node.op, error.what(), kInvalidModelRemedy);
-    } catch (const Error &error) {
-      fail("node '{}' ({}): {}", node.name, node.op, error.what());
-    }
+  void addInputs(Example example) {
+    if (example && example->size() != graph.inputs.size())
+      fail("the model takes {} inputs, but got {}", graph.inputs.size(), example->size());
+    for (auto [index, input] : llvm::enumerate(graph.inputs))
+      state.values[input.first] = addInput(input.second, example ? &(*example)[index] : nullptr);
   }
 
-  void addOutputs() {
-    SmallVector<Value> results;
+  void fixInput(size_t index, const Tensor &given) {
+    const auto &[id, info] = graph.inputs[index];
+    if (given.elementCount() > kMaxFixedElements)
+      fail("the model's sizes depend on the values of input '{}', which is not supported for an "
+           "input of over {} elements; cut the model where they decide a size",
+           info.name, kMaxFixedElements);
+    if (!given.data && given.elementCount() > 0)
+      failForWantOfValues(info.name);
+    builder.setLoc(named(info.name));
+    for (const Expr &size : std::get<Operand>(std::exchange(state.values[id], {})).sizes())
+      state.assumptions.fix(size);
+    importNodes(state, constantNode({info.name, info.typeCode, given.rowMajor()}, id));
+    state.fixedInputs.push_back(info.name);
+    NamedAttrList attributes(argumentAttributes[index]);
+    attributes.set(kValuesAttr, builder.getDenseI64ArrayAttr(bitsOf(given)));
+    argumentAttributes[index] = attributes.getDictionary(builder.getContext());
+  }
+
+  [[noreturn]] static void refuseOutput(const std::string &name) {
+    fail("output '{}' is a sequence or an optional; export the model with tensors as its outputs",
+         name);
+  }
+
+  Graph finish(ArrayRef<Operand> outputs) {
+    SmallVector<Value> results = valuesOf(outputs);
     SmallVector<DictionaryAttr> attributes;
-    for (ValueId id : graph.outputs) {
-      const auto *operand = std::get_if<Operand>(&state.values[id]);
-      if (!operand)
-        fail("output '{}' is a sequence; export the model with tensors as its outputs",
-             graph.valueNames[id]);
-      results.push_back(*operand);
-      attributes.push_back(portAttributes(graph.valueNames[id], operand->type));
-    }
+    for (auto [id, output] : llvm::zip_equal(graph.outputs, outputs))
+      attributes.push_back(portAttributes(graph.valueNames[id], output.type));
     func::ReturnOp::create(builder, function.getLoc(), results);
     function.setType(
         builder.getFunctionType(function.front().getArgumentTypes(), ValueRange(results)));
     function.setAllArgAttrs(argumentAttributes);
     function.setAllResultAttrs(attributes);
+    removeUnused();
+    return {std::move(module), std::move(state.parameters)};
   }
 
   /// Mostly what computed shapes.
@@ -182,23 +185,37 @@ private:
 /// A model may be valid only in an unusual case: one traced with a batch of 1 may count on a
 /// Squeeze dropping that axis. So before giving up, each of the latest guesses gets the other
 /// answer.
-Graph importGraph(const FlatGraph &graph, Location location, Example example) {
+Graph importGuessing(const FlatGraph &graph, Location location, Example example,
+                     const std::set<size_t> &fixed) {
   constexpr unsigned kMaxRetries = 16;
   GraphImporter usual(graph, location);
   try {
-    return usual.run(example);
+    return usual.run(example, fixed);
   } catch (const Error &) {
     unsigned guesses = usual.assumptions().guessCount();
     for (unsigned index = guesses - std::min(guesses, kMaxRetries); index < guesses; ++index) {
       GraphImporter unusual(graph, location);
       unusual.assumptions().overrule(index);
       try {
-        return unusual.run(example);
+        return unusual.run(example, fixed);
       } catch (const Error &) {
         continue;
       }
     }
     throw;
+  }
+}
+
+/// Only the inputs that prove to be needed are fixed, so that the others may change freely.
+Graph importGraph(const FlatGraph &graph, Location location, Example example) {
+  for (std::set<size_t> fixed;;) {
+    try {
+      return importGuessing(graph, location, example, fixed);
+    } catch (const NeedsValues &needed) {
+      if (!example)
+        return GraphImporter(graph, location).declare(needed);
+      fixed.insert(needed.inputs.begin(), needed.inputs.end());
+    }
   }
 }
 

@@ -12,14 +12,22 @@ struct OpImporter {
 
 llvm::ArrayRef<OpImporter> attentionOps();
 llvm::ArrayRef<OpImporter> constantOps();
+llvm::ArrayRef<OpImporter> controlOps();
 llvm::ArrayRef<OpImporter> elementwiseOps();
 llvm::ArrayRef<OpImporter> gatherOps();
 llvm::ArrayRef<OpImporter> layoutOps();
 llvm::ArrayRef<OpImporter> lossOps();
 llvm::ArrayRef<OpImporter> matMulOps();
 llvm::ArrayRef<OpImporter> normalizationOps();
+llvm::ArrayRef<OpImporter> orderOps();
+llvm::ArrayRef<OpImporter> quantizationOps();
 llvm::ArrayRef<OpImporter> reductionOps();
+llvm::ArrayRef<OpImporter> resizeOps();
 llvm::ArrayRef<OpImporter> sliceOps();
+llvm::ArrayRef<OpImporter> windowOps();
+
+/// Throws one Error that lists them all.
+void refuseUnsupportedOps(const FlatGraph &graph);
 
 /// Gather: the slices of `x` along `axis` at i64 `indices`.
 Operand take(NodeImporter &n, const Operand &x, int64_t axis, const Operand &indices);
@@ -28,6 +36,10 @@ Operand take(NodeImporter &n, const Operand &x, int64_t axis, const Operand &ind
 /// `axes`, then what goes after. A negative amount crops.
 Operand padded(NodeImporter &n, llvm::ArrayRef<Operand> operands, llvm::ArrayRef<int64_t> axes,
                llvm::ArrayRef<Expr> amounts, llvm::StringRef mode);
+
+/// The composite "argmax" or "argmin".
+Operand indexOfExtreme(NodeImporter &n, llvm::StringRef name, const Operand &x, int64_t axis,
+                       bool last);
 
 /// A composite such as "mean", whose result lacks the sorted `axes`.
 Operand statistic(NodeImporter &n, llvm::StringRef name, const Operand &x,

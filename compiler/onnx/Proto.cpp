@@ -8,6 +8,11 @@
 namespace fusec::onnx {
 namespace {
 
+constexpr unsigned kMaxGraphNesting = 32;
+
+/// `depth` counts the graphs around this one.
+void readGraph(Fields fields, TensorReader &tensors, GraphProto &graph, unsigned depth);
+
 std::string readDomain(Fields &fields) {
   std::string domain = fields.text();
   return domain == "ai.onnx" ? "" : domain;
@@ -27,8 +32,17 @@ void readOpset(Fields fields, std::optional<int64_t> &defaultDomain) {
     defaultDomain = version;
 }
 
-void readAttribute(Fields fields, TensorReader &tensors, Attributes &attributes) {
-  enum : uint8_t { Name = 1, F, I, S, T, Floats = 7, Ints, Type = 20, Reference };
+std::shared_ptr<const GraphProto> readSubgraph(Fields fields, TensorReader &tensors,
+                                               unsigned depth) {
+  if (depth > kMaxGraphNesting)
+    fail("graphs nest more than {} deep; simplify the model's control flow", kMaxGraphNesting);
+  auto graph = std::make_shared<GraphProto>();
+  readGraph(fields, tensors, *graph, depth);
+  return graph;
+}
+
+void readAttribute(Fields fields, TensorReader &tensors, Attributes &attributes, unsigned depth) {
+  enum : uint8_t { Name = 1, F, I, S, T, G, Floats, Ints, Type = 20, Reference };
   std::string name;
   Attribute attribute;
   std::vector<float> floats;
@@ -45,6 +59,8 @@ void readAttribute(Fields fields, TensorReader &tensors, Attributes &attributes)
       attribute.value = fields.text();
     else if (fields.tag() == T)
       attribute.value = tensors.read(fields.message());
+    else if (fields.tag() == G)
+      attribute.value = readSubgraph(fields.message(), tensors, depth + 1);
     else if (fields.tag() == Floats)
       fields.appendTo(floats);
     else if (fields.tag() == Ints)
@@ -71,7 +87,7 @@ void readAttribute(Fields fields, TensorReader &tensors, Attributes &attributes)
   attributes[name] = std::move(attribute);
 }
 
-NodeProto readNode(Fields fields, TensorReader &tensors) {
+NodeProto readNode(Fields fields, TensorReader &tensors, unsigned depth) {
   enum : uint8_t { Input = 1, Output, Name, OpType, Attribute, Domain = 7, Overload };
   NodeProto node;
   while (fields.next()) {
@@ -84,7 +100,7 @@ NodeProto readNode(Fields fields, TensorReader &tensors) {
     else if (fields.tag() == OpType)
       node.op = fields.text();
     else if (fields.tag() == Attribute)
-      readAttribute(fields.message(), tensors, node.attributes);
+      readAttribute(fields.message(), tensors, node.attributes, depth);
     else if (fields.tag() == Domain)
       node.domain = readDomain(fields);
     else if (fields.tag() == Overload)
@@ -134,17 +150,17 @@ ValueInfo readValueInfo(Fields fields) {
   return info;
 }
 
-void readGraph(Fields fields, TensorReader &tensors, ModelProto &model) {
+void readGraph(Fields fields, TensorReader &tensors, GraphProto &graph, unsigned depth) {
   enum : uint8_t { Node = 1, Initializer = 5, Input = 11, Output, SparseInitializer = 15 };
   while (fields.next()) {
     if (fields.tag() == Node)
-      model.nodes.push_back(readNode(fields.message(), tensors));
+      graph.nodes.push_back(readNode(fields.message(), tensors, depth));
     else if (fields.tag() == Initializer)
-      model.initializers.push_back(tensors.read(fields.message()));
+      graph.initializers.push_back(tensors.read(fields.message()));
     else if (fields.tag() == Input)
-      model.inputs.push_back(readValueInfo(fields.message()));
+      graph.inputs.push_back(readValueInfo(fields.message()));
     else if (fields.tag() == Output)
-      model.outputs.push_back(readValueInfo(fields.message()));
+      graph.outputs.push_back(readValueInfo(fields.message()));
     else if (fields.tag() == SparseInitializer)
       fail("sparse initializers are not supported; save the weights as dense tensors");
   }
@@ -170,13 +186,13 @@ FunctionProto readFunction(Fields fields, TensorReader &tensors) {
     else if (fields.tag() == Output)
       function.outputs.push_back(fields.text());
     else if (fields.tag() == Node)
-      function.nodes.push_back(readNode(fields.message(), tensors));
+      function.nodes.push_back(readNode(fields.message(), tensors, 0));
     else if (fields.tag() == Opset)
       readOpset(fields.message(), function.opset);
     else if (fields.tag() == Domain)
       function.domain = readDomain(fields);
     else if (fields.tag() == Default)
-      readAttribute(fields.message(), tensors, function.defaults);
+      readAttribute(fields.message(), tensors, function.defaults, 0);
     else if (fields.tag() == Overload)
       function.overload = fields.text();
   }
@@ -196,7 +212,7 @@ ModelProto parseModel(std::shared_ptr<const llvm::MemoryBuffer> file) {
     while (fields.next()) {
       hasGraph |= fields.tag() == Graph;
       if (fields.tag() == Graph)
-        readGraph(fields.message(), tensors, model);
+        readGraph(fields.message(), tensors, model.graph, 0);
       else if (fields.tag() == Opset)
         readOpset(fields.message(), model.opset);
       else if (fields.tag() == Function)

@@ -25,10 +25,12 @@ struct StoredTensor {
   std::optional<Tensor> tensor;
 };
 
+struct GraphProto;
+
 struct Attribute {
-  /// The first stands for a kind that no supported op has, such as a graph.
+  /// The first stands for a kind that no supported op has, such as a list of strings.
   std::variant<std::monostate, int64_t, float, std::string, std::vector<int64_t>,
-               std::vector<float>, StoredTensor>
+               std::vector<float>, StoredTensor, std::shared_ptr<const GraphProto>>
       value;
   /// In a function's body, the function's attribute from which this one takes its value.
   std::string reference;
@@ -69,13 +71,17 @@ struct FunctionProto {
   std::vector<NodeProto> nodes;
 };
 
-struct ModelProto {
-  /// Of the default domain.
-  std::optional<int64_t> opset;
+struct GraphProto {
   std::vector<ValueInfo> inputs;
   std::vector<ValueInfo> outputs;
   std::vector<StoredTensor> initializers;
   std::vector<NodeProto> nodes;
+};
+
+struct ModelProto {
+  /// Of the default domain.
+  std::optional<int64_t> opset;
+  GraphProto graph;
   std::vector<FunctionProto> functions;
 };
 

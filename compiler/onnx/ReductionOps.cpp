@@ -71,17 +71,6 @@ Exprs without(ArrayRef<Expr> sizes, ArrayRef<int64_t> axes) {
   return kept;
 }
 
-Operand indexOfExtreme(NodeImporter &n, StringRef name, const Operand &x, int64_t axis, bool last) {
-  NamedAttrList options;
-  options.set("axis", n.getI64IntegerAttr(axis));
-  if (last)
-    options.set("last", n.getUnitAttr());
-  if (isUnsigned(x.type))
-    options.set("unsigned", n.getUnitAttr());
-  Type type = tensorType(without(x.sizes(), axis), n.getI64Type());
-  return {n.composite(name, x.value, type, options), DType::I64};
-}
-
 void argExtreme(NodeImporter &n, StringRef name) {
   Operand x = n.input(0, Numbers);
   int64_t axis = n.axisIn(n.integer("axis", 0), x.rank());
@@ -134,6 +123,17 @@ constexpr OpImporter kOps[] = {
 };
 
 } // namespace
+
+Operand indexOfExtreme(NodeImporter &n, StringRef name, const Operand &x, int64_t axis, bool last) {
+  NamedAttrList options;
+  options.set("axis", n.getI64IntegerAttr(axis));
+  if (last)
+    options.set("last", n.getUnitAttr());
+  if (isUnsigned(x.type))
+    options.set("unsigned", n.getUnitAttr());
+  Type type = tensorType(without(x.sizes(), axis), n.getI64Type());
+  return {n.composite(name, x.value, type, options), DType::I64};
+}
 
 Operand statistic(NodeImporter &n, StringRef name, const Operand &x, ArrayRef<int64_t> axes) {
   Type type = tensorType(without(x.sizes(), axes), elementTypeOf(x));

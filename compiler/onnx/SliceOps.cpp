@@ -99,7 +99,7 @@ void splitToSequence(NodeImporter &n) {
   Exprs lengths = n.hasInput(1) ? n.sizesInput(1) : Exprs{1};
   if (!n.hasInput(1) || n.input(1).rank() == 0) {
     Expr total = x.size(axis);
-    int64_t count = n.numbersOf(n.sizes().countSteps(0, total, lengths.front())).front();
+    int64_t count = n.sizes().fix(n.sizes().countSteps(0, total, lengths.front()));
     if (count > kMaxSequenceLength)
       fail("it makes {} tensors, and the limit is {}; use Gather or Slice", count,
            kMaxSequenceLength);
@@ -115,7 +115,7 @@ void splitToSequence(NodeImporter &n) {
 /// Input `index` as a position from 0 to `last` in a sequence of `length`.
 int64_t positionIn(NodeImporter &n, size_t index, int64_t length, int64_t last) {
   n.scalarInput(index, n.input(index));
-  int64_t position = n.integersInput(index).front();
+  int64_t position = n.sizes().fix(n.sizesInput(index).front());
   if (position < -length || position > last)
     invalid("position {} is out of range for a sequence of {}", position, length);
   return position < 0 ? position + length : position;
@@ -145,6 +145,16 @@ void sequenceInsert(NodeImporter &n) {
   n.output(sequence);
 }
 
+void sequenceErase(NodeImporter &n) {
+  std::vector<Operand> sequence = n.sequenceInput(0);
+  int64_t length = std::ssize(sequence);
+  if (length == 0)
+    invalid("its sequence is empty");
+  sequence.erase(sequence.begin() +
+                 (n.hasInput(1) ? positionIn(n, 1, length, length - 1) : length - 1));
+  n.output(sequence);
+}
+
 void sequenceLength(NodeImporter &n) {
   n.output(Operand{n.iota({}, std::ssize(n.sequenceInput(0))), DType::I64});
 }
@@ -165,6 +175,7 @@ constexpr OpImporter kOps[] = {
     {"SequenceAt", sequenceAt},
     {"SequenceConstruct", sequenceConstruct},
     {"SequenceEmpty", sequenceEmpty},
+    {"SequenceErase", sequenceErase},
     {"SequenceInsert", sequenceInsert},
     {"SequenceLength", sequenceLength},
     {"Slice", slice},

@@ -64,7 +64,8 @@ std::vector<Check> checkOutputs(const Compilation &compilation, std::span<const 
 }
 
 VerifyReport verify(const Program &program, std::span<const Tensor> inputs) {
-  const Compilation &compilation = program.compilationFor(inputs);
+  std::shared_ptr<const Compilation> held = program.compilationFor(inputs);
+  const Compilation &compilation = *held;
   std::vector<Tensor> before(inputs.begin(), inputs.end());
   const Plan &plan = compilation.executable().plan();
   for (const Port &output : plan.outputs)

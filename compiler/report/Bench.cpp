@@ -78,7 +78,7 @@ void addKernels(Report &report, const Program &program, std::span<const Tensor> 
   };
   repeat(kFewestRuns, seconds, [&] { program.run(inputs, observer); });
 
-  const Compilation &compilation = program.compilationFor(inputs);
+  const Compilation &compilation = *program.compilationFor(inputs);
   std::vector<int64_t> sizes = compilation.executable().sizesFor(inputs);
   llvm::json::Array kernels;
   addLine(report.text, "\n{:>10} {:>8} {:>8}  {:11}  kernel", "time", "GB/s", "GFLOP/s", "kind");
@@ -109,7 +109,7 @@ void addUnfused(Report &report, Source source, std::span<const Tensor> inputs, d
   try {
     std::unique_ptr<Program> program = source.compile();
     double time = median(timeRuns(*program, inputs, seconds));
-    size_t kernels = launchesOf(program->compilationFor(inputs).executable().plan().steps).size();
+    size_t kernels = launchesOf(program->compilationFor(inputs)->executable().plan().steps).size();
     addLine(report.text, "unfused {:>10}  in {}; fusion is {:.2f}x as fast", duration(time),
             counted(kernels, "kernel"), time / fusedTime);
     report.json["unfused_seconds"] = time;
@@ -129,7 +129,7 @@ Report benchReport(const Source &source, std::span<const Tensor> inputs, double 
 
   Stopwatch watch;
   std::unique_ptr<Program> program = timed.compile();
-  const Compilation &compilation = program->compilationFor(inputs);
+  const Compilation &compilation = *program->compilationFor(inputs);
   compilation.executable().prepare(inputs);
   double compileTime = watch.seconds();
   std::string cache = nameOf(compilation.warmth());

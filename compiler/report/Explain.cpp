@@ -215,8 +215,9 @@ private:
 } // namespace
 
 Report explainReport(const Program &program, std::optional<std::span<const Tensor>> inputs) {
-  const Compilation &compilation = inputs ? program.compilationFor(*inputs) : program.general();
-  return Explainer(program.name(), compilation, inputs).run();
+  if (!inputs)
+    return Explainer(program.name(), program.general(), inputs).run();
+  return Explainer(program.name(), *program.compilationFor(*inputs), inputs).run();
 }
 
 } // namespace fusec

@@ -114,7 +114,8 @@ Sample sampleInputs(const Program &program, const SampleRequest &request) {
   if (!request.withValues)
     return sample;
 
-  const Compilation &compilation = program.compilationFor(sample.inputs);
+  std::shared_ptr<const Compilation> held = program.compilationFor(sample.inputs);
+  const Compilation &compilation = *held;
   IntegerUses uses(compilation.unfused());
   std::vector<std::string> madeUp;
   for (auto [index, input] : llvm::enumerate(sample.inputs)) {

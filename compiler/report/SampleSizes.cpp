@@ -31,8 +31,8 @@ Expr substitute(const Expr &expr, const Values &values) {
 class SizeChooser {
 public:
   SizeChooser(const Program &program, const SampleRequest &request)
-      : program(program), request(request), ports(program.general().executable().plan().inputs),
-        graph(program.general().unfused()), ranges(rangesAround(graph)) {
+      : program(program), request(request), ports(program.signature().executable().plan().inputs),
+        graph(program.signature().unfused()), ranges(rangesAround(graph)) {
     for (mlir::Value argument : graph.getArguments())
       for (const Expr &size : declared.emplace_back(sizesOf(argument)))
         size.walk([&](const Atom &atom) {
@@ -122,7 +122,7 @@ private:
   Values chooseDefaults(const Values &fixed) const {
     for (int64_t fallback : kDefaults) {
       Values values = withDefault(fixed, fallback);
-      std::optional<Mismatch> mismatch = program.general().executable().check(inputsFor(values));
+      std::optional<Mismatch> mismatch = program.signature().executable().check(inputsFor(values));
       if (!mismatch || mismatch->kind == Mismatch::Kind::Strides)
         return values;
     }

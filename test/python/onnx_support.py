@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -39,14 +40,21 @@ def run(model, inputs):
         return [np.load(folder / "out" / f"{index}.npy") for index in range(count)]
 
 
+def parse(text, opset=20):
+    """The bytes of a model, given the text that follows its graph's name."""
+    header = f'<ir_version: 10, opset_import: ["": {opset}]> graph '
+    return onnx.parser.parse_model(header + text).SerializeToString()
+
+
 def run_reference(model, inputs):
+    """`model` is a path or bytes."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
-    return onnxruntime.InferenceSession(str(model), options).run(None, inputs)
+    return onnxruntime.InferenceSession(model, options).run(None, inputs)
 
 
 def assert_same(actual, expected, rtol=0.0, atol=0.0):

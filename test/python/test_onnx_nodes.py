@@ -1,81 +1,103 @@
-"""ONNX's own node tests. Each passes or is refused, and docs/onnx.md says which must pass."""
+"""ONNX's own node tests, driven by its own runner. Each passes, or is a known refusal."""
 
+import functools
 import random
 import re
+import warnings
 from pathlib import Path
 
+import numpy as np
 import onnx
+import onnx.backend.test
 import pytest
-from onnx import TensorProto, numpy_helper
-from onnx_support import FULL, ROOT, Refusal, assert_same, run
+from onnx import helper, numpy_helper
+from onnx_support import FULL
 
+import fusec
+from fusec import onnx_backend
+
+HERE = Path(__file__).parent
 DATA = Path(onnx.__file__).parent / "backend" / "test" / "data" / "node"
 NAMES = sorted(path.name for path in DATA.iterdir())
-CASES = NAMES if FULL else sorted(random.Random(0).sample(NAMES, 120))
-
-OP_TABLE = (ROOT / "docs" / "onnx.md").read_text().split("## Ops")[1].split("\n## ")[0]
-OPS = {
-    op for row in re.findall(r"^\|.*\|(.*)\|$", OP_TABLE, re.M) for op in re.findall(r"\w+", row)
-}
-TYPES = {
-    code
-    for name, code in TensorProto.DataType.items()
-    if re.fullmatch(r"BOOL|B?FLOAT16|FLOAT|DOUBLE|U?INT(8|16|32|64)", name)
-}
-
-# The last bit of these differs with the order of a sum and with where a result is rounded.
-TOLERANCES = {TensorProto.FLOAT16: 4e-3, TensorProto.BFLOAT16: 2e-2}
+REFUSALS = [
+    line.split(maxsplit=1)
+    for line in (HERE / "onnx_refused_nodes.txt").read_text().splitlines()
+    if line and not line.startswith("#")
+]
 
 
-def must_pass(name, model):
-    ports = [*model.graph.input, *model.graph.output]
-    return (
-        all(node.op_type in OPS and not node.domain for node in model.graph.node)
-        and all(port.type.tensor_type.elem_type in TYPES for port in ports)
-        and "training_dropout" not in name
-    )
+def known_refusal(name):
+    return next((text for names, text in REFUSALS if re.fullmatch(f"test_({names})", name)), None)
 
 
-def load_tensors(folder, prefix, count):
-    paths = (folder / f"{prefix}_{index}.pb" for index in range(count))
-    return [numpy_helper.to_array(onnx.load_tensor(path)) for path in paths]
+PASSING = [name for name in NAMES if not known_refusal(name)]
 
 
-def run_with_known_shapes(model, inputs, path):
-    """Follows the advice of each refusal that asks for an input to become an initializer."""
-    while True:
-        onnx.save(model, path)
-        try:
-            return run(path, inputs)
-        except Refusal as refusal:
-            asked = re.search(r"the model's input '(.*)', .* an initializer", str(refusal))
-            if not asked:
-                raise
-            model.graph.initializer.append(numpy_helper.from_array(inputs.pop(asked[1]), asked[1]))
+@functools.cache
+def runner():
+    with warnings.catch_warnings(action="ignore"):
+        suites = onnx.backend.test.BackendTest(onnx_backend).test_cases
+    return suites["OnnxBackendNodeModelTest"]
 
 
-def make_sizes_symbolic(model):
-    """Every size of the first input, so that the importer has to assume and then correct itself."""
+@pytest.mark.parametrize("name", NAMES)
+def test_node(name):
+    case = runner()(f"{name}_cpu")
+    if text := known_refusal(name):
+        with pytest.raises(fusec.Error, match=text):
+            case.debug()
+    else:
+        case.debug()
+
+
+def test_nearly_all_required_cases_pass():
+    required = (HERE / "onnx_required_nodes.txt").read_text().split()
+    assert len(set(required) & set(PASSING)) >= 1050
+
+
+@pytest.mark.parametrize("name", PASSING if FULL else sorted(random.Random(0).sample(PASSING, 100)))
+def test_node_with_symbolic_sizes(name):
+    """The importer has to assume, and then correct itself."""
+    model = onnx.load(DATA / name / "model.onnx")
     for port in model.graph.input[:1]:
         for axis, dimension in enumerate(port.type.tensor_type.shape.dim):
             dimension.dim_param = f"size{axis}"
 
+    def load(prefix, ports):
+        paths = (DATA / name / "test_data_set_0" / f"{prefix}_{i}.pb" for i in range(len(ports)))
+        return [numpy_helper.to_array(onnx.load_tensor(path)) for path in paths]
 
-@pytest.mark.parametrize("sizes", ["fixed", "symbolic"])
-@pytest.mark.parametrize("name", CASES)
-def test_node(name, sizes, tmp_path):
-    model = onnx.load(DATA / name / "model.onnx")
-    if not must_pass(name, model):
-        with pytest.raises(Refusal, match=r"model\.onnx: .*(supported|not a tensor|a sequence)"):
-            run(DATA / name / "model.onnx", {})
-        return
+    actual = onnx_backend.run_model(model, load("input", model.graph.input))
+    expected = load("output", model.graph.output)
+    onnx.backend.test.BackendTest.assert_similar_outputs(expected, actual, rtol=1e-3, atol=1e-6)
 
-    folder = DATA / name / "test_data_set_0"
-    arrays = load_tensors(folder, "input", len(model.graph.input))
-    inputs = {port.name: array for port, array in zip(model.graph.input, arrays, strict=True)}
-    if sizes == "symbolic":
-        make_sizes_symbolic(model)
-    actual = run_with_known_shapes(model, inputs, tmp_path / "model.onnx")
-    narrow = max(TOLERANCES.get(port.type.tensor_type.elem_type, 0) for port in model.graph.output)
-    expected = load_tensors(folder, "output", len(model.graph.output))
-    assert_same(actual, expected, rtol=narrow or 1e-3, atol=1e-6)
+
+def test_docs_list_the_ops_that_pass():
+    table = (HERE.parents[1] / "docs" / "onnx.md").read_text().split("## Ops")[1].split("\n## ")[0]
+    models = (onnx.load(DATA / name / "model.onnx") for name in PASSING)
+    used = {node.op_type for model in models for node in model.graph.node}
+    assert used <= set(re.findall(r"\w+", table))
+
+
+def test_backend_takes_inputs_in_any_form():
+    text = "g (float[2] x) => (float[2] y, float[2] z) { y = Neg(x) z = Add(x, x) }"
+    model = onnx.parser.parse_model('<ir_version: 9, opset_import: ["": 20]>' + text)
+    prepared = onnx_backend.prepare(model, threads=1)
+    x = np.float32([1, 2])
+    for inputs in (x, [x], {"x": x}):
+        outputs = prepared.run(inputs)
+        assert (outputs[0].tolist(), outputs["z"].tolist()) == ([-1, -2], [2, 4])
+    with pytest.raises(ValueError, match="'CUDA' is not supported"):
+        onnx_backend.prepare(model, "CUDA")
+    with pytest.raises(TypeError, match="pass them to prepare"):
+        prepared.run(x, threads=1)
+
+
+def test_backend_runs_one_node():
+    x = np.arange(6, dtype=np.float32)
+    reshape = helper.make_node("Reshape", ["x", "shape"], ["y"])
+    assert onnx_backend.run_node(reshape, [x, np.int64([-1, 2])]).y.shape == (3, 2)
+    clip = helper.make_node("Clip", ["x", "", "most"], ["y"])
+    assert onnx_backend.run_node(clip, [x, np.float32(2)])[0].tolist() == [0, 1, 2, 2, 2, 2]
+    old = helper.make_node("Unsqueeze", ["x"], ["y"], axes=[0])
+    assert onnx_backend.run_node(old, {"x": x}, opset_version=11)[0].shape == (1, 6)

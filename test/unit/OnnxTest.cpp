@@ -113,7 +113,7 @@ TEST(Onnx, OneCompilationServesEveryValidSize) {
   Program program(readOnnxModel(fileOf(positionModel())), "model.onnx", {});
   auto compilationFor = [&](std::vector<int64_t> sizes) {
     Tensor input = Tensor::allocate(DType::F32, std::move(sizes));
-    return &program.compilationFor({&input, 1});
+    return program.compilationFor({&input, 1}).get();
   };
   for (const std::vector<int64_t> &sizes : {std::vector<int64_t>{1, 1}, {3, 33}, {8, kTableRows}})
     EXPECT_EQ(compilationFor(sizes), &program.general());

@@ -77,11 +77,11 @@ TEST(Program, OneCompilationServesALayoutAtEverySize) {
   EXPECT_EQ(valuesOf(program.run(strided({2, 2}, {5, 1}))[0]), Floats({3, 13}));
   EXPECT_EQ(valuesOf(program.run(strided({2, 3}, {0, 1}))[0]), Floats({6, 6}));
   EXPECT_EQ(valuesOf(program.run(strided({2, 3}, {-3, 1}, 3))[0]), Floats({15, 6}));
-  EXPECT_EQ(&program.compilationFor(strided({2, 3}, {1, 2})),
-            &program.compilationFor(strided({3, 4}, {1, 3})));
-  EXPECT_EQ(&program.compilationFor(strided({2, 2}, {5, 1})),
-            &program.compilationFor(strided({3, 3}, {4, 1})));
-  EXPECT_EQ(&program.compilationFor(strided({3, 4}, {4, 1})), &program.general());
+  EXPECT_EQ(program.compilationFor(strided({2, 3}, {1, 2})).get(),
+            program.compilationFor(strided({3, 4}, {1, 3})).get());
+  EXPECT_EQ(program.compilationFor(strided({2, 2}, {5, 1})).get(),
+            program.compilationFor(strided({3, 3}, {4, 1})).get());
+  EXPECT_EQ(program.compilationFor(strided({3, 4}, {4, 1})).get(), &program.general());
 }
 
 TEST(Program, EqualKernelsShareCodeAndDeadBuffersShareMemory) {

@@ -160,7 +160,7 @@ TEST(TinyRows, GetCodeOfTheirOwnSize) {
   auto compilationAt = [&](int64_t n, int64_t d) {
     std::vector<Tensor> inputs = inputsFor(*program, {{"n", n}, {"d", d}});
     EXPECT_TRUE(verify(*program, inputs).passed);
-    return &program->compilationFor(inputs);
+    return program->compilationFor(inputs).get();
   };
   EXPECT_NE(compilationAt(1000, 3), &program->general());
   EXPECT_EQ(compilationAt(1000, 3), compilationAt(777, 3));

@@ -47,7 +47,7 @@ TEST(Verify, PassesRightResults) {
 TEST(Verify, BlamesOnlyTheKernelThatIsWrong) {
   Program program = stackOf(3);
   std::vector<Tensor> inputs = stackInputs();
-  const Compilation &compilation = program.compilationFor(inputs);
+  const Compilation &compilation = *program.compilationFor(inputs);
   std::vector<Check> checks;
   auto spoilFirst = [&](const LaunchEvent &event, const std::function<void()> &run) {
     checks.push_back(checkLaunch(compilation, event, [&] {
@@ -69,7 +69,7 @@ TEST(Verify, BlamesOnlyTheKernelThatIsWrong) {
 TEST(Verify, StillJudgesADeepModel) {
   Program program = stackOf(24);
   std::vector<Tensor> inputs = stackInputs();
-  const Compilation &compilation = program.compilationFor(inputs);
+  const Compilation &compilation = *program.compilationFor(inputs);
   std::vector<Tensor> outputs = program.run(inputs);
   Check right = checkOutputs(compilation, inputs, outputs).front();
   EXPECT_TRUE(right.passed);

@@ -1,0 +1,175 @@
+"""Models whose sizes, branches and trip counts depend on the values of their inputs."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from onnx_support import assert_same, parse, run_reference
+
+import fusec
+
+RESHAPE = parse("(float[n] x, int64[2] shape) => (float[?, ?] y) { y = Reshape(x, shape) }")
+FILL = parse("(int64[1] size) => (float[?] y) { y = ConstantOfShape(size) }")
+
+
+def counting(count):
+    return np.arange(count, dtype=np.float32)
+
+
+def check(text, *calls):
+    model = parse(text)
+    program = fusec.compile(model)
+    for inputs in calls:
+        assert_same(program(**inputs), run_reference(model, inputs), rtol=1e-6)
+    return program
+
+
+def test_values_are_checked_at_each_call():
+    program = fusec.compile(RESHAPE)
+    assert program.outputs == (fusec.Port("y", "float32", ("?", "?")),)
+    shape = np.int64([0, 0])
+    for wanted in [(2, 6), (6, 2), (2, 6), (12, 1)]:
+        shape[:] = wanted
+        assert program(counting(12), shape)[0].shape == wanted
+        assert program(counting(12), shape[::-1])[0].shape == wanted[::-1]
+        assert program(counting(12), np.repeat(shape, 2)[::2])[0].shape == wanted
+
+
+def test_other_sizes_stay_symbolic():
+    program = fusec.compile(RESHAPE)
+    first, second = (program.text("fused", counting(n), [-1, 2]) for n in (4, 10))
+    assert first == second
+
+
+def test_bad_values_are_reported():
+    program = fusec.compile(RESHAPE)
+    with pytest.raises(fusec.Error, match=r"cannot reshape .* values of input 'shape'"):
+        program(counting(12), [5, 5])
+    with pytest.raises(fusec.Error, match=r"'shape' must be i64\[2\]"):
+        program(counting(12), [12])
+    with pytest.raises(fusec.Error, match="depend on the values of input 'shape'"):
+        program.explain()
+
+
+def test_length_of_a_deciding_input_may_vary():
+    text = "(float[2, 3, 4] x, int64[k] axes) => (float[?, ?, ?] y) { y = ReduceSum(x, axes) }"
+    x = counting(24).reshape(2, 3, 4)
+    program = check(text, *({"x": x, "axes": np.int64(axes)} for axes in ([1], [0, 2], [], [2])))
+    with pytest.raises(fusec.Error, match="over 64 elements"):
+        program(x, np.zeros(65, np.int64))
+
+
+def test_kept_compilations_are_bounded(tmp_path):
+    program = fusec.compile(FILL, save_graphs=tmp_path)
+
+    def compiles(size):
+        marker = tmp_path / "0-imported.mlir"
+        marker.unlink(missing_ok=True)
+        assert program([size])[0].shape == (size,)
+        return marker.exists()
+
+    assert all(compiles(size) for size in range(32))
+    assert not any(compiles(size) for size in [*range(32), 16])
+    assert compiles(32)
+    assert [compiles(size) for size in (0, 16, 17)] == [False, False, True]
+
+
+def test_threads_share_a_program_that_drops_compilations():
+    program = fusec.compile(FILL)
+    sizes = [size % 40 for size in range(0, 840, 7)]
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(lambda size: len(program([size])[0]), sizes)) == sizes
+
+
+def test_saved_graph_refuses_other_values(tmp_path):
+    fusec.compile(RESHAPE, save_graphs=tmp_path)(counting(6), [2, 3])
+    saved = fusec.compile(tmp_path / "0-imported.mlir")
+    assert saved(counting(6), [2, 3])[0].shape == (2, 3)
+    with pytest.raises(fusec.Error, match="saved for other values"):
+        saved(counting(6), [3, 2])
+
+
+def branches(if_true, if_false):
+    return f"""y = If(c) <then_branch = a () => (float[?] r) {{ {if_true} }},
+                          else_branch = b () => (float[?] r) {{ {if_false} }}>"""
+
+
+DOUBLE_OR_NEGATE = branches("r = Concat<axis = 0>(x, x)", "r = Neg(x)")
+IS_POSITIVE = "total = ReduceSum(x) zero = Constant<value_float = 0.0>() c = Greater(total, zero) "
+
+
+def test_branch_on_a_size():
+    test = "n = Size(x) three = Constant<value_int = 3>() c = Less(n, three) "
+    text = f"(float[n] x) => (float[?] y) {{ {test} {DOUBLE_OR_NEGATE} }}"
+    check(text, *({"x": counting(n)} for n in (5, 2, 3, 0)))
+
+
+def test_branch_on_a_flag():
+    text = f"(float[n] x, bool c) => (float[?] y) {{ {DOUBLE_OR_NEGATE} }}"
+    check(text, *({"x": counting(3), "c": np.array(flag)} for flag in (True, False, True)))
+
+
+def test_branch_on_data_is_a_select():
+    text = (
+        f"(float[n] x) => (float[?] y) {{ {IS_POSITIVE} {branches('r = Sqrt(x)', 'r = Neg(x)')} }}"
+    )
+    program = check(text, {"x": counting(100)}, {"x": -counting(100)})
+    assert program.outputs[0].shape == ("n",)
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        ("r = Concat<axis = 0>(x, x)", r"a result may be f32\[200\] or f32\[100\]"),
+        ("i = Cast<to = 7>(x) r = Gather(x, i)", "node 'Gather_r' might fail"),
+        ("r = MatMul(x, total)", "its then_branch cannot always run"),
+    ],
+)
+def test_branch_on_data_is_refused_where_a_select_would_be_wrong(body, reason):
+    text = f"(float[100] x) => (float[?] y) {{ {IS_POSITIVE} {branches(body, 'r = Neg(x)')} }}"
+    with pytest.raises(fusec.Error, match=rf"\(If\): {reason}.*input 'x'"):
+        fusec.compile(parse(text))
+
+
+def test_loop_over_a_size_with_a_nested_branch_and_a_scan_output():
+    text = """(float[n, 3] x, float[3] start) => (float[3] y, float[?, 3] steps) {
+        shape = Shape<end = 1>(x) count = Squeeze(shape) two = Constant<value_int = 2>()
+        y, steps = Loop(count, , start) <body = step (int64 i, bool go, float[3] sum)
+                                                => (bool more, float[3] next, float[3] seen) {
+            more = Identity(go) row = Gather(x, i) odd = Mod(i, two) c = Cast<to = 9>(odd)
+            next = If(c) <then_branch = a () => (float[3] r) { r = Sub(sum, row) },
+                          else_branch = b () => (float[3] r) { r = Add(sum, row) }>
+            seen = Identity(next) }> }"""
+    check(text, *({"x": counting(3 * n).reshape(n, 3), "start": counting(3)} for n in (4, 1, 0)))
+
+
+def test_loop_that_builds_a_sequence():
+    text = """(float[2] x, int64 count) => (float[?] y) {
+        none = SequenceEmpty()
+        all = Loop(count, , none) <body = step (int64 i, bool go, seq(float[2]) sofar)
+                                          => (bool more, seq(float[2]) next) {
+            more = Identity(go) f = Cast<to = 1>(i) e = Add(x, f) next = SequenceInsert(sofar, e) }>
+        most = SequenceErase(all) y = ConcatFromSequence<axis = 0>(most) }"""
+    check(text, *({"x": counting(2), "count": np.array(count)} for count in (2, 5)))
+
+
+def doubling(count):
+    return f"""(float[100] x) => (float[100] y) <int64 count = {{{count}}}, bool on = {{1}}> {{
+        y = Loop(count, on, x) <body = step (int64 i, bool go, float[100] v)
+                                       => (bool more, float[100] next) {{
+            next = Add(v, v) top = ReduceMax<keepdims = 0>(next)
+            limit = Constant<value_float = 1000.0>() more = Less(top, limit) }}> }}"""
+
+
+def test_loop_that_stops_on_data():
+    check(doubling(6), *({"x": counting(100) * scale} for scale in (0, 0.125, 1, 100)))
+    with pytest.raises(fusec.Error, match=r"\(Loop\): it has no trip count of at most 1024"):
+        fusec.compile(parse(doubling(2**62)))
+
+
+def test_endless_loop_is_refused():
+    text = """(float[1] x) => (float[1] y) <bool on = {1}> {
+        y = Loop("", on, x) <body = step (int64 i, bool go, float[1] v)
+                            => (bool more, float[1] next) { more = Identity(go) next = Neg(v) }> }"""
+    with pytest.raises(fusec.Error, match="runs more than 1024 times"):
+        fusec.compile(parse(text))
