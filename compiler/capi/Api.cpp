@@ -290,9 +290,16 @@ fusec_status fusec_run(const fusec_program *program, const DLTensor *inputs, siz
                        DLManagedTensor **outputs, size_t outputCount) {
   return guarded(program, [&] {
     requireArray(outputs, outputCount, program->outputs, "outputs");
+    requireArray(inputs, inputCount, program->inputs, "inputs");
+    // Kept between calls, since each new view costs two allocations.
+    thread_local std::vector<Tensor> kept;
+    kept.resize(std::max(kept.size(), inputCount));
+    std::span views(kept.data(), inputCount);
+    for (size_t i = 0; i < inputCount; ++i)
+      borrowInput(inputs[i], program->plan.inputs[i], Data::Needed, views[i]);
     llvm::SmallVector<ManagedTensor> results;
-    for (Tensor &result :
-         program->program->run(borrowInputs(*program, inputs, inputCount, Data::Needed)))
+    results.reserve(outputCount);
+    for (Tensor &result : program->program->run(views))
       results.push_back(toDLPack(std::move(result)));
     for (size_t i = 0; i < outputCount; ++i)
       outputs[i] = results[i].release();

@@ -72,8 +72,7 @@ SmallVector<int64_t> findPanelOrder(const Equation &letters) {
   return order;
 }
 
-/// Whether an operand is contiguous along neither K nor N, as a convolution's weights are. It is
-/// then packed once in each call, and not again by each task.
+/// Whether an operand is contiguous along neither K nor N, as a convolution's weights are.
 bool isScattered(Value operand, ArrayRef<int64_t> order) {
   auto view = operand.getDefiningOp<ViewOp>();
   if (!view)
@@ -84,6 +83,16 @@ bool isScattered(Value operand, ArrayRef<int64_t> order) {
   return llvm::all_of(order.take_back(2), [&](int64_t axis) {
     return offset.uses(axis) && strideInLanes(offset, axis, kShortRun, ranges) != Expr(1);
   });
+}
+
+/// Whether several blocks of rows are sure to read each panel.
+bool hasManyRows(ContractOp contract) {
+  constexpr int64_t kManyRows = 768;
+  Equation letters = contract.getLetters();
+  Expr rows = 1;
+  for (auto [letter, size] : llvm::zip_equal(letters.lhs, sizesOf(contract.getLhs())))
+    rows = rows * (letters.rhs.contains(letter) ? 1 : size);
+  return rangesAround(contract).provesNonNegative(rows - kManyRows);
 }
 
 struct PackWeightsPass : TargetPass<PackWeightsPass> {
@@ -102,8 +111,9 @@ struct PackWeightsPass : TargetPass<PackWeightsPass> {
         SmallVector<int64_t> order = findPanelOrder(contract.getLetters());
         if (weightsOnly.contains(contract) || splatValue(weights) || order.empty())
           continue;
+        // What changes is packed in each call, if that beats each task packing it again.
         if (!weightsOnly.contains(weights.getDefiningOp()) && !isFrozen(weights) &&
-            !isScattered(weights, order))
+            !isScattered(weights, order) && !hasManyRows(contract))
           continue;
         GraphBuilder builder(contract);
         int64_t width = panelWidth(target, elementTypeOf(weights));
