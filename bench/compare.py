@@ -19,10 +19,8 @@ by much.
 from __future__ import annotations
 
 import argparse
-import ctypes
 import importlib.util
 import json
-import os
 import statistics
 import subprocess
 import sys
@@ -32,9 +30,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from workers import keep_freed_memory, require_fair_inductor, worker_environment
+
 HERE = Path(__file__).resolve().parent
 PEERS = ("eager", "inductor", "xla", "ort")
-M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8
 
 # A Workload of the suite, which is loaded by path.
 Work: TypeAlias = Any
@@ -141,18 +140,11 @@ def median_seconds(call: Call, budget: float = 0.4) -> float:
 
 
 def run_worker(args: argparse.Namespace) -> None:
-    libc = ctypes.CDLL(None)
-    for option, value in ((M_TRIM_THRESHOLD, 2**31 - 1), (M_MMAP_MAX, 0), (M_ARENA_MAX, 1)):
-        libc.mallopt(option, value)
+    keep_freed_memory()
     import torch
 
     if args.worker == "inductor":
-        from torch._inductor.cpu_vec_isa import pick_vec_isa
-
-        if not pick_vec_isa():
-            sys.exit(
-                "Inductor's vector probe failed, so it would run scalar code: no fair baseline"
-            )
+        require_fair_inductor()
     torch.set_grad_enabled(False)
     rows: dict[str, dict[str, float] | None] = {}
     for name, make in load_suite(args.suite).items():
@@ -183,15 +175,6 @@ def run_worker(args: argparse.Namespace) -> None:
 def measure(args: argparse.Namespace) -> Table:
     table: Table = {}
     with tempfile.TemporaryDirectory() as scratch:
-        caches = {
-            "TORCHINDUCTOR_CACHE_DIR": f"{scratch}/inductor",
-            "FUSEC_CACHE_DIR": f"{scratch}/fusec",
-        }
-        # conda-forge's PyTorch keeps SLEEF in a separate library that Inductor forgets to link.
-        sleef = Path(sys.prefix, "lib", "libsleef.so")
-        tuned = {"TORCHINDUCTOR_FREEZING": "1"} | (
-            {"LD_PRELOAD": str(sleef)} if sleef.exists() else {}
-        )
         for _ in range(args.rounds):
             for system in args.systems.split(","):
                 command = [
@@ -203,8 +186,10 @@ def measure(args: argparse.Namespace) -> Table:
                     "--scratch",
                     scratch,
                 ]
-                extra = tuned if system == "inductor" else {"FUSEC_STRICT": "1"}
-                subprocess.run(command, env=caches | extra | dict(os.environ), check=True)
+                environment = worker_environment(scratch)
+                if system == "inductor":
+                    environment.setdefault("TORCHINDUCTOR_FREEZING", "1")
+                subprocess.run(command, env=environment, check=True)
                 for key, row in json.loads(Path(scratch, "rows.json").read_text()).items():
                     cells = table.setdefault(key, {})
                     if row:
