@@ -54,7 +54,10 @@ std::unique_ptr<Model> readModel(std::shared_ptr<const llvm::MemoryBuffer> file)
     if (contents.substr(lookalike.offset).starts_with(lookalike.magic))
       fail("{}: error: {}", name.str(), lookalike.message);
   bool namedOnnx = llvm::sys::path::extension(name).equals_insensitive(".onnx");
-  if (contents.starts_with("ML\xEFR") || (looksLikeText(contents) && !namedOnnx))
+  bool namedMlir = llvm::sys::path::extension(name).equals_insensitive(".mlir");
+  // Terminal colours or a stray null byte must get the parser's message, with its line.
+  if (contents.starts_with("ML\xEFR") || (looksLikeText(contents) && !namedOnnx) ||
+      (namedMlir && contents.contains("func.func")))
     return readMlirModel(std::move(file));
   return readOnnxModel(std::move(file));
 }

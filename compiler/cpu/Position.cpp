@@ -117,6 +117,16 @@ bool Position::isUniform(const Expr &margin) const {
   return laneStride(floorDiv(margin, lanes.count), lanes.count) == Expr(0);
 }
 
+bool Position::changesSignOnce(const Expr &margin) const {
+  std::optional<Expr> stride = laneStride(margin, lanes.count);
+  return stride == Expr(1) || stride == Expr(-1);
+}
+
+Value Position::holdsInSomeLane(const Expr &margin) const {
+  bool grows = laneStride(margin, lanes.count) == Expr(1);
+  return builder->less(builder->index(-1), emitFirst(margin + (grows ? lanes.count - 1 : 0)));
+}
+
 Value Position::holds(const Expr &margin) const {
   if (isUniform(margin))
     return builder->less(builder->index(-1), emitFirst(margin));

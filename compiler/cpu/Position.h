@@ -58,6 +58,9 @@ public:
 
   /// Whether a margin is known to have one sign in all the lanes.
   bool isUniform(const Expr &margin) const;
+  /// Whether a margin steps by 1 or -1 from lane to lane, as `holdsInSomeLane` needs.
+  bool changesSignOnce(const Expr &margin) const;
+  mlir::Value holdsInSomeLane(const Expr &margin) const;
 
   mlir::Value load(const Node &node) const;
   /// Fetches what a contiguous load will read `distance` further along `axis`, if that exists.

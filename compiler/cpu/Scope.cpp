@@ -57,7 +57,8 @@ void Scope::compute(ArrayRef<NodeId> roots) {
 bool Scope::canBranch(const Node &node) const {
   // Nothing may be missing inside the branch: no axis, no reduction and no checked index.
   return node.kind == Node::Kind::Choose && (node.axes & ~here.boundAxes()) == 0 &&
-         node.level == 0 && node.after.empty() && here.isUniform(node.expr);
+         node.level == 0 && node.after.empty() &&
+         (here.isUniform(node.expr) || here.changesSignOnce(node.expr));
 }
 
 Value Scope::emitBranch(const Node &choice) {
@@ -67,10 +68,15 @@ Value Scope::emitBranch(const Node &choice) {
     inner.compute(choice.operands[operand]);
     return Values{builder.splat(inner[choice.operands[operand]], lanes)};
   };
-  return builder
-      .branch(
-          here.holds(ArrayRef(choice.expr)), [&] { return side(0); }, [&] { return side(1); })
-      .front();
+  auto first = [&] { return side(0); };
+  auto second = [&] { return side(1); };
+  Value takesFirst = here.holds(ArrayRef(choice.expr));
+  if (here.isUniform(choice.expr))
+    return builder.branch(takesFirst, first, second).front();
+  auto unused = [&] { return Values{builder.constant(builder.getZeroAttr(choice.type), lanes)}; };
+  Value a = builder.branch(here.holdsInSomeLane(choice.expr), first, unused).front();
+  Value b = builder.branch(here.holdsInSomeLane(-1 - choice.expr), second, unused).front();
+  return builder.select(takesFirst, a, b);
 }
 
 Value Scope::vectorOf(NodeId id) {

@@ -47,7 +47,7 @@ public:
   void forEachVector(const VectorLoops &loops, llvm::function_ref<void(Scope &)> body) const;
 
 private:
-  /// Where all lanes choose alike, only the chosen part of a concat is computed.
+  /// Only the parts of a concat that some lane chooses are computed.
   bool canBranch(const Node &node) const;
   mlir::Value emitBranch(const Node &choice);
   mlir::Value emit(NodeId id);

@@ -109,8 +109,10 @@ private:
     x = padWith(b, x, low, high, b.constant(b.getZeroAttr(elementTypeOf(x))));
     if (byWinograd)
       return convolveByWinograd(b, x, weights, places);
-    return inputs == 1 && groups > 1 ? sumProducts(x, weights, outputs)
-                                     : multiply(x, weights, inputs, outputs);
+    constexpr double kNarrowestPanel = 16;
+    return inputs == 1 && ranges.typical(outputs) < kNarrowestPanel
+               ? sumProducts(x, weights, outputs)
+               : multiply(x, weights, inputs, outputs);
   }
 
   /// The transforms must be small beside the matmul, and that of the weights must run only once.
@@ -154,13 +156,13 @@ private:
     std::string place = std::string("ndhw").substr(0, rank + 1);
     Value sums = b.contract(place + "gk,gkm->" + place + "gm", windows,
                             b.view(weights, {groups, depth, outputs}, weightIndex));
-    return b.reshape(sums, placesAnd(outputs * groups));
+    return b.reshape(sums, placesAnd(sizesOf(weights)[0]));
   }
 
-  /// Depthwise: no operand is shared, so lanes take the channels.
+  /// Depthwise, or from one channel to a few: a matmul would leave most of its lanes empty.
   Value sumProducts(Value x, Value weights, const Expr &outputs) {
     Exprs inner = window;
-    inner.push_back(outputs * groups);
+    inner.push_back(sizesOf(weights)[0]);
     Exprs index(ArrayRef<Expr>(identityIndex(2 * rank + 2)).drop_front(rank + 1));
     Value windows = b.view(x, placesAnd(inner), inputIndex(index, floorDiv(index.back(), outputs)));
 

@@ -101,12 +101,23 @@ private:
     return changes ? builder.concat(static_cast<int64_t>(concat.getAxis()), parts) : nullptr;
   }
 
-  /// Dot products share no operand, so tiles would do them no good.
+  /// Dot products share no operand, so tiles would do them no good. Nor would they a matrix that
+  /// meets one vector, unless it can be packed in advance.
   Value rewriteOp(ContractOp contract) {
     Equation letters = contract.getLetters();
-    for (auto [letter, size] : llvm::zip_equal(letters.result, sizes))
-      if (size != 1 && !(letters.lhs.contains(letter) && letters.rhs.contains(letter)))
-        return nullptr;
+    auto isReadOnce = [&](StringRef own) {
+      return llvm::all_of(llvm::zip_equal(letters.result, sizes), [&](auto axis) {
+        return std::get<1>(axis) == 1 || own.contains(std::get<0>(axis));
+      });
+    };
+    auto changes = [](Value operand) {
+      auto view = operand.getDefiningOp<ViewOp>();
+      Value source = view ? view.getSource() : operand;
+      return isa<BlockArgument>(source) && !isFrozen(source);
+    };
+    if (!(isReadOnce(letters.lhs) && (isReadOnce(letters.rhs) || changes(contract.getLhs()))) &&
+        !(isReadOnce(letters.rhs) && changes(contract.getRhs())))
+      return nullptr;
     std::string axes = letters.result.str();
     Exprs domain = sizes;
     for (auto [letter, size] : llvm::zip_equal(letters.lhs, sizesOf(contract.getLhs()))) {

@@ -17,6 +17,7 @@ BOUNDS = {"rtol": 1e-4, "atol": 1e-4}
         ((1, 3, 33, 30), (17, 3, 7, 7), {"stride": 2, "padding": 3}),
         ((2, 12, 9, 11), (18, 4, 3, 2), {"groups": 3, "dilation": (2, 1)}),
         ((2, 19, 9, 11), (38, 1, 5, 5), {"groups": 19, "padding": 2}),
+        ((2, 1, 20, 33), (2, 1, 3, 3), {}),
         ((1, 9, 5, 6, 7), (4, 9, 2, 3, 1), {"padding": (1, 0, 2)}),
     ],
 )
@@ -34,6 +35,13 @@ def test_convolution_of_any_size_with_channels_last():
         return randn(2, 9, 12, 8).permute(0, 3, 1, 2), randn(6, 8, 3, 3)
 
     check(lambda x, w: F.conv2d(x, w, stride=2, padding=1), inputs, dynamic=True, **BOUNDS)
+
+
+def test_groups_with_weights_of_any_size():
+    def inputs():
+        return randn(2, 8, 9, 7), randn(6, 4, 3, 3)
+
+    check(lambda x, w: F.conv2d(x, w, groups=2), inputs, dynamic=True, **BOUNDS)
 
 
 def test_long_scans_are_as_exact_as_eager():
@@ -66,3 +74,14 @@ def test_freezing_notices_other_parameters():
             torch.testing.assert_close(fast(model, x), model(x), **BOUNDS)
         first.load_state_dict(second.state_dict())
         torch.testing.assert_close(fast(first, x), second(x), **BOUNDS)
+
+
+def test_freezing_notices_a_step_of_eager_training():
+    model, x = small_network(), randn(2, 32, 16, 17)
+    fast = compiled(model, options={"freeze": True})
+    optimizer = torch.optim.AdamW(model.parameters(), lr=0.01, fused=True)
+    for _ in range(2):
+        with torch.no_grad(), falling_back():
+            torch.testing.assert_close(fast.eval()(x), model(x), **BOUNDS)
+        model.train()(x).square().sum().backward()
+        optimizer.step()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -18,7 +19,10 @@ Call: TypeAlias = Callable[..., list[Any]]
 
 
 def find_parameters(graph: Graph) -> set[Node]:
-    """The inputs of an inference graph that are parameters or buffers, which it does not update."""
+    """The inputs of an inference graph that are matrices of parameters, which it does not update.
+
+    Vectors gain nothing, and running statistics change without a trace.
+    """
     context = TracingContext.try_get()
     if not context or not context.fw_metadata or any(map(has_effects, graph.nodes)):
         return set()
@@ -28,8 +32,17 @@ def find_parameters(graph: Graph) -> set[Node]:
         node
         for node in static
         if isinstance(example := traced(node), torch.Tensor)
+        and example.dim() > 1
         and all(isinstance(size, int) for size in shape_of([*example.shape, *example.stride()]))
     }
+
+
+def _fingerprint(tensor: torch.Tensor) -> tuple[int, int, bytes]:
+    """Fused optimizers and inference tensors count no versions, so the first bytes are read too."""
+    address = tensor.data_ptr()
+    length = tensor.nbytes if tensor.is_contiguous() else min(tensor.nbytes, tensor.itemsize)
+    version = 0 if tensor.is_inference() else tensor._version
+    return address, version, ctypes.string_at(address, min(length, 256))
 
 
 class FrozenRegion:
@@ -47,12 +60,12 @@ class FrozenRegion:
         self._frozen = frozen
         self._positions = positions
         self._plain = functools.cache(compile_plain)
-        self._first: list[tuple[int, int]] | None = None
+        self._first: list[tuple[int, int, bytes]] | None = None
         self._storages: list[torch.UntypedStorage] = []
 
     def __call__(self, *inputs: torch.Tensor) -> list[Any]:
         parameters = [inputs[position] for position in self._positions]
-        state = [(p.data_ptr(), 0 if p.is_inference() else p._version) for p in parameters]
+        state = [*map(_fingerprint, parameters)]
         if self._first is None:
             self._first = state
             # So that no other tensor gets their addresses.
