@@ -2,6 +2,7 @@
 
 #include "dialects/GraphBuilder.h"
 #include "passes/stages/Unroll.h"
+#include "runtime/Error.h"
 
 using namespace mlir;
 
@@ -77,6 +78,9 @@ Value Position::emitSum(const Expr &expr, bool allLanes) const {
 }
 
 Value Position::emitAtom(const Atom &atom, bool allLanes) const {
+  if (atom.kind == Atom::Kind::Overflow)
+    fail("an index expression does not fit in 64 bits; use smaller numbers in fuse.iota and "
+         "fuse.view, and arith ops for what may wrap");
   if (atom.kind == Atom::Kind::Symbol)
     return arguments->symbols.at(atom.name);
   if (atom.kind == Atom::Kind::Variable) {

@@ -156,7 +156,12 @@ private:
     if (!a || !b || a->complexity() + b->complexity() > kMaxOperandComplexity)
       return nullptr;
     Expr result = isa<arith::MulIOp>(op) ? *a * *b : *a + (isa<arith::AddIOp>(op) ? *b : -*b);
-    return result.overflowed() ? nullptr : builder.iota(sizes, result);
+    // Data wraps and expressions do not, so they must leave room for the views to come.
+    auto isSmall = [](int64_t number) { return llvm::isInt<32>(number); };
+    bool fits =
+        !result.overflowed() && isSmall(result.constantTerm()) &&
+        llvm::all_of(result.terms(), [&](const Term &term) { return isSmall(term.coefficient); });
+    return fits ? builder.iota(sizes, result) : nullptr;
   }
 
   /// `f(broadcast(a), broadcast(b))` becomes `broadcast(f(a, b))`.
