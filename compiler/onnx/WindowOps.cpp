@@ -103,7 +103,7 @@ public:
   void direct() {
     demandChannels(weights.size(1) * groups);
     window.applyAutoPad();
-    finish("conv", window.resultSizes(x.size(0), floorDiv(weights.size(0), groups) * groups));
+    finish("conv", window.resultSizes(x.size(0), weights.size(0)));
   }
 
   void transposed() {

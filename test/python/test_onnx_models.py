@@ -83,6 +83,30 @@ def test_exported_model(name, exporter, tmp_path):
     assert_one_compilation_serves(model, ["batch", "seq"], shapes)
 
 
+@full_only
+@pytest.mark.filterwarnings("ignore")
+def test_exported_loop(tmp_path):
+    """The dynamo exporter writes ConvNeXt's `as_strided` as a Loop with an If and a sequence."""
+    import torch
+
+    class Classifier(torch.nn.Conv2d):
+        def __init__(self):
+            super().__init__(3, 8, 4, stride=4)
+
+        def forward(self, x):
+            pooled = super().forward(x).mean((2, 3), keepdim=True)
+            return pooled.as_strided((x.shape[0], 8, 1, 1), (8, 1, 8, 8)).flatten(1)
+
+    torch.manual_seed(0)
+    module = Classifier().eval()
+    model = tmp_path / "model.onnx"
+    example = (torch.randn(2, 3, 32, 32),)
+    torch.onnx.export(module, example, model, input_names=["x"], dynamic_shapes=({0: "batch"},))
+    assert b"Loop" in model.read_bytes()
+    for batch in (1, 3):
+        assert_matches_reference(model, {"x": torch.randn(batch, 3, 32, 32).numpy()}, atol=2e-5)
+
+
 MINILM_SHAPES = [(1, 7), (3, 33), (8, 128), (1, 1)]
 
 

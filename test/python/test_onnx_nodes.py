@@ -6,15 +6,14 @@ import re
 import warnings
 from pathlib import Path
 
+import fusec
 import numpy as np
 import onnx
 import onnx.backend.test
 import pytest
+from fusec import onnx_backend
 from onnx import helper, numpy_helper
 from onnx_support import FULL
-
-import fusec
-from fusec import onnx_backend
 
 HERE = Path(__file__).parent
 DATA = Path(onnx.__file__).parent / "backend" / "test" / "data" / "node"

@@ -2,12 +2,11 @@
 
 import itertools
 
+import fusec
 import numpy as np
 import onnx
 import pytest
 from onnx_support import assert_same, parse, run_reference
-
-import fusec
 
 
 def normal(*sizes):
@@ -28,7 +27,7 @@ def images(channels=3):
 WINDOWS = [
     "kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1]",
     "kernel_shape = [2, 3], strides = [2, 3], pads = [1, 1, 1, 2], ceil_mode = 1",
-    "kernel_shape = [2, 2], strides = [1, 3], dilations = [3, 2], pads = [1, 1, 0, 1], ceil_mode = 1",
+    "kernel_shape = [2,2], strides = [1,3], dilations = [3,2], pads = [1,1,0,1], ceil_mode = 1",
     'kernel_shape = [3, 4], strides = [2, 3], auto_pad = "SAME_LOWER"',
 ]
 
@@ -96,7 +95,8 @@ def test_resize(mode, transform):
 
 def test_antialias_with_symbolic_sizes():
     text = """(float[n, 3, h, w] x) => (float[] y) <int64[2] sizes = {4, 3}> {
-        y = Resize<mode = "linear", antialias = 1, exclude_outside = 1, axes = [2, 3]>(x, , , sizes) }"""
+        y = Resize<mode = "linear", antialias = 1, exclude_outside = 1,
+                   axes = [2, 3]>(x, , , sizes) }"""
     check(text, *images())
 
 

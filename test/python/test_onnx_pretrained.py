@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import fusec
 import numpy as np
 import onnx
 import onnx_pretrained
@@ -10,8 +11,6 @@ import pytest
 from onnx import helper, numpy_helper
 from onnx_pretrained import PRETRAINED, decoder_inputs, empty_cache, normal
 from onnx_support import assert_same, full_only, run_reference
-
-import fusec
 
 
 def growth_of_resident_set(model, inputs):

@@ -2,11 +2,10 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import fusec
 import numpy as np
 import pytest
 from onnx_support import assert_same, parse, run_reference
-
-import fusec
 
 RESHAPE = parse("(float[n] x, int64[2] shape) => (float[?, ?] y) { y = Reshape(x, shape) }")
 FILL = parse("(int64[1] size) => (float[?] y) { y = ConstantOfShape(size) }")
@@ -170,6 +169,7 @@ def test_loop_that_stops_on_data():
 def test_endless_loop_is_refused():
     text = """(float[1] x) => (float[1] y) <bool on = {1}> {
         y = Loop("", on, x) <body = step (int64 i, bool go, float[1] v)
-                            => (bool more, float[1] next) { more = Identity(go) next = Neg(v) }> }"""
+                            => (bool more, float[1] next) {
+            more = Identity(go) next = Neg(v) }> }"""
     with pytest.raises(fusec.Error, match="runs more than 1024 times"):
         fusec.compile(parse(text))
