@@ -119,6 +119,8 @@ private:
   bool suitsWinograd(Value weights) {
     constexpr double kLeastChannels = 32;
     constexpr double kLeastPlaces = 128;
+    // A symbolic batch is often 1, and the transformed weights take 16/9 of the memory.
+    auto batch = static_cast<double>(places.front().asConstant().value_or(1));
     Value given = b.operand(1);
     Exprs sizes = sizesOf(weights);
     return window == Exprs{3, 3} && strides == Axes{1, 1} && dilations == Axes{1, 1} &&
@@ -126,7 +128,7 @@ private:
            (isFrozen(given) ||
             isa_and_present<ParameterOp, arith::ConstantOp>(given.getDefiningOp())) &&
            std::min(ranges.typical(sizes[0]), ranges.typical(sizes[1])) >= kLeastChannels &&
-           ranges.typical(product(places)) >= kLeastPlaces &&
+           batch * ranges.typical(product(ArrayRef<Expr>(places).drop_front())) >= kLeastPlaces &&
            llvm::all_of(after, [&](const Expr &zeros) { return ranges.provesNonNegative(zeros); });
   }
 
