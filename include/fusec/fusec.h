@@ -121,7 +121,8 @@ FUSEC_API fusec_status fusec_fill_inputs(const fusec_program *program, const fus
  *   "verify"               A comparison with the reference interpreter. With FUSEC_WRONG_RESULT
  *                          the text is still given.
  *
- * Only the last two read the inputs' data; for the others `inputs` may be null altogether.
+ * Only the last two read the inputs' data; for the others `inputs` may be null altogether. But an
+ * input whose values decide an ONNX model's sizes is always needed, with its data.
  *
  *   json     "true" gives explain, bench or verify as one JSON object.
  *   seconds  How long bench spends on each of its measurements; "0.5" by default.
