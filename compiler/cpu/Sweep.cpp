@@ -176,7 +176,7 @@ private:
       if (inScratch.contains(id))
         scope.define(id,
                      builder.load(heldAddress(here, i), kernel.nodes[id].type, here.laneCount()));
-    if (schedule.getStream())
+    if (schedule.getStream() || (piece && !along))
       prefetch(here);
     for (auto [id, carry] : carries)
       scope.define(id, scan(scope, id, carry));
@@ -228,6 +228,9 @@ private:
   void prefetch(const Position &here) {
     // No hardware prefetcher follows a stride of pages.
     constexpr int64_t kRowsAhead = 16;
+    constexpr int64_t kStepsAhead = 2;
+    if (piece && readsInBands(kernel, schedule.getStrategy()))
+      return here.prefetchLines(schedule.getAxis(), kStepsAhead * here.laneCount());
     if (!along)
       return here.prefetchLines(axes.back(), kRowsAhead);
     // Later stages read only the cache, so they take turns to fetch what the next row's first will

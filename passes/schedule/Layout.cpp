@@ -164,6 +164,10 @@ RowLayout::RowLayout(const StagedKernel &kernel, ScheduleAttr schedule) {
                           roundUp(elements * byteWidthOf(kernel.nodes[id].type), kCacheLine));
 }
 
+bool readsInBands(const StagedKernel &kernel, Strategy strategy) {
+  return strategy == Strategy::AcrossRows && kernel.stages.size() == 1;
+}
+
 PieceLayout::PieceLayout(const StagedKernel &kernel, ScheduleAttr schedule)
     : axis(kernel.outerCount) {
   constexpr int64_t kLeastElements = 16 << 10;
@@ -172,7 +176,10 @@ PieceLayout::PieceLayout(const StagedKernel &kernel, ScheduleAttr schedule)
       axis = other;
   bool across = schedule.getStrategy() == Strategy::AcrossRows;
   int64_t step = int64_t{schedule.getLanes()} * schedule.getUnroll();
-  Expr wanted = floorDiv(kernel.rowLength(), kLeastElements / (across ? step : 1));
+  int64_t leastLength = kLeastElements / (across ? step : 1);
+  if (readsInBands(kernel, schedule.getStrategy()))
+    leastLength = kBandRows;
+  Expr wanted = floorDiv(kernel.rowLength(), leastLength);
   Expr extent = max(kernel.extent(axis), 1);
   length = roundUp(ceilDiv(extent, max(min(wanted, kMostParts), 1)),
                    axis == schedule.getAxis() ? step : 1);

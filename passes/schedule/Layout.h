@@ -47,6 +47,11 @@ struct RowLayout {
   int64_t pitch = 1;
 };
 
+/// Whether short pieces are worth merging. Tasks then move across a band of a tensor's rows, and
+/// finish each page while it is still in the TLB.
+bool readsInBands(const StagedKernel &kernel, Strategy strategy);
+constexpr int64_t kBandRows = 32;
+
 /// Rows that are cut into pieces, because they are too few for the threads. Each stage is a phase,
 /// whose tasks first merge the partial results of the stages before it.
 struct PieceLayout {

@@ -187,6 +187,10 @@ private:
     Expr tasks = needsOf(kernel, toAttribute(choice, nullptr)).phaseTasks.front();
 
     choice.split = true;
+    constexpr int64_t kBeyondTlb = 256 << 10;
+    if (readsInBands(kernel, choice.strategy))
+      offerTasks(choice, {kernel.rowLength() - 4 * kBandRows,
+                          kernel.rowLength() * kernel.extent(choice.axis) - kBeyondTlb});
     offerTasks(choice,
                {kEnoughTasks - 1 - tasks, kernel.rowLength() - kLongRow / rowsAtOnce(choice) - 1});
   }
