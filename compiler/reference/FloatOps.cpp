@@ -249,15 +249,16 @@ Bounded applyIntegerPower(const Elementwise &call) {
   return call.map([&](int64_t position) {
     Integer exponent = call.operands[1].integer(position);
     auto image = imageOf({call.operands[0].real(position)}, [&](long double a, double, double) {
-      return std::pow(a, static_cast<long double>(exponent.value));
+      // glibc gets pow(-inf, -2^63) wrong, so the sign is put on afterwards.
+      long double magnitude = std::pow(std::abs(a), static_cast<long double>(exponent.value));
+      return exponent.value % 2 == 0 ? magnitude : std::copysign(magnitude, a);
     });
     image.known &= exponent.known;
     return allowError(call, position, image);
   });
 }
 
-//===--- Between floats and integers
-//------------------------------------------------------------===//
+// Between floats and integers.
 
 /// How two floats relate, as bits, so that a set of relations is a mask.
 enum Relation : uint8_t { Less = 1, Equal = 2, Greater = 4, Unordered = 8 };

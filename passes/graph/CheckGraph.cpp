@@ -119,7 +119,7 @@ public:
       return success();
 
     Exprs sizes = sizesOf(view);
-    Expr count = product(sizes);
+    Expr count = ranges.simplify(product(sizes));
     Ranges domain = ranges.over(sizes);
     for (auto [axis, index, limit] :
          llvm::enumerate(view.getMap().getResults(), sizesOf(view.getSource()))) {
