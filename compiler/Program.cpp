@@ -84,7 +84,8 @@ std::shared_ptr<const Compilation> Program::compilationFor(std::span<const Tenso
     return {entry, &entry->compilation};
   }
   std::shared_ptr<Entry> entry(new Entry{Compilation(*model, modelName, options, inputs)});
-  if ((mismatch = entry->compilation.executable().check(inputs)))
+  mismatch = entry->compilation.executable().check(inputs);
+  if (mismatch)
     fail("{} (the inputs are {})", mismatch->message, describeSizes(signature(), inputs));
   // Saved IR keeps the values that it was made for, whatever the example.
   if (!entry->values.holdFor(inputs))
