@@ -5,11 +5,11 @@
 
 namespace fusec {
 
-/// A Tensor::owner that holds `mapping`, which must be a read-only mapping of a file.
-std::shared_ptr<void> ownerOfMappedFile(std::shared_ptr<void> mapping);
+/// A Tensor::owner that holds `mapping`, which must keep `bytes` mapped, read-only, from a file.
+std::shared_ptr<void> ownerOfMappedFile(std::shared_ptr<void> mapping, std::string_view bytes);
 
-/// Drops the pages of a row-major tensor that has such an owner. Reading it brings them back. Any
-/// other tensor is left alone.
+/// If the tensor has such an owner, drops the pages of the whole file, since a fault maps up to
+/// 2 MB around it. Reading brings them back. Any other tensor is left alone.
 void releaseMappedPages(const Tensor &tensor);
 
 } // namespace fusec

@@ -92,8 +92,13 @@ Tensor inPlace(const std::shared_ptr<const llvm::MemoryBuffer> &file, const char
                const std::vector<int64_t> &sizes) {
   // Tensor has no read-only form. Nothing writes to a parameter.
   std::shared_ptr<void> owner = std::const_pointer_cast<llvm::MemoryBuffer>(file);
-  if (file->getBufferKind() == llvm::MemoryBuffer::MemoryBuffer_MMap)
-    owner = ownerOfMappedFile(std::move(owner));
+  if (file->getBufferKind() == llvm::MemoryBuffer::MemoryBuffer_MMap) {
+    // Reading a bias in place would keep the packed weights around it resident.
+    constexpr uint64_t kMostCopiedBytes = 16 << 10;
+    if (byteCount(sizes, type) <= kMostCopiedBytes)
+      return copyOf(data, type, sizes);
+    owner = ownerOfMappedFile(std::move(owner), file->getBuffer());
+  }
   return {type, sizes, rowMajorStrides(sizes), const_cast<char *>(data), std::move(owner)};
 }
 
