@@ -91,8 +91,7 @@ Real either(const Real &chosen, const Real &other) {
   return rounded(DType::F64, image);
 }
 
-//===--- Exact ops
-//------------------------------------------------------------------------------===//
+// Exact ops.
 
 /// Computes in double. For + - * / and sqrt, rounding that to a narrower type is the same as
 /// rounding once, since a double has more than twice the digits.
@@ -164,8 +163,7 @@ Bounded applyExact(const Elementwise &call, ExactFunction function) {
   });
 }
 
-//===--- Elementary functions
-//-------------------------------------------------------------------===//
+// Elementary functions.
 
 struct Elementary {
   enum class Shape : uint8_t {
