@@ -12,7 +12,7 @@ BENCHMARKS = (
     ["compare.py", "--systems", ALL_SYSTEMS, "--json", FIGURES],
     ["chart.py", FIGURES, "build/speed.png"],
     ["compare.py", "--systems", "fusec", "--sizes", "large", "--dynamic"],
-    ["compare.py", "--systems", "fusec,fusec-onnx,inductor,ort", "--suite", "bench/models.py"],
+    ["compare.py", "--systems", "fusec-onnx,ort", "--suite", "bench/models.py"],
     ["minilm.py"],
     ["matmul.py"],
     ["long_attention.py"],
