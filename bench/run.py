@@ -11,7 +11,7 @@ ALL_SYSTEMS = "fusec,fusec-onnx,eager,inductor,xla,ort,stream"
 BENCHMARKS = (
     ["compare.py", "--systems", ALL_SYSTEMS, "--json", FIGURES],
     ["chart.py", FIGURES, "build/speed.png"],
-    ["compare.py", "--systems", "fusec", "--sizes", "large", "--dynamic"],
+    ["dynamic.py"],
     ["compare.py", "--systems", "fusec-onnx,ort", "--suite", "bench/models.py"],
     ["minilm.py"],
     ["matmul.py"],
