@@ -87,8 +87,9 @@ void forEachBatch(const Bounded &tensor, llvm::function_ref<void(const Batch &)>
     for (size_t element = 0; element < batch.count; ++element) {
       for (size_t axis = 0; axis < sizes.size(); ++axis)
         batch.index[axis][element] = index[axis];
-      for (size_t axis = sizes.size(); axis-- > 0 && ++index[axis] == sizes[axis];)
-        index[axis] = 0;
+      for (size_t axis = sizes.size(); axis-- > 0; index[axis] = 0)
+        if (++index[axis] < sizes[axis])
+          break;
     }
     visit(batch);
   }
