@@ -256,7 +256,7 @@ Value Generator::operand(ArrayRef<Expr> sizes, Type element, bool mustBeExact) {
   return stretch(isLiteral ? literal(own, element) : input(own, element), sizes);
 }
 
-Value Generator::input(ArrayRef<Expr> sizes, Type element, std::optional<Domain> domain) {
+Value Generator::input(ArrayRef<Expr> sizes, Type element, const std::optional<Domain> &domain) {
   Type type = tensorType(sizes, element);
   InputSpec spec{reference::dtypeOf(type), Exprs(sizes), domain.value_or(usualDomain())};
   if (oneIn(4))

@@ -47,7 +47,7 @@ public:
   Value operandLike(Value like, bool mustBeExact = false) {
     return operand(sizesOf(like), elementTypeOf(like), mustBeExact);
   }
-  Value input(llvm::ArrayRef<Expr> sizes, Type element, std::optional<Domain> domain = {});
+  Value input(llvm::ArrayRef<Expr> sizes, Type element, const std::optional<Domain> &domain = {});
   /// A constant with random elements. The sizes are constant.
   Value literal(llvm::ArrayRef<Expr> sizes, Type element);
 

@@ -18,14 +18,16 @@ namespace {
 
 using enum DType;
 
-Tensor floats(DType type, const std::vector<double> &values, std::optional<Sizes> sizes = {}) {
+Tensor floats(DType type, const std::vector<double> &values,
+              const std::optional<Sizes> &sizes = {}) {
   Tensor tensor = Tensor::allocate(type, sizes.value_or(Sizes{std::ssize(values)}));
   for (int64_t i = 0; i < std::ssize(values); ++i)
     storeFloat(tensor, i, roundTo(type, values[i]));
   return tensor;
 }
 
-Tensor integers(DType type, const std::vector<int64_t> &values, std::optional<Sizes> sizes = {}) {
+Tensor integers(DType type, const std::vector<int64_t> &values,
+                const std::optional<Sizes> &sizes = {}) {
   Tensor tensor = Tensor::allocate(type, sizes.value_or(Sizes{std::ssize(values)}));
   for (int64_t i = 0; i < std::ssize(values); ++i)
     storeInteger(tensor, i, values[i]);
@@ -52,7 +54,7 @@ Bounded runFunction(const std::string &text, const std::vector<Tensor> &inputs,
 
 /// Runs `body`, which takes %a, %b and %c and defines %r. !A is the type of %a, and so on.
 Bounded run(const std::string &body, const std::vector<Tensor> &inputs, DType resultType,
-            std::optional<Sizes> resultSizes = {}) {
+            const std::optional<Sizes> &resultSizes = {}) {
   std::string aliases;
   std::vector<std::string> arguments;
   for (auto [i, input] : llvm::enumerate(inputs)) {
