@@ -1,8 +1,9 @@
 cmake_minimum_required(VERSION 3.25)
 include(cmake/Toolchain.cmake)
-project(fusec VERSION 0.1.0 LANGUAGES C CXX)
+project(fusec VERSION 0.1.0 DESCRIPTION "A graph-kernel fusion compiler" LANGUAGES C CXX)
 
 option(FUSEC_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(FUSEC_RUNTIME_ONLY "Build only the runtime, which needs no LLVM" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -29,9 +30,14 @@ if(fmt_VERSION_MAJOR EQUAL 10)
   # Clang 22 rejects this version's compile-time checks of its own format strings.
   add_compile_definitions(FMT_CONSTEVAL=)
 endif()
-include(cmake/Mlir.cmake)
+include(cmake/Install.cmake)
 
 add_subdirectory(runtime)
+if(FUSEC_RUNTIME_ONLY)
+  return()
+endif()
+
+include(cmake/Mlir.cmake)
 add_subdirectory(dialects)
 add_subdirectory(passes)
 add_subdirectory(compiler)

@@ -45,5 +45,5 @@ endfunction()
 # Links the whole compiler into a program or a shared library.
 function(fusec_link_compiler target)
   target_link_libraries(${target} PRIVATE
-    fusec_compiler fusec_passes fusec_dialects fusec_runtime fusec_mlir_archives)
+    fusec_compiler fusec_passes fusec_dialects fusec_runtime fusec_runtime_api fusec_mlir_archives)
 endfunction()

@@ -98,7 +98,9 @@ std::shared_ptr<const Compilation> Program::compilationFor(std::span<const Tenso
 
 std::vector<Tensor> Program::run(std::span<const Tensor> inputs,
                                  const LaunchObserver &observer) const {
-  LentThreads lent(hostThreads);
+  std::optional<LentThreads> lent;
+  if (hostThreads)
+    lent.emplace(hostThreads);
   for (const Entry *entry = &first; entry; entry = entry->next) {
     if (!isMadeFor(*entry, inputs))
       continue;

@@ -90,6 +90,11 @@ bool hostSupports(std::string_view llvmFeatureName) {
 
 } // namespace fusec
 
+#elif defined(__aarch64__)
+
+// Linux's ABI for AArch64 requires it.
+bool fusec::hostSupports(std::string_view llvmFeatureName) { return llvmFeatureName == "neon"; }
+
 #else
 
 bool fusec::hostSupports(std::string_view) { return false; }

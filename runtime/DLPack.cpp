@@ -1,6 +1,6 @@
 #include "runtime/DLPack.h"
 
-#include "include/fusec/fusec.h"
+#include "include/fusec/types.h"
 #include "runtime/Error.h"
 
 #include <algorithm>

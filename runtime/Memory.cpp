@@ -95,6 +95,7 @@ private:
 };
 
 constinit BlockCache cache;
+constinit thread_local HostAllocator lentAllocator;
 
 std::byte *tryAllocate(size_t capacity) {
   // Aligning by hand is several times as fast as glibc's aligned_alloc.
@@ -108,8 +109,16 @@ std::byte *tryAllocate(size_t capacity) {
 
 size_t pageBytes() { return getpagesize(); }
 
-MemoryBlock::MemoryBlock(size_t bytes) {
-  if (bytes <= PTRDIFF_MAX) {
+LentMemory::LentMemory(const HostAllocator &allocator)
+    : previous(std::exchange(lentAllocator, allocator)) {}
+
+LentMemory::~LentMemory() { lentAllocator = previous; }
+
+MemoryBlock::MemoryBlock(size_t bytes) : host(lentAllocator) {
+  if (bytes <= PTRDIFF_MAX && host.allocate) {
+    capacity = bytes;
+    start = static_cast<std::byte *>(host.allocate(host.context, capacity + alignment));
+  } else if (bytes <= PTRDIFF_MAX) {
     capacity = bytes < largeBytes ? bytes : sizeClass(bytes);
     start = tryAllocate(capacity);
     if (!start) {
@@ -124,7 +133,9 @@ MemoryBlock::MemoryBlock(size_t bytes) {
 }
 
 MemoryBlock::~MemoryBlock() {
-  if (capacity < largeBytes)
+  if (host.deallocate)
+    host.deallocate(host.context, start, capacity + alignment);
+  else if (capacity < largeBytes)
     std::free(start);
   else
     cache.give({start, capacity});

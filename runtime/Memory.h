@@ -10,6 +10,25 @@ constexpr size_t roundUp(size_t value, size_t unit) { return (value + unit - 1) 
 
 size_t pageBytes();
 
+/// Null functions stand for our own allocator.
+struct HostAllocator {
+  void *(*allocate)(void *context, size_t bytes) = nullptr;
+  void (*deallocate)(void *context, void *memory, size_t bytes) = nullptr;
+  void *context = nullptr;
+};
+
+/// While one exists, the blocks that this thread makes come from `allocator`.
+class LentMemory {
+public:
+  explicit LentMemory(const HostAllocator &allocator);
+  ~LentMemory();
+  LentMemory(const LentMemory &) = delete;
+  LentMemory &operator=(const LentMemory &) = delete;
+
+private:
+  HostAllocator previous;
+};
+
 /// Owns uninitialised host memory, and may be freed on any thread. Large blocks are on huge pages,
 /// and a few are kept when freed: faulting in a fresh output costs more than most kernels do.
 class MemoryBlock {
@@ -23,10 +42,12 @@ public:
   /// Has an address even for zero bytes. Throws Error if the memory cannot be had.
   explicit MemoryBlock(size_t bytes);
   MemoryBlock(MemoryBlock &&other) noexcept
-      : start(std::exchange(other.start, nullptr)), capacity(std::exchange(other.capacity, 0)) {}
+      : start(std::exchange(other.start, nullptr)), capacity(std::exchange(other.capacity, 0)),
+        host(std::exchange(other.host, {})) {}
   MemoryBlock &operator=(MemoryBlock other) noexcept {
     std::swap(start, other.start);
     std::swap(capacity, other.capacity);
+    std::swap(host, other.host);
     return *this;
   }
   ~MemoryBlock();
@@ -45,6 +66,7 @@ public:
 private:
   std::byte *start = nullptr;
   size_t capacity = 0;
+  HostAllocator host;
 };
 
 } // namespace fusec

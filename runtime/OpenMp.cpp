@@ -21,7 +21,8 @@ bool find(std::atomic<Function> &function, const char *name) {
   return function != nullptr;
 }
 
-void runOnTeam(unsigned members, void (*work)(void *context, unsigned member), void *context) {
+void runOnTeam(void *, unsigned members, void (*work)(void *context, unsigned member),
+               void *context) {
   auto share = [&] {
     auto step = static_cast<unsigned>(teamSize.load()());
     for (auto member = static_cast<unsigned>(threadNumber.load()()); member < members;

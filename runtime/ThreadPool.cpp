@@ -38,6 +38,8 @@ constexpr auto spinTimeBeforeYielding = 20us;
 void relaxCpu() {
 #ifdef __x86_64__
   __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
 #endif
 }
 
@@ -107,8 +109,9 @@ public:
   void runOnPool();
   int callerCore() const { return core; }
 
-  void runOn(LentThreads::Runner runner) {
-    runner(shares.size(), [](void *job, unsigned i) { static_cast<Job *>(job)->help(i); }, this);
+  void runOn(LentThreads::Runner runner, void *host) {
+    runner(
+        host, shares.size(), [](void *job, unsigned i) { static_cast<Job *>(job)->help(i); }, this);
   }
 
   /// Works as if on the caller's thread.
@@ -283,6 +286,7 @@ constinit std::array<Worker, maxThreads - 1> workers;
 constinit std::atomic<unsigned> knownCores = 0;
 constinit bool inForkedChild = false;
 constinit thread_local LentThreads::Runner lentRunner = nullptr;
+constinit thread_local void *lentHost = nullptr;
 
 void resetInChild() {
   for (Worker &worker : workers)
@@ -328,14 +332,18 @@ void parallelFor(int64_t tasks, unsigned threads, const TaskBody &body) {
     return body(0, tasks, 0);
   Job job(tasks, members, body);
   if (lentRunner && !inForkedChild)
-    job.runOn(lentRunner);
+    job.runOn(lentRunner, lentHost);
   else
     job.runOnPool();
   job.rethrowFailure();
 }
 
-LentThreads::LentThreads(Runner runner) : previous(std::exchange(lentRunner, runner)) {}
+LentThreads::LentThreads(Runner runner, void *host)
+    : previous(std::exchange(lentRunner, runner)), previousHost(std::exchange(lentHost, host)) {}
 
-LentThreads::~LentThreads() { lentRunner = previous; }
+LentThreads::~LentThreads() {
+  lentRunner = previous;
+  lentHost = previousHost;
+}
 
 } // namespace fusec

@@ -33,16 +33,18 @@ class LentThreads {
 public:
   /// Must call `work(context, member)` once for each member below `members`, on any threads and in
   /// any order, and return when all have.
-  using Runner = void (*)(unsigned members, void (*work)(void *context, unsigned member),
-                          void *context);
+  using Runner = void (*)(void *host, unsigned members,
+                          void (*work)(void *context, unsigned member), void *context);
 
-  explicit LentThreads(Runner runner);
+  /// A null runner means the pool.
+  explicit LentThreads(Runner runner, void *host = nullptr);
   ~LentThreads();
   LentThreads(const LentThreads &) = delete;
   LentThreads &operator=(const LentThreads &) = delete;
 
 private:
   Runner previous;
+  void *previousHost;
 };
 
 } // namespace fusec

@@ -7,6 +7,10 @@
 #include <memory>
 #include <string>
 
+namespace llvm {
+class TargetMachine;
+} // namespace llvm
+
 namespace fusec {
 
 /// All that is needed to make the code of one phase of one variant of a kernel.
@@ -19,6 +23,8 @@ struct KernelRecipe {
 
 /// The best level that this machine runs.
 const Target &hostTarget();
+
+std::unique_ptr<llvm::TargetMachine> createMachine(const Target &target);
 
 /// What code generation needs of a context, which must have it before any thread compiles.
 void loadCodegenDialects(mlir::MLIRContext &context);

@@ -5,6 +5,7 @@
 #include "compiler/reference/Verify.h"
 #include "compiler/report/Json.h"
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -21,11 +22,17 @@ struct Report {
 
 /// All that it takes to compile a model again.
 struct Source {
-  std::shared_ptr<const llvm::MemoryBuffer> file;
+  std::string name;
+  std::function<std::unique_ptr<Model>()> read;
   Options options;
 
+  static Source of(const std::shared_ptr<const llvm::MemoryBuffer> &file, Options options) {
+    return {file->getBufferIdentifier().str(), [file] { return readModel(file); },
+            std::move(options)};
+  }
+
   std::unique_ptr<Program> compile() const {
-    return std::make_unique<Program>(readModel(file), file->getBufferIdentifier().str(), options);
+    return std::make_unique<Program>(read(), name, options);
   }
 };
 

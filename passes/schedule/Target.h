@@ -9,13 +9,16 @@
 
 namespace fusec {
 
+enum class Architecture : uint8_t { X86, AArch64 };
+
 /// What scheduling needs to know of a CPU. Plain data, so any host can schedule for any target.
 struct Target {
   llvm::StringRef name;
+  Architecture architecture;
   unsigned vectorBytes;
   unsigned vectorRegisters;
   MathFeatures math;
-  /// The features that this level adds to the one before it, as LLVM spells them.
+  /// The features that this level adds to those before it in its architecture, as LLVM spells them.
   llvm::ArrayRef<llvm::StringRef> addedFeatures;
   /// Whether the gather instruction beats a load for each lane.
   bool fastGather = false;
@@ -23,7 +26,7 @@ struct Target {
   int64_t cacheBytes = int64_t{32} << 20;
 };
 
-/// The x86-64 levels, lowest first.
+/// The x86-64 levels, lowest first, then AArch64.
 llvm::ArrayRef<Target> cpuTargets();
 /// Null for an unknown name.
 const Target *findTarget(llvm::StringRef name);

@@ -167,7 +167,7 @@ TEST(RuntimePool, LetsTheProcessExitDuringAJob) {
 
 int lentCalls = 0;
 
-void runBackwards(unsigned members, void (*work)(void *, unsigned), void *context) {
+void runBackwards(void *, unsigned members, void (*work)(void *, unsigned), void *context) {
   ++lentCalls;
   while (members-- > 0)
     work(context, members);

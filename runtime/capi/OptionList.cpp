@@ -1,10 +1,9 @@
-#include "compiler/capi/OptionList.h"
-
-#include "llvm/ADT/StringRef.h"
+#include "runtime/capi/OptionList.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <charconv>
 #include <cmath>
 
 namespace fusec {
@@ -14,9 +13,14 @@ namespace {
   throw BadArgument(fmt::format("option '{}' must be {}, got '{}'", key, expected, value));
 }
 
-uint64_t parseCount(std::string_view key, llvm::StringRef text, uint64_t limit) {
+bool parseWhole(std::string_view text, auto &number) {
+  auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  return error == std::errc() && stop == text.data() + text.size();
+}
+
+uint64_t parseCount(std::string_view key, std::string_view text, uint64_t limit) {
   uint64_t count = 0;
-  if (text.getAsInteger(10, count) || count > limit)
+  if (!parseWhole(text, count) || count > limit)
     reject(key, text, fmt::format("a whole number from 0 to {}", limit));
   return count;
 }
@@ -60,7 +64,7 @@ double OptionList::takeSeconds(std::string_view key, double fallback) {
   if (!text)
     return fallback;
   double seconds = 0;
-  if (llvm::StringRef(*text).getAsDouble(seconds) || !std::isfinite(seconds) || seconds < 0)
+  if (!parseWhole(*text, seconds) || !std::isfinite(seconds) || seconds < 0)
     reject(key, *text, "a number that is not negative");
   return seconds;
 }

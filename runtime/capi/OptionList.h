@@ -1,6 +1,6 @@
 #pragma once
 
-#include "include/fusec/fusec.h"
+#include "include/fusec/types.h"
 
 #include <cstdint>
 #include <limits>

@@ -1,0 +1,93 @@
+#include "compiler/capi/CompiledProgram.h"
+
+#include "compiler/capi/CacheActions.h"
+#include "compiler/reference/Bounded.h"
+#include "passes/schedule/Target.h"
+
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/SmallVectorExtras.h"
+
+#include <fmt/ranges.h>
+
+#include <cstring>
+
+namespace fusec {
+
+CompiledProgram::CompiledProgram(Source source, std::unique_ptr<Program> made)
+    : fusec_program(made->name(), made->signature().executable().plan(), !made->needsValues()),
+      source(std::move(source)), program(std::move(made)) {}
+
+const CompiledProgram &compiled(const fusec_program &handle) {
+  const auto *found = dynamic_cast<const CompiledProgram *>(&handle);
+  if (!found)
+    fail("an artifact holds no graph and can only be run; give the model that it was made from");
+  return *found;
+}
+
+Options parseCompileOptions(const fusec_option *given) {
+  OptionList list(given);
+  Options options;
+  std::string target = list.takeText("target", "cpu");
+  options.cpu = list.takeText("cpu", options.cpu);
+  options.threads = list.takeCount("threads", options.threads, std::numeric_limits<int>::max());
+  options.openMp = list.takeFlag("openmp", options.openMp);
+  options.fuse = list.takeFlag("fuse", options.fuse);
+  options.saveGraphs = list.takeText("save_graphs", options.saveGraphs);
+  options.progress = list.takeFlag("progress", options.progress);
+  if (list.takeFlag("cache", true))
+    options.cache = cacheFromEnvironment();
+  list.finish();
+
+  if (options.cpu != "native" && !findTarget(options.cpu))
+    throw BadArgument(fmt::format(
+        "unknown CPU '{}'; use native, {}", options.cpu,
+        fmt::join(
+            llvm::map_to_vector(cpuTargets(), [](const Target &level) { return level.name.str(); }),
+            ", ")));
+  if (llvm::is_contained({"cuda", "cuda-sim", "opencl"}, target))
+    fail("this version of fusec cannot compile for the target '{}'; use the target 'cpu'", target);
+  if (target != "cpu")
+    throw BadArgument(fmt::format("unknown target '{}'; use the target 'cpu'", target));
+  return options;
+}
+
+std::vector<Tensor> borrowInputs(const fusec_program &handle, const DLTensor *inputs, size_t count,
+                                 Data data) {
+  requireArray(inputs, count, handle.inputs, "inputs");
+  std::vector<Tensor> views(count);
+  for (size_t i = 0; i < count; ++i)
+    borrowInput(inputs[i], handle.plan.inputs[i], data, views[i]);
+  return views;
+}
+
+std::vector<Tensor> inputsToReport(const fusec_program &handle, const DLTensor *inputs,
+                                   size_t count, Data data) {
+  std::vector<Tensor> views = borrowInputs(handle, inputs, count, data);
+  std::vector<bool> updated(count);
+  for (const Port &output : handle.plan.outputs)
+    if (std::optional<size_t> input = updatedInput(handle.plan, output))
+      updated[*input] = true;
+  for (auto [index, view] : llvm::enumerate(views)) {
+    if (!updated[index] && llvm::all_of(view.strides, [](int64_t stride) { return stride >= 0; }))
+      continue;
+    if (data == Data::Needed)
+      view = reference::copyOf(view);
+    else
+      view.data = nullptr;
+    view.strides = rowMajorStrides(view.sizes);
+  }
+  return views;
+}
+
+std::unique_ptr<char, FreeText> copyText(const std::string &text) {
+  std::unique_ptr<char, FreeText> copy(strdup(text.c_str()));
+  if (!copy)
+    throw std::bad_alloc();
+  return copy;
+}
+
+char *takeText(Report &report, bool json) {
+  return copyText(json ? printJson(std::exchange(report.json, {})) : report.text).release();
+}
+
+} // namespace fusec

@@ -1,0 +1,130 @@
+// The functions of runtime.h that work on any program.
+#include "runtime/capi/Handle.h"
+
+#include "runtime/DLPack.h"
+#include "runtime/ThreadPool.h"
+
+#include <algorithm>
+
+namespace fusec {
+namespace {
+
+thread_local std::string lastError;
+
+/// Kept between a thread's calls, since each new view costs two allocations. A call takes them
+/// away, because a host's callback may make another.
+struct Spares {
+  std::vector<Tensor> views;
+  std::vector<ManagedTensor> results;
+};
+thread_local Spares spares;
+
+} // namespace
+
+PortList::PortList(const Plan &plan, std::span<const Port> source, bool sizesAreKnown) {
+  for (const Port &port : source) {
+    std::vector<int64_t> &shape = shapes.emplace_back();
+    std::vector<const char *> &names = sizeNames.emplace_back();
+    for (size_t axis = 0; axis < port.sizes.size(); ++axis) {
+      const SizeOp &size = plan.sizes[port.sizes[axis]];
+      shape.push_back(sizesAreKnown && size.kind == SizeOp::Kind::Constant ? size.a : -1);
+      names.push_back(sizesAreKnown ? port.sizeNames[axis].c_str() : "?");
+    }
+    std::optional<size_t> updated =
+        source.data() == plan.outputs.data() ? updatedInput(plan, port) : std::nullopt;
+    ports.push_back({port.name.c_str(), toDLPack(port.type), static_cast<int32_t>(shape.size()),
+                     shape.data(), names.data(), updated ? static_cast<int32_t>(*updated) : -1});
+  }
+}
+
+fusec_status record(fusec_status status, std::string_view file, std::string_view message) noexcept {
+  try {
+    bool located = message.find(": error: ") != std::string_view::npos;
+    lastError = located ? std::string(message) : fmt::format("{}: error: {}", file, message);
+    return status;
+  } catch (const std::bad_alloc &) {
+    lastError = "out of memory"; // Fits the string's own storage.
+    return FUSEC_OUT_OF_MEMORY;
+  }
+}
+
+void borrowInput(const DLTensor &source, const Port &port, Data data, Tensor &view) {
+  try {
+    borrowDLPack(source, view);
+    if (data == Data::Needed && !view.data && view.elementCount() > 0)
+      fail("has no data");
+  } catch (const Error &error) {
+    fail("input '{}' {}", port.name, error.what());
+  }
+}
+
+} // namespace fusec
+
+using namespace fusec;
+
+fusec_program::fusec_program(std::string name, const Plan &plan, bool outputSizesAreKnown)
+    : name(std::move(name)), plan(plan), inputs(plan, plan.inputs, true),
+      outputs(plan, plan.outputs, outputSizesAreKnown) {}
+
+const char *fusec_version() { return FUSEC_VERSION; }
+
+const char *fusec_last_error() { return lastError.c_str(); }
+
+void fusec_destroy(fusec_program *program) { delete program; }
+
+size_t fusec_input_count(const fusec_program *program) {
+  return program ? program->inputs.size() : 0;
+}
+
+size_t fusec_output_count(const fusec_program *program) {
+  return program ? program->outputs.size() : 0;
+}
+
+const fusec_port *fusec_input(const fusec_program *program, size_t index) {
+  return program ? program->inputs.find(index) : nullptr;
+}
+
+const fusec_port *fusec_output(const fusec_program *program, size_t index) {
+  return program ? program->outputs.find(index) : nullptr;
+}
+
+fusec_status fusec_run(const fusec_program *program, const DLTensor *inputs, size_t inputCount,
+                       DLManagedTensor **outputs, size_t outputCount) {
+  return guarded(program, [&] {
+    requireArray(outputs, outputCount, program->outputs, "outputs");
+    requireArray(inputs, inputCount, program->inputs, "inputs");
+    Spares own = std::move(spares);
+    own.views.resize(std::max(own.views.size(), inputCount));
+    std::span views(own.views.data(), inputCount);
+    for (size_t i = 0; i < inputCount; ++i)
+      borrowInput(inputs[i], program->plan.inputs[i], Data::Needed, views[i]);
+    LentMemory memory(program->allocator);
+    LentThreads threads(program->parallelFor, program->parallelForContext);
+    own.results.clear();
+    for (Tensor &result : program->run(views))
+      own.results.push_back(toDLPack(std::move(result)));
+    for (size_t i = 0; i < outputCount; ++i)
+      outputs[i] = own.results[i].release();
+    spares = std::move(own);
+    return FUSEC_OK;
+  });
+}
+
+fusec_status fusec_set_allocator(fusec_program *program, fusec_allocate allocate,
+                                 fusec_deallocate deallocate, void *context) {
+  return guarded(program, [&] {
+    if (!allocate != !deallocate)
+      throw BadArgument("give both 'allocate' and 'deallocate', or neither");
+    program->allocator = {allocate, deallocate, context};
+    return FUSEC_OK;
+  });
+}
+
+fusec_status fusec_set_parallel_for(fusec_program *program, fusec_parallel_for parallelFor,
+                                    void *context) {
+  return guarded(program, [&] {
+    program->parallelFor = parallelFor;
+    program->parallelForContext = context;
+    return FUSEC_OK;
+  });
+}
