@@ -4,9 +4,7 @@
 #include "compiler/Pipeline.h"
 #include "compiler/Progress.h"
 #include "compiler/cache/CodeCache.h"
-#include "compiler/cpu/Codegen.h"
 #include "compiler/plan/Planner.h"
-#include "runtime/Error.h"
 #include "runtime/Fork.h"
 #include "runtime/ThreadPool.h"
 
@@ -19,32 +17,12 @@
 using namespace mlir;
 
 namespace fusec {
-namespace {
-
-const Target &targetNamed(const std::string &name) {
-  if (name == "native")
-    return hostTarget();
-  if (const Target *target = findTarget(name))
-    return *target;
-  fail("unknown CPU '{}'; use native, x86-64, x86-64-v2, x86-64-v3 or x86-64-v4", name);
-}
-
-std::vector<std::string> featuresOf(const Target &target) {
-  std::vector<std::string> features;
-  for (const Target *level = cpuTargets().begin(); level <= &target; ++level)
-    for (StringRef feature : level->addedFeatures)
-      features.push_back(feature.str());
-  return features;
-}
-
-} // namespace
 
 struct Compilation::State {
   /// A context locks its tables only if it has a pool. This one starts no thread.
   llvm::SingleThreadExecutor inlinePool{llvm::hardware_concurrency(1)};
   MLIRContext context{MLIRContext::Threading::DISABLED};
-  const Target *instructions = nullptr;
-  const Target *schedules = nullptr;
+  std::unique_ptr<Backend> backend;
   Options options;
   Graph graph;
   OwningOpRef<func::FuncOp> unfused;
@@ -65,7 +43,7 @@ struct Compilation::State {
   std::vector<Code> compile(std::span<const uint32_t> indices) {
     ForkGuard guard;
     Progress progress = continueProgress("compiling kernels", indices.size());
-    CodeCache cache(options.cache, function(), *schedules, *instructions);
+    CodeCache cache(options.cache, function(), backend->cacheKey());
     std::vector<Code> code(indices.size());
     // Kernels differ much in size, so each thread takes the next one when it is free.
     std::atomic<size_t> next = 0;
@@ -83,7 +61,7 @@ struct Compilation::State {
       anyCached = true;
       return std::move(*found);
     }
-    Code code = compileKernel(planned.recipes[index], *instructions);
+    Code code = backend->compile(planned.recipes[index]);
     cache.keep(index, code);
     anyCompiled = true;
     return code;
@@ -97,23 +75,24 @@ Compilation::Compilation(const Model &model, const std::string &name, const Opti
   state->options = options;
   Progress::Clock::time_point start = Progress::Clock::now();
   Progress progress(state->progressOutput(), "fusing the graph", start);
-  state->schedules = &targetNamed(options.cpu);
-  state->instructions = std::min(state->schedules, &hostTarget());
+  state->backend = createBackend(options);
   state->context.loadDialect<FuseDialect, func::FuncDialect>();
-  loadCodegenDialects(state->context);
+  backend().loadDialects(state->context);
 
   state->graph = model.import(state->context, example);
   if (example)
     adoptLayouts(fused(), *example);
-  state->unfused = runPipeline(fused(), *state->schedules, options, name);
-  state->planned = planFunction(fused());
+  state->unfused = runPipeline(fused(), backend(), options, name);
+  state->planned = planFunction(fused(), backend());
   state->context.setThreadPool(state->inlinePool);
 
   Plan plan = std::move(state->planned.plan);
-  plan.cpuFeatures = featuresOf(*state->instructions);
+  plan.device = options.target;
+  plan.cpuFeatures = backend().cpuFeatures();
   state->executable = std::make_unique<Executable>(
       std::move(plan), state->graph.parameters, options.threads,
-      [&state = *state](std::span<const uint32_t> indices) { return state.compile(indices); });
+      [&state = *state](std::span<const uint32_t> indices) { return state.compile(indices); },
+      backend().deviceSource());
   state->timeSoFar = Progress::Clock::now() - start;
 }
 
@@ -126,7 +105,7 @@ KernelOp Compilation::kernelOf(const Launch &launch) const {
 }
 const Parameters &Compilation::parameters() const { return state->graph.parameters; }
 const Executable &Compilation::executable() const { return *state->executable; }
-std::string Compilation::cpu() const { return state->schedules->name.str(); }
+const Backend &Compilation::backend() const { return *state->backend; }
 
 std::map<std::string, int64_t, std::less<>>
 Compilation::symbolValues(std::span<const int64_t> sizes) const {
@@ -152,9 +131,9 @@ std::string Compilation::list(Listing listing) const {
   ForkGuard guard;
   Progress progress = state->continueProgress("listing kernels");
   if (listing == Listing::Llvm)
-    return listLlvm(state->planned.recipes, *state->schedules);
+    return backend().listLlvm(state->planned.recipes);
   if (listing == Listing::Assembly)
-    return listAssembly(state->planned.recipes, *state->schedules);
+    return backend().listAssembly(state->planned.recipes);
   std::string text;
   llvm::raw_string_ostream stream(text);
   state->graph.module.get().print(stream, OpPrintingFlags().assumeVerified());

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "compiler/Backend.h"
 #include "compiler/Model.h"
 #include "compiler/Options.h"
 #include "dialects/Fuse.h"
@@ -31,8 +32,7 @@ public:
   std::map<std::string, int64_t, std::less<>> symbolValues(std::span<const int64_t> sizes) const;
   const Parameters &parameters() const;
   const Executable &executable() const;
-  /// The CPU whose schedules were chosen, such as "x86-64-v3".
-  std::string cpu() const;
+  const Backend &backend() const;
   /// The plan with the code of every variant, which needs no compiler to run.
   Plan completePlan() const;
 
@@ -41,7 +41,8 @@ public:
   Warmth warmth() const;
 
   enum class Listing : uint8_t { Fused, Llvm, Assembly };
-  /// The last two cover every variant of every distinct kernel, with the instructions of `cpu()`.
+  /// The last two cover every variant of every distinct kernel, with the instructions that the
+  /// back end is named for.
   std::string list(Listing listing) const;
 
 private:

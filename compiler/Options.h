@@ -1,12 +1,18 @@
 #pragma once
 
 #include "compiler/cache/CacheSettings.h"
+#include "runtime/Tensor.h"
 
 #include <string>
 
 namespace fusec {
 
 struct Options {
+  DeviceKind target = DeviceKind::Cpu;
+  /// Which of the target's devices runs the program.
+  int32_t device = 0;
+  /// For CUDA, such as "sm_80". By default it is the device's.
+  std::string arch;
   /// "native", "x86-64", "x86-64-v2", "x86-64-v3" or "x86-64-v4". A level above this machine's
   /// still sets the vector widths, the tiles and the listings, but what runs keeps to this
   /// machine's instructions.

@@ -64,7 +64,7 @@ private:
 
 } // namespace
 
-OwningOpRef<func::FuncOp> runPipeline(func::FuncOp function, const Target &target,
+OwningOpRef<func::FuncOp> runPipeline(func::FuncOp function, const Backend &backend,
                                       const Options &options, const std::string &file) {
   Stages stages(function, options, file);
   stages.record("imported");
@@ -73,9 +73,10 @@ OwningOpRef<func::FuncOp> runPipeline(func::FuncOp function, const Target &targe
   stages.run("strided", createApplyStridesPass());
   stages.run("simplified", createSimplifyPass());
   // After simplification, which composes the views between a weight and its matmul.
-  stages.run("packed", createPackWeightsPass(target.name));
+  if (std::unique_ptr<Pass> packing = backend.createPackPass())
+    stages.run("packed", std::move(packing));
   stages.run("fused", createFuseKernelsPass(options.fuse));
-  stages.run("scheduled", createScheduleKernelsPass(target.name));
+  stages.run("scheduled", backend.createSchedulePass());
   return unfused;
 }
 

@@ -90,16 +90,34 @@ def Fuse_ScheduleAttr : Fuse_Attr<"Schedule", "schedule"> {
     - `split`: the work on one result is cut into parts, whose partial results a later phase merges.
     - `stream`: results bypass the cache, and operands are prefetched.
     - `when`: the sizes for which this schedule applies; without it, all.
+
+    On a GPU, neighbouring threads take neighbouring vectors along `axis`, and each takes `unroll`
+    of them at once. With `keep` those are all its part of the row, which stays in registers. `tile`
+    is the other axis and the side of a transposed square, or for a matmul the rows, columns and
+    depth of a block. And:
+
+    - `group`: how many threads share a row. It is 0 on a CPU.
+    - `shared`: the row stays in shared memory.
+    - `wide`: indices have 64 bits, not 32.
   }];
   let parameters = (ins
     EnumParameter<Fuse_Strategy>:$strategy, "unsigned":$axis, "unsigned":$lanes, "unsigned":$unroll,
     OptionalArrayRefParameter<"int64_t">:$tile,
     DefaultValuedParameter<"bool", "false">:$keep, DefaultValuedParameter<"bool", "false">:$split,
     DefaultValuedParameter<"bool", "false">:$stream,
-    OptionalParameter<"ConditionAttr">:$when);
+    OptionalParameter<"ConditionAttr">:$when, DefaultValuedParameter<"unsigned", "0">:$group,
+    DefaultValuedParameter<"bool", "false">:$shared, DefaultValuedParameter<"bool", "false">:$wide);
+  let builders = [
+    AttrBuilder<(ins "Strategy":$strategy, "unsigned":$axis, "unsigned":$lanes, "unsigned":$unroll,
+      "::llvm::ArrayRef<int64_t>":$tile, "bool":$keep, "bool":$split, "bool":$stream,
+      "ConditionAttr":$when), [{
+      return $_get($_ctxt, strategy, axis, lanes, unroll, tile, keep, split, stream, when, 0, false,
+                   false);
+    }]>];
   let hasCustomAssemblyFormat = 0;
   let assemblyFormat = [{
-    `<` $strategy `,` struct($axis, $lanes, $unroll, $keep, $split, $stream, $when) (`tile` `[` $tile^ `]`)? `>`
+    `<` $strategy `,` struct($axis, $lanes, $unroll, $group, $keep, $shared, $split, $stream, $wide,
+                             $when) (`tile` `[` $tile^ `]`)? `>`
   }];
 }
 

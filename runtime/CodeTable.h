@@ -17,7 +17,8 @@ public:
   /// `stored` must outlive the table. `compile` supplies the entries that are empty there.
   CodeTable(std::span<const Code> stored, CodeSource compile);
 
-  /// Compiles, in one batch, and loads those that are missing. Takes no lock if none is.
+  /// Compiles, in one batch, and loads those of the distinct `indices` that are missing. Takes no
+  /// lock if none is.
   void load(std::vector<uint32_t> indices);
 
   /// Null until loaded.
@@ -31,7 +32,7 @@ private:
     void operator()(std::byte *start) const;
   };
 
-  void install(std::span<const uint32_t> indices, std::span<const Code *const> codes);
+  void install(std::span<const uint32_t> indices, std::span<const Code> codes);
 
   std::span<const Code> stored;
   CodeSource compile;

@@ -56,7 +56,7 @@ ManagedTensor toDLPack(Tensor tensor) {
   Tensor &kept = exported->tensor;
   exported->managed = {
       .dl_tensor = {.data = kept.data,
-                    .device = {kDLCPU, 0},
+                    .device = {kept.isOnHost() ? kDLCPU : kDLCUDA, kept.device.index},
                     .ndim = static_cast<int>(kept.sizes.size()),
                     .dtype = toDLPack(kept.type),
                     .shape = kept.sizes.data(),
@@ -68,8 +68,12 @@ ManagedTensor toDLPack(Tensor tensor) {
 }
 
 void borrowDLPack(const DLTensor &source, Tensor &view) {
-  if (source.device.device_type != kDLCPU && source.device.device_type != kDLCUDAHost)
-    fail("is not in host memory; move it to the CPU");
+  if (source.device.device_type == kDLCUDA)
+    view.device = {DeviceKind::Cuda, source.device.device_id};
+  else if (source.device.device_type == kDLCPU || source.device.device_type == kDLCUDAHost)
+    view.device = {};
+  else
+    fail("is neither in host memory nor on a CUDA device; move it to the CPU");
   std::optional<DType> type = fromDLPack(source.dtype);
   if (!type)
     fail("has an unsupported element type (DLPack code {}, {} bits, {} lanes); convert it to the "

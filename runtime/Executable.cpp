@@ -9,6 +9,7 @@
 #include "runtime/Memory.h"
 #include "runtime/PlanValidation.h"
 #include "runtime/Signature.h"
+#include "runtime/device/DeviceRunner.h"
 
 #include <fmt/ranges.h>
 
@@ -68,9 +69,10 @@ void requireCpuFeatures(const Plan &plan) {
 } // namespace
 
 struct Executable::State {
-  State(Plan given, Parameters parameters, unsigned threads, CodeSource compile)
+  State(Plan given, Parameters parameters, unsigned threads, CodeSource compile,
+        DeviceSource source)
       : plan(std::move(given)), parameters(std::move(parameters)), threads(threads),
-        code(plan.code, std::move(compile)), shared(plan.buffers.size()) {
+        code(plan.code, compile), shared(plan.buffers.size()) {
     validate(plan);
     requireCpuFeatures(plan);
     for (size_t id = 0; id < plan.buffers.size(); ++id) {
@@ -84,6 +86,8 @@ struct Executable::State {
         std::ranges::copy(buffer.contents, static_cast<uint8_t *>(shared[id]));
       }
     }
+    if (plan.device != DeviceKind::Cpu)
+      device.emplace(plan, this->parameters, std::move(compile), std::move(source));
   }
 
   Tensor &parameterFor(const Buffer &buffer) {
@@ -95,36 +99,14 @@ struct Executable::State {
   }
 
   void loadCode(std::span<const int64_t> sizes) {
-    std::vector<uint32_t> needed;
-    auto collect = [&](const std::vector<Step> &steps) {
-      for (const Step &step : steps)
-        if (const auto *launch = std::get_if<Launch>(&step))
-          for (const Phase &phase : launch->variants[chooseVariant(*launch, sizes)].phases)
-            if (sizes[phase.tasks] > 0 && !code[phase.code])
-              needed.push_back(phase.code);
-    };
-    if (!initialized.load(std::memory_order_acquire))
-      collect(plan.init);
-    collect(plan.steps);
-    code.load(std::move(needed));
+    code.load(codeNeeded(plan, sizes, !initialized.load(std::memory_order_acquire)));
   }
 
-  /// Checks the sizes of the weights and makes room for the prepared ones.
-  std::vector<MemoryBlock> placeWeights(std::span<const int64_t> sizes) {
+  std::vector<MemoryBlock> placePrepared(std::span<const int64_t> sizes) {
     std::vector<MemoryBlock> blocks;
-    for (size_t id = 0; id < plan.buffers.size(); ++id) {
-      const Buffer &buffer = plan.buffers[id];
-      int64_t bytes = sizes[buffer.bytes];
-      if (buffer.kind == Buffer::Kind::Prepared) {
-        shared[id] = blocks.emplace_back(bytes).data();
-      } else if (buffer.kind == Buffer::Kind::Parameter) {
-        const Tensor &given = parameterFor(buffer);
-        if (std::cmp_not_equal(given.elementCount() * byteWidth(given.type), bytes))
-          fail("the weight '{}' must take {} bytes, but is {}; give the weights that the model was "
-               "compiled with",
-               buffer.name, bytes, describe(given));
-      }
-    }
+    for (size_t id = 0; id < plan.buffers.size(); ++id)
+      if (plan.buffers[id].kind == Buffer::Kind::Prepared)
+        shared[id] = blocks.emplace_back(sizes[plan.buffers[id].bytes]).data();
     return blocks;
   }
 
@@ -146,7 +128,8 @@ struct Executable::State {
     // A frame of its own, so that no frame is left bound if this fails.
     Frame frame(plan, code, threads);
     frame.match(inputs);
-    prepared = placeWeights(frame.sizes());
+    requireWeightsFit(plan, parameters, frame.sizes());
+    prepared = placePrepared(frame.sizes());
     frame.bind(inputs, shared);
     frame.runInit(inputs, [&](const Step &step) { releaseWeightsOf(step); });
     initialized.store(true, std::memory_order_release);
@@ -170,11 +153,14 @@ struct Executable::State {
   std::mutex initMutex;
   std::atomic<bool> initialized = false;
   FrameShelf frames;
+  /// For a plan that is not the CPU's, in place of the frames.
+  std::optional<DeviceRunner> device;
 };
 
-Executable::Executable(Plan plan, Parameters parameters, unsigned threads, CodeSource compile)
+Executable::Executable(Plan plan, Parameters parameters, unsigned threads, CodeSource compile,
+                       DeviceSource device)
     : state(std::make_unique<State>(std::move(plan), std::move(parameters), threads,
-                                    std::move(compile))) {}
+                                    std::move(compile), std::move(device))) {}
 
 Executable::~Executable() = default;
 
@@ -195,12 +181,21 @@ std::vector<int64_t> Executable::sizesFor(std::span<const Tensor> inputs) const 
 }
 
 void Executable::prepare(std::span<const Tensor> inputs) const {
+  if (state->device)
+    return state->device->prepare(sizesFor(inputs));
   state->loadCode(sizesFor(inputs));
 }
 
 std::variant<std::vector<Tensor>, Mismatch> Executable::run(std::span<const Tensor> inputs,
                                                             const LaunchObserver &observer) const {
+  if (state->device) {
+    std::vector<int64_t> sizes;
+    if (std::optional<Mismatch> mismatch = matchInputs(state->plan, inputs, sizes))
+      return std::move(*mismatch);
+    return state->device->run(inputs, sizes, observer);
+  }
   auto frame = state->borrowFrame();
+  requireInputsOn(state->plan, inputs, {});
   if (!frame->isBoundTo(inputs)) {
     if (std::optional<Mismatch> mismatch = frame->match(inputs))
       return std::move(*mismatch);
@@ -216,6 +211,41 @@ size_t chooseVariant(const Launch &launch, std::span<const int64_t> sizes) {
   while (index + 1 < launch.variants.size() && sizes[launch.variants[index].guard] < 0)
     ++index;
   return index;
+}
+
+std::vector<uint32_t> codeNeeded(const Plan &plan, std::span<const int64_t> sizes, bool withInit) {
+  std::vector<uint32_t> needed;
+  auto collect = [&](const std::vector<Step> &steps) {
+    for (const Step &step : steps)
+      if (const auto *launch = std::get_if<Launch>(&step))
+        for (const Phase &phase : launch->variants[chooseVariant(*launch, sizes)].phases)
+          if (sizes[phase.tasks] > 0)
+            needed.push_back(phase.code);
+  };
+  if (withInit)
+    collect(plan.init);
+  collect(plan.steps);
+  std::ranges::sort(needed);
+  needed.erase(std::unique(needed.begin(), needed.end()), needed.end());
+  return needed;
+}
+
+std::vector<Code> fetchCode(std::span<const Code> stored, std::span<const uint32_t> indices,
+                            const CodeSource &compile) {
+  std::vector<uint32_t> uncompiled;
+  std::ranges::copy_if(indices, std::back_inserter(uncompiled),
+                       [&](uint32_t index) { return stored[index].image.empty(); });
+  std::vector<Code> compiled = uncompiled.empty() ? std::vector<Code>() : compile(uncompiled);
+  if (compiled.size() != uncompiled.size() ||
+      std::ranges::any_of(compiled, [](auto &code) { return code.entry >= code.image.size(); }))
+    fail("the compiler gave no code for a kernel; this is a bug in fusec, please report it");
+
+  std::vector<Code> codes;
+  codes.reserve(indices.size());
+  auto next = std::make_move_iterator(compiled.begin());
+  for (uint32_t index : indices)
+    codes.push_back(stored[index].image.empty() ? *next++ : stored[index]);
+  return codes;
 }
 
 } // namespace fusec

@@ -2,6 +2,7 @@
 
 #include "runtime/Plan.h"
 #include "runtime/Tensor.h"
+#include "runtime/device/Device.h"
 
 #include <functional>
 #include <map>
@@ -17,6 +18,9 @@ using Parameters = std::map<std::string, Tensor, std::less<>>;
 
 /// Compiles the entries of Plan::code with these indices, all of which a call is about to need.
 using CodeSource = std::function<std::vector<Code>(std::span<const uint32_t>)>;
+
+/// Opens the device that a plan runs on. Throws Error.
+using DeviceSource = std::function<std::shared_ptr<Device>()>;
 
 /// Why a plan cannot take some inputs.
 struct Mismatch {
@@ -34,10 +38,12 @@ struct LaunchEvent {
   const Launch &launch;
   /// The index into Launch::variants that runs.
   size_t variant;
-  /// The address of each of Launch::buffers.
+  /// The address of each of Launch::buffers, or for a device that of a copy in host memory.
   std::span<void *const> buffers;
   /// The value of every SizeId.
   std::span<const int64_t> sizes;
+  /// Null on the CPU. If the observer gives it a value, the launch adds its cost to that.
+  std::optional<LaunchCost> *cost = nullptr;
 };
 
 /// Sees each launch of Plan::steps, on the calling thread, and runs it by calling `run`.
@@ -48,8 +54,10 @@ using LaunchObserver = std::function<void(const LaunchEvent &, const std::functi
 class Executable {
 public:
   /// `threads` is an upper limit; 0 means every usable core. Without `compile`, the plan must hold
-  /// all its code. Throws Error if a parameter is missing or this CPU lacks a feature.
-  Executable(Plan plan, Parameters parameters, unsigned threads, CodeSource compile = nullptr);
+  /// all its code, and without `device` it must be for the CPU. Throws Error if a parameter is
+  /// missing or this CPU lacks a feature.
+  Executable(Plan plan, Parameters parameters, unsigned threads, CodeSource compile = nullptr,
+             DeviceSource device = nullptr);
   ~Executable();
   Executable(const Executable &) = delete;
   Executable &operator=(const Executable &) = delete;
@@ -75,5 +83,10 @@ private:
 
 /// The index of the first variant whose guard holds.
 size_t chooseVariant(const Launch &launch, std::span<const int64_t> sizes);
+/// The entries of Plan::code that a call with these sizes runs, sorted.
+std::vector<uint32_t> codeNeeded(const Plan &plan, std::span<const int64_t> sizes, bool withInit);
+/// Those entries of `stored`. The empty ones are compiled, in one batch.
+std::vector<Code> fetchCode(std::span<const Code> stored, std::span<const uint32_t> indices,
+                            const CodeSource &compile);
 
 } // namespace fusec

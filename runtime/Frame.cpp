@@ -1,6 +1,7 @@
 #include "runtime/Frame.h"
 
 #include "runtime/Error.h"
+#include "runtime/Faults.h"
 #include "runtime/Signature.h"
 #include "runtime/ThreadPool.h"
 
@@ -19,18 +20,13 @@ constexpr int64_t leastScratchBytes = 512;
   fail("the plan is malformed: {} for these sizes; this is a bug in fusec, please report it", what);
 }
 
-[[noreturn]] void reportFault(const Launch &launch, int32_t status, const std::byte *scratch,
-                              std::span<const int64_t> sizes) {
+[[noreturn]] void reportStatus(const Launch &launch, int32_t status, const std::byte *scratch,
+                               std::span<const int64_t> sizes) {
   if (status < 0 || std::cmp_greater(status, launch.faults.size()))
     failMalformed(fmt::format("kernel '{}' gives the unknown status {}", launch.name, status));
-  const Fault &fault = launch.faults[status - 1];
-  if (fault.kind == Fault::Kind::DivisionByZero)
-    fail("{}: integer division by zero; check the inputs that the divisor comes from", fault.where);
-  int64_t index = 0;
-  std::memcpy(&index, scratch, sizeof(index));
-  fail("{}: index {} is out of range for an axis of size {}; check the inputs that the indices "
-       "come from",
-       fault.where, index, sizes[fault.limit]);
+  int64_t value = 0;
+  std::memcpy(&value, scratch, sizeof(value));
+  reportFault(launch.faults[status - 1], value, sizes);
 }
 
 /// UBSan would look for a type signature in front of the generated code.
@@ -98,18 +94,6 @@ void Frame::placeTemporaries() {
   }
 }
 
-void Frame::requireNoOverlap(std::span<const Tensor> inputs, size_t updated) const {
-  auto begin = [&](size_t i) { return reinterpret_cast<uintptr_t>(inputs[i].data); };
-  auto end = [&](size_t i) {
-    return begin(i) + sizeValues[plan.buffers[plan.inputs[i].buffer].bytes];
-  };
-  for (size_t other = 0; other < inputs.size(); ++other)
-    if (other != updated &&
-        std::max(begin(other), begin(updated)) < std::min(end(other), end(updated)))
-      fail("input '{}' is updated in place, but shares memory with input '{}'; pass a copy of one",
-           plan.inputs[updated].name, plan.inputs[other].name);
-}
-
 unsigned Frame::threadsFor(int64_t work, int64_t tasks) const {
   int64_t worthwhile = std::min(work / workPerThread, tasks);
   if (worthwhile <= 1)
@@ -170,7 +154,7 @@ std::vector<Tensor> Frame::run(std::span<const Tensor> inputs, const LaunchObser
   outputs.reserve(plan.outputs.size());
   for (const Port &port : plan.outputs) {
     if (std::optional<size_t> updated = updatedInputs[outputs.size()]) {
-      requireNoOverlap(inputs, *updated);
+      requireNoOverlap(plan, inputs, sizeValues, *updated);
       outputs.push_back(inputs[*updated]);
       continue;
     }
@@ -223,7 +207,7 @@ void Frame::runTasks(const Dispatch &dispatch, const Phase &phase, void *const *
                      int64_t begin, int64_t end, std::byte *ownScratch) const {
   if (int32_t status =
           callKernel(code[phase.code], arguments, dispatch.sizes.data(), begin, end, ownScratch))
-    reportFault(*dispatch.launch, status, ownScratch, sizeValues);
+    reportStatus(*dispatch.launch, status, ownScratch, sizeValues);
 }
 
 void Frame::runCopy(const Copy &copy, const Dispatch &dispatch) const {

@@ -72,7 +72,7 @@ private:
 
   void placeTemporaries();
   void placeInputs(std::span<const Tensor> inputs);
-  void requireNoOverlap(std::span<const Tensor> inputs, size_t updated) const;
+
   void decide(const Launch &launch, Dispatch &dispatch);
   void decide(const Copy &copy, Dispatch &dispatch) const;
   void reserveScratch(size_t bytesPerThread, unsigned threads);

@@ -72,7 +72,8 @@ struct Buffer {
 using KernelFunction = int32_t (*)(void *const *buffers, const int64_t *sizes, int64_t taskBegin,
                                    int64_t taskEnd, void *scratch);
 
-/// Position-independent machine code with its constants, to be loaded on a page boundary.
+/// Position-independent machine code with its constants, to be loaded on a page boundary. For CUDA
+/// it is PTX, and `entry` is where the kernel's name starts in it.
 struct Code {
   /// Empty until compiled.
   std::vector<uint8_t> image;
@@ -84,6 +85,8 @@ struct Phase {
   /// Index into Plan::code. Equal kernels share an entry.
   uint32_t code;
   SizeId tasks;
+  /// On a GPU, a task is a block of this many threads.
+  uint32_t threads = 0;
 };
 
 /// One way to run a launch.
@@ -92,6 +95,7 @@ struct Variant {
   SizeId guard;
   /// Each starts when the one before it has finished.
   std::vector<Phase> phases;
+  /// For each thread of a CPU, or as shared memory for each block of a GPU.
   SizeId scratchBytes;
   /// The memory in which phases pass on partial results. Its address follows those of the buffers.
   SizeId partialBytes;
@@ -167,6 +171,8 @@ struct Plan {
   std::vector<Step> steps;
   std::vector<Chain> chains;
   std::vector<Code> code;
+  /// What the code runs on. A device has no arena, waves or chains.
+  DeviceKind device = DeviceKind::Cpu;
 };
 
 /// The input that an output updates in place, if any.

@@ -38,6 +38,8 @@ namespace archive {
 template <>
 constexpr auto lastEnumerator<DType> = DType::F64;
 template <>
+constexpr auto lastEnumerator<DeviceKind> = DeviceKind::OpenCl;
+template <>
 constexpr auto lastEnumerator<SizeOp::Kind> = SizeOp::Kind::Max;
 template <>
 constexpr auto lastEnumerator<Buffer::Kind> = Buffer::Kind::Link;
@@ -55,7 +57,7 @@ constexpr auto fields<Buffer> =
 template <>
 constexpr auto fields<Code> = std::tuple(&Code::image, &Code::entry);
 template <>
-constexpr auto fields<Phase> = std::tuple(&Phase::code, &Phase::tasks);
+constexpr auto fields<Phase> = std::tuple(&Phase::code, &Phase::tasks, &Phase::threads);
 template <>
 constexpr auto fields<Variant> =
     std::tuple(&Variant::guard, &Variant::phases, &Variant::scratchBytes, &Variant::partialBytes);
@@ -76,7 +78,7 @@ template <>
 constexpr auto fields<Plan> =
     std::tuple(&Plan::cpuFeatures, &Plan::sizes, &Plan::inputs, &Plan::outputs, &Plan::guards,
                &Plan::buffers, &Plan::arenaBytes, &Plan::init, &Plan::steps, &Plan::chains,
-               &Plan::code);
+               &Plan::code, &Plan::device);
 
 } // namespace archive
 

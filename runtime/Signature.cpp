@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <string>
+#include <utility>
 
 namespace fusec {
 namespace {
@@ -166,6 +167,44 @@ std::optional<Mismatch> matchInputs(const Plan &plan, std::span<const Tensor> in
     if (sizes[guard.margin] < 0)
       return Mismatch{Mismatch::Kind::Guard, guard.message};
   return std::nullopt;
+}
+
+void requireInputsOn(const Plan &plan, std::span<const Tensor> inputs, DeviceId device) {
+  for (size_t i = 0; i < std::min(inputs.size(), plan.inputs.size()); ++i) {
+    DeviceId actual = inputs[i].device;
+    if (inputs[i].isOnHost() || actual == device)
+      continue;
+    fail("input '{0}' is on {1}:{2}, but the program runs on {3}; move the input, or compile for "
+         "the target '{1}' and the device {2}",
+         plan.inputs[i].name, toString(actual.kind), actual.index,
+         device.kind == DeviceKind::Cpu
+             ? "the CPU"
+             : fmt::format("{}:{}", toString(device.kind), device.index));
+  }
+}
+
+void requireNoOverlap(const Plan &plan, std::span<const Tensor> inputs,
+                      std::span<const int64_t> sizes, size_t updated) {
+  auto begin = [&](size_t i) { return reinterpret_cast<uintptr_t>(inputs[i].data); };
+  auto end = [&](size_t i) { return begin(i) + sizes[plan.buffers[plan.inputs[i].buffer].bytes]; };
+  for (size_t other = 0; other < inputs.size(); ++other)
+    if (other != updated &&
+        std::max(begin(other), begin(updated)) < std::min(end(other), end(updated)))
+      fail("input '{}' is updated in place, but shares memory with input '{}'; pass a copy of one",
+           plan.inputs[updated].name, plan.inputs[other].name);
+}
+
+void requireWeightsFit(const Plan &plan, const Parameters &parameters,
+                       std::span<const int64_t> sizes) {
+  for (const Buffer &buffer : plan.buffers) {
+    if (buffer.kind != Buffer::Kind::Parameter)
+      continue;
+    const Tensor &given = parameters.find(buffer.name)->second;
+    if (std::cmp_not_equal(given.elementCount() * byteWidth(given.type), sizes[buffer.bytes]))
+      fail("the weight '{}' must take {} bytes, but is {}; give the weights that the model was "
+           "compiled with",
+           buffer.name, sizes[buffer.bytes], describe(given));
+  }
 }
 
 } // namespace fusec

@@ -66,6 +66,11 @@ size_t byteWidth(DType type) { return typeInfos[static_cast<size_t>(type)].bytes
 
 std::string_view toString(DType type) { return typeInfos[static_cast<size_t>(type)].name; }
 
+std::string_view toString(DeviceKind kind) {
+  constexpr auto names = std::to_array<std::string_view>({"cpu", "cuda", "cuda-sim", "opencl"});
+  return names[static_cast<size_t>(kind)];
+}
+
 bool isFloat(DType type) { return type >= DType::F16; }
 
 bool isUnsigned(DType type) {
@@ -102,6 +107,9 @@ bool Tensor::isRowMajor() const {
 Tensor Tensor::rowMajor() const {
   if (isRowMajor())
     return *this;
+  if (!isOnHost())
+    fail("the strides [{}] do not suit a tensor on a device; pass a contiguous copy",
+         fmt::join(strides, ", "));
   Tensor copy = allocate(type, sizes);
   auto width = static_cast<int64_t>(byteWidth(type));
   auto *gather = rowGatherer(width);

@@ -19,7 +19,20 @@ std::string_view toString(DType type);
 bool isFloat(DType type);
 bool isUnsigned(DType type);
 
-/// A strided array in host memory. Copies share the elements.
+/// The values are part of the plan format.
+enum class DeviceKind : uint8_t { Cpu, Cuda, CudaSim, OpenCl };
+
+/// As `--target` spells it.
+std::string_view toString(DeviceKind kind);
+
+struct DeviceId {
+  DeviceKind kind = DeviceKind::Cpu;
+  int32_t index = 0;
+
+  bool operator==(const DeviceId &) const = default;
+};
+
+/// A strided array. Copies share the elements.
 struct Tensor {
   DType type = DType::F32;
   std::vector<int64_t> sizes;
@@ -29,13 +42,16 @@ struct Tensor {
   void *data = nullptr;
   /// Keeps `data` alive. Null when the memory is the caller's, who must then outlive this.
   std::shared_ptr<void> owner;
+  /// Whose memory `data` points to.
+  DeviceId device;
 
   /// Row-major, aligned to 64 bytes, uninitialised. Throws Error if the memory cannot be had.
   static Tensor allocate(DType type, std::vector<int64_t> sizes);
 
+  bool isOnHost() const { return device.kind == DeviceKind::Cpu; }
   int64_t elementCount() const;
   bool isRowMajor() const;
-  /// This tensor if it is row-major, else a row-major copy.
+  /// This tensor if it is row-major, else a row-major copy, which only a host tensor can give.
   Tensor rowMajor() const;
 };
 

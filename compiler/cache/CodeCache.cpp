@@ -43,16 +43,14 @@ std::string textOf(func::FuncOp function) {
 
 } // namespace
 
-CodeCache::CodeCache(const CacheSettings &settings, func::FuncOp function, const Target &schedules,
-                     const Target &instructions) {
+CodeCache::CodeCache(const CacheSettings &settings, func::FuncOp function, StringRef backend) {
   if (settings.limitBytes == 0 || buildId().empty())
     return;
   std::variant<CacheFolder, std::string> opened = CacheFolder::open(settings);
   if (!std::holds_alternative<CacheFolder>(opened))
     return;
   folder.emplace(std::get<CacheFolder>(std::move(opened)));
-  functionKey =
-      digestOf({buildId(), describeHost(), schedules.name, instructions.name, textOf(function)});
+  functionKey = digestOf({buildId(), describeHost(), backend, textOf(function)});
 }
 
 Digest CodeCache::keyOf(uint32_t index) const {

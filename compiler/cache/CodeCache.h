@@ -2,7 +2,6 @@
 
 #include "compiler/cache/CacheFolder.h"
 #include "dialects/Fuse.h"
-#include "passes/schedule/Target.h"
 #include "runtime/Plan.h"
 
 namespace fusec {
@@ -14,10 +13,9 @@ namespace fusec {
 /// them every time means that no weight is ever stale.
 class CodeCache {
 public:
-  /// The plan and its code must depend on nothing but the scheduled `function`, the two targets,
+  /// The plan and its code must depend on nothing but the scheduled `function`, the `backend`,
   /// this machine's CPU and this build of the compiler.
-  CodeCache(const CacheSettings &settings, mlir::func::FuncOp function, const Target &schedules,
-            const Target &instructions);
+  CodeCache(const CacheSettings &settings, mlir::func::FuncOp function, llvm::StringRef backend);
 
   std::optional<Code> find(uint32_t index) const;
   void keep(uint32_t index, const Code &code) const;

@@ -24,10 +24,20 @@ const CompiledProgram &compiled(const fusec_program &handle) {
   return *found;
 }
 
+static DeviceKind parseTarget(const std::string &name) {
+  using enum DeviceKind;
+  for (DeviceKind kind : {Cpu, Cuda, CudaSim, OpenCl})
+    if (toString(kind) == name)
+      return kind;
+  throw BadArgument(fmt::format("unknown target '{}'; use cpu, cuda, cuda-sim or opencl", name));
+}
+
 Options parseCompileOptions(const fusec_option *given) {
   OptionList list(given);
   Options options;
-  std::string target = list.takeText("target", "cpu");
+  options.target = parseTarget(list.takeText("target", "cpu"));
+  options.device = list.takeCount("device", 0, std::numeric_limits<int32_t>::max());
+  options.arch = list.takeText("arch", options.arch);
   options.cpu = list.takeText("cpu", options.cpu);
   options.threads = list.takeCount("threads", options.threads, std::numeric_limits<int>::max());
   options.openMp = list.takeFlag("openmp", options.openMp);
@@ -44,10 +54,10 @@ Options parseCompileOptions(const fusec_option *given) {
         fmt::join(
             llvm::map_to_vector(cpuTargets(), [](const Target &level) { return level.name.str(); }),
             ", ")));
-  if (llvm::is_contained({"cuda", "cuda-sim", "opencl"}, target))
-    fail("this version of fusec cannot compile for the target '{}'; use the target 'cpu'", target);
-  if (target != "cpu")
-    throw BadArgument(fmt::format("unknown target '{}'; use the target 'cpu'", target));
+  if (options.target == DeviceKind::Cpu && options.device != 0)
+    throw BadArgument(
+        fmt::format("the target 'cpu' has no device {}; name a target that has, such as 'cuda'",
+                    options.device));
   return options;
 }
 

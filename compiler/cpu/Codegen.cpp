@@ -1,6 +1,7 @@
 // From a kernel's stages to machine code.
 #include "compiler/cpu/Codegen.h"
 
+#include "compiler/codegen/Llvm.h"
 #include "compiler/cpu/Emit.h"
 #include "compiler/cpu/Link.h"
 #include "passes/Passes.h"
@@ -13,19 +14,11 @@
 #include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Export.h"
-#include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
 #include "llvm/MC/TargetRegistry.h"
-#include "llvm/Passes/PassBuilder.h"
 #include "llvm/Support/TargetSelect.h"
 #include "llvm/Target/TargetMachine.h"
 #include "llvm/TargetParser/Host.h"
-#include "llvm/Transforms/InstCombine/InstCombine.h"
-#include "llvm/Transforms/Scalar/EarlyCSE.h"
-#include "llvm/Transforms/Scalar/LICM.h"
-#include "llvm/Transforms/Scalar/LoopPassManager.h"
-#include "llvm/Transforms/Scalar/LoopRotation.h"
-#include "llvm/Transforms/Scalar/SimplifyCFG.h"
 
 #include <mutex>
 
@@ -45,33 +38,6 @@ void emitFunction(ModuleOp module, const KernelRecipe &recipe, const Target &tar
   if (recipe.schedule.getStream())
     LLVM::FenceOp::create(builder, LLVM::AtomicOrdering::seq_cst);
   builder.finish(0);
-}
-
-/// The emitter has vectorised already; `default<O2>` would add time and no speed.
-void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
-  llvm::LoopAnalysisManager loops;
-  llvm::FunctionAnalysisManager functions;
-  llvm::CGSCCAnalysisManager callGraph;
-  llvm::ModuleAnalysisManager modules;
-  llvm::PassBuilder analyses(&machine);
-  analyses.registerModuleAnalyses(modules);
-  analyses.registerFunctionAnalyses(functions);
-  analyses.registerLoopAnalyses(loops);
-  analyses.crossRegisterProxies(loops, functions, callGraph, modules);
-
-  llvm::LoopPassManager loopPasses;
-  loopPasses.addPass(llvm::LoopRotatePass());
-  loopPasses.addPass(llvm::LICMPass(llvm::LICMOptions()));
-  llvm::FunctionPassManager passes;
-  passes.addPass(llvm::EarlyCSEPass());
-  passes.addPass(llvm::InstCombinePass());
-  passes.addPass(llvm::SimplifyCFGPass());
-  passes.addPass(
-      llvm::createFunctionToLoopPassAdaptor(std::move(loopPasses), /*UseMemorySSA=*/true));
-  passes.addPass(llvm::SimplifyCFGPass());
-  for (llvm::Function &function : module)
-    if (!function.isDeclaration())
-      passes.run(function, functions);
 }
 
 /// Kernels as optimised LLVM IR.
@@ -100,14 +66,7 @@ public:
     return text;
   }
 
-  std::string generate(llvm::CodeGenFileType type) {
-    llvm::SmallString<0> output;
-    llvm::raw_svector_ostream stream(output);
-    llvm::legacy::PassManager passes;
-    machine->addPassesToEmitFile(passes, stream, nullptr, type);
-    passes.run(*module);
-    return std::string(output);
-  }
+  std::string generate(llvm::CodeGenFileType type) { return generateCode(*module, *machine, type); }
 
 private:
   std::unique_ptr<llvm::Module> translate(ArrayRef<KernelRecipe> recipes, const Target &target) {
@@ -174,6 +133,13 @@ void loadCodegenDialects(MLIRContext &context) {
 
 Code compileKernel(const KernelRecipe &recipe, const Target &target) {
   return linkImage(Unit(recipe, target).generate(llvm::CodeGenFileType::ObjectFile), recipe.name);
+}
+
+Code compileModule(llvm::Module &module, StringRef entry, const Target &target) {
+  std::unique_ptr<llvm::TargetMachine> machine = createMachine(target);
+  module.setTargetTriple(machine->getTargetTriple());
+  module.setDataLayout(machine->createDataLayout());
+  return linkImage(generateCode(module, *machine, llvm::CodeGenFileType::ObjectFile), entry);
 }
 
 std::string listLlvm(ArrayRef<KernelRecipe> recipes, const Target &target) {

@@ -138,14 +138,15 @@ private:
 };
 
 void emitIntoCopies(const KernelArguments &arguments, ScheduleAttr schedule,
-                    const CopyLayout &copies) {
+                    const CopyLayout &layout) {
   CodeBuilder &builder = arguments.builder;
   Position entry(arguments);
   builder.loop(builder.taskBegin(), builder.taskEnd(), builder.index(1), [&](Value copy) {
     KernelArguments own = arguments;
-    for (auto [accumulation, region] : llvm::zip(arguments.kernel.accumulations, copies.regions)) {
+    for (auto [accumulation, region] :
+         llvm::zip(arguments.kernel.accumulations, layout.copies.regions)) {
       constexpr unsigned kLanes = 16;
-      Value stride = entry.emitFirst(copies.stride);
+      Value stride = entry.emitFirst(layout.copies.stride);
       Value start = builder.address(arguments.inPartials(entry.emitFirst(region)),
                                     accumulation.type, builder.mul(copy, stride));
       Value neutral = builder.constant(neutralOf(accumulation.combiner, accumulation.type), kLanes);
@@ -155,17 +156,17 @@ void emitIntoCopies(const KernelArguments &arguments, ScheduleAttr schedule,
       own.buffers[accumulation.buffer] = start;
     }
     RowEmitter rows(own, schedule);
-    Value length = entry.emitFirst(copies.tasksPerCopy);
+    Value length = entry.emitFirst(layout.tasksPerCopy);
     Value begin = builder.mul(copy, length);
     rows.emitWholeRows(begin, builder.min(builder.add(begin, length), rows.taskCount()));
   });
 }
 
-void emitMergeOfCopies(const KernelArguments &arguments, const CopyLayout &copies) {
-  KernelArguments merging(arguments, copies.merge);
-  for (const Expr &region : llvm::drop_end(copies.regions))
+void emitMergeOfCopies(const KernelArguments &arguments, const CopyLayout &layout) {
+  KernelArguments merging(arguments, layout.copies.merge);
+  for (const Expr &region : llvm::drop_end(layout.copies.regions))
     merging.buffers.push_back(arguments.inPartials(Position(arguments).emitFirst(region)));
-  RowEmitter(merging, copies.mergeSchedule)
+  RowEmitter(merging, layout.mergeSchedule)
       .emitWholeRows(arguments.builder.taskBegin(), arguments.builder.taskEnd());
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/cpu/CodeBuilder.h"
+#include "compiler/codegen/CodeBuilder.h"
 
 namespace fusec {
 

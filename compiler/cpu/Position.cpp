@@ -1,8 +1,8 @@
 #include "compiler/cpu/Position.h"
 
+#include "compiler/codegen/NodeOps.h"
 #include "dialects/GraphBuilder.h"
 #include "passes/stages/Unroll.h"
-#include "runtime/Error.h"
 
 using namespace mlir;
 
@@ -79,8 +79,7 @@ Value Position::emitSum(const Expr &expr, bool allLanes) const {
 
 Value Position::emitAtom(const Atom &atom, bool allLanes) const {
   if (atom.kind == Atom::Kind::Overflow)
-    fail("an index expression does not fit in 64 bits; use smaller numbers in fuse.iota and "
-         "fuse.view, and arith ops for what may wrap");
+    failForOverflowingIndex();
   if (atom.kind == Atom::Kind::Symbol)
     return arguments->symbols.at(atom.name);
   if (atom.kind == Atom::Kind::Variable) {
@@ -90,23 +89,7 @@ Value Position::emitAtom(const Atom &atom, bool allLanes) const {
                         builder->laneNumbers(builder->getI64Type(), lanes.count));
   }
   Value lhs = emitSum(atom.lhs, allLanes);
-  Value rhs = emitSum(atom.rhs, allLanes);
-  if (atom.kind == Atom::Kind::Min || atom.kind == Atom::Kind::Max)
-    return atom.kind == Atom::Kind::Min ? builder->min(lhs, rhs) : builder->max(lhs, rhs);
-
-  // The size of an empty tensor must not trap, although nothing uses the quotient.
-  Value divisor = builder->max(rhs, builder->index(1));
-  Value quotient;
-  if (arguments->kernel.ranges.provesNonNegative(atom.lhs)) {
-    quotient = builder->join<LLVM::UDivOp>(lhs, divisor);
-  } else {
-    // For x < 0, floor(x / d) is ~(~x / d).
-    Value sign = builder->join<LLVM::AShrOp>(lhs, builder->index(63));
-    Value magnitude = builder->join<LLVM::UDivOp>(builder->join<LLVM::XOrOp>(lhs, sign), divisor);
-    quotient = builder->join<LLVM::XOrOp>(magnitude, sign);
-  }
-  return atom.kind == Atom::Kind::Mod ? builder->sub(lhs, builder->mul(quotient, divisor))
-                                      : quotient;
+  return emitBinaryAtom(*builder, atom, arguments->kernel.ranges, lhs, emitSum(atom.rhs, allLanes));
 }
 
 Value Position::holds(ArrayRef<Expr> margins) const {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/cpu/CodeBuilder.h"
+#include "compiler/codegen/CodeBuilder.h"
 #include "passes/schedule/Layout.h"
 #include "passes/schedule/Target.h"
 #include "passes/stages/Stages.h"

@@ -1,6 +1,6 @@
 #include "compiler/cpu/Scope.h"
 
-#include "dialects/GraphBuilder.h"
+#include "compiler/codegen/NodeOps.h"
 
 using namespace mlir;
 
@@ -100,58 +100,31 @@ void Scope::store(ArrayRef<Store> stores, bool stream) {
 Value Scope::emit(NodeId id) {
   const Node &node = kernel.nodes[id];
   switch (node.kind) {
-  case Node::Kind::Constant:
-    return builder.constant(node.constant);
+
   case Node::Kind::Index:
     return here.emit(node.expr);
   case Node::Kind::Load:
     return here.load(node);
-  case Node::Kind::Compute:
-    return emitCompute(id, node);
-  case Node::Kind::Combine: {
-    Value a = values[node.operands[0]];
-    Value b = values[node.operands[1]];
-    a = builder.splat(a, std::max(CodeBuilder::lanesOf(a), CodeBuilder::lanesOf(b)));
-    return createCombine(builder, node.combiner, a, builder.splat(b, CodeBuilder::lanesOf(a)));
-  }
-  case Node::Kind::Convert: {
-    Value source = values[node.operands.front()];
-    Type type = CodeBuilder::typeWithLanes(node.type, CodeBuilder::lanesOf(source));
-    return byteWidthOf(node.type) > byteWidthOf(elementTypeOf(source))
-               ? builder.make<arith::ExtFOp>(type, source)
-               : builder.make<arith::TruncFOp>(type, source);
-  }
   case Node::Kind::Choose:
     return builder.select(here.holds(ArrayRef(node.expr)), values[node.operands[0]],
                           values[node.operands[1]]);
   case Node::Kind::CheckedIndex:
     return emitCheckedIndex(id, node);
-  case Node::Kind::Gathered:
-    return values[node.operands.front()];
-  case Node::Kind::Scanned:
-  case Node::Kind::Reduced:
-  case Node::Kind::Contracted:
-    break;
+  default:
+    return emitCompute(id, node);
   }
-  llvm_unreachable("its stage defines it");
 }
 
 Value Scope::emitCompute(NodeId id, const Node &node) {
-  unsigned lanes = 1;
-  for (NodeId operand : node.operands)
-    lanes = std::max(lanes, CodeBuilder::lanesOf(values[operand]));
-  OperationState state(builder.getLoc(), node.op->getName());
-  for (NodeId operand : node.operands)
-    state.addOperands(builder.splat(values[operand], lanes));
-  for (Type type : node.op->getResultTypes())
-    state.addTypes(CodeBuilder::typeWithLanes(getElementTypeOrSelf(type), lanes));
-  state.propertiesAttr = node.op->getPropertiesAsAttribute();
+
   if (node.mayFault()) {
     Value zero = builder.constant(builder.getZeroAttr(node.type));
     reportFault(id, builder.compare(LLVM::ICmpPredicate::eq, values[node.operands[1]], zero),
                 builder.index(0));
   }
-  return builder.create(state)->getResult(node.slot);
+  return emitArithmetic(builder, node, llvm::map_to_vector(node.operands, [&](NodeId input) {
+                          return values[input];
+                        }));
 }
 
 Value Scope::emitCheckedIndex(NodeId id, const Node &node) {

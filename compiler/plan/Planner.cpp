@@ -6,7 +6,6 @@
 #include "passes/schedule/Chains.h"
 #include "passes/schedule/Layout.h"
 #include "passes/schedule/Schedule.h"
-#include "passes/stages/Lowering.h"
 #include "runtime/Error.h"
 
 #include <unordered_map>
@@ -86,9 +85,9 @@ DenseSet<Operation *> findKernelsToRunOnce(func::FuncOp function) {
 
 class Planner {
 public:
-  explicit Planner(func::FuncOp function)
-      : function(function), ranges(rangesAround(function)), sizes(plan.sizes), arena(ranges),
-        runOnce(findKernelsToRunOnce(function)) {}
+  Planner(func::FuncOp function, const Backend &backend)
+      : function(function), backend(backend), ranges(rangesAround(function)), sizes(plan.sizes),
+        arena(ranges), runOnce(findKernelsToRunOnce(function)) {}
 
   PlannedFunction run() {
     planInputs();
@@ -249,8 +248,7 @@ private:
   }
 
   void planKernel(KernelOp kernel) {
-    auto staged =
-        std::make_shared<const StagedKernel>(std::get<StagedKernel>(lowerToStages(kernel)));
+    auto staged = std::make_shared<const StagedKernel>(backend.stagesOf(kernel));
     bool runsOnce = runOnce.contains(kernel);
     bool startsChain = kernel.getFeedsNext() && staged->contraction;
     bool dependsOnWave = llvm::any_of(
@@ -338,12 +336,13 @@ private:
     for (auto [i, schedule] :
          llvm::enumerate(kernel.getVariantsAttr().getAsRange<ScheduleAttr>())) {
       ConditionAttr when = schedule.getWhen();
-      Needs needs = needsOf(*staged, schedule);
+      Needs needs = backend.needsOf(*staged, schedule);
       Variant variant{.guard = sizes.of(when ? when.getValue().margin() : 0),
                       .scratchBytes = sizes.of(needs.scratchBytes),
                       .partialBytes = sizes.of(needs.partialBytes)};
       for (auto [phase, tasks] : llvm::enumerate(needs.phaseTasks)) {
-        variant.phases.push_back({static_cast<uint32_t>(nextCode++), sizes.of(tasks)});
+        variant.phases.push_back({static_cast<uint32_t>(nextCode++), sizes.of(tasks),
+                                  needs.phaseThreads.empty() ? 0 : needs.phaseThreads[phase]});
         std::string suffix = needs.phaseTasks.size() > 1 ? fmt::format("_p{}", phase) : "";
         if (isNew)
           result.recipes.push_back({fmt::format("{}_v{}{}", symbolName(launch.name), i, suffix),
@@ -389,6 +388,7 @@ private:
   };
 
   func::FuncOp function;
+  const Backend &backend;
   Ranges ranges;
   PlannedFunction result;
   Plan &plan = result.plan;
@@ -403,6 +403,8 @@ private:
 
 } // namespace
 
-PlannedFunction planFunction(func::FuncOp function) { return Planner(function).run(); }
+PlannedFunction planFunction(func::FuncOp function, const Backend &backend) {
+  return Planner(function, backend).run();
+}
 
 } // namespace fusec

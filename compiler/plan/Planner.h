@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/cpu/Codegen.h"
+#include "compiler/Backend.h"
 #include "compiler/plan/SizeTable.h"
 #include "dialects/Fuse.h"
 #include "runtime/Plan.h"
@@ -18,6 +18,6 @@ struct PlannedFunction {
 };
 
 /// Plans a function of scheduled kernels. Throws Error.
-PlannedFunction planFunction(mlir::func::FuncOp function);
+PlannedFunction planFunction(mlir::func::FuncOp function, const Backend &backend);
 
 } // namespace fusec

@@ -51,9 +51,9 @@ Report summarize(const std::string &model, const Compilation &compilation) {
   size_t kernels = launchesOf(compilation.executable().plan().steps).size();
   Report report;
   addLine(report.text, "{}: {} before fusion, {} after, for {}", model, counted(ops, "op"),
-          counted(kernels, "kernel"), compilation.cpu());
-  report.json =
-      llvm::json::Object{{"model", jsonText(model)}, {"cpu", compilation.cpu()}, {"ops", ops}};
+          counted(kernels, "kernel"), compilation.backend().name());
+  report.json = llvm::json::Object{
+      {"model", jsonText(model)}, {"cpu", compilation.backend().name()}, {"ops", ops}};
   return report;
 }
 

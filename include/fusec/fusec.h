@@ -15,7 +15,9 @@ extern "C" {
  * when a run first needs it. The file may stay mapped, so it must not be rewritten in place while
  * the program lives.
  *
- *   target       "cpu" (the default).
+ *   target       "cpu" (the default), "cuda", "cuda-sim" or "opencl".
+ *   device       Which of the target's devices runs it; "0" by default.
+ *   arch         For CUDA, such as "sm_90"; by default that of the device.
  *   cpu          "native" (the default), "x86-64", "x86-64-v2", "x86-64-v3" or "x86-64-v4".
  *   threads      The most threads that one run uses; "0" (the default) means every usable core.
  *   openmp       "true" runs kernels on the threads of the OpenMP runtime that the process has

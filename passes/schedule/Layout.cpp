@@ -217,13 +217,21 @@ Expr scatterCopies(const StagedKernel &kernel) {
              kMostCopies);
 }
 
-CopyLayout::CopyLayout(const StagedKernel &kernel, ScheduleAttr schedule) {
-  Expr tasks = product(RowLayout(kernel, schedule).taskCounts);
+static Expr tasksForEachCopy(const StagedKernel &kernel, const Expr &tasks) {
   // The copies of a column reduction should be far smaller than its input.
   constexpr int64_t kLeastRows = 16;
-  tasksPerCopy = kernel.scatter ? max(ceilDiv(tasks, max(scatterCopies(kernel), 1)), 1)
-                                : min(max(ceilDiv(tasks, kMostParts), kLeastRows), kMostParts);
-  count = ceilDiv(tasks, tasksPerCopy);
+  return kernel.scatter ? max(ceilDiv(tasks, max(scatterCopies(kernel), 1)), 1)
+                        : min(max(ceilDiv(tasks, kMostParts), kLeastRows), kMostParts);
+}
+
+CopyLayout::CopyLayout(const StagedKernel &kernel, ScheduleAttr schedule)
+    : tasksPerCopy(tasksForEachCopy(kernel, product(RowLayout(kernel, schedule).taskCounts))),
+      count(ceilDiv(product(RowLayout(kernel, schedule).taskCounts), tasksPerCopy)),
+      copies(kernel, count),
+      mergeSchedule(ScheduleAttr::get(schedule.getContext(), Strategy::AcrossRows, 0, 16, 1, {256},
+                                      false, false, false, nullptr)) {}
+
+Copies::Copies(const StagedKernel &kernel, const Expr &count) {
   Expr size = product(sizesOf(kernel.buffers[kernel.accumulations.front().buffer]));
   stride = roundUp(size, kWidestStep);
 
@@ -254,8 +262,6 @@ CopyLayout::CopyLayout(const StagedKernel &kernel, ScheduleAttr schedule) {
     merge.rowStores.push_back({buffer, Expr::variable(0), value,
                                kernel.scatter ? std::optional(combiner) : std::nullopt});
   }
-  mergeSchedule = ScheduleAttr::get(schedule.getContext(), Strategy::AcrossRows, 0, 16, 1, {256},
-                                    false, false, false, nullptr);
 }
 
 std::optional<Expr> runLength(const StagedKernel &kernel, const Node &operand) {
@@ -320,10 +326,10 @@ Needs needsOf(const StagedKernel &kernel, ScheduleAttr schedule) {
       needs.phaseTasks.pop_back();
     needs.partialBytes = pieces.end;
   } else if (schedule.getSplit()) {
-    CopyLayout copies(kernel, schedule);
-    needs.phaseTasks = {copies.count,
-                        product(RowLayout(copies.merge, copies.mergeSchedule).taskCounts)};
-    needs.partialBytes = copies.regions.back();
+    CopyLayout layout(kernel, schedule);
+    needs.phaseTasks = {layout.count,
+                        product(RowLayout(layout.copies.merge, layout.mergeSchedule).taskCounts)};
+    needs.partialBytes = layout.copies.regions.back();
   } else if (!kernel.accumulations.empty()) {
     // One task does all, on the result itself.
     needs.phaseTasks = {min(needs.phaseTasks.front(), 1)};

@@ -68,19 +68,26 @@ struct PieceLayout {
   Expr end;
 };
 
-/// Accumulations. Each task of the first phase runs some of the kernel's usual tasks, on its own
-/// copy of them. The second phase is a kernel that merges the copies.
-struct CopyLayout {
-  CopyLayout(const StagedKernel &kernel, ScheduleAttr schedule);
+/// `count` copies of a kernel's accumulations, and a kernel that merges them.
+struct Copies {
+  Copies(const StagedKernel &kernel, const Expr &count);
 
-  Expr tasksPerCopy;
-  Expr count;
   /// In elements: a whole number of vectors and of cache lines.
   Expr stride;
   /// The byte offset of each accumulation's copies, then their end.
   Exprs regions;
   /// Its buffers are the kernel's, then the regions.
   StagedKernel merge;
+};
+
+/// Accumulations. Each task of the first phase runs some of the kernel's usual tasks, on its own
+/// copy of them. The second phase merges the copies.
+struct CopyLayout {
+  CopyLayout(const StagedKernel &kernel, ScheduleAttr schedule);
+
+  Expr tasksPerCopy;
+  Expr count;
+  Copies copies;
   ScheduleAttr mergeSchedule;
 };
 
@@ -122,6 +129,8 @@ struct Needs {
   Exprs phaseTasks;
   Expr scratchBytes;
   Expr partialBytes;
+  /// On a GPU, for each phase.
+  llvm::SmallVector<unsigned, 4> phaseThreads;
 };
 Needs needsOf(const StagedKernel &kernel, ScheduleAttr schedule);
 

@@ -1,6 +1,7 @@
 #include "passes/schedule/Schedule.h"
 
 #include "passes/schedule/Layout.h"
+#include "passes/schedule/Variants.h"
 #include "passes/stages/Unroll.h"
 
 #include <cmath>
@@ -50,28 +51,9 @@ public:
   }
 
 private:
-  /// Adds a variant for the sizes at which no margin is negative.
   void offer(const Choice &choice, ArrayRef<Expr> margins = {}) {
-    if (!variants.empty() && !variants.back().getWhen())
-      return;
-    std::optional<Expr> open;
-    for (const Expr &margin : margins) {
-      if (margin.overflowed() || ranges.provesNonNegative(-margin - 1))
-        return;
-      if (!ranges.provesNonNegative(margin))
-        open = open ? min(*open, margin) : margin;
-    }
-    ConditionAttr when;
-    if (open) {
-      // `n le 4` reads better than `0 le 4 - n`.
-      Expr variable = *open - open->constantTerm();
-      when = ConditionAttr::get(
-          context,
-          variable.terms().front().coefficient < 0
-              ? Condition{-variable, Condition::Relation::LessOrEqual, open->constantTerm()}
-              : Condition{-open->constantTerm(), Condition::Relation::LessOrEqual, variable});
-    }
-    variants.push_back(toAttribute(choice, when));
+    offerVariant(variants, margins, ranges, context,
+                 [&](ConditionAttr when) { return toAttribute(choice, when); });
   }
 
   ScheduleAttr toAttribute(const Choice &choice, ConditionAttr when) const {

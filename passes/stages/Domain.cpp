@@ -205,7 +205,7 @@ void normalizeDomain(StagedKernel &kernel) {
   else
     editor.normalizeRows();
   while (std::optional<unsigned> axis = findAxisToUnroll(kernel)) {
-    unrollAxis(kernel, *axis);
+    unrollAxis(kernel, *axis, kernel.extent(*axis).constantTerm());
     DomainEditor(kernel).normalizeRows();
   }
   guardAgainstEmptyRows(kernel);

@@ -24,20 +24,23 @@ bool computeTheSame(const Node &a, const Node &b) {
 
 class Unroller {
 public:
-  Unroller(const StagedKernel &source, unsigned axis)
+  Unroller(const StagedKernel &source, unsigned axis, int64_t parts)
       : source(source), axis(axis), isInner(axis >= source.outerCount),
-        endsRows(isInner && source.axisCount == source.outerCount + 1), result(source) {
+        endsRows(isInner && source.axisCount == source.outerCount + 1 &&
+                 source.extent(axis) == parts),
+        result(source) {
     Exprs extents = source.extents(0, source.axisCount);
-    extents[axis] = 1;
+    extents[axis] = floorDiv(extents[axis], parts);
     result.ranges = source.ranges.over(extents);
     result.nodes.clear();
     result.stages.assign(endsRows ? 0 : source.stages.size(), {});
     result.rowStores.clear();
-    for (int64_t position = 0; position < source.extent(axis).constantTerm(); ++position) {
+    for (int64_t position = 0; position < parts; ++position) {
       Copy &copy = copies.emplace_back(Copy{identityIndex(source.ranges.variableCount()),
                                             std::vector<bool>(source.nodes.size()),
                                             std::vector<NodeId>(source.nodes.size())});
-      copy.variables[axis] = position;
+      Expr inPart = extents[axis] == 1 ? 0 : Expr::variable(axis);
+      copy.variables[axis] = extents[axis] * position + inPart;
     }
   }
 
@@ -71,9 +74,15 @@ private:
   std::optional<NodeId> chosenOperand(const Copy &copy, const Node &node) const {
     if (node.kind != Node::Kind::Choose)
       return std::nullopt;
-    std::optional<int64_t> margin =
-        node.expr.replaceVariable(axis, copy.variables[axis]).asConstant();
-    return margin ? std::optional(node.operands[*margin >= 0 ? 0 : 1]) : std::nullopt;
+    Expr margin = node.expr.replaceVariable(axis, copy.variables[axis]);
+    // A checked index has no range here until its node is copied.
+    if (llvm::any_of(llvm::seq(source.axisCount, source.ranges.variableCount()),
+                     [&](unsigned variable) { return margin.uses(variable); }))
+      return std::nullopt;
+    if (result.ranges.provesNonNegative(margin))
+      return node.operands[0];
+    return result.ranges.provesNonNegative(-margin - 1) ? std::optional(node.operands[1])
+                                                        : std::nullopt;
   }
 
   void markNeeded() {
@@ -196,6 +205,8 @@ std::optional<unsigned> findAxisToUnroll(const StagedKernel &kernel) {
   return std::nullopt;
 }
 
-void unrollAxis(StagedKernel &kernel, unsigned axis) { kernel = Unroller(kernel, axis).run(); }
+void unrollAxis(StagedKernel &kernel, unsigned axis, int64_t parts) {
+  kernel = Unroller(kernel, axis, parts).run();
+}
 
 } // namespace fusec

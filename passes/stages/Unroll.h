@@ -17,7 +17,7 @@ bool isTiny(const Expr &extent);
 
 /// A tiny axis whose elements are neighbours in memory, beside an axis that can fill lanes.
 std::optional<unsigned> findAxisToUnroll(const StagedKernel &kernel);
-/// Leaves the axis with extent 1.
-void unrollAxis(StagedKernel &kernel, unsigned axis);
+/// Writes out `parts` equal parts of the axis, which keeps the extent of one.
+void unrollAxis(StagedKernel &kernel, unsigned axis, int64_t parts);
 
 } // namespace fusec

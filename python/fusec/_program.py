@@ -47,6 +47,8 @@ def compile(
     model: str | os.PathLike[str] | bytes | bytearray | memoryview,
     target: str = "cpu",
     *,
+    device: int = 0,
+    arch: str = "",
     cpu: str = "native",
     threads: int = 0,
     openmp: bool = False,
@@ -60,7 +62,9 @@ def compile(
 
     Args:
         model: A path, the bytes of an ONNX or MLIR file, or MLIR text.
-        target: Where the model runs.
+        target: Where the model runs: "cpu", "cuda", "cuda-sim" or "opencl".
+        device: Which of the target's devices runs it.
+        arch: For CUDA, such as "sm_90"; by default that of the device.
         cpu: A limit on the instructions, such as "x86-64-v3".
         threads: The most threads that a call uses; 0 means every usable core.
         openmp: Use the threads of an OpenMP runtime that is already loaded, such as PyTorch's.
@@ -85,6 +89,8 @@ def compile(
         )
     options = {
         b"target": _to_c_string(target),
+        b"device": _to_c_string(str(device)),
+        b"arch": _to_c_string(arch),
         b"cpu": _to_c_string(cpu),
         b"threads": _to_c_string(str(threads)),
         b"openmp": b"true" if openmp else b"false",

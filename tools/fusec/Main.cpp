@@ -56,7 +56,13 @@ CLI::App &addCommand(CLI::App &app, Arguments &arguments, const std::string &nam
       ->type_name("N");
 
   auto &options = arguments.compileOptions;
-  forward(command, "--target", options, "target", "Where the model runs (cpu)")->type_name("NAME");
+  forward(command, "--target", options, "target",
+          "Where the model runs: cpu (the default), cuda, cuda-sim or opencl")
+      ->type_name("NAME");
+  forward(command, "--device", options, "device", "Which of the target's devices (0)")
+      ->type_name("N");
+  forward(command, "--arch", options, "arch", "For CUDA, such as sm_90 (that of the device)")
+      ->type_name("NAME");
   forward(command, "--cpu", options, "cpu",
           "The level to compile for: native, x86-64, x86-64-v2, x86-64-v3 or x86-64-v4")
       ->type_name("NAME");

@@ -1,4 +1,4 @@
-#include "compiler/cpu/CodeBuilder.h"
+#include "compiler/codegen/CodeBuilder.h"
 
 #include "dialects/Fuse.h"
 
@@ -12,16 +12,23 @@ bool isNarrowFloat(Type element) { return element.isF16() || element.isBF16(); }
 /// Weights that are mapped from a safetensors file may start at any byte.
 constexpr unsigned kAnyAddress = 1;
 
+LLVM::LLVMFunctionType cpuKernelType(Builder builder) {
+  Type pointer = LLVM::LLVMPointerType::get(builder.getContext());
+  return LLVM::LLVMFunctionType::get(builder.getI32Type(), {pointer, pointer, builder.getI64Type(),
+                                                            builder.getI64Type(), pointer});
+}
+
 } // namespace
 
 CodeBuilder::CodeBuilder(ModuleOp module, StringRef name)
-    : ImplicitLocOpBuilder(module.getLoc(), module.getContext()) {
+    : CodeBuilder(module, name, cpuKernelType(Builder(module)), 64) {}
+
+CodeBuilder::CodeBuilder(ModuleOp module, StringRef name, LLVM::LLVMFunctionType type,
+                         unsigned indexBits)
+    : ImplicitLocOpBuilder(module.getLoc(), module.getContext()),
+      indexType(getIntegerType(indexBits)) {
   setInsertionPointToEnd(module.getBody());
-  Type pointer = pointerType();
-  function = LLVM::LLVMFuncOp::create(
-      *this, name,
-      LLVM::LLVMFunctionType::get(getI32Type(),
-                                  {pointer, pointer, getI64Type(), getI64Type(), pointer}));
+  function = LLVM::LLVMFuncOp::create(*this, name, type);
   setInsertionPointToStart(function.addEntryBlock(*this));
 }
 
@@ -131,7 +138,10 @@ void CodeBuilder::finish(int32_t status) {
   LLVM::ReturnOp::create(*this, make<LLVM::ConstantOp>(getI32IntegerAttr(status)));
 }
 
-Value CodeBuilder::index(int64_t value) { return make<LLVM::ConstantOp>(getI64IntegerAttr(value)); }
+Value CodeBuilder::index(int64_t value) {
+  return make<LLVM::ConstantOp>(
+      getIntegerAttr(indexType, APInt(64, value).sextOrTrunc(indexType.getWidth())));
+}
 
 Value CodeBuilder::compare(LLVM::ICmpPredicate predicate, Value a, Value b) {
   unsigned lanes = std::max(lanesOf(a), lanesOf(b));
@@ -276,8 +286,8 @@ Value CodeBuilder::fromStorage(Value stored, Type element) {
 }
 
 Value CodeBuilder::address(Value base, Type element, Value offset) {
-  return make<LLVM::GEPOp>(typeWithLanes(pointerType(), lanesOf(offset)), storageType(element, 1),
-                           base, ValueRange(offset));
+  return make<LLVM::GEPOp>(typeWithLanes(elementTypeOf(base), lanesOf(offset)),
+                           storageType(element, 1), base, ValueRange(offset));
 }
 
 Value CodeBuilder::allocate(Type type, int64_t count) {

@@ -95,7 +95,11 @@ public:
   void scatter(mlir::Value value, mlir::Value addresses, mlir::Value mask);
   void prefetch(mlir::Value address);
 
-private:
+protected:
+  /// Adds a function of another signature, whose index arithmetic has `indexBits` bits.
+  CodeBuilder(mlir::ModuleOp module, llvm::StringRef name, mlir::LLVM::LLVMFunctionType type,
+              unsigned indexBits);
+
   mlir::Block *addBlock(mlir::TypeRange arguments = {});
   mlir::Type pointerType() { return mlir::LLVM::LLVMPointerType::get(getContext()); }
   mlir::Type storageType(mlir::Type element, unsigned lanes);
@@ -105,6 +109,7 @@ private:
   mlir::Value fromStorage(mlir::Value stored, mlir::Type element);
 
   mlir::LLVM::LLVMFuncOp function;
+  mlir::IntegerType indexType;
 };
 
 } // namespace fusec

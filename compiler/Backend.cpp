@@ -1,0 +1,19 @@
+#include "compiler/Backend.h"
+
+#include "passes/stages/Lowering.h"
+#include "runtime/Error.h"
+
+namespace fusec {
+
+StagedKernel Backend::stagesOf(KernelOp kernel) const {
+  return std::get<StagedKernel>(lowerToStages(kernel));
+}
+
+std::unique_ptr<Backend> createBackend(const Options &options) {
+  if (options.target == DeviceKind::Cpu)
+    return createCpuBackend(options);
+  fail("this version of fusec cannot compile for the target '{}'; use the target 'cpu'",
+       toString(options.target));
+}
+
+} // namespace fusec
