@@ -124,7 +124,7 @@ TEST_F(CApi, RefusesMisuse) {
   misuse(fusec_report(program, "poem", nullptr, 0, nullptr, &text), "unknown report");
   std::array<fusec_option, 2> options = {{{"json", "true"}, {}}};
   misuse(fusec_report(program, "asm", nullptr, 0, options.data(), &text), "no JSON form");
-  misuse(compile(kModel, options.data()), "unknown option 'json'; the options are target, cpu");
+  misuse(compile(kModel, options.data()), "unknown option 'json'; the options are target, device");
   options[0] = {"fuse", "yes"};
   misuse(compile(kModel, options.data()), "true or false");
   options[0] = {"fuse", nullptr};
