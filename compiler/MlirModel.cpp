@@ -1,5 +1,6 @@
 // Reads a model from MLIR text or bytecode.
 #include "compiler/Diagnostics.h"
+#include "compiler/MlirModule.h"
 #include "compiler/Model.h"
 #include "dialects/Fuse.h"
 #include "passes/Passes.h"
@@ -26,27 +27,35 @@ public:
     llvm::SourceMgr source;
     source.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBufferCopy(contents, name), {});
     ErrorCatcher errors(context, name);
+    DialectRegistry inputDialects;
+    registerInputDialects(inputDialects);
+    context.appendDialectRegistry(inputDialects);
     // So that all unsupported ops can be listed, whatever their dialect.
     context.allowUnregisteredDialects();
     Graph graph{parseSourceFile<ModuleOp>(source, &context)};
     errors.throwIfFailed(success(static_cast<bool>(graph.module)));
-    keepEntryFunction(*graph.module);
-
-    PassManager passes(&context, func::FuncOp::getOperationName());
-    passes.addPass(createInferSizesPass());
-    passes.addPass(createCheckGraphPass());
-    errors.throwIfFailed(passes.run(&graph.module->getBody()->front()));
+    func::FuncOp entry = keepEntryFunction(*graph.module);
     graph.module->walk([&](ParameterOp parameter) {
       fail("{}: error: the file does not hold the weight '{}'; make it an argument or a constant, "
-           "or "
-           "compile the model that this IR came from",
+           "or compile the model that this IR came from",
            describe(parameter.getLoc()), parameter.getKey().str());
     });
+    graph.parameters = takeResources(entry);
+
+    PassManager passes(&context, func::FuncOp::getOperationName());
+    // A pass loads the dialects that it may need, which takes longer than reading a small graph.
+    if (holdsTosa(entry))
+      passes.addPass(createLowerTosaPass());
+    if (needsImport(entry))
+      passes.addPass(createImportLinalgPass({.wholeModel = true}));
+    passes.addPass(createInferSizesPass());
+    passes.addPass(createCheckGraphPass());
+    errors.throwIfFailed(passes.run(entry));
     return graph;
   }
 
 private:
-  void keepEntryFunction(ModuleOp module) const {
+  func::FuncOp keepEntryFunction(ModuleOp module) const {
     auto candidates =
         llvm::filter_to_vector(module.getOps<func::FuncOp>(), [](func::FuncOp function) {
           return function.isPublic() && !function.isExternal();
@@ -59,13 +68,14 @@ private:
     if (!entry.getBody().hasOneBlock())
       fail("{}: error: the function has several blocks; a graph has one, without branches",
            describe(entry.getLoc()));
-    // A call to another function is refused later, with the other unsupported ops.
+    inlineCalls(entry);
     for (Operation &op : llvm::make_early_inc_range(llvm::reverse(*module.getBody()))) {
       if (&op != entry) {
         op.dropAllUses();
         op.erase();
       }
     }
+    return entry;
   }
 
   std::shared_ptr<const llvm::MemoryBuffer> file;

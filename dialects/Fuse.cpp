@@ -1,5 +1,7 @@
 #include "dialects/Fuse.h"
 
+#include "dialects/HostOps.h"
+
 #include "mlir/IR/Matchers.h"
 
 #include <fmt/format.h>
@@ -44,6 +46,10 @@ void FuseDialect::initialize() {
   addOperations<
 #define GET_OP_LIST
 #include "dialects/FuseOps.cpp.inc"
+      >();
+  addOperations<
+#define GET_OP_LIST
+#include "dialects/HostOps.cpp.inc"
       >();
 }
 

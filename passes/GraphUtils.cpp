@@ -1,5 +1,7 @@
 #include "passes/GraphUtils.h"
 
+#include "dialects/HostOps.h"
+
 #include "mlir/IR/AttrTypeSubElements.h"
 #include "mlir/IR/IRMapping.h"
 
@@ -9,6 +11,9 @@ namespace fusec {
 
 DenseSet<Operation *> findWeightsOnlyOps(Block &block) {
   DenseSet<Operation *> found;
+  // A host runs every kernel in every call.
+  if (!block.getOps<LeaveOp>().empty())
+    return found;
   for (Operation &op : block) {
     bool fixed = isMemoryEffectFree(&op) && llvm::all_of(op.getOperands(), [&](Value operand) {
                    return found.contains(operand.getDefiningOp()) || isFrozen(operand);

@@ -1,10 +1,16 @@
 #include "passes/Passes.h"
 
+#include "include/fusec/Passes.h"
+
 #include "mlir/Pass/PassRegistry.h"
 
 namespace fusec {
 
 void registerPasses() {
+  registerPipelines();
+  mlir::registerPass(createLowerTosaPass);
+  mlir::registerPass([] { return createImportLinalgPass(); });
+  mlir::registerPass(createLowerToLoopsPass);
   mlir::registerPass(createInferSizesPass);
   mlir::registerPass(createCheckGraphPass);
   mlir::registerPass(createExpandCompositesPass);

@@ -18,6 +18,20 @@ struct MathFeatures {
   bool keepsPayloads = false;
 };
 
+struct ImportOptions {
+  /// Translate every op and the signature, or fail. Otherwise the function is a host's.
+  bool wholeModel = false;
+  /// Remark on each op that stays, with the reason.
+  bool explain = false;
+};
+
+/// What models from other compilers are written in. Each is loaded when an op of it is first read.
+void registerInputDialects(mlir::DialectRegistry &registry);
+bool holdsTosa(mlir::Operation *op);
+
+std::unique_ptr<mlir::Pass> createLowerTosaPass();
+std::unique_ptr<mlir::Pass> createImportLinalgPass(ImportOptions options = {});
+std::unique_ptr<mlir::Pass> createLowerToLoopsPass();
 std::unique_ptr<mlir::Pass> createInferSizesPass();
 std::unique_ptr<mlir::Pass> createCheckGraphPass();
 std::unique_ptr<mlir::Pass> createExpandCompositesPass();

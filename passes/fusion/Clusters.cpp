@@ -1,5 +1,6 @@
 #include "passes/fusion/Clusters.h"
 
+#include "dialects/HostOps.h"
 #include "passes/GraphUtils.h"
 #include "passes/stages/Lowering.h"
 
@@ -35,12 +36,18 @@ Clusters::Clusters(Block &block, bool groupElementwise, size_t opLimit) {
   formClusters(block, groupElementwise, opLimit);
 
   std::optional<ClusterId> lastEffect;
+  std::optional<ClusterId> lastBinding;
   for (Operation &op : block) {
     if (!contains(&op))
       continue;
     for (Value source : sourcesOf(&op))
       if (contains(source.getDefiningOp()))
         connect(of(source.getDefiningOp()), of(&op));
+    // Symbols are no operands, yet a kernel must not pass the op that gives them their values.
+    if (lastBinding && isLowerable(&op))
+      connect(*lastBinding, of(&op));
+    if (isa<BindOp>(op))
+      lastBinding = of(&op);
     if (isMemoryEffectFree(&op))
       continue;
     if (lastEffect)

@@ -9,6 +9,7 @@
 #include "dialects/GraphBuilder.h"
 #include "passes/GraphUtils.h"
 #include "passes/Passes.h"
+#include "passes/graph/Limits.h"
 
 #include "llvm/ADT/SetVector.h"
 
@@ -21,24 +22,20 @@ using namespace mlir;
 namespace fusec {
 namespace {
 
-constexpr int64_t kMaxRank = 24;
-
 LogicalResult checkType(Value value) {
   auto type = dyn_cast<RankedTensorType>(value.getType());
   if (!type)
     return emitError(value.getLoc(), "every value must be a ranked tensor, got ")
            << value.getType() << "; write a scalar as tensor<f32>";
   Type element = type.getElementType();
-  if (!isa<Float16Type, BFloat16Type, Float32Type, Float64Type>(element) &&
-      llvm::none_of(ArrayRef<unsigned>{1, 8, 16, 32, 64},
-                    [&](unsigned bits) { return element.isSignlessInteger(bits); }))
+  if (!isGraphElement(element))
     return emitError(value.getLoc(), "unsupported element type ")
            << element
            << "; use f16, bf16, f32, f64, i1, i8, i16, i32 or i64, and mark an unsigned argument "
               "or result with {fuse.unsigned}";
-  if (type.getRank() > kMaxRank)
+  if (type.getRank() > kMaxGraphRank)
     return emitError(value.getLoc(), "a tensor may have at most ")
-           << kMaxRank << " axes, got " << type.getRank() << "; merge some of them";
+           << kMaxGraphRank << " axes, got " << type.getRank() << "; merge some of them";
   if ((product(sizesOf(type)) * byteWidthOf(element)).overflowed())
     return emitError(value.getLoc(), "the size of ") << type << " does not fit in 64 bits";
   return success();

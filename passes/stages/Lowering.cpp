@@ -1,5 +1,6 @@
 #include "passes/stages/Lowering.h"
 
+#include "passes/graph/Limits.h"
 #include "passes/stages/Nodes.h"
 #include "passes/stages/Unroll.h"
 
@@ -253,12 +254,18 @@ private:
 
 bool isLowerable(Operation *op) {
   auto isSized = [](Type type) {
-    return hasSizes(type) && getElementTypeOrSelf(type).isIntOrFloat();
+    return hasSizes(type) && isGraphElement(getElementTypeOrSelf(type));
+  };
+  // A host's op may need its operand to stay a constant.
+  auto isOurs = [&](Operation *user) {
+    return isa_and_present<FuseDialect>(user->getDialect()) || isa<func::ReturnOp>(user) ||
+           (isElementwise(user) && user->getBlock() == op->getBlock());
   };
   bool known =
       isElementwise(op) ||
       isa<ViewOp, IotaOp, ReduceOp, ScanOp, ContractOp, ConcatOp, GatherOp, ScatterOp>(op) ||
-      (isa<arith::ConstantOp>(op) && splatValue(op->getResult(0)));
+      (isa<arith::ConstantOp>(op) && splatValue(op->getResult(0)) &&
+       llvm::all_of(op->getUsers(), isOurs));
   return known && llvm::all_of(op->getOperandTypes(), isSized) &&
          llvm::all_of(op->getResultTypes(), isSized);
 }

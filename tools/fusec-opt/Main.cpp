@@ -9,6 +9,7 @@ int main(int argc, char **argv) {
   mlir::DialectRegistry registry;
   registry.insert<fusec::FuseDialect, mlir::arith::ArithDialect, mlir::func::FuncDialect,
                   mlir::math::MathDialect, mlir::LLVM::LLVMDialect>();
+  fusec::registerInputDialects(registry);
   fusec::registerPasses();
   return mlir::asMainReturnCode(mlir::MlirOptMain(argc, argv, "fusec pass driver\n", registry));
 }

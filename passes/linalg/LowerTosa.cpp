@@ -1,0 +1,118 @@
+// Lowers TOSA to linalg with upstream's patterns.
+//
+//   Before:  %y = tosa.exp %x
+//   After:   %y = linalg.generic ins(%x) { math.exp }
+//
+// Upstream's own pipeline will not do. It fails on an op that it cannot lower, where we leave a
+// barrier, and it folds `x * 0` and the like.
+#include "passes/Passes.h"
+
+#include "mlir/Conversion/TosaToArith/TosaToArith.h"
+#include "mlir/Conversion/TosaToLinalg/TosaToLinalg.h"
+#include "mlir/Conversion/TosaToSCF/TosaToSCF.h"
+#include "mlir/Conversion/TosaToTensor/TosaToTensor.h"
+#include "mlir/Dialect/Affine/IR/AffineOps.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
+#include "mlir/Dialect/Index/IR/IndexDialect.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/MLProgram/IR/MLProgram.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/IR/Iterators.h"
+#include "mlir/Transforms/DialectConversion.h"
+#include "mlir/Transforms/WalkPatternRewriteDriver.h"
+
+using namespace mlir;
+
+namespace fusec {
+namespace {
+
+bool isTosa(Operation *op) { return op->getName().getDialectNamespace() == "tosa"; }
+
+/// The patterns take ranks and plain numbers for granted.
+bool hasPlainTypes(Operation *op) {
+  return llvm::all_of(
+      llvm::concat<Type>(op->getOperandTypes(), op->getResultTypes()), [](Type type) {
+        auto tensor = dyn_cast<TensorType>(type);
+        return !tensor || (tensor.hasRank() && tensor.getElementType().isIntOrIndexOrFloat());
+      });
+}
+
+LogicalResult convert(func::FuncOp function, RewritePatternSet patterns,
+                      const std::function<bool(Operation *)> &isForLater) {
+  ConversionTarget target(*function.getContext());
+  // An op that is neither legal nor illegal is converted if it can be.
+  target.markUnknownOpDynamicallyLegal([&](Operation *op) -> std::optional<bool> {
+    bool stays = !isTosa(op) || !hasPlainTypes(op) || isForLater(op);
+    return stays ? std::optional(true) : std::nullopt;
+  });
+  ConversionConfig config;
+  config.foldingMode = DialectConversionFoldingMode::Never;
+  return applyPartialConversion(function, target, std::move(patterns), config);
+}
+
+struct LowerTosaPass : PassWrapper<LowerTosaPass, OperationPass<func::FuncOp>> {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(LowerTosaPass)
+
+  StringRef getArgument() const override { return "fuse-lower-tosa"; }
+  StringRef getDescription() const override { return "Lower what can be of TOSA to linalg"; }
+  void getDependentDialects(DialectRegistry &registry) const override {
+    registry.insert<arith::ArithDialect, index::IndexDialect, linalg::LinalgDialect,
+                    math::MathDialect, scf::SCFDialect, tensor::TensorDialect>();
+  }
+
+  void runOnOperation() override {
+    func::FuncOp function = getOperation();
+    if (!holdsTosa(function))
+      return;
+    OpPassManager inference(func::FuncOp::getOperationName());
+    inference.addPass(tosa::createTosaInferShapesPass());
+    if (failed(runPipeline(inference, function)) || failed(lower(function)))
+      return signalPassFailure();
+    function.walk<WalkOrder::PostOrder, ReverseIterator>([](Operation *op) {
+      if (isTosa(op) && isOpTriviallyDead(op))
+        op->erase();
+    });
+  }
+
+  static LogicalResult lower(func::FuncOp function) {
+    MLIRContext *context = function.getContext();
+    RewritePatternSet decompositions(context);
+    tosa::populateTosaDecomposeTransposeConv(context, decompositions);
+    walkAndApplyPatterns(function, std::move(decompositions));
+
+    TypeConverter converter;
+    tosa::populateTosaTypeConversion(converter);
+    RewritePatternSet tensors(context);
+    tosa::populateTosaToLinalgNamedConversionPatterns(converter, &tensors, {});
+    tosa::populateTosaToLinalgConversionPatterns(converter, &tensors);
+    tosa::populateTosaToTensorConversionPatterns(converter, &tensors);
+    // The patterns above read constants, and make more of them.
+    RewritePatternSet rest(context);
+    tosa::populateTosaToArithConversionPatterns(&rest);
+    tosa::populateTosaRescaleToArithConversionPatterns(&rest);
+    tosa::populateTosaToSCFConversionPatterns(&rest);
+    return failure(
+        failed(convert(function, std::move(tensors),
+                       llvm::IsaPred<tosa::ConstOp, tosa::ConstShapeOp, tosa::ApplyScaleOp>)) ||
+        failed(convert(function, std::move(rest),
+                       llvm::IsaPred<tosa::ScatterOp, tosa::ConstShapeOp>)));
+  }
+};
+
+} // namespace
+
+bool holdsTosa(Operation *op) {
+  return op->walk([](Operation *nested) { return WalkResult(failure(isTosa(nested))); })
+      .wasInterrupted();
+}
+
+std::unique_ptr<Pass> createLowerTosaPass() { return std::make_unique<LowerTosaPass>(); }
+
+void registerInputDialects(DialectRegistry &registry) {
+  // torch-mlir declares a seed in ml_program, whether or not the model draws numbers.
+  registry.insert<affine::AffineDialect, cf::ControlFlowDialect, index::IndexDialect,
+                  linalg::LinalgDialect, ml_program::MLProgramDialect, scf::SCFDialect,
+                  tensor::TensorDialect, tosa::TosaDialect>();
+}
+
+} // namespace fusec
