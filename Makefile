@@ -17,6 +17,7 @@ test: all python
 	@tools/run_tests.py
 
 test-full: all python
+	@tools/setup/install-packages.sh tools/setup/packages-full.txt
 	@FUSEC_FULL=1 tools/run_tests.py
 
 bench: all python

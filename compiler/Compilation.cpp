@@ -40,28 +40,28 @@ struct Compilation::State {
     return {progressOutput(), activity, Progress::Clock::now() - timeSoFar.exchange({}), steps};
   }
 
-  std::vector<Code> compile(std::span<const uint32_t> indices) {
+  std::vector<Code> compile(const Backend &with, std::span<const uint32_t> indices) {
     ForkGuard guard;
     Progress progress = continueProgress("compiling kernels", indices.size());
-    CodeCache cache(options.cache, function(), backend->cacheKey());
+    CodeCache cache(options.cache, function(), with.cacheKey());
     std::vector<Code> code(indices.size());
     // Kernels differ much in size, so each thread takes the next one when it is free.
     std::atomic<size_t> next = 0;
     parallelFor(std::ssize(indices), options.threads, [&](int64_t, int64_t, unsigned) {
       for (size_t i = next++; i < indices.size(); i = next++) {
-        code[i] = findOrCompile(cache, indices[i]);
+        code[i] = findOrCompile(with, cache, indices[i]);
         progress.advance();
       }
     });
     return code;
   }
 
-  Code findOrCompile(const CodeCache &cache, uint32_t index) {
+  Code findOrCompile(const Backend &with, const CodeCache &cache, uint32_t index) {
     if (std::optional<Code> found = cache.find(index)) {
       anyCached = true;
       return std::move(*found);
     }
-    Code code = backend->compile(planned.recipes[index]);
+    Code code = with.compile(planned.recipes[index]);
     cache.keep(index, code);
     anyCompiled = true;
     return code;
@@ -91,7 +91,9 @@ Compilation::Compilation(const Model &model, const std::string &name, const Opti
   plan.cpuFeatures = backend().cpuFeatures();
   state->executable = std::make_unique<Executable>(
       std::move(plan), state->graph.parameters, options.threads,
-      [&state = *state](std::span<const uint32_t> indices) { return state.compile(indices); },
+      [&state = *state](std::span<const uint32_t> indices) {
+        return state.compile(*state.backend, indices);
+      },
       backend().deviceSource());
   state->timeSoFar = Progress::Clock::now() - start;
 }
@@ -116,8 +118,12 @@ Compilation::symbolValues(std::span<const int64_t> sizes) const {
 }
 
 Plan Compilation::completePlan() const {
+  Options options = state->options;
+  options.crossCompile = true;
+  std::unique_ptr<Backend> exact = createBackend(options);
   Plan plan = executable().plan();
-  plan.code = state->compile(llvm::to_vector(llvm::seq<uint32_t>(plan.code.size())));
+  plan.cpuFeatures = exact->cpuFeatures();
+  plan.code = state->compile(*exact, llvm::to_vector(llvm::seq<uint32_t>(plan.code.size())));
   return plan;
 }
 

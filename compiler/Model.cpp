@@ -27,6 +27,9 @@ constexpr std::array kLookalikes = {
     Lookalike{0, "\x93NUMPY", "this is a NumPy array, not a model; pass it with --input NAME=FILE"},
     Lookalike{4, "TFL3",
               "this is a TensorFlow Lite model; convert it to ONNX, for example with tf2onnx"},
+    Lookalike{0, "\177ELF",
+              "this is machine code, not a model; an artifact of `fusec compile` runs with `fusec "
+              "run`, fusec.load or fusec_load_file"},
     Lookalike{0, "GGUF",
               "this is a GGUF file, which holds weights but no graph; export the model to ONNX"},
     Lookalike{0, "<!DOCTYPE", "this is a web page, not the model; download the file itself"},

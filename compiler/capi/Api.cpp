@@ -5,6 +5,7 @@
 #include "compiler/capi/CompiledProgram.h"
 #include "compiler/report/SampleInputs.h"
 #include "runtime/DLPack.h"
+#include "runtime/capi/LoadedProgram.h"
 
 #include "llvm/ADT/StringSwitch.h"
 
@@ -87,7 +88,10 @@ fusec_status fusec_fill_inputs(const fusec_program *program, const fusec_option 
         borrowInput(inputs[i]->dl_tensor, program->plan.inputs[i], Data::Ignored,
                     request.given[i].emplace());
 
-    Sample sample = sampleInputs(*compiled(*program).program, request);
+    const auto *loaded = dynamic_cast<const LoadedProgram *>(program);
+    Sample sample = loaded ? sampleInputs(loaded->name, loaded->model->executable(),
+                                          loaded->model->outline(), request)
+                           : sampleInputs(*compiled(*program).program, request);
     std::vector<ManagedTensor> made;
     made.reserve(inputCount);
     for (Tensor &tensor : sample.inputs)

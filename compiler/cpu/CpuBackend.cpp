@@ -13,13 +13,14 @@ const Target &targetNamed(const std::string &name) {
     return hostTarget();
   if (const Target *target = findTarget(name))
     return *target;
-  fail("unknown CPU '{}'; use native, x86-64, x86-64-v2, x86-64-v3 or x86-64-v4", name);
+  fail("unknown CPU '{}'; use native, x86-64, x86-64-v2, x86-64-v3, x86-64-v4 or aarch64", name);
 }
 
 class CpuBackend : public Backend {
 public:
   explicit CpuBackend(const Options &options)
-      : schedules(targetNamed(options.cpu)), instructions(*std::min(&schedules, &hostTarget())) {}
+      : schedules(targetNamed(options.cpu)),
+        instructions(options.crossCompile ? schedules : *std::min(&schedules, &hostTarget())) {}
 
   std::string name() const override { return schedules.name.str(); }
   std::string cacheKey() const override { return name() + " " + instructions.name.str(); }
@@ -27,8 +28,9 @@ public:
   std::vector<std::string> cpuFeatures() const override {
     std::vector<std::string> features;
     for (const Target *level = cpuTargets().begin(); level <= &instructions; ++level)
-      for (StringRef feature : level->addedFeatures)
-        features.push_back(feature.str());
+      if (level->architecture == instructions.architecture)
+        for (StringRef feature : level->addedFeatures)
+          features.push_back(feature.str());
     return features;
   }
 

@@ -1,6 +1,7 @@
 // Reads an ONNX file once, and imports it node by node as often as sizes call for.
+#include "compiler/onnx/OnnxModel.h"
+
 #include "compiler/FixedValues.h"
-#include "compiler/Model.h"
 #include "compiler/onnx/Ops.h"
 
 #include <set>
@@ -230,10 +231,9 @@ auto namingFile(const std::string &file, Work work) {
 
 class OnnxModel : public Model {
 public:
-  explicit OnnxModel(std::shared_ptr<const llvm::MemoryBuffer> file)
-      : name(file->getBufferIdentifier()) {
+  OnnxModel(const ModelProto &model, std::string file) : name(std::move(file)) {
     namingFile(name, [&] {
-      graph = flatten(parseModel(std::move(file)));
+      graph = flatten(model);
       refuseUnsupportedOps(graph);
     });
   }
@@ -250,10 +250,17 @@ private:
 };
 
 } // namespace
+
+std::unique_ptr<Model> makeModel(const ModelProto &model, const std::string &name) {
+  return std::make_unique<OnnxModel>(model, name);
+}
+
 } // namespace onnx
 
 std::unique_ptr<Model> readOnnxModel(std::shared_ptr<const llvm::MemoryBuffer> file) {
-  return std::make_unique<onnx::OnnxModel>(std::move(file));
+  std::string name = file->getBufferIdentifier().str();
+  return onnx::makeModel(onnx::namingFile(name, [&] { return onnx::parseModel(std::move(file)); }),
+                         name);
 }
 
 } // namespace fusec

@@ -1,6 +1,8 @@
 // Finds the importer of each node, and names the node in its errors.
 #include "compiler/onnx/Ops.h"
 
+#include "compiler/onnx/OnnxModel.h"
+
 #include <fmt/ranges.h>
 
 namespace fusec::onnx {
@@ -50,6 +52,8 @@ bool isImportedConstant(const ImportState &state, const Node &node) {
 }
 
 } // namespace
+
+bool isSupportedOp(llvm::StringRef op) { return findOp(op) != nullptr; }
 
 void refuseUnsupportedOps(const FlatGraph &graph) {
   NodesByOp users;

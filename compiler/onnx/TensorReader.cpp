@@ -1,5 +1,6 @@
 #include "compiler/onnx/TensorReader.h"
 
+#include "compiler/onnx/OnnxModel.h"
 #include "runtime/Error.h"
 #include "runtime/MappedFile.h"
 
@@ -112,6 +113,10 @@ DType elementTypeFor(int64_t code, std::string_view what) {
   if (std::optional<DType> type = findElementType(code))
     return *type;
   refuseElementType(code, what);
+}
+
+int64_t typeCodeOf(DType type) {
+  return std::ranges::find(kElementTypes, std::optional(type), &ElementType::type) - kElementTypes;
 }
 
 void refuseElementType(int64_t code, std::string_view what) {

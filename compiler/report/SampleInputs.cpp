@@ -1,7 +1,10 @@
 #include "compiler/report/SampleInputs.h"
 
 #include "compiler/report/Wording.h"
+#include "runtime/Error.h"
+#include "runtime/Fork.h"
 
+#include "mlir/Parser/Parser.h"
 #include "llvm/ADT/DenseSet.h"
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -10,10 +13,14 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 #include <random>
 
 namespace fusec {
 namespace {
+
+/// On an argument of an outline: its IntegerRange.
+constexpr llvm::StringLiteral kRangeAttr = "fusec.range";
 
 struct IntegerRange {
   int lowest;
@@ -107,31 +114,93 @@ void fill(const Tensor &tensor, IntegerRange range, std::mt19937_64 &engine) {
   }
 }
 
-} // namespace
+/// Says whether the argument has values built in, and if so gives them to `tensor`.
+bool fillWithFixedValues(const Tensor &tensor, mlir::func::FuncOp graph, size_t index) {
+  auto bits = graph.getArgAttrOfType<mlir::DenseI64ArrayAttr>(index, kValuesAttr);
+  if (!bits || bits.size() != tensor.elementCount())
+    return false;
+  size_t width = byteWidth(tensor.type);
+  for (auto [position, element] : llvm::enumerate(bits.asArrayRef()))
+    std::memcpy(static_cast<char *>(tensor.data) + (position * width), &element, width);
+  return true;
+}
 
-Sample sampleInputs(const Program &program, const SampleRequest &request) {
-  Sample sample = sampleSizes(program, request);
-  if (!request.withValues)
-    return sample;
-
-  std::shared_ptr<const Compilation> held = program.compilationFor(sample.inputs);
-  const Compilation &compilation = *held;
-  IntegerUses uses(compilation.unfused());
+/// `graph` may be an outline.
+void addValues(Sample &sample, const std::string &name, const Plan &plan, mlir::func::FuncOp graph,
+               const SampleRequest &request) {
+  IntegerUses uses(graph);
   std::vector<std::string> madeUp;
   for (auto [index, input] : llvm::enumerate(sample.inputs)) {
     if (request.given[index])
       continue;
+    input = Tensor::allocate(input.type, input.sizes);
+    if (fillWithFixedValues(input, graph, index))
+      continue;
     // Each input has its own stream, so that giving one does not change the others.
     std::seed_seq seed{request.seed, request.seed >> 32, static_cast<uint64_t>(index)};
     std::mt19937_64 engine(seed);
-    input = Tensor::allocate(input.type, input.sizes);
-    fill(input, uses.rangeOf(compilation.unfused().getArgument(index)), engine);
-    madeUp.push_back(
-        fmt::format("{}: {}", compilation.executable().plan().inputs[index].name, describe(input)));
+    auto kept = graph.getArgAttrOfType<mlir::DenseI32ArrayAttr>(index, kRangeAttr);
+    fill(input, kept ? IntegerRange{kept[0], kept[1]} : uses.rangeOf(graph.getArgument(index)),
+         engine);
+    madeUp.push_back(fmt::format("{}: {}", plan.inputs[index].name, describe(input)));
   }
   if (!madeUp.empty())
-    addLine(sample.notes, "{}: note: using random values (seed {}) for {}", program.name(),
-            request.seed, fmt::join(madeUp, ", "));
+    addLine(sample.notes, "{}: note: using random values (seed {}) for {}", name, request.seed,
+            fmt::join(madeUp, ", "));
+}
+
+} // namespace
+
+Sample sampleInputs(const Program &program, const SampleRequest &request) {
+  const Compilation &signature = program.signature();
+  Sample sample = sampleSizes(program.name(), signature.executable(), signature.unfused(), request);
+  // Sizes that the model refuses are reported before any memory is spent on them.
+  std::shared_ptr<const Compilation> compilation = program.compilationFor(sample.inputs);
+  if (request.withValues)
+    addValues(sample, program.name(), compilation->executable().plan(), compilation->unfused(),
+              request);
+  return sample;
+}
+
+std::string outlineOf(mlir::func::FuncOp graph) {
+  ForkGuard guard;
+  mlir::OpBuilder builder(graph.getContext());
+  mlir::OwningOpRef<mlir::func::FuncOp> outline = mlir::func::FuncOp::create(
+      graph.getLoc(), "outline", builder.getFunctionType(graph.getArgumentTypes(), {}));
+  if (mlir::Attribute symbols = graph->getAttr(kSymbolsAttr))
+    outline.get()->setAttr(kSymbolsAttr, symbols);
+  IntegerUses uses(graph);
+  for (auto [index, argument] : llvm::enumerate(graph.getArguments())) {
+    IntegerRange range = uses.rangeOf(argument);
+    outline->setArgAttr(index, kRangeAttr,
+                        builder.getDenseI32ArrayAttr({range.lowest, range.highest}));
+    if (mlir::Attribute values = graph.getArgAttr(index, kValuesAttr))
+      outline->setArgAttr(index, kValuesAttr, values);
+  }
+  builder.setInsertionPointToEnd(outline->addEntryBlock());
+  for (RequireOp require : graph.getOps<RequireOp>())
+    builder.clone(*require);
+  mlir::func::ReturnOp::create(builder, graph.getLoc());
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  outline->print(stream, mlir::OpPrintingFlags().assumeVerified().useLocalScope());
+  return text;
+}
+
+Sample sampleInputs(const std::string &name, const Executable &executable,
+                    const std::string &outline, const SampleRequest &request) {
+  ForkGuard guard;
+  mlir::MLIRContext context(mlir::MLIRContext::Threading::DISABLED);
+  context.loadDialect<FuseDialect, mlir::func::FuncDialect>();
+  mlir::ScopedDiagnosticHandler quiet(&context, [](mlir::Diagnostic &) { return mlir::success(); });
+  mlir::OwningOpRef<mlir::ModuleOp> module =
+      mlir::parseSourceString<mlir::ModuleOp>(outline, &context);
+  auto graph = module ? module->lookupSymbol<mlir::func::FuncOp>("outline") : nullptr;
+  if (!graph)
+    fail("this version of fusec cannot make up inputs for the artifact; compile the model again");
+  Sample sample = sampleSizes(name, executable, graph, request);
+  if (request.withValues)
+    addValues(sample, name, executable.plan(), graph, request);
   return sample;
 }
 

@@ -30,7 +30,15 @@ struct Sample {
 /// Throws Error if what was given does not fit the model or contradicts itself.
 Sample sampleInputs(const Program &program, const SampleRequest &request);
 
+/// What sampling needs of a graph, as text for an artifact to keep: its arguments, the values that
+/// they may take, and its assumptions about sizes.
+std::string outlineOf(mlir::func::FuncOp graph);
+/// The same inputs for an artifact as its model gets.
+Sample sampleInputs(const std::string &name, const Executable &executable,
+                    const std::string &outline, const SampleRequest &request);
+
 /// The types and sizes of `sampleInputs`, with no data in the tensors that were not given.
-Sample sampleSizes(const Program &program, const SampleRequest &request);
+Sample sampleSizes(const std::string &name, const Executable &executable, mlir::func::FuncOp graph,
+                   const SampleRequest &request);
 
 } // namespace fusec

@@ -30,9 +30,10 @@ Expr substitute(const Expr &expr, const Values &values) {
 
 class SizeChooser {
 public:
-  SizeChooser(const Program &program, const SampleRequest &request)
-      : program(program), request(request), ports(program.signature().executable().plan().inputs),
-        graph(program.signature().unfused()), ranges(rangesAround(graph)) {
+  SizeChooser(const std::string &name, const Executable &executable, mlir::func::FuncOp graph,
+              const SampleRequest &request)
+      : model(name), executable(executable), request(request), ports(executable.plan().inputs),
+        ranges(rangesAround(graph)) {
     for (mlir::Value argument : graph.getArguments())
       for (const Expr &size : declared.emplace_back(sizesOf(argument)))
         size.walk([&](const Atom &atom) {
@@ -58,8 +59,7 @@ public:
       if (!fixed.contains(symbol))
         chosen.push_back(fmt::format("{} = {}", symbol, values[symbol]));
     if (!chosen.empty())
-      addLine(sample.notes, "{}: note: no size was given, so {}", program.name(),
-              fmt::join(chosen, ", "));
+      addLine(sample.notes, "{}: note: no size was given, so {}", model, fmt::join(chosen, ", "));
     return sample;
   }
 
@@ -122,7 +122,7 @@ private:
   Values chooseDefaults(const Values &fixed) const {
     for (int64_t fallback : kDefaults) {
       Values values = withDefault(fixed, fallback);
-      std::optional<Mismatch> mismatch = program.signature().executable().check(inputsFor(values));
+      std::optional<Mismatch> mismatch = executable.check(inputsFor(values));
       if (!mismatch || mismatch->kind == Mismatch::Kind::Strides)
         return values;
     }
@@ -153,10 +153,10 @@ private:
     return tensor;
   }
 
-  const Program &program;
+  const std::string &model;
+  const Executable &executable;
   const SampleRequest &request;
   const std::vector<Port> &ports;
-  mlir::func::FuncOp graph;
   Ranges ranges;
   /// The sizes of each input.
   std::vector<Exprs> declared;
@@ -166,11 +166,9 @@ private:
 
 } // namespace
 
-Sample sampleSizes(const Program &program, const SampleRequest &request) {
-  Sample sample = SizeChooser(program, request).run();
-  // Sizes that the model refuses are reported before any memory is spent on them.
-  program.compilationFor(sample.inputs);
-  return sample;
+Sample sampleSizes(const std::string &name, const Executable &executable, mlir::func::FuncOp graph,
+                   const SampleRequest &request) {
+  return SizeChooser(name, executable, graph, request).run();
 }
 
 } // namespace fusec

@@ -18,7 +18,8 @@ extern "C" {
  *   target       "cpu" (the default), "cuda", "cuda-sim" or "opencl".
  *   device       Which of the target's devices runs it; "0" by default.
  *   arch         For CUDA, such as "sm_90"; by default that of the device.
- *   cpu          "native" (the default), "x86-64", "x86-64-v2", "x86-64-v3" or "x86-64-v4".
+ *   cpu          "native" (the default), "x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4" or
+ *                "aarch64".
  *   threads      The most threads that one run uses; "0" (the default) means every usable core.
  *   openmp       "true" runs kernels on the threads of the OpenMP runtime that the process has
  *                loaded, if any, since two pools that spin on the same cores ruin both.
@@ -64,6 +65,22 @@ FUSEC_API fusec_status fusec_fill_inputs(const fusec_program *program, const fus
 FUSEC_API fusec_status fusec_report(const fusec_program *program, const char *kind,
                                     const DLTensor *inputs, size_t inputCount,
                                     const fusec_option *options, char **text);
+
+/* Writes the program's code, plan and weights to `path`, and a C header beside it with the
+ * extension .h; both or neither. The code is for the option `cpu`, whatever this machine has.
+ * `kind` is:
+ *
+ *   "object"  An ELF object, to be linked with libfusec_runtime.a or libfusec.so.
+ *   "shared"  A shared library with a runtime of its own. It is linked by the `cc` on the PATH.
+ *
+ * Symbolic sizes stay symbolic. `inputs` may be null; otherwise the result is sure to take their
+ * sizes. Their data is read only where it decides sizes, and is then built in.
+ *
+ *   name  What the C functions' names start with; by default the file's name, less its extension.
+ */
+FUSEC_API fusec_status fusec_export(const fusec_program *program, const char *kind,
+                                    const char *path, const DLTensor *inputs, size_t inputCount,
+                                    const fusec_option *options);
 
 /* Acts on the disk cache, which the environment's FUSEC_CACHE_DIR moves and FUSEC_CACHE_MB bounds,
  * and gives a report; free it with fusec_free_text. `action` is one of:

@@ -27,6 +27,19 @@ FUSEC_API const char *fusec_version(void);
 /* The message of this thread's latest failure. It lasts until this thread's next one. */
 FUSEC_API const char *fusec_last_error(void);
 
+/* Loads an object or a shared library that fusec_export wrote. The file is read as data, and stays
+ * mapped, so it must not be rewritten in place while the program lives. It holds machine code: load
+ * only what you would link. One for another version or CPU is FUSEC_BAD_MODEL.
+ *
+ *   threads, openmp  As for fusec_compile_file.
+ */
+FUSEC_API fusec_status fusec_load_file(const char *path, const fusec_option *options,
+                                       fusec_program **program);
+
+/* The same from memory, which is not copied and must outlive the program. */
+FUSEC_API fusec_status fusec_load_memory(const void *bytes, size_t size,
+                                         const fusec_option *options, fusec_program **program);
+
 /* Accepts null. Tensors and text that came from the program stay valid. */
 FUSEC_API void fusec_destroy(fusec_program *program);
 

@@ -6,7 +6,7 @@ outputs = program(ids, mask)
 
 from fusec import _native
 from fusec._arrays import Port
-from fusec._program import Error, Program, compile
+from fusec._program import Error, Program, compile, load
 
-__all__ = ["Error", "Port", "Program", "compile"]
+__all__ = ["Error", "Port", "Program", "compile", "load"]
 __version__ = _native.version()

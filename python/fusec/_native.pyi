@@ -13,6 +13,7 @@ class Program:
         contents: bytes | None,
         options: dict[bytes, bytes],
         result_kind: ResultKind,
+        is_artifact: bool = False,
     ) -> None: ...
     @property
     def inputs(self) -> tuple[Port, ...]: ...

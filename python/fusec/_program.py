@@ -1,4 +1,4 @@
-"""`fusec.compile` and the programs that it makes."""
+"""`fusec.compile`, `fusec.load` and the programs that they make."""
 
 from __future__ import annotations
 
@@ -74,8 +74,7 @@ def compile(
         name: Stands for the path of bytes or text, in messages and for ONNX's external data.
         results: The kind of the outputs when no input is a PyTorch or JAX array.
     """
-    if results not in ("numpy", "torch"):
-        raise ValueError(f"results must be 'numpy' or 'torch', got {results!r}")
+    kind = _result_kind(results)
     if isinstance(model, bytes | bytearray | memoryview):
         contents = bytes(model)
     elif isinstance(model, str) and _is_mlir_text(model):
@@ -99,8 +98,28 @@ def compile(
         b"progress": b"true",
         b"save_graphs": _to_c_string(save_graphs),
     }
-    kind = _arrays.torch_kind() if results == "torch" else None
     return Program(_to_c_string(name), contents, options, kind)
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    threads: int = 0,
+    openmp: bool = False,
+    results: Literal["numpy", "torch"] = "numpy",
+) -> Program:
+    """Load what `fusec compile --emit=shared` or `--emit=object` wrote. The options are `compile`'s.
+
+    The file holds machine code, so load only what you would link. The program can only be called.
+    """
+    options = {b"threads": _to_c_string(str(threads)), b"openmp": b"true" if openmp else b"false"}
+    return Program(_to_c_string(path), None, options, _result_kind(results), is_artifact=True)
+
+
+def _result_kind(results: str) -> _arrays.ResultKind:
+    if results not in ("numpy", "torch"):
+        raise ValueError(f"results must be 'numpy' or 'torch', got {results!r}")
+    return _arrays.torch_kind() if results == "torch" else None
 
 
 def _is_mlir_text(text: str) -> bool:

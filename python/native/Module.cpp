@@ -77,7 +77,7 @@ class Program {
 public:
   /// Without `contents`, `name` is the path of the file.
   Program(const nb::bytes &name, const std::optional<nb::bytes> &contents, const nb::dict &settings,
-          nb::object resultKind)
+          nb::object resultKind, bool isArtifact)
       : resultKind(std::move(resultKind)) {
     std::vector<fusec_option> options = toOptions(settings);
     const char *path = name.c_str();
@@ -85,6 +85,8 @@ public:
     size_t size = contents ? contents->size() : 0;
     fusec_program *compiled = nullptr;
     check(withoutGil([&] {
+      if (isArtifact)
+        return fusec_load_file(path, options.data(), &compiled);
       return bytes ? fusec_compile_memory(bytes, size, path, options.data(), &compiled)
                    : fusec_compile_file(path, options.data(), &compiled);
     }));
@@ -201,8 +203,8 @@ NB_MODULE(_native, module) {
   module.def("library_path", libraryPath);
   module.def("register_torch", registerTorch);
   nb::class_<Program>(module, "Program")
-      .def(nb::init<nb::bytes, std::optional<nb::bytes>, nb::dict, nb::object>(), "name"_a,
-           "contents"_a.none(), "options"_a, "result_kind"_a.none())
+      .def(nb::init<nb::bytes, std::optional<nb::bytes>, nb::dict, nb::object, bool>(), "name"_a,
+           "contents"_a.none(), "options"_a, "result_kind"_a.none(), "is_artifact"_a = false)
       .def_prop_ro("inputs", &Program::inputs)
       .def_prop_ro("outputs", &Program::outputs)
       .def("__call__", &Program::call)

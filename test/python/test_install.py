@@ -21,6 +21,7 @@ func.func @main(%x: tensor<3xf32>) -> tensor<3xf32> {
 }''')
 assert program(numpy.float32([1, 4, 9]))[0].tolist() == [1, 2, 3]
 """
+LOAD = "import fusec; assert fusec.load('softmax.so')([[7.0, 7.0]])[0].tolist() == [[0.5, 0.5]]"
 WITH_PEERS = """
 import numpy, fusec, huggingface_hub, jax, onnxruntime, sys, torch
 assert fusec.__file__.startswith(sys.prefix)
@@ -55,6 +56,10 @@ def check_installed(programs):
     (library,) = set(re.findall(r"/.*/libfusec\.so", mapped))
     assert Path(library).is_relative_to(programs.parent)
     assert run("fusec", "--version", **bare).startswith("fusec ")
+    with_cc = bare | {"env": {"PATH": f"{programs}:{os.defpath}"}}
+    model = ROOT / "examples" / "library" / "softmax.mlir"
+    run("fusec", "compile", model, "--emit=shared", "-o", "softmax.so", **with_cc)
+    run("python", "-c", LOAD, **bare)
     assert {"py.typed", "_native.pyi"} <= set(os.listdir(Path(library).parents[1]))
 
     # The peers take gigabytes, so they are borrowed from this environment.

@@ -9,4 +9,5 @@ fusec_use_mlir(fusec)
 target_link_libraries(fusec PRIVATE libfusec fusec_npy fusec_runtime CLI11::CLI11 fusec_mlir_archives)
 set_target_properties(fusec PROPERTIES BUILD_RPATH_USE_ORIGIN ON INSTALL_RPATH $ORIGIN/../lib)
 
-install(TARGETS fusec RUNTIME DESTINATION bin)
+set_target_properties(fusec PROPERTIES EXPORT_NAME command)
+install(TARGETS fusec EXPORT fusecTargets RUNTIME DESTINATION bin)

@@ -100,7 +100,25 @@ void run(const Arguments &arguments) {
     printText(arguments, outputs);
 }
 
+void compileArtifact(const Arguments &arguments) {
+  if (arguments.output.empty() || arguments.output == "-")
+    throw UsageError(
+        fmt::format("fusec: error: --emit={} writes files; name one with -o", arguments.emit));
+  Session(arguments, Session::Need::Sizes)
+      .exportTo(arguments.output, arguments.emit, arguments.exportOptions);
+  std::string header = std::filesystem::path(arguments.output).replace_extension(".h");
+  if (arguments.json)
+    writeStandardOutput(printJson(llvm::json::Object{{"model", jsonText(arguments.model)},
+                                                     {"emit", arguments.emit},
+                                                     {"file", jsonText(arguments.output)},
+                                                     {"header", jsonText(header)}}));
+}
+
 void compile(const Arguments &arguments) {
+  if (arguments.emit == "object" || arguments.emit == "shared")
+    return compileArtifact(arguments);
+  if (!arguments.exportOptions.empty())
+    throw UsageError("fusec: error: --name is for --emit=object and --emit=shared");
   std::string listing;
   check(Session(arguments, Session::Need::Sizes).report(arguments.emit, {}, listing));
   bool toFile = !arguments.output.empty() && arguments.output != "-";

@@ -24,6 +24,7 @@ struct Arguments {
   std::map<std::string, std::string> compileOptions = {{"progress", "true"}};
   std::map<std::string, std::string> inputOptions;
   std::map<std::string, std::string> reportOptions;
+  std::map<std::string, std::string> exportOptions;
   /// Each is NAME=FILE.
   std::vector<std::string> inputs;
   /// Each is NAME=N.

@@ -64,7 +64,7 @@ CLI::App &addCommand(CLI::App &app, Arguments &arguments, const std::string &nam
   forward(command, "--arch", options, "arch", "For CUDA, such as sm_90 (that of the device)")
       ->type_name("NAME");
   forward(command, "--cpu", options, "cpu",
-          "The level to compile for: native, x86-64, x86-64-v2, x86-64-v3 or x86-64-v4")
+          "The level to compile for: native, x86-64, x86-64-v2, x86-64-v3, x86-64-v4 or aarch64")
       ->type_name("NAME");
   forward(command, "--threads", options, "threads", "The most threads to use (every usable core)")
       ->type_name("N");
@@ -79,7 +79,8 @@ CLI::App &addCommand(CLI::App &app, Arguments &arguments, const std::string &nam
 }
 
 void addCommands(CLI::App &app, Arguments &arguments) {
-  CLI::App &run = addCommand(app, arguments, "run", "Run a model");
+  CLI::App &run =
+      addCommand(app, arguments, "run", "Run a model, or an artifact that `compile` wrote");
   run.add_option("-o,--output", arguments.output, "Write the outputs as 0.npy, 1.npy, ...")
       ->type_name("DIR");
   run.add_flag("--print", arguments.print, "Print every value of the outputs");
@@ -92,12 +93,18 @@ void addCommands(CLI::App &app, Arguments &arguments) {
   addCommand(app, arguments, "explain", "Show the kernels, and why each boundary is there");
   addCommand(app, arguments, "verify", "Compare with the reference interpreter");
 
-  CLI::App &compile = addCommand(app, arguments, "compile", "Write the compiled kernels as text");
+  CLI::App &compile =
+      addCommand(app, arguments, "compile", "Write the kernels as text, or as an artifact");
   compile.add_option("-o,--output", arguments.output, "Where to write (standard output)")
       ->type_name("FILE");
-  compile.add_option("--emit", arguments.emit, "Fused MLIR (the default), LLVM IR or assembly")
+  compile
+      .add_option("--emit", arguments.emit,
+                  "Fused MLIR (the default), a listing, or an artifact and its C header")
       ->type_name("KIND")
-      ->check(CLI::IsMember({"fused", "llvm", "asm"}));
+      ->check(CLI::IsMember({"fused", "llvm", "asm", "object", "shared"}));
+  forward(compile, "--name", arguments.exportOptions, "name",
+          "What an artifact's C functions start with (the output's name)")
+      ->type_name("NAME");
 
   CLI::App &cache = *app.add_subcommand("cache", "Show or empty the disk cache of machine code");
   cache.callback([&arguments] { arguments.command = "cache"; });

@@ -5,6 +5,8 @@
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringRef.h"
+#include "llvm/BinaryFormat/Magic.h"
+#include "llvm/Support/FileSystem.h"
 
 #include <fmt/ranges.h>
 
@@ -74,6 +76,27 @@ Settings fillSettings(const Arguments &arguments, Session::Need need) {
   return settings;
 }
 
+/// A pipe can be read only once, so it is taken for a model.
+bool isArtifact(const std::string &path) {
+  llvm::file_magic magic;
+  return llvm::sys::fs::is_regular_file(path) && !llvm::identify_magic(path, magic) &&
+         (magic == llvm::file_magic::elf_relocatable ||
+          magic == llvm::file_magic::elf_shared_object);
+}
+
+fusec_program *openProgram(const Arguments &arguments) {
+  Settings settings = arguments.compileOptions;
+  bool loads = isArtifact(arguments.model);
+  if (loads) {
+    settings.erase("progress");
+    settings.erase("cache");
+  }
+  fusec_program *program = nullptr;
+  check((loads ? fusec_load_file : fusec_compile_file)(arguments.model.c_str(),
+                                                       toOptions(settings).data(), &program));
+  return program;
+}
+
 } // namespace
 
 void check(fusec_status status) {
@@ -89,9 +112,7 @@ std::string takeText(char *text) {
 }
 
 Session::Session(const Arguments &arguments, Need need) {
-  fusec_program *compiled = nullptr;
-  check(fusec_compile_file(arguments.model.c_str(), toOptions(arguments.compileOptions).data(),
-                           &compiled));
+  fusec_program *compiled = openProgram(arguments);
   program.reset(compiled);
   if (need == Need::Sizes && arguments.inputs.empty() && arguments.dims.empty())
     return;
@@ -131,6 +152,13 @@ fusec_status Session::report(const std::string &kind, const Settings &options,
                    inputs.size(), toOptions(options).data(), &given);
   text = takeText(given);
   return status;
+}
+
+void Session::exportTo(const std::string &path, const std::string &kind,
+                       const Settings &options) const {
+  check(fusec_export(program.get(), kind.c_str(), path.c_str(),
+                     inputs.empty() ? nullptr : inputs.data(), inputs.size(),
+                     toOptions(options).data()));
 }
 
 } // namespace fusec

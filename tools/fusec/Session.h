@@ -29,6 +29,8 @@ public:
   /// `text` is set with FUSEC_WRONG_RESULT too.
   fusec_status report(const std::string &kind, const std::map<std::string, std::string> &options,
                       std::string &text) const;
+  void exportTo(const std::string &path, const std::string &kind,
+                const std::map<std::string, std::string> &options) const;
 
 private:
   std::unique_ptr<fusec_program, decltype(&fusec_destroy)> program{nullptr, fusec_destroy};

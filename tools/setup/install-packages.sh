@@ -1,14 +1,17 @@
 #!/bin/sh
-# Installs the missing ones of packages.txt. Without the right to, prints the command that does.
+# Installs the missing ones of the list $1, by default packages.txt. Without the right to, prints
+# the command that does.
 set -eu
 
+list=${1:-$(dirname "$0")/packages.txt}
+
 if ! command -v dpkg-query >/dev/null; then
-  echo "note: this is not Debian, so install the equivalents of tools/setup/packages.txt yourself" >&2
+  echo "note: this is not Debian, so install the equivalents of $list yourself" >&2
   exit 0
 fi
 
 missing=
-for package in $(grep -v '^#' "$(dirname "$0")/packages.txt"); do
+for package in $(grep -v '^#' "$list"); do
   dpkg-query --show --showformat='${db:Status-Status}\n' "$package" 2>/dev/null |
     grep -qx installed || missing="$missing $package"
 done

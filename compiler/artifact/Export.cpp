@@ -1,0 +1,147 @@
+#include "compiler/artifact/Export.h"
+
+#include "compiler/artifact/Interface.h"
+#include "compiler/artifact/ObjectFile.h"
+#include "compiler/artifact/SharedLibrary.h"
+#include "compiler/report/SampleInputs.h"
+#include "runtime/Error.h"
+
+#include "llvm/Support/MemoryBuffer.h"
+
+#include <cstdlib>
+#include <filesystem>
+
+namespace fusec {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// The general one if it can be, since one made for an example may take fewer sizes.
+std::shared_ptr<const Compilation>
+chooseCompilation(const Program &program, std::optional<std::span<const Tensor>> example) {
+  std::vector<Tensor> inputs;
+  for (const Tensor &input : example.value_or(std::span<const Tensor>()))
+    inputs.push_back(input.data ? input.rowMajor()
+                                : Tensor{input.type, input.sizes, rowMajorStrides(input.sizes)});
+  const Compilation &first = program.signature();
+  if (example &&
+      (first.executable().check(inputs) || !FixedValues(first.unfused()).holdFor(inputs)))
+    return program.compilationFor(inputs);
+  return {std::shared_ptr<void>(), &program.general()};
+}
+
+std::vector<FixedInput> fixedInputsOf(const Compilation &compilation) {
+  std::vector<FixedInput> inputs;
+  for (auto [index, port] : llvm::enumerate(compilation.executable().plan().inputs)) {
+    auto bits = compilation.unfused().getArgAttrOfType<mlir::DenseI64ArrayAttr>(index, kValuesAttr);
+    if (!bits)
+      continue;
+    FixedInput &input = inputs.emplace_back(FixedInput{static_cast<uint32_t>(index)});
+    for (uint64_t element : bits.asArrayRef())
+      for (size_t byte = 0; byte < byteWidth(port.type); ++byte)
+        input.contents.push_back(static_cast<uint8_t>(element >> (8 * byte)));
+  }
+  return inputs;
+}
+
+[[noreturn]] void failToWrite(const fs::path &path, std::error_code error) {
+  fail("{}: error: cannot write the file: {}; choose a place that is writable and has room",
+       path.string(), error.message());
+}
+
+/// A file that is made out of sight, in a folder beside its destination.
+class PendingFile {
+public:
+  explicit PendingFile(const fs::path &path) : given(path) {
+    // A rename over a symbolic link would replace the link.
+    std::error_code error;
+    destination = fs::weakly_canonical(fs::absolute(path, error), error);
+    if (error)
+      failToWrite(given, error);
+    if (fs::exists(destination, error) && !fs::is_regular_file(destination, error))
+      fail("{}: error: this is a folder, a pipe or a device; give the name of a file",
+           given.string());
+    folder = destination.parent_path() / ".fusec-XXXXXX";
+    if (!mkdtemp(folder.data()))
+      failToWrite(given, llvm::errnoAsErrorCode());
+  }
+  PendingFile(const PendingFile &) = delete;
+  PendingFile &operator=(const PendingFile &) = delete;
+  ~PendingFile() {
+    std::error_code ignored;
+    fs::remove_all(folder, ignored);
+  }
+
+  std::string draft(llvm::StringRef name = "result") const { return folder + "/" + name.str(); }
+
+  void write(const std::string &draft, llvm::function_ref<void(llvm::raw_ostream &)> body) const {
+    std::error_code error;
+    llvm::raw_fd_ostream stream(draft, error);
+    if (error)
+      failToWrite(given, error);
+    body(stream);
+    stream.close();
+    error = stream.error();
+    stream.clear_error();
+    if (error)
+      failToWrite(given, error);
+  }
+
+  void publish() const {
+    std::error_code error;
+    fs::rename(draft(), destination, error);
+    if (error)
+      failToWrite(given, error);
+  }
+
+private:
+  fs::path given;
+  fs::path destination;
+  std::string folder;
+};
+
+/// The user named only the artifact, and `-o main.o` must not cost them their main.h.
+void requireReplaceable(const fs::path &header) {
+  auto file = llvm::MemoryBuffer::getFile(header.string());
+  if (file && !(*file)->getBuffer().starts_with(kHeaderMark))
+    fail("{}: error: fusec did not write this file, so the model's header will not replace it; "
+         "choose another name for the output",
+         header.string());
+}
+
+} // namespace
+
+Artifact makeArtifact(const Program &program, std::optional<std::span<const Tensor>> example,
+                      std::string name) {
+  std::shared_ptr<const Compilation> compilation = chooseCompilation(program, example);
+  Artifact artifact{.name = std::move(name),
+                    .cpu = compilation->backend().name(),
+                    .plan = compilation->completePlan(),
+                    .fixedInputs = fixedInputsOf(*compilation),
+                    .outline = outlineOf(compilation->unfused())};
+  for (const Buffer &buffer : artifact.plan.buffers)
+    if (buffer.kind == Buffer::Kind::Parameter)
+      artifact.weights.emplace(buffer.name, compilation->parameters().at(buffer.name));
+  return artifact;
+}
+
+void writeArtifact(const Artifact &artifact, Container container, const std::string &path) {
+  fs::path headerPath = fs::path(path).replace_extension(".h");
+  if (headerPath == path)
+    fail("{}: error: that is the name of the model's header; end the output's in .o or .so", path);
+  PendingFile binary(path);
+  PendingFile header(headerPath);
+  requireReplaceable(headerPath);
+
+  header.write(header.draft(), [&](llvm::raw_ostream &os) { os << headerOf(artifact); });
+  ObjectFile object(artifact);
+  std::string objectPath =
+      container == Container::Object ? binary.draft() : binary.draft("model.o");
+  binary.write(objectPath, [&](llvm::raw_ostream &os) { object.write(os); });
+  if (container == Container::SharedLibrary)
+    linkSharedLibrary(objectPath, binary.draft(), binary.draft("log"));
+  header.publish();
+  binary.publish();
+}
+
+} // namespace fusec

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "runtime/artifact/Artifact.h"
+
+namespace fusec {
+
+/// An artifact, ready to be called from any number of threads. Where the JIT would compile again,
+/// it copies an input that has other strides, and refuses the rest. Members throw Error.
+class LoadedModel {
+public:
+  /// `threads` is as for Executable.
+  LoadedModel(Artifact artifact, unsigned threads);
+
+  const Executable &executable() const { return code; }
+  const std::string &outline() const { return outlineText; }
+  std::vector<Tensor> run(std::span<const Tensor> inputs) const;
+
+private:
+  void requireFixedValues(std::span<const Tensor> inputs) const;
+  std::vector<Tensor> withPlannedStrides(std::span<const Tensor> inputs) const;
+
+  Executable code;
+  std::vector<FixedInput> fixedInputs;
+  std::string outlineText;
+};
+
+} // namespace fusec
