@@ -20,7 +20,8 @@ public:
   explicit MlirModel(std::shared_ptr<const llvm::MemoryBuffer> file)
       : file(std::move(file)), name(this->file->getBufferIdentifier()) {}
 
-  Graph import(MLIRContext &context, std::optional<std::span<const Tensor>>) const override {
+  Graph import(MLIRContext &context,
+               std::optional<std::span<const Tensor>> example) const override {
     StringRef contents = file->getBuffer();
     contents.consume_front("\xEF\xBB\xBF");
     // The copy ends in the zero byte that the lexer needs.
@@ -47,7 +48,7 @@ public:
     if (holdsTosa(entry))
       passes.addPass(createLowerTosaPass());
     if (needsImport(entry))
-      passes.addPass(createImportLinalgPass({.wholeModel = true}));
+      passes.addPass(createImportLinalgPass({.wholeModel = true, .assumesEqualRows = !example}));
     passes.addPass(createInferSizesPass());
     passes.addPass(createCheckGraphPass());
     errors.throwIfFailed(passes.run(entry));

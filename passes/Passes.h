@@ -21,6 +21,8 @@ struct MathFeatures {
 struct ImportOptions {
   /// Translate every op and the signature, or fail. Otherwise the function is a host's.
   bool wholeModel = false;
+  /// Guard against a last axis that broadcasts only at run time, and then read it in whole vectors.
+  bool assumesEqualRows = false;
   /// Remark on each op that stays, with the reason.
   bool explain = false;
 };

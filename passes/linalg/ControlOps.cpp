@@ -1,8 +1,10 @@
-// The `scf.if`s on tensors that are a matter of sizes. TOSA's lowering broadcasts a `?` with one:
+// Control flow that a graph can do without: a loop of a few steps, which is written out, and a
+// branch on sizes. TOSA's lowering broadcasts a `?` with such a branch:
 //
 //   Before:  %y = scf.if %isOne { yield a view of %x at (0, j) } else { yield %x }
 //   After:   %y = fuse.view %x (i, j) -> (i * (1 - isOne), j)
 #include "passes/linalg/IndexArithmetic.h"
+#include "passes/linalg/Loops.h"
 #include "runtime/Error.h"
 
 using namespace mlir;
@@ -39,14 +41,64 @@ Value chooseView(Importer &b, const Known &condition, Value yes, Value no) {
       chosen.push_back(*choose(ranges, condition, a, other));
     return chosen;
   };
+  // Rows of two lengths need a load for each lane. A call that has them compiles again.
+  Exprs rows = sizesOf(no);
+  if (b.assumesEqualRows && !rows.empty() && rows.back() != sizesOf(yes).back() &&
+      ArrayRef(rows).drop_back() == ArrayRef<Expr>(sizesOf(yes)).drop_back()) {
+    Exprs map = *mapInto(source, no);
+    if (chooseEach(b.ranges().over(rows), *mapInto(source, yes), map) == map &&
+        b.tryRequire({rows.back(), Condition::Relation::Equal, sizesOf(yes).back()},
+                     "the last axes of the operands are taken to be equally long"))
+      return b.view(source, sizesOf(yes), map);
+  }
   Exprs sizes = chooseEach(b.ranges(), sizesOf(yes), sizesOf(no));
   return b.view(source, sizes,
                 chooseEach(b.ranges().over(sizes), *mapInto(source, yes), *mapInto(source, no)));
 }
 
+/// Gives each of `hosts` the meaning that the same entry of `values` has now.
+void assign(Importer &b, ValueRange hosts, ValueRange values) {
+  auto meanings = llvm::map_to_vector(values, [&](Value value) {
+    return isa<ShapedType>(value.getType()) ? Element{b.tensorOf(value)} : b.scalarOf(value);
+  });
+  for (auto [host, meaning] : llvm::zip_equal(hosts, meanings)) {
+    if (isa<ShapedType>(host.getType()))
+      b.define(host, meaning.tensor);
+    else
+      b.define(host, meaning);
+  }
+}
+
+void unroll(Importer &b, Operation *loop) {
+  auto bound = [&](unsigned operand) {
+    std::optional<Expr> known = b.scalarOf(loop->getOperand(operand)).known.expr;
+    if (!known || !known->asConstant() || !llvm::isUInt<31>(known->constantTerm()))
+      fail("its bounds are no small constants, so it cannot be written out; to fuse within a loop, "
+           "use the mlir-opt plugin");
+    return known->constantTerm();
+  };
+  Block &body = loop->getRegion(0).front();
+  Value counter = body.getArgument(0);
+  ValueRange state = loop->getOperands().drop_front(3);
+  for (int64_t step = bound(0), end = bound(1), stride = bound(2); step < end; step += stride) {
+    b.unrollingBudget -= std::ssize(body.getOperations());
+    if (b.unrollingBudget < 0)
+      fail("it has too many steps to be written out; to fuse within a loop, use the mlir-opt "
+           "plugin");
+    assign(b, body.getArguments().drop_front(), state);
+    b.define(counter, Loops(b, {}).constant(b.getIntegerAttr(counter.getType(), step)));
+    state = b.importRegion(loop->getRegion(0), /*speculative=*/false);
+  }
+  assign(b, loop->getResults(), state);
+}
+
 } // namespace
 
 bool importControlOp(Importer &b, Operation *op) {
+  if (op->getName().getStringRef() == "scf.for" && b.isWholeModel) {
+    unroll(b, op);
+    return true;
+  }
   if (op->getName().getStringRef() != "scf.if" || op->getNumResults() == 0 ||
       !llvm::all_of(op->getResultTypes(), llvm::IsaPred<RankedTensorType>))
     return false;
@@ -54,9 +106,8 @@ bool importControlOp(Importer &b, Operation *op) {
   if (!condition.expr)
     fail("its condition depends on data; compute both sides and use arith.select");
   if (std::optional<int64_t> fixed = condition.expr->asConstant(); fixed && b.isWholeModel) {
-    ValueRange taken = b.importRegion(op->getRegion(*fixed != 0 ? 0 : 1), /*speculative=*/false);
-    for (auto [result, value] : llvm::zip_equal(op->getResults(), taken))
-      b.define(result, b.tensorOf(value));
+    assign(b, op->getResults(),
+           b.importRegion(op->getRegion(*fixed != 0 ? 0 : 1), /*speculative=*/false));
     return true;
   }
   ValueRange yes = b.importRegion(op->getRegion(0), /*speculative=*/true);

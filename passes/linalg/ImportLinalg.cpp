@@ -15,7 +15,8 @@
 #include "runtime/Error.h"
 
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
-#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Interfaces/LoopLikeInterface.h"
 #include "llvm/ADT/SetVector.h"
 
 using namespace mlir;
@@ -26,6 +27,14 @@ namespace {
 bool touchesTensors(Operation *op) {
   return llvm::any_of(llvm::concat<Type>(op->getOperandTypes(), op->getResultTypes()),
                       llvm::IsaPred<TensorType>);
+}
+
+/// What upstream's convert-elementwise-to-linalg takes as the destination.
+OpOperand *firstOperandLike(OpResult result) {
+  for (OpOperand &operand : result.getOwner()->getOpOperands())
+    if (operand.get().getType() == result.getType())
+      return &operand;
+  return nullptr;
 }
 
 void addSymbols(llvm::StringSet<> &names, const Expr &expr) {
@@ -43,18 +52,18 @@ struct Refused {
 /// One pass over a block, which only adds ops, and so can be undone.
 class Attempt : OpBuilder::Listener {
 public:
-  Attempt(Block &block, Unknowns &unknowns, bool isWholeModel)
-      : block(block), b(block, unknowns, isWholeModel) {
+  Attempt(Block &block, Unknowns &unknowns, const ImportOptions &options)
+      : block(block), b(block, unknowns, options) {
     unknowns.startAttempt();
     b.setListener(this);
     SmallVector<Operation *> ops(llvm::make_pointer_range(block.without_terminator()));
-    if (isWholeModel)
+    if (b.isWholeModel)
       attempt(block.getParentOp(), [&] { arguments = tensorsOf(block.getArguments()); });
     for (Operation *op : ops)
       if (attempt(op, [&] { b.import(op); }))
         imported.insert(op);
     b.setInsertionPoint(block.getTerminator());
-    if (isWholeModel)
+    if (b.isWholeModel)
       attempt(block.getTerminator(),
               [&] { results = tensorsOf(block.getTerminator()->getOperands()); });
   }
@@ -66,6 +75,8 @@ public:
 
   /// Puts the graph in place of the ops that it translates, where the host still uses them.
   void commitIslands() {
+    for (OpOperand &yielded : block.getTerminator()->getOpOperands())
+      keepDestination(yielded);
     for (Operation *op : llvm::reverse(imported)) {
       b.setInsertionPoint(op);
       b.setLoc(op->getLoc());
@@ -126,6 +137,30 @@ private:
     return llvm::map_to_vector(hosts, [&](Value host) { return b.tensorOf(host); });
   }
 
+  /// A kernel makes a new tensor, but a loop bufferizes only if it yields the one that it carries.
+  void keepDestination(OpOperand &yielded) {
+    Value destination = yielded.get();
+    bool isReplaced = false;
+    while (auto result = dyn_cast<OpResult>(destination)) {
+      Operation *op = result.getOwner();
+      OpOperand *tied = nullptr;
+      if (auto writer = dyn_cast<DestinationStyleOpInterface>(op))
+        tied = writer.getTiedOpOperand(result);
+      else if (auto loop = dyn_cast<LoopLikeOpInterface>(op))
+        tied = loop.getTiedLoopInit(result);
+      else if (isElementwise(op))
+        tied = firstOperandLike(result);
+      if (!tied)
+        return;
+      isReplaced |= imported.contains(op) && !isCheaperInHost(op);
+      destination = tied->get();
+    }
+    if (!isReplaced || !isa<LoopLikeOpInterface>(destination.getParentRegion()->getParentOp()))
+      return;
+    b.setInsertionPoint(yielded.getOwner());
+    yielded.set(linalg::CopyOp::create(b, yielded.get(), destination).getResult(0));
+  }
+
   /// Asking a tensor of the graph for its size would force it into memory.
   void computeSize(tensor::DimOp dim) {
     Expr size = b.sizeOf(dim.getResult());
@@ -139,9 +174,10 @@ private:
     if (auto slice = dyn_cast<tensor::ExtractSliceOp>(op))
       return !imported.contains(slice.getSource().getDefiningOp());
     return llvm::none_of(op->getResultTypes(), llvm::IsaPred<TensorType>) ||
-           op->getName().getStringRef() == "linalg.fill" ||
-           isa<arith::ConstantOp, tensor::EmptyOp, tensor::FromElementsOp, tensor::CastOp,
-               tensor::ExpandShapeOp, tensor::CollapseShapeOp, tensor::ReshapeOp>(op);
+
+           isa<arith::ConstantOp, linalg::FillOp, tensor::EmptyOp, tensor::FromElementsOp,
+               tensor::CastOp, tensor::ExpandShapeOp, tensor::CollapseShapeOp, tensor::ReshapeOp>(
+               op);
   }
 
   void eraseUnusedOps() {
@@ -190,7 +226,8 @@ struct ImportLinalgPass : PassWrapper<ImportLinalgPass, OperationPass<func::Func
   StringRef getArgument() const override { return "fuse-import-linalg"; }
   StringRef getDescription() const override { return "Turn linalg on tensors into a graph"; }
   void getDependentDialects(DialectRegistry &registry) const override {
-    registry.insert<FuseDialect, tensor::TensorDialect, cf::ControlFlowDialect>();
+    registry.insert<FuseDialect, linalg::LinalgDialect, tensor::TensorDialect,
+                    cf::ControlFlowDialect>();
   }
 
   void runOnOperation() override {
@@ -224,7 +261,8 @@ struct ImportLinalgPass : PassWrapper<ImportLinalgPass, OperationPass<func::Func
     constexpr int kMostAttempts = 5;
     unknowns.emplace(getOperation(), taken);
     for (int count = 1;; ++count) {
-      auto attempt = std::make_unique<Attempt>(block, *unknowns, wholeModel);
+      auto attempt =
+          std::make_unique<Attempt>(block, *unknowns, ImportOptions{wholeModel, assumesEqualRows});
       if (!unknowns->hasLearned() || count == kMostAttempts)
         return attempt;
       attempt->undo();
@@ -260,6 +298,9 @@ struct ImportLinalgPass : PassWrapper<ImportLinalgPass, OperationPass<func::Func
   std::optional<Unknowns> unknowns;
   Option<bool> wholeModel{*this, "whole-model",
                           llvm::cl::desc("Translate every op and the signature, or fail")};
+  Option<bool> assumesEqualRows{
+      *this, "assume-equal-rows",
+      llvm::cl::desc("Guard against a last axis that broadcasts at run time")};
   Option<bool> explain{*this, "explain", llvm::cl::desc("Say why each op that stays does so")};
 };
 
@@ -269,6 +310,7 @@ struct ImportLinalgPass : PassWrapper<ImportLinalgPass, OperationPass<func::Func
 std::unique_ptr<Pass> fusec::createImportLinalgPass(ImportOptions options) {
   auto pass = std::make_unique<importing::ImportLinalgPass>();
   pass->wholeModel = options.wholeModel;
+  pass->assumesEqualRows = options.assumesEqualRows;
   pass->explain = options.explain;
   return pass;
 }

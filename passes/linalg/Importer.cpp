@@ -14,9 +14,10 @@ using namespace mlir;
 
 namespace fusec::importing {
 
-Importer::Importer(Block &block, Unknowns &unknowns, bool isWholeModel)
+Importer::Importer(Block &block, Unknowns &unknowns, const ImportOptions &options)
     : GraphBuilder(block.getParentOp()->getLoc(), &block, block.begin()),
-      isWholeModel(isWholeModel), block(block), unknowns(unknowns) {}
+      isWholeModel(options.wholeModel), assumesEqualRows(options.assumesEqualRows), block(block),
+      unknowns(unknowns) {}
 
 void Importer::import(Operation *op) {
   current = op;
@@ -231,8 +232,11 @@ void Importer::equate(const Expr &a, const Expr &b) {
   if (difference.asConstant() || isSpeculating)
     fail("it needs the sizes {} and {} to be equal", a.str(), b.str());
   unknowns.equate(a, b);
+  constexpr unsigned kReadable = 12;
   tryRequire({a, Condition::Relation::Equal, b},
-             "the sizes " + a.str() + " and " + b.str() + " must be equal");
+             difference.complexity() > kReadable
+                 ? "the sizes of the operands do not match"
+                 : "the sizes " + a.str() + " and " + b.str() + " must be equal");
 }
 
 Value Importer::fit(Value tensor, ArrayRef<Expr> sizes) {

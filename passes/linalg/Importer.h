@@ -2,6 +2,7 @@
 #pragma once
 
 #include "dialects/GraphBuilder.h"
+#include "passes/Passes.h"
 #include "passes/host/HostSizes.h"
 #include "passes/linalg/Unknowns.h"
 
@@ -34,8 +35,7 @@ struct UnknownOp {
 /// translate throws UnknownOp, or Error with the reason; the ops that were built are then dead.
 class Importer : public GraphBuilder {
 public:
-  /// In a whole model no host is left to compute a value or to check a size.
-  Importer(mlir::Block &block, Unknowns &unknowns, bool isWholeModel);
+  Importer(mlir::Block &block, Unknowns &unknowns, const ImportOptions &options);
 
   /// `op` lies in the block.
   void import(mlir::Operation *op);
@@ -64,7 +64,11 @@ public:
 
   const Ranges &ranges() const { return unknowns.ranges(); }
 
+  /// No host is left to compute a value or to check a size.
   const bool isWholeModel;
+  const bool assumesEqualRows;
+  /// How many more ops the copies of loops' bodies may have.
+  int64_t unrollingBudget = 20'000;
   /// The host's values of the symbols.
   HostSizes hostSizes;
 

@@ -57,7 +57,9 @@ public:
     // All or none, since the host's op stays if one fails.
     SmallVector<Value> tensors;
     for (auto [result, operand] : llvm::zip_equal(results, op.getDpsInitsMutable()))
-      tensors.push_back(b.fit(loops.toTensor(result, indexOf(operand)), b.shapeOf(operand.get())));
+      tensors.push_back(
+          b.fit(loops.toTensor(loops.afterAssertions(result, reduced), indexOf(operand)),
+                b.shapeOf(operand.get())));
     for (auto [result, tensor] : llvm::zip_equal(op->getResults(), tensors))
       b.define(result, tensor);
   }

@@ -18,6 +18,9 @@ public:
   Element operator[](mlir::Value host);
   void define(mlir::Value host, const Element &element) { elements[host] = element; }
 
+  /// `result`, made to depend on the body's assertions so that they run.
+  Element afterAssertions(Element result, LoopSet reduced);
+
   Element constant(mlir::TypedAttr value);
   /// An `i64`.
   Element index(const Expr &expr);
@@ -66,6 +69,7 @@ private:
   bool isCheckedByGather(mlir::Value condition, mlir::Block &body);
 
   llvm::DenseMap<mlir::Value, Element> elements;
+  llvm::SmallVector<Element, 0> assertions;
 };
 
 } // namespace fusec::importing

@@ -1,5 +1,6 @@
 // The ops that may stand in the body of a loop nest, or between tensor ops.
 #include "passes/GraphUtils.h"
+#include "passes/linalg/FloatSizes.h"
 #include "passes/linalg/IndexArithmetic.h"
 #include "passes/linalg/Loops.h"
 #include "runtime/Error.h"
@@ -121,6 +122,8 @@ void Loops::translateArithmetic(Operation *op, OperationName name) {
   Known known =
       follow(b, ranges(), op, name,
              llvm::map_to_vector(operands, [](const Element &operand) { return operand.known; }));
+  if (isa<arith::FPToSIOp, arith::FPToUIOp>(op) && result.getType().isInteger(64))
+    known.expr = truncateSize(*this, op->getOperand(0));
   if (name.stripDialect().starts_with("index_cast"))
     return define(
         result,
@@ -212,13 +215,29 @@ void Loops::translateAssertion(Operation *op) {
   Known known = (*this)[assertion.getArg()].known;
   if (known.expr == Expr(1) || (isInBody && isCheckedByGather(assertion.getArg(), *op->getBlock())))
     return;
-  if (!known.expr || !b.tryRequire(known.test.value_or(
-                                       Condition{1, Condition::Relation::LessOrEqual, *known.expr}),
-                                   assertion.getMsg()))
-    fail("the assertion \"{}\" is about data, and only sizes and indices can be checked; remove it",
-         assertion.getMsg().str());
-  if (!isInBody && known.test && known.test->relation == Condition::Relation::Equal)
-    b.equate(known.test->lhs, known.test->rhs);
+  Condition isSet{1, Condition::Relation::LessOrEqual, known.expr.value_or(0)};
+  if (known.expr && b.tryRequire(known.test.value_or(isSet), assertion.getMsg())) {
+    if (!isInBody && known.test && known.test->relation == Condition::Relation::Equal)
+      b.equate(known.test->lhs, known.test->rhs);
+    return;
+  }
+  // A host's assertion must fire even for elements that no kernel needs.
+  if (!isInBody || !b.isWholeModel)
+    fail("it asserts something of data: \"{}\"; remove the assertion", assertion.getMsg().str());
+  // Kernels report one kind of bad data, an index. So this reads element 1 of 1 where it fails.
+  Element yes = constant(b.getBoolAttr(true));
+  Element fails = binary<arith::XOrIOp>((*this)[assertion.getArg()], yes);
+  Element position = resize(fails, b.getI64Type(), /*isUnsigned=*/true);
+  Location location = b.getLoc();
+  b.setLoc(NameLoc::get(b.getStringAttr("cf.assert \"" + assertion.getMsg() + "\""), location));
+  assertions.push_back(gather(b.view(yes.tensor, {1}, {}), position));
+  b.setLoc(location);
+}
+
+Element Loops::afterAssertions(Element result, LoopSet reduced) {
+  for (const Element &passed : assertions)
+    result = select(reduce(Combiner::UnsignedMin, passed, reduced & passed.loops), result, result);
+  return result;
 }
 
 } // namespace fusec::importing

@@ -174,7 +174,8 @@ public:
   }
 
   Value import(tensor::InsertSliceOp op) {
-    leaveUpdatesInLoops(op.getDest());
+    if (!b.isWholeModel)
+      leaveUpdatesInLoops(op.getDest());
     Value dest = b.tensorOf(op.getDest());
     Loops loops(b, sizesFrom(op.getMixedSizes()));
     Exprs kept = keptAxes(op.getDroppedDims());

@@ -139,3 +139,42 @@ func.func @recurrence(%x: tensor<3x5xf32>) -> tensor<3xf32> {
   %2 = arith.mulf %1, %start : tensor<3xf32>
   return %2 : tensor<3xf32>
 }
+
+// The plugin fuses the body, which still ends in the tensor that the loop carries, or it would not
+// bufferize. `fusec run` writes the steps out.
+// CHECK-LABEL: @few_steps
+// CHECK:       scf.for
+// CHECK:         fuse.kernel
+// CHECK:         linalg.copy
+// CALL: 6 6
+func.func @few_steps(%x: tensor<?xf32>, %y: tensor<?xf32>) -> (tensor<?xf32>, f32) {
+  %one = arith.constant 1 : i32
+  %five = arith.constant 5 : i32
+  %zero = arith.constant 0.0 : f32
+  %z:2 = scf.for %i = %one to %five step %one iter_args(%a = %x, %total = %zero) -> (tensor<?xf32>, f32) : i32 {
+    %sum = linalg.add ins(%a, %y : tensor<?xf32>, tensor<?xf32>) outs(%a : tensor<?xf32>) -> tensor<?xf32>
+    %next = linalg.tanh ins(%sum : tensor<?xf32>) outs(%sum : tensor<?xf32>) -> tensor<?xf32>
+    %step = arith.sitofp %i : i32 to f32
+    %more = arith.addf %total, %step : f32
+    scf.yield %next, %more : tensor<?xf32>, f32
+  }
+  return %z#0, %z#1 : tensor<?xf32>, f32
+}
+
+// An elementwise op on tensors has no destination, yet upstream gives it that of its first operand.
+// CHECK-LABEL: @steps_without_destination
+// CHECK:       scf.for
+// CHECK:         fuse.kernel
+// CHECK:         linalg.copy
+// CALL: 6
+func.func @steps_without_destination(%x: tensor<?xf32>) -> tensor<?xf32> {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %c3 = arith.constant 3 : index
+  %y = scf.for %i = %c0 to %c3 step %c1 iter_args(%a = %x) -> tensor<?xf32> {
+    %square = arith.mulf %a, %a : tensor<?xf32>
+    %next = math.cos %square : tensor<?xf32>
+    scf.yield %next : tensor<?xf32>
+  }
+  return %y : tensor<?xf32>
+}

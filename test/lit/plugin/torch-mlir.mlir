@@ -265,4 +265,31 @@ func.func @convolution_block(%x: tensor<?x3x?x?xf32>, %w: tensor<5x3x3x3xf32>, %
   return %6 : tensor<?x5x?x?xf32>
 }
 
+// Upsampling works its size out in floats.
+// CHECK-LABEL: @upsample
+// CHECK:       fuse.kernel
+// CALL: 7
+func.func @upsample(%x: tensor<?xf32>) -> tensor<?xf32> {
+  %c0 = arith.constant 0 : index
+  %scale = arith.constant 1.5 : f32
+  %n = tensor.dim %x, %c0 : tensor<?xf32>
+  %0 = arith.index_cast %n : index to i64
+  %1 = arith.sitofp %0 : i64 to f32
+  %2 = arith.mulf %1, %scale : f32
+  %3 = math.floor %2 : f32
+  %4 = arith.fptosi %3 : f32 to i64
+  %size = arith.index_cast %4 : i64 to index
+  %y = tensor.generate %size {
+  ^bb0(%i: index):
+    %5 = arith.index_cast %i : index to i64
+    %6 = arith.sitofp %5 : i64 to f32
+    %7 = arith.divf %6, %scale : f32
+    %8 = arith.fptosi %7 : f32 to i64
+    %at = arith.index_cast %8 : i64 to index
+    %value = tensor.extract %x[%at] : tensor<?xf32>
+    tensor.yield %value : f32
+  } : tensor<?xf32>
+  return %y : tensor<?xf32>
+}
+
 {-# dialect_resources: { builtin: { table: "0x040000000000A0C0000090C0000080C0000060C0000040C0000020C0000000C00000C0BF000080BF000000BF000000000000003F0000803F0000C03F0000004000002040000040400000604000008040000090400000A0400000B0400000C0400000D040" } } #-}
