@@ -14,6 +14,7 @@ BENCHMARKS = (
     ["dynamic.py"],
     ["compare.py", "--systems", "fusec-onnx,ort", "--suite", "bench/models.py"],
     ["minilm.py"],
+    ["artifact.py"],
     ["matmul.py"],
     ["long_attention.py"],
     ["water.py"],

@@ -64,8 +64,8 @@ FUSEC_API fusec_status fusec_set_allocator(fusec_program *program, fusec_allocat
 
 /* Makes later runs use the host's threads and start none, unless the option `openmp` is in force or
  * the process is a forked child. `count` keeps to the option `threads`. `work` may be compiling a
- * kernel, which needs 2 MB of stack. While `parallelFor` waits, its thread must not run this
- * program. Null restores the default. */
+ * kernel, for which fusec's own threads have 8 MB of stack. While `parallelFor` waits, its thread
+ * must not run this program. Null restores the default. */
 FUSEC_API fusec_status fusec_set_parallel_for(fusec_program *program,
                                               fusec_parallel_for parallelFor, void *context);
 

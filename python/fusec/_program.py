@@ -108,7 +108,7 @@ def load(
     openmp: bool = False,
     results: Literal["numpy", "torch"] = "numpy",
 ) -> Program:
-    """Load what `fusec compile --emit=shared` or `--emit=object` wrote. The options are `compile`'s.
+    """Load an artifact of `fusec compile`, object or shared. The options are as for `compile`.
 
     The file holds machine code, so load only what you would link. The program can only be called.
     """

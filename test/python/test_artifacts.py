@@ -8,6 +8,7 @@ import struct
 import subprocess
 import sys
 
+import fusec
 import numpy as np
 import pytest
 from artifact_support import (
@@ -25,7 +26,6 @@ from onnx_support import ROOT, Refusal, parse, run_reference
 from onnx_support import fusec as command
 from test_onnx_models import minilm, sentences  # noqa: F401
 
-import fusec
 from examples.artifact.with_ctypes import Model
 
 FUSEC = ROOT / "build" / "bin" / "fusec"
@@ -70,7 +70,8 @@ def test_the_command_gives_the_jits_inputs_and_bits(tmp_path, name):
 
 def test_made_up_inputs_keep_to_bounds_and_divisors(tmp_path):
     model = """!t = tensor<?xi32, #fuse.sizes<n>>
-    func.func @main(%a: !t, %b: !t) -> !t attributes {fuse.symbols = #fuse.symbols<n from 99 to 99>} {
+    func.func @main(%a: !t, %b: !t) -> !t
+        attributes {fuse.symbols = #fuse.symbols<n from 99 to 99>} {
       %q = arith.divsi %a, %b : !t
       return %q : !t
     }"""

@@ -1,10 +1,12 @@
 """Artifacts for CPUs that this one is not, under QEMU."""
 
+import random
 import re
 import subprocess
 
-import ml_dtypes  # noqa: F401  It gives NumPy the name "bfloat16".
+import fusec
 import numpy as np
+import onnx
 import pytest
 from artifact_support import (
     EXAMPLES,
@@ -16,10 +18,9 @@ from artifact_support import (
     export,
     output_of,
 )
-from onnx_support import ROOT, full_only
+from onnx_support import ROOT, assert_same, full_only
 from onnx_support import fusec as command
-
-import fusec
+from test_onnx_nodes import DATA, PASSING
 
 QEMU = ["qemu-aarch64", "-cpu", "cortex-a53", "-L", "/usr/aarch64-linux-gnu"]
 CROSS = "aarch64-linux-gnu"
@@ -58,6 +59,11 @@ def arm_runner(arm_runtime, tmp_path_factory):
     return program
 
 
+def bytes_on_arm(runner, artifact, inputs):
+    given = b"".join(np.int64(array.shape).tobytes() + array.tobytes() for array in inputs)
+    return subprocess.check_output([*QEMU, runner, artifact], input=given)
+
+
 def random_input(port, sizes, generator):
     shape = [sizes.get(size, size) for size in port.shape]
     if "float" in port.dtype:
@@ -68,7 +74,7 @@ def random_input(port, sizes, generator):
 @full_only
 @pytest.mark.parametrize("name", SIZES)
 def test_aarch64_gives_verified_bits(arm_runner, tmp_path, name):
-    """Here the same schedules run with this CPU's instructions, and the interpreter judges those."""
+    """The same schedules run with this CPU's instructions too, for the interpreter to judge."""
     model = EXAMPLES / f"{name}.mlir"
     artifact = export(model, tmp_path / "model.o", "--cpu=aarch64")
     program = fusec.compile(model, cpu="aarch64")
@@ -76,9 +82,34 @@ def test_aarch64_gives_verified_bits(arm_runner, tmp_path, name):
         generator = np.random.default_rng(0)
         inputs = [random_input(port, sizes, generator) for port in program.inputs]
         program.verify(*inputs)
-        given = b"".join(np.int64(array.shape).tobytes() + array.tobytes() for array in inputs)
-        got = subprocess.check_output([*QEMU, arm_runner, artifact], input=given)
+        got = bytes_on_arm(arm_runner, artifact, inputs)
         assert got == b"".join(array.tobytes() for array in program(*inputs))
+
+
+def node_cases():
+    """Conversions and integer arithmetic differ most between CPUs, so all of those are in."""
+    delicate = [name for name in PASSING if re.match("test_(cast_|mod_|div_|pow_|bitshift_)", name)]
+    return sorted({*delicate, *random.Random(0).sample(PASSING, 100)})
+
+
+@full_only
+@pytest.mark.parametrize("name", node_cases())
+def test_onnx_node_on_aarch64(arm_runner, tmp_path, name):
+    def load(prefix):
+        folder = DATA / name / "test_data_set_0"
+        paths = sorted(folder.glob(f"{prefix}_*.pb"), key=lambda path: (len(path.name), path))
+        return [onnx.numpy_helper.to_array(onnx.load_tensor(path)) for path in paths]
+
+    inputs = load("input")
+    for index, array in enumerate(inputs):
+        np.save(tmp_path / f"{index}.npy", array)
+    flags = [f"--input={index}={tmp_path}/{index}.npy" for index in range(len(inputs))]
+    artifact = export(DATA / name / "model.onnx", tmp_path / "model.o", "--cpu=aarch64", *flags)
+    rest = bytes_on_arm(arm_runner, artifact, inputs)
+    for want in load("output"):
+        got, rest = np.frombuffer(rest[: want.nbytes], want.dtype), rest[want.nbytes :]
+        assert_same([got.reshape(want.shape)], [want], rtol=1e-3, atol=1e-6)
+    assert not rest
 
 
 @full_only
