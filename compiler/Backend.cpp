@@ -1,5 +1,6 @@
 #include "compiler/Backend.h"
 
+#include "compiler/gpu/CudaBackend.h"
 #include "passes/stages/Lowering.h"
 #include "runtime/Error.h"
 
@@ -12,6 +13,8 @@ StagedKernel Backend::stagesOf(KernelOp kernel) const {
 std::unique_ptr<Backend> createBackend(const Options &options) {
   if (options.target == DeviceKind::Cpu)
     return createCpuBackend(options);
+  if (isCuda(options))
+    return createCudaBackend(options);
   fail("this version of fusec cannot compile for the target '{}'; use the target 'cpu'",
        toString(options.target));
 }

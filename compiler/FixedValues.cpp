@@ -1,13 +1,14 @@
 #include "compiler/FixedValues.h"
 
 #include "runtime/Error.h"
+#include "runtime/device/Cuda.h"
 
 #include <cstring>
 
 namespace fusec {
 
 std::vector<int64_t> bitsOf(const Tensor &tensor) {
-  Tensor dense = tensor.rowMajor();
+  Tensor dense = moveTo({}, tensor).rowMajor();
   size_t width = byteWidth(dense.type);
   std::vector<int64_t> bits(dense.elementCount());
   for (auto [index, element] : llvm::enumerate(bits))

@@ -1,6 +1,7 @@
 #include "passes/Passes.h"
 
 #include "include/fusec/Passes.h"
+#include "passes/gpu/Schedule.h"
 
 #include "mlir/Pass/PassRegistry.h"
 
@@ -19,6 +20,7 @@ void registerPasses() {
   mlir::registerPass([] { return createPackWeightsPass(); });
   mlir::registerPass([] { return createFuseKernelsPass(); });
   mlir::registerPass([] { return createScheduleKernelsPass(); });
+  mlir::registerPass([] { return gpu::createSchedulePass(); });
   mlir::registerPass([] { return createExpandMathPass(); });
 }
 

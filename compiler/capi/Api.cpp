@@ -3,6 +3,7 @@
 
 #include "compiler/capi/CacheActions.h"
 #include "compiler/capi/CompiledProgram.h"
+#include "compiler/gpu/CudaBackend.h"
 #include "compiler/report/SampleInputs.h"
 #include "runtime/DLPack.h"
 #include "runtime/capi/LoadedProgram.h"
@@ -34,11 +35,14 @@ Report makeReport(const CompiledProgram &handle, llvm::StringRef kind, const DLT
   auto listing = llvm::StringSwitch<std::optional<Compilation::Listing>>(kind)
                      .Case("fused", Compilation::Listing::Fused)
                      .Case("llvm", Compilation::Listing::Llvm)
-                     .Case("asm", Compilation::Listing::Assembly)
+                     .Cases({"asm", "ptx"}, Compilation::Listing::Assembly)
                      .Default(std::nullopt);
   if (!listing)
     throw BadArgument(fmt::format(
-        "unknown report '{}'; the kinds are explain, bench, verify, fused, llvm, asm", kind.str()));
+        "unknown report '{}'; the kinds are explain, bench, verify, fused, llvm, asm, ptx",
+        kind.str()));
+  if (kind == "ptx" && !isCuda(handle.source.options))
+    throw BadArgument("PTX is the code of NVIDIA's GPUs; name the target 'cuda' with it");
   return {.text = views ? program.compilationFor(*views)->list(*listing)
                         : program.general().list(*listing)};
 }

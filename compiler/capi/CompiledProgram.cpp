@@ -1,8 +1,11 @@
 #include "compiler/capi/CompiledProgram.h"
 
 #include "compiler/capi/CacheActions.h"
+#include "compiler/gpu/CudaBackend.h"
 #include "compiler/reference/Bounded.h"
+#include "passes/gpu/Architecture.h"
 #include "passes/schedule/Target.h"
+#include "runtime/device/Cuda.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/SmallVectorExtras.h"
@@ -54,6 +57,11 @@ Options parseCompileOptions(const fusec_option *given) {
         fmt::join(
             llvm::map_to_vector(cpuTargets(), [](const Target &level) { return level.name.str(); }),
             ", ")));
+  if (!options.arch.empty() && !isCuda(options))
+    throw BadArgument("an architecture is for CUDA; name the target 'cuda' or 'cuda-sim' with it");
+  if (!options.arch.empty() && !gpu::findArchitecture(options.arch))
+    throw BadArgument(
+        fmt::format("unknown architecture '{}'; use {}", options.arch, gpu::architectureNames()));
   if (options.target == DeviceKind::Cpu && options.device != 0)
     throw BadArgument(
         fmt::format("the target 'cpu' has no device {}; name a target that has, such as 'cuda'",
@@ -78,6 +86,8 @@ std::vector<Tensor> inputsToReport(const fusec_program &handle, const DLTensor *
     if (std::optional<size_t> input = updatedInput(handle.plan, output))
       updated[*input] = true;
   for (auto [index, view] : llvm::enumerate(views)) {
+    if (view.data && (data == Data::Needed || view.elementCount() <= kMaxFixedElements))
+      view = moveTo({}, view);
     if (!updated[index] && llvm::all_of(view.strides, [](int64_t stride) { return stride >= 0; }))
       continue;
     if (data == Data::Needed)

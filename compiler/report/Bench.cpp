@@ -1,6 +1,8 @@
 #include "compiler/report/Reports.h"
+#include "compiler/report/Traffic.h"
 #include "compiler/report/Wording.h"
 #include "runtime/Error.h"
+#include "runtime/device/Cuda.h"
 
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/STLFunctionalExtras.h"
@@ -71,10 +73,12 @@ void addKernels(Report &report, const Program &program, std::span<const Tensor> 
                 double seconds) {
   llvm::MapVector<const Launch *, std::vector<double>> samples;
   LaunchObserver observer = [&](const LaunchEvent &event, const std::function<void()> &run) {
+    if (event.cost)
+      event.cost->emplace();
     Stopwatch watch;
     run();
     double elapsed = watch.seconds();
-    samples[&event.launch].push_back(elapsed);
+    samples[&event.launch].push_back(event.cost ? (*event.cost)->seconds : elapsed);
   };
   repeat(kFewestRuns, seconds, [&] { program.run(inputs, observer); });
 
@@ -103,6 +107,42 @@ void addKernels(Report &report, const Program &program, std::span<const Tensor> 
   report.json["kernels"] = std::move(kernels);
 }
 
+/// A simulator's time says nothing of a GPU's, so it runs once, and what it counts is shown.
+void addSimulation(Report &report, const Program &program, std::span<const Tensor> inputs) {
+  std::shared_ptr<const Compilation> compilation = program.compilationFor(inputs);
+  llvm::json::Array kernels;
+  int64_t total = 0;
+  double seconds = 0;
+  addLine(report.text, "\n{:>12} {:>12} {:>10} {:>6}  {:11}  kernel", "least bytes", "traffic",
+          "sectors", "used", "kind");
+  program.run(inputs, [&](const LaunchEvent &event, const std::function<void()> &run) {
+    const LaunchCost &cost = event.cost->emplace();
+    run();
+    GlobalTraffic traffic(*compilation, event.launch, cost, event.sizes);
+    int64_t least = event.sizes[event.launch.bytesMoved];
+    std::string kind(kindOf(compilation->kernelOf(event.launch)));
+    addLine(report.text, "{:12} {:12} {:10} {:5.0f}%  {:11}  {}", least, traffic.bytes(),
+            traffic.sectors, 100 * traffic.sectorUse(), kind, event.launch.name);
+    kernels.push_back(llvm::json::Object{{"name", jsonText(event.launch.name)},
+                                         {"kind", kind},
+                                         {"seconds", cost.seconds},
+                                         {"bytes", least},
+                                         {"operations", event.sizes[event.launch.operations]},
+                                         {"traffic_bytes", traffic.bytes()},
+                                         {"sectors", traffic.sectors},
+                                         {"sector_use", traffic.sectorUse()},
+                                         {"requested_sectors", traffic.requestedSectors}});
+    total += traffic.bytes();
+    seconds += cost.seconds;
+  });
+  addLine(report.text, "\nsimulated global traffic: {} bytes; a simulation gives no GPU time",
+          total);
+  report.json["kernels"] = std::move(kernels);
+  report.json["traffic_bytes"] = total;
+  report.json["seconds"] = seconds;
+  report.json["simulated"] = true;
+}
+
 void addUnfused(Report &report, Source source, std::span<const Tensor> inputs, double seconds,
                 double fusedTime) {
   source.options.fuse = false;
@@ -123,7 +163,12 @@ void addUnfused(Report &report, Source source, std::span<const Tensor> inputs, d
 
 } // namespace
 
-Report benchReport(const Source &source, std::span<const Tensor> inputs, double seconds) {
+Report benchReport(const Source &source, std::span<const Tensor> given, double seconds) {
+  // Copies to and from a GPU would take longer than its kernels.
+  std::vector<Tensor> inputs(given.begin(), given.end());
+  if (source.options.target == DeviceKind::Cuda)
+    for (Tensor &input : inputs)
+      input = moveTo({DeviceKind::Cuda, source.options.device}, input);
   Source timed = source;
   timed.options.saveGraphs.clear();
 
@@ -134,18 +179,23 @@ Report benchReport(const Source &source, std::span<const Tensor> inputs, double 
   double compileTime = watch.seconds();
   std::string cache = nameOf(compilation.warmth());
 
-  std::vector<double> samples = timeRuns(*program, inputs, seconds);
-  double time = median(samples);
   Report report = summarize(program->name(), compilation);
   addSymbols(report, compilation, compilation.executable().sizesFor(inputs));
+  report.json["compile_seconds"] = compileTime;
+  report.json["cache"] = cache;
+  if (source.options.target == DeviceKind::CudaSim) {
+    addSimulation(report, *program, inputs);
+    return report;
+  }
+
+  std::vector<double> samples = timeRuns(*program, inputs, seconds);
+  double time = median(samples);
   addKernels(report, *program, inputs, seconds);
   program.reset();
 
   addLine(report.text, "\ncompile {:>10}  cache: {}", duration(compileTime), cache);
   addLine(report.text, "{:7} {:>10}  the median of {} runs",
           timed.options.fuse ? "fused" : "unfused", duration(time), samples.size());
-  report.json["compile_seconds"] = compileTime;
-  report.json["cache"] = cache;
   report.json["seconds"] = time;
   report.json["runs"] = samples.size();
   if (timed.options.fuse)

@@ -32,10 +32,16 @@ std::string describeSchedule(ScheduleAttr schedule) {
   std::string text =
       fmt::format("{}, axis {}, {} x {} lanes", stringifyStrategy(schedule.getStrategy()).str(),
                   schedule.getAxis(), schedule.getUnroll(), schedule.getLanes());
+  if (schedule.getGroup() > 1)
+    text += fmt::format(", {} threads a row", schedule.getGroup());
   if (!schedule.getTile().empty())
     text += fmt::format(", tile {}", fmt::join(schedule.getTile(), "x"));
   if (schedule.getKeep())
     text += ", keep";
+  if (schedule.getShared())
+    text += ", shared";
+  if (schedule.getWide())
+    text += ", wide";
   if (schedule.getSplit())
     text += ", split";
   if (schedule.getStream())

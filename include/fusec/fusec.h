@@ -52,6 +52,7 @@ FUSEC_API fusec_status fusec_fill_inputs(const fusec_program *program, const fus
  *
  *   "explain"              The kernels, and why each boundary between them is there.
  *   "fused", "llvm", "asm" The kernels as MLIR, LLVM IR or assembly.
+ *   "ptx"                  What "asm" gives for CUDA.
  *   "bench"                Time in all and per kernel, fused beside unfused.
  *   "verify"               A comparison with the reference interpreter. With FUSEC_WRONG_RESULT
  *                          the text is still given.

@@ -49,12 +49,22 @@ FUSEC_API size_t fusec_output_count(const fusec_program *program);
 FUSEC_API const fusec_port *fusec_input(const fusec_program *program, size_t index);
 FUSEC_API const fusec_port *fusec_output(const fusec_program *program, size_t index);
 
-/* Inputs are in host memory, at any address and with any strides. Each output is fresh
- * and has explicit strides; the caller frees it through its `deleter`, on any thread. One with
- * an `updated_input` points into that input instead, which must be writable and overlap no other.
+/* Inputs are at any address and have any strides. Each output is fresh and has explicit strides;
+ * the caller frees it through its `deleter`, on any thread. One with an `updated_input` points into
+ * that input instead, which must be writable and overlap no other.
+ *
+ * Inputs are in host memory, or for the target "cuda" on the program's device. If one is there, so
+ * are the outputs. The work goes to CUDA's default stream, and is done when this returns.
  */
 FUSEC_API fusec_status fusec_run(const fusec_program *program, const DLTensor *inputs,
                                  size_t inputCount, DLManagedTensor **outputs, size_t outputCount);
+
+/* For the target "cuda", the same on a CUstream of the device's primary context. The outputs are on
+ * the device, and are ready for later work on that stream. An output may be freed as soon as all
+ * work on it has been given to that stream. For other targets this is fusec_run. */
+FUSEC_API fusec_status fusec_run_on_stream(const fusec_program *program, void *stream,
+                                           const DLTensor *inputs, size_t inputCount,
+                                           DLManagedTensor **outputs, size_t outputCount);
 
 /* Makes later runs take their outputs, temporaries and prepared weights from the host. Both
  * functions may be called on any thread, and `deallocate` until the program and its last output are

@@ -13,11 +13,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 from fusec import _native
 
-# None for NumPy, the capsule of a DLPack exchange table, or a function of a DLPack capsule.
+# None for NumPy, the capsule of a DLPack exchange table, or a library's `from_dlpack`.
 ResultKind: TypeAlias = Any
 
 _TYPE_OF_DLPACK_CODE = {0: "int{}", 1: "uint{}", 2: "float{}", 4: "bfloat{}", 6: "bool"}
-_DLPACK_CPU = (1, 0)
 
 
 class Port(NamedTuple):
@@ -116,22 +115,30 @@ def _from_numbers(numbers: object, port: Port) -> object:
     return array
 
 
-class _Exported:
-    """A capsule as the object that `from_dlpack` asks for."""
+class Result:
+    """An output as the object that `from_dlpack` asks for, which may take it once."""
 
-    def __init__(self, capsule: object) -> None:
+    def __init__(self, capsule: object, device: tuple[int, int]) -> None:
         self._capsule = capsule
+        self._device = device
 
     def __dlpack__(self, **_: object) -> object:
         return self._capsule
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return _DLPACK_CPU
+        return self._device
 
 
 def _kind_of(array: Any) -> ResultKind:
-    """JAX and other libraries of the array API standard get their own arrays back."""
-    if not hasattr(array, "__array_namespace__"):
+    """JAX, CuPy and other libraries that read DLPack get their own arrays back."""
+    if hasattr(array, "__array_namespace__"):
+        return array.__array_namespace__().from_dlpack
+    return getattr(sys.modules.get(type(array).__module__.partition(".")[0]), "from_dlpack", None)
+
+
+def current_stream(kind: ResultKind, device: int) -> int | None:
+    """Nothing for another library than PyTorch: the call then waits for its results."""
+    torch = sys.modules.get("torch")
+    if torch is None or kind is not torch_kind():
         return None
-    from_dlpack = array.__array_namespace__().from_dlpack
-    return lambda capsule: from_dlpack(_Exported(capsule))
+    return int(torch.cuda.current_stream(device).cuda_stream)

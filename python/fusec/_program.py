@@ -32,7 +32,11 @@ class Program(_native.Program):
         return self._json("verify", inputs, named)
 
     def text(
-        self, kind: Literal["explain", "fused", "llvm", "asm"], /, *inputs: object, **named: object
+        self,
+        kind: Literal["explain", "fused", "llvm", "asm", "ptx"],
+        /,
+        *inputs: object,
+        **named: object,
     ) -> str:
         """What `fusec explain` or `fusec compile --emit` prints. The inputs may be left out."""
         return self._report(kind, inputs, named, {})

@@ -3,6 +3,8 @@
 #include "python/native/Exchange.h"
 #include "python/native/NumPy.h"
 
+#include <nanobind/stl/optional.h>
+
 namespace fusec {
 namespace {
 
@@ -126,19 +128,33 @@ void Inputs::addOther(nb::handle value, nb::handle port) {
     kind = adapted[1];
 }
 
+std::optional<uintptr_t> Inputs::currentStream() const {
+  for (const DLTensor &tensor : tensors)
+    if (tensor.device.device_type == kDLCUDA)
+      return nb::cast<std::optional<uintptr_t>>(
+          nb::module_::import_("fusec._arrays")
+              .attr("current_stream")(kind, tensor.device.device_id));
+  return std::nullopt;
+}
+
 void requireWritable(nb::handle value, nb::handle port, Negation negation) {
   if (!isPlainTorch(value, negation))
     nb::module_::import_("fusec._arrays").attr("require_writable")(value, port);
 }
 
 nb::object toPython(ManagedTensor tensor, nb::handle kind) {
-  if (kind.is_none()) {
+  DLDevice device = tensor->dl_tensor.device;
+  if (kind.is_none() && device.device_type == kDLCPU) {
     DLTensor layout = tensor->dl_tensor;
     return toNumPy(layout, toCapsule(std::move(tensor)));
   }
   if (PyCapsule_CheckExact(kind.ptr()))
     return exchange(std::move(tensor), *openApi(kind));
-  return kind(toCapsule(std::move(tensor)));
+  nb::object result =
+      nb::module_::import_("fusec._arrays")
+          .attr("Result")(toCapsule(std::move(tensor)),
+                          nb::make_tuple(static_cast<int>(device.device_type), device.device_id));
+  return kind.is_none() ? result : kind(result);
 }
 
 bool registerTorch(nb::handle tensorType, nb::handle parameterType, nb::handle api) {

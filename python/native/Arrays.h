@@ -7,6 +7,7 @@
 
 #include <nanobind/nanobind.h>
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -27,6 +28,8 @@ public:
   size_t size() const { return tensors.size(); }
   /// For `toPython`: that of the first input that is not NumPy's.
   nb::handle resultKind() const { return kind; }
+  /// For PyTorch's CUDA tensors, the stream that PyTorch is using for their device.
+  std::optional<uintptr_t> currentStream() const;
 
 private:
   bool addNumPy(nb::handle value);
@@ -42,7 +45,7 @@ private:
   nb::object kind = nb::none();
 };
 
-/// `kind` is None for NumPy, the capsule of an ExchangeApi, or a function of a DLPack capsule.
+/// `kind` is None for NumPy, the capsule of an ExchangeApi, or a library's `from_dlpack`.
 nb::object toPython(ManagedTensor tensor, nb::handle kind);
 
 /// Raises unless the memory that `Inputs` gives for `value` is its own, and may be changed.

@@ -111,6 +111,10 @@ public:
     return run(bind(args, nb::dict()), Negation::RuledOut);
   }
 
+  nb::list callOnStream(uintptr_t stream, const nb::args &args) const {
+    return run(bind(args, nb::dict()), Negation::Possible, stream);
+  }
+
   nb::object report(const char *kind, const nb::tuple &args, const nb::dict &kwargs,
                     const nb::dict &settings) const {
     std::optional<Inputs> given;
@@ -128,13 +132,20 @@ public:
   }
 
 private:
-  nb::list run(std::span<const nb::handle> values, Negation negation) const {
+  nb::list run(std::span<const nb::handle> values, Negation negation,
+               std::optional<uintptr_t> stream = std::nullopt) const {
     for (auto [output, input] : updates)
       requireWritable(values[input], nb::object(inputPorts[input]), negation);
     Inputs given(values, inputPorts, negation);
     std::vector<DLManagedTensor *> results(fusec_output_count(handle.get()));
+    if (!stream)
+      stream = given.currentStream();
     check(withoutGil([&] {
-      return fusec_run(handle.get(), given.data(), given.size(), results.data(), results.size());
+      if (!stream)
+        return fusec_run(handle.get(), given.data(), given.size(), results.data(), results.size());
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): Python has the handle as a number.
+      return fusec_run_on_stream(handle.get(), reinterpret_cast<void *>(*stream), given.data(),
+                                 given.size(), results.data(), results.size());
     }));
     std::vector<ManagedTensor> owned(results.begin(), results.end());
     nb::handle kind = given.resultKind().is_none() ? nb::handle(resultKind) : given.resultKind();
@@ -209,5 +220,6 @@ NB_MODULE(_native, module) {
       .def_prop_ro("outputs", &Program::outputs)
       .def("__call__", &Program::call)
       .def("_call_unnegated", &Program::callUnnegated)
+      .def("_call_on_stream", &Program::callOnStream)
       .def("_report", &Program::report);
 }

@@ -3,6 +3,7 @@
 
 #include "runtime/DLPack.h"
 #include "runtime/ThreadPool.h"
+#include "runtime/device/Device.h"
 
 #include <algorithm>
 
@@ -108,6 +109,14 @@ fusec_status fusec_run(const fusec_program *program, const DLTensor *inputs, siz
     spares = std::move(own);
     return FUSEC_OK;
   });
+}
+
+fusec_status fusec_run_on_stream(const fusec_program *program, void *stream, const DLTensor *inputs,
+                                 size_t inputCount, DLManagedTensor **outputs, size_t outputCount) {
+  std::optional<CallerStream> onStream;
+  if (program && program->plan.device == DeviceKind::Cuda)
+    onStream.emplace(stream);
+  return fusec_run(program, inputs, inputCount, outputs, outputCount);
 }
 
 fusec_status fusec_set_allocator(fusec_program *program, fusec_allocate allocate,

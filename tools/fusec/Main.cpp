@@ -101,7 +101,7 @@ void addCommands(CLI::App &app, Arguments &arguments) {
       .add_option("--emit", arguments.emit,
                   "Fused MLIR (the default), a listing, or an artifact and its C header")
       ->type_name("KIND")
-      ->check(CLI::IsMember({"fused", "llvm", "asm", "object", "shared"}));
+      ->check(CLI::IsMember({"fused", "llvm", "asm", "ptx", "object", "shared"}));
   forward(compile, "--name", arguments.exportOptions, "name",
           "What an artifact's C functions start with (the output's name)")
       ->type_name("NAME");

@@ -14,7 +14,7 @@ from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_arg
 
 import fusec
-from fusec.torch_backend import fallbacks
+from fusec.torch_backend import cuda, fallbacks
 from fusec.torch_backend.freezing import FrozenRegion, find_parameters
 from fusec.torch_backend.lowerings import GraphLowering, traced
 from fusec.torch_backend.options import Options
@@ -34,16 +34,16 @@ class _RegionFailed(Exception):
         self.nodes = list(nodes)
 
 
-def draw_seed() -> torch.Tensor:
-    return torch.empty((), dtype=torch.int64, device="cpu").random_()
+def draw_seed(device: torch.device) -> torch.Tensor:
+    return torch.empty((), dtype=torch.int64, device=device).random_()
 
 
-def carry_size(size: int) -> torch.Tensor:
-    return torch.empty(size, 0, dtype=torch.bool, device="cpu")
+def carry_size(size: int, device: torch.device) -> torch.Tensor:
+    return torch.empty(size, 0, dtype=torch.bool, device=device)
 
 
-def carry_number(number: float, dtype: torch.dtype) -> torch.Tensor:
-    return torch.scalar_tensor(number, dtype=dtype, device="cpu")
+def carry_number(number: float, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    return torch.scalar_tensor(number, dtype=dtype, device=device)
 
 
 def restride(dense: torch.Tensor, strides: list[int], offset: int) -> torch.Tensor:
@@ -59,6 +59,7 @@ class _Assembler:
         self._partition = partition
         self._lowering = partition.lowering
         self._options = options
+        self._device = partition.lowering.device
         self._graph = Graph()
         self._made: dict[Node, Node] = {}
         self._symbol_sources: dict[sympy.Symbol, tuple[Node, int | None]] = {}
@@ -113,21 +114,23 @@ class _Assembler:
         if isinstance(traced(node), torch.Tensor):
             return self._get(node)
         dtype = self._lowering.value(node).dtype
-        return self._graph.call_function(carry_number, (self._get(node), dtype))
+        return self._graph.call_function(carry_number, (self._get(node), dtype, self._device))
 
     def _symbol(self, symbol: sympy.Symbol) -> Node:
         source, axis = self._symbol_sources[symbol]
         size = source if axis is None else self._graph.call_method("size", (source, axis))
-        return self._graph.call_function(carry_size, (size,))
+        return self._graph.call_function(carry_size, (size, self._device))
 
     def _compile(self, region: Region, function: Function) -> Callable[..., list[Any]]:
         nodes = [*region.nodes, *(update.all_input_nodes[-1] for update in region.updates)]
         for symbol in set(function.missing_symbols) - self._symbol_sources.keys():
             raise _RegionFailed(nodes, f"no input gives the size {symbol}")
         try:
-            program = self._options.compile(function.text)
+            program = self._options.compile(function.text, self._device)
         except fusec.Error as error:
             raise _RegionFailed(nodes, str(error)) from error
+        if self._device.type == "cuda":
+            return cuda.StreamRegion(program, self._device)
         # FX wants a name for whatever it calls.
         vars(program)["__name__"] = "region"
         return program
@@ -142,11 +145,11 @@ class _Assembler:
         function = write(self._frozen)
         program = self._compile(region, function)
         if positions := [i for i, node in enumerate(arguments) if node in self._frozen]:
-            plain = functools.partial(self._options.compile, write().text)
+            plain = functools.partial(self._options.compile, write().text, self._device)
             program = FrozenRegion(program, positions, plain)
         inputs = [self._argument(node) for node in arguments]
         if function.needs_seed:
-            self._seed = self._seed or self._graph.call_function(draw_seed)
+            self._seed = self._seed or self._graph.call_function(draw_seed, (self._device,))
             inputs.append(self._seed)
         inputs += map(self._symbol, function.missing_symbols)
         outputs = self._graph.call_function(program, tuple(inputs))
@@ -169,9 +172,12 @@ class _Assembler:
 
 
 def assemble(module: GraphModule, options: Options, *, is_inference: bool = False) -> Assembly:
-    frozen = find_parameters(module.graph) if options.freeze and is_inference else set()
+    device = cuda.device_of(module.graph.nodes)
+    # Nothing is packed for a GPU.
+    freezes = options.freeze and is_inference and device.type == "cpu"
+    frozen = find_parameters(module.graph) if freezes else set()
     fake_mode = detect_fake_mode([traced(node) for node in module.graph.nodes])
-    lowering = GraphLowering(Symbols(fake_mode.shape_env if fake_mode else None))
+    lowering = GraphLowering(Symbols(fake_mode.shape_env if fake_mode else None), device)
     lower_graph(module.graph, lowering)
     while True:
         partition = Partition(module.graph, lowering)

@@ -14,6 +14,10 @@ class Unsupported(Exception):
     """An op cannot be compiled. The message is the reason."""
 
 
+class BetterInPyTorch(Unsupported):
+    """An op is left to PyTorch by choice, which is nothing to report."""
+
+
 class FallbackWarning(UserWarning):
     """Part of a model runs in PyTorch, between compiled regions."""
 

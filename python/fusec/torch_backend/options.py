@@ -18,7 +18,9 @@ _region_numbers = itertools.count()
 @dataclass(frozen=True)
 class Options:
     freeze: bool = False
-    """A promise that parameters keep their values. No optimisation relies on it yet."""
+    """A promise that parameters keep their values, so that they are packed once."""
+    target: str = "cpu"
+    """Where a graph of CPU tensors runs. One of CUDA tensors runs on their device."""
     cpu: str = "native"
     threads: int = 0
     fuse: bool = True
@@ -36,15 +38,17 @@ class Options:
                     f"fusec's option {name!r} takes a {kinds[name].__name__}, got {value!r}"
                 )
         options = cls(**values)
-        if options.cpu != cls.cpu:
+        if (options.target, options.cpu) != (cls.target, cls.cpu):
             # Otherwise a misspelling would show as regions that fail to compile.
-            fusec.compile("func.func @probe() { return }", cpu=options.cpu)
+            fusec.compile("func.func @probe() { return }", options.target, cpu=options.cpu)
         return options
 
-    def compile(self, text: str) -> fusec.Program:
+    def compile(self, text: str, device: torch.device) -> fusec.Program:
         name = f"region-{next(_region_numbers)}"
         return fusec.compile(
             text,
+            "cuda" if device.type == "cuda" else self.target,
+            device=device.index or 0,
             cpu=self.cpu,
             # Dynamo compiles again when this number changes.
             threads=self.threads or torch.get_num_threads(),

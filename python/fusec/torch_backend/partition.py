@@ -18,7 +18,7 @@ from torch.fx import Graph, Node
 from torch.utils._pytree import tree_leaves
 
 from fusec.torch_backend import fallbacks
-from fusec.torch_backend.fallbacks import Unsupported
+from fusec.torch_backend.fallbacks import BetterInPyTorch, Unsupported
 from fusec.torch_backend.lowerings import GraphLowering, check_tensors, traced
 from fusec.torch_backend.lowerings.registry import aten
 from fusec.torch_backend.sizes import size_of
@@ -82,6 +82,8 @@ def lower_graph(graph: Graph, lowering: GraphLowering) -> None:
             continue
         try:
             lowering.lower(node)
+        except BetterInPyTorch:
+            continue
         except Unsupported as reason:
             is_glue = node.target in (operator.getitem, aten.copy_.default)
             if not is_glue and not _passes_through(node):
@@ -184,6 +186,7 @@ class Partition:
         old, new = self.lowering.value(target), self.lowering.value(source)
         return (
             (old.dtype, old.shape) == (new.dtype, new.shape)
+            and traced(target).device == self.lowering.device
             and self.lowering.symbols.dense_order(traced(target)) is not None
             and all(update.args[0] is not target for update in self._open.updates)
         )

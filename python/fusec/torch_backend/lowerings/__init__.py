@@ -12,6 +12,7 @@ from torch.fx import Node
 from torch.fx.node import map_arg
 from torch.utils._pytree import tree_leaves
 
+from fusec.torch_backend import cuda
 from fusec.torch_backend.builder import ELEMENT_TYPES, Builder, Value
 from fusec.torch_backend.fallbacks import Unsupported
 from fusec.torch_backend.lowerings import (
@@ -48,8 +49,8 @@ def check_tensors(values: Any) -> None:
             raise Unsupported("fusec has no complex numbers")
         if not isinstance(value, torch.Tensor):
             continue
-        if value.device.type != "cpu":
-            raise Unsupported(f"a tensor is on the device '{value.device}', not the CPU")
+        if value.device.type != "cpu" and not cuda.is_nvidia(value.device):
+            raise Unsupported(f"a tensor is on the device '{value.device}', which fusec lacks")
         if value.layout != torch.strided or value.is_nested:
             raise Unsupported("a tensor is sparse, nested or opaque")
         if value.dtype not in ELEMENT_TYPES:
@@ -63,8 +64,9 @@ class Lowered:
 
 
 class GraphLowering:
-    def __init__(self, symbols: Symbols) -> None:
+    def __init__(self, symbols: Symbols, device: torch.device) -> None:
         self.symbols = symbols
+        self.device = device
         self.nodes: dict[Node, Lowered] = {}
         self._results: dict[Node, Any] = {}
 
@@ -95,6 +97,8 @@ class GraphLowering:
             self._results[node] = self._conform(b, self._results[source][position], traced(node))
             self.nodes[node] = Lowered(b, self.nodes[source].is_view)
             return
+        if self.device.type == "cuda":
+            cuda.check_placement(node, self.device)
         if node.target not in LOWERINGS:
             raise Unsupported("fusec has no lowering for it")
         check_tensors([traced(node), node.args, *map(traced, node.all_input_nodes)])

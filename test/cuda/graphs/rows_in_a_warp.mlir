@@ -1,0 +1,6 @@
+// schedule: along_row.* 32 threads a row, keep
+!t = tensor<37x768xf32>
+func.func @main(%x: !t) -> !t {
+  %y = fuse.composite "softmax"(%x) {axes = array<i64: 1>} : (!t) -> !t
+  return %y : !t
+}
