@@ -1,5 +1,5 @@
 # The short way in; docs/building.md describes each target. The build itself is CMake's.
-.PHONY: all demo test test-full bench python env lint format clean packages configure
+.PHONY: all demo test test-full bench gpu-bundle python env lint format clean packages configure
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
@@ -22,6 +22,9 @@ test-full: all python
 
 bench: all python
 	build/env/bin/python bench/run.py
+
+gpu-bundle: all python
+	build/env/bin/python -m bench.gpu_bundle build/fusec-gpu-check.tar.gz
 
 # Editable, and on top of the library in build/: only the extension is compiled here.
 python: configure env

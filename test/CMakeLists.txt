@@ -7,6 +7,16 @@ fusec_link_compiler(fusec-tests)
 target_link_libraries(fusec-tests PRIVATE fusec_npy GTest::gtest_main)
 set_source_files_properties(unit/Environment.cpp PROPERTIES
   COMPILE_DEFINITIONS FUSEC_TEST_CACHE="${CMAKE_CURRENT_BINARY_DIR}/cache")
+
+# In a folder of its own, which a test puts on the library path to take the real driver's place.
+file(GLOB driver_sources CONFIGURE_DEPENDS cuda/driver/*.cpp)
+add_library(stand-in-driver SHARED ${driver_sources})
+set_target_properties(stand-in-driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1
+  LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/driver)
+add_dependencies(fusec-tests stand-in-driver)
+set_source_files_properties(unit/cuda/StandIn.cpp PROPERTIES
+  COMPILE_DEFINITIONS FUSEC_STAND_IN="${CMAKE_CURRENT_BINARY_DIR}/driver/libcuda.so.1")
+
 include(GoogleTest)
 gtest_discover_tests(fusec-tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
                      PROPERTIES LABELS unit TIMEOUT 1200)

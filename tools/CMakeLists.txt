@@ -5,3 +5,4 @@ target_link_libraries(fusec-opt PRIVATE fusec_passes fusec_dialects fusec_mlir_a
 add_subdirectory(libfusec)
 add_subdirectory(fusec)
 add_subdirectory(plugin)
+add_subdirectory(gpu-check)

@@ -60,6 +60,10 @@ llvm::ArrayRef<ForwardedFunction> forwardedFunctions() {
       {{"run", "/* Inputs may have any strides. Free each output through its `deleter`. */\n"
                "fusec_status $_run(const $_program *program, const DLTensor *inputs,\n"
                "    size_t inputCount, DLManagedTensor **outputs, size_t outputCount)"},
+       {"run_on_stream",
+        "fusec_status $_run_on_stream(const $_program *program, void *stream,\n"
+        "    const DLTensor *inputs, size_t inputCount, DLManagedTensor **outputs,\n"
+        "    size_t outputCount)"},
        {"destroy", "void $_destroy($_program *program)"},
        {"last_error", "const char *$_last_error(void)"},
        {"input_count", "size_t $_input_count(const $_program *program)"},

@@ -65,7 +65,7 @@ std::string compileFunctions(const Artifact &artifact, size_t artifactBytes) {
   // The lowest level, since these run before the CPU's features are checked.
   llvm::ArrayRef<Target> targets = cpuTargets();
   const Target &target =
-      *std::ranges::find(targets, findTarget(artifact.cpu)->architecture, &Target::architecture);
+      *std::ranges::find(targets, hostOf(artifact.cpu).architecture, &Target::architecture);
   std::unique_ptr<llvm::TargetMachine> machine = createMachine(target);
   llvm::LLVMContext context;
   llvm::Module module(artifact.name, context);
@@ -84,6 +84,11 @@ std::string compileFunctions(const Artifact &artifact, size_t artifactBytes) {
 }
 
 } // namespace
+
+const Target &hostOf(llvm::StringRef target) {
+  const Target *cpu = findTarget(target);
+  return cpu ? *cpu : hostTarget();
+}
 
 ObjectFile::ObjectFile(const Artifact &artifact)
     : contents(artifact), front(compileFunctions(artifact, contents.size())) {

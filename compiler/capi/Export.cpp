@@ -2,6 +2,7 @@
 #include "compiler/artifact/Export.h"
 
 #include "compiler/artifact/Interface.h"
+#include "compiler/artifact/ObjectFile.h"
 #include "compiler/capi/CompiledProgram.h"
 #include "compiler/cpu/Codegen.h"
 
@@ -14,7 +15,7 @@ Container parseContainer(std::string_view kind, const std::string &cpu) {
     return Container::Object;
   if (kind != "shared")
     throw BadArgument(fmt::format("unknown artifact '{}'; the kinds are object, shared", kind));
-  if (findTarget(cpu)->architecture != hostTarget().architecture)
+  if (hostOf(cpu).architecture != hostTarget().architecture)
     throw BadArgument(fmt::format("a shared library for {} cannot be linked here; emit an object, "
                                   "and link it with a runtime that was built for that CPU",
                                   cpu));
@@ -40,9 +41,10 @@ fusec_status fusec_export(const fusec_program *program, const char *kind, const 
     requirePointer(kind, "kind");
     requirePointer(path, "path");
     const Program &model = *compiled(*program).program;
-    if (DeviceKind target = program->plan.device; target != DeviceKind::Cpu)
-      throw BadArgument(fmt::format(
-          "the target '{}' has no artifacts; compile for the target 'cpu'", toString(target)));
+    if (DeviceKind target = program->plan.device;
+        target != DeviceKind::Cpu && target != DeviceKind::Cuda)
+      throw BadArgument(fmt::format("the target '{}' has no artifacts; compile for 'cpu' or 'cuda'",
+                                    toString(target)));
     Container container = parseContainer(kind, model.signature().backend().name());
     std::string name = parseName(options, path);
     std::optional<std::vector<Tensor>> example;

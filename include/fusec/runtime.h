@@ -31,7 +31,7 @@ FUSEC_API const char *fusec_last_error(void);
  * mapped, so it must not be rewritten in place while the program lives. It holds machine code: load
  * only what you would link. One for another version or CPU is FUSEC_BAD_MODEL.
  *
- *   threads, openmp  As for fusec_compile_file.
+ *   threads, openmp, device  As for fusec_compile_file.
  */
 FUSEC_API fusec_status fusec_load_file(const char *path, const fusec_option *options,
                                        fusec_program **program);

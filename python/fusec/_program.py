@@ -108,6 +108,7 @@ def compile(
 def load(
     path: str | os.PathLike[str],
     *,
+    device: int = 0,
     threads: int = 0,
     openmp: bool = False,
     results: Literal["numpy", "torch"] = "numpy",
@@ -117,6 +118,7 @@ def load(
     The file holds machine code, so load only what you would link. The program can only be called.
     """
     options = {b"threads": _to_c_string(str(threads)), b"openmp": b"true" if openmp else b"false"}
+    options[b"device"] = _to_c_string(str(device))
     return Program(_to_c_string(path), None, options, _result_kind(results), is_artifact=True)
 
 

@@ -3,6 +3,7 @@
 #include "runtime/CpuFeatures.h"
 #include "runtime/Error.h"
 #include "runtime/Signature.h"
+#include "runtime/device/Cuda.h"
 
 #include <fmt/ranges.h>
 
@@ -14,7 +15,12 @@ namespace fusec {
 namespace {
 
 /// Ahead of the executable's own check, which knows the features but not the CPU's name.
-Plan planForThisCpu(Artifact &artifact) {
+Plan planForThisMachine(Artifact &artifact, int32_t device) {
+  DeviceKind target = artifact.plan.device;
+  if (target != DeviceKind::Cuda && (target != DeviceKind::Cpu || device != 0))
+    fail("the model was compiled for the target '{}', and cannot run on its device {}; compile it "
+         "for 'cuda', or name no device",
+         toString(target), device);
   std::vector<std::string> missing;
   std::ranges::remove_copy_if(artifact.plan.cpuFeatures, std::back_inserter(missing), hostSupports);
   if (!missing.empty())
@@ -55,17 +61,18 @@ Tensor laidOutLike(const Tensor &tensor, std::span<const int64_t> strides) {
 
 } // namespace
 
-LoadedModel::LoadedModel(Artifact artifact, unsigned threads)
-    : code(planForThisCpu(artifact), std::move(artifact.weights), threads),
+LoadedModel::LoadedModel(Artifact artifact, unsigned threads, int32_t device)
+    : code(planForThisMachine(artifact, device), std::move(artifact.weights), threads, nullptr,
+           [device] { return openCuda(device); }),
       fixedInputs(std::move(artifact.fixedInputs)), outlineText(std::move(artifact.outline)) {}
 
 void LoadedModel::requireFixedValues(std::span<const Tensor> inputs) const {
   for (const auto &[index, contents] : fixedInputs) {
     const Port &port = code.plan().inputs[index];
     // The executable has a better message for these.
-    if (index >= inputs.size() || inputs[index].type != port.type || !inputs[index].isOnHost())
+    if (index >= inputs.size() || inputs[index].type != port.type)
       continue;
-    Tensor dense = inputs[index].rowMajor();
+    Tensor dense = moveTo({}, inputs[index]).rowMajor();
     std::span given(static_cast<const uint8_t *>(dense.data),
                     dense.elementCount() * byteWidth(dense.type));
     if (!std::ranges::equal(given, contents))

@@ -8,8 +8,8 @@ namespace fusec {
 /// it copies an input that has other strides, and refuses the rest. Members throw Error.
 class LoadedModel {
 public:
-  /// `threads` is as for Executable.
-  LoadedModel(Artifact artifact, unsigned threads);
+  /// `threads` is as for Executable. `device` is for CUDA.
+  LoadedModel(Artifact artifact, unsigned threads, int32_t device = 0);
 
   const Executable &executable() const { return code; }
   const std::string &outline() const { return outlineText; }

@@ -14,12 +14,13 @@ template <typename Read>
 fusec_program *load(const char *path, const fusec_option *options, Read read) {
   OptionList list(options);
   auto threads = list.takeCount("threads", 0, std::numeric_limits<int>::max());
+  auto device = list.takeCount("device", 0, std::numeric_limits<int32_t>::max());
   bool openMp = list.takeFlag("openmp", false);
   list.finish();
   Artifact artifact = read();
   std::string name = path ? path : artifact.name;
   return new LoadedProgram(std::move(name),
-                           std::make_unique<LoadedModel>(std::move(artifact), threads),
+                           std::make_unique<LoadedModel>(std::move(artifact), threads, device),
                            openMp ? findOpenMp() : nullptr);
 }
 
