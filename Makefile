@@ -50,4 +50,5 @@ packages:
 
 # Afresh, since an attempt made before the packages were there has cached the wrong compiler.
 configure: packages
+	@tools/setup/install-halide.sh build/halide
 	@test -f build/build.ninja || test -f build/Makefile || cmake --fresh -B build -G Ninja

@@ -1,8 +1,8 @@
 #include "compiler/Backend.h"
 
 #include "compiler/gpu/CudaBackend.h"
+#include "compiler/opencl/OpenClBackend.h"
 #include "passes/stages/Lowering.h"
-#include "runtime/Error.h"
 
 namespace fusec {
 
@@ -11,12 +11,11 @@ StagedKernel Backend::stagesOf(KernelOp kernel) const {
 }
 
 std::unique_ptr<Backend> createBackend(const Options &options) {
-  if (options.target == DeviceKind::Cpu)
-    return createCpuBackend(options);
   if (isCuda(options))
     return createCudaBackend(options);
-  fail("this version of fusec cannot compile for the target '{}'; use the target 'cpu'",
-       toString(options.target));
+  if (options.target == DeviceKind::OpenCl)
+    return createOpenClBackend(options, requireOpenClDevice(listOpenClDevices(), options.device));
+  return createCpuBackend(options);
 }
 
 } // namespace fusec

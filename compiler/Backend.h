@@ -31,10 +31,16 @@ public:
   virtual void loadDialects(mlir::MLIRContext &context) const = 0;
   /// Null where weights stay as they are.
   virtual std::unique_ptr<mlir::Pass> createPackPass() const { return nullptr; }
+  /// Null where each stencil stays a kernel of its own.
+  virtual std::unique_ptr<mlir::Pass> createStencilPass() const { return nullptr; }
   virtual std::unique_ptr<mlir::Pass> createSchedulePass() const = 0;
   /// The stages that the schedules of a kernel refer to.
   virtual StagedKernel stagesOf(KernelOp kernel) const;
   virtual Needs needsOf(const StagedKernel &kernel, ScheduleAttr schedule) const = 0;
+  /// Whether a result may overwrite an operand that is read only at the point that overwrites it.
+  virtual bool worksInPlace(const StagedKernel &kernel) const { return true; }
+  /// For `explain`: where and why a kernel runs, unless that is the target's usual way.
+  virtual std::string describePlace(KernelOp kernel) const { return {}; }
 
   virtual Code compile(const KernelRecipe &recipe) const = 0;
   virtual std::string listLlvm(llvm::ArrayRef<KernelRecipe> recipes) const = 0;

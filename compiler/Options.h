@@ -24,6 +24,9 @@ struct Options {
   bool openMp = false;
   /// Without it, each primitive op is a kernel of its own.
   bool fuse = true;
+  /// Which chains of stencils become one kernel on the CPU, through Halide.
+  enum class Stencils : uint8_t { None, Worthwhile, All };
+  Stencils stencils = Stencils::Worthwhile;
   /// A folder to get the IR after each stage.
   std::string saveGraphs;
   /// Runs the verifier after every pass, and parses the printed IR again.

@@ -76,6 +76,8 @@ OwningOpRef<func::FuncOp> runPipeline(func::FuncOp function, const Backend &back
   if (std::unique_ptr<Pass> packing = backend.createPackPass())
     stages.run("packed", std::move(packing));
   stages.run("fused", createFuseKernelsPass(options.fuse));
+  if (std::unique_ptr<Pass> joining = backend.createStencilPass())
+    stages.run("stencils", std::move(joining));
   stages.run("scheduled", backend.createSchedulePass());
   return unfused;
 }

@@ -2,6 +2,7 @@
 
 #include "include/fusec/Passes.h"
 #include "passes/gpu/Schedule.h"
+#include "passes/stencil/FuseStencils.h"
 
 #include "mlir/Pass/PassRegistry.h"
 
@@ -19,6 +20,7 @@ void registerPasses() {
   mlir::registerPass(createSimplifyPass);
   mlir::registerPass([] { return createPackWeightsPass(); });
   mlir::registerPass([] { return createFuseKernelsPass(); });
+  mlir::registerPass([] { return createFuseStencilsPass(); });
   mlir::registerPass([] { return createScheduleKernelsPass(); });
   mlir::registerPass([] { return gpu::createSchedulePass(); });
   mlir::registerPass([] { return createExpandMathPass(); });

@@ -87,7 +87,7 @@ struct Executable::State {
       }
     }
     if (plan.device != DeviceKind::Cpu)
-      device.emplace(plan, this->parameters, std::move(compile), std::move(source));
+      device.emplace(plan, this->parameters, std::move(compile), std::move(source), threads);
   }
 
   Tensor &parameterFor(const Buffer &buffer) {

@@ -13,27 +13,8 @@
 namespace fusec {
 namespace {
 
-/// Kernels also read from scratch where they need an address that is safe.
-constexpr int64_t leastScratchBytes = 512;
-
 [[noreturn]] void failMalformed(std::string_view what) {
   fail("the plan is malformed: {} for these sizes; this is a bug in fusec, please report it", what);
-}
-
-[[noreturn]] void reportStatus(const Launch &launch, int32_t status, const std::byte *scratch,
-                               std::span<const int64_t> sizes) {
-  if (status < 0 || std::cmp_greater(status, launch.faults.size()))
-    failMalformed(fmt::format("kernel '{}' gives the unknown status {}", launch.name, status));
-  int64_t value = 0;
-  std::memcpy(&value, scratch, sizeof(value));
-  reportFault(launch.faults[status - 1], value, sizes);
-}
-
-/// UBSan would look for a type signature in front of the generated code.
-[[clang::no_sanitize("function")]] int32_t callKernel(KernelFunction kernel, void *const *buffers,
-                                                      const int64_t *sizes, int64_t begin,
-                                                      int64_t end, void *scratch) {
-  return kernel(buffers, sizes, begin, end, scratch);
 }
 
 /// Reuses the storage of `picked`.
@@ -205,9 +186,8 @@ void Frame::runStep(const Step &step, Dispatch &dispatch, const LaunchObserver &
 
 void Frame::runTasks(const Dispatch &dispatch, const Phase &phase, void *const *arguments,
                      int64_t begin, int64_t end, std::byte *ownScratch) const {
-  if (int32_t status =
-          callKernel(code[phase.code], arguments, dispatch.sizes.data(), begin, end, ownScratch))
-    reportStatus(*dispatch.launch, status, ownScratch, sizeValues);
+  runKernel(*dispatch.launch, code[phase.code], arguments, dispatch.sizes.data(), begin, end,
+            ownScratch, sizeValues);
 }
 
 void Frame::runCopy(const Copy &copy, const Dispatch &dispatch) const {

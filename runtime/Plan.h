@@ -85,7 +85,7 @@ struct Phase {
   /// Index into Plan::code. Equal kernels share an entry.
   uint32_t code;
   SizeId tasks;
-  /// On a GPU, a task is a block of this many threads.
+  /// On a GPU, a task is a block of this many threads. With 0 the phase runs on the CPU.
   uint32_t threads = 0;
 };
 

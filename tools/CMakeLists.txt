@@ -3,6 +3,7 @@ fusec_use_mlir(fusec-opt)
 target_link_libraries(fusec-opt PRIVATE fusec_passes fusec_dialects fusec_mlir_archives)
 
 add_subdirectory(libfusec)
+add_subdirectory(libfusec-halide)
 add_subdirectory(fusec)
 add_subdirectory(plugin)
 add_subdirectory(gpu-check)

@@ -1,5 +1,8 @@
 #include "compiler/cache/CodeCache.h"
 
+#include "compiler/halide/Library.h"
+#include "passes/stencil/Stencil.h"
+
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/TargetParser/Host.h"
 
@@ -50,7 +53,9 @@ CodeCache::CodeCache(const CacheSettings &settings, func::FuncOp function, Strin
   if (!std::holds_alternative<CacheFolder>(opened))
     return;
   folder.emplace(std::get<CacheFolder>(std::move(opened)));
-  functionKey = digestOf({buildId(), describeHost(), backend, textOf(function)});
+  std::string halide =
+      llvm::any_of(function.getOps<KernelOp>(), isStencil) ? halide::identity() : "";
+  functionKey = digestOf({buildId(), describeHost(), backend, halide, textOf(function)});
 }
 
 Digest CodeCache::keyOf(uint32_t index) const {

@@ -25,14 +25,19 @@ llvm::StringRef findBuildId(const char *notes, const Segment &segment) {
   return {};
 }
 
-int visitLoadedObject(dl_phdr_info *object, size_t, void *result) {
+struct Search {
+  const void *address;
+  llvm::StringRef id;
+};
+
+int visitLoadedObject(dl_phdr_info *object, size_t, void *search) {
+  auto &[address, id] = *static_cast<Search *>(search);
   llvm::ArrayRef<Segment> segments(object->dlpi_phdr, object->dlpi_phnum);
-  uintptr_t ours = reinterpret_cast<uintptr_t>(&visitLoadedObject) - object->dlpi_addr;
+  uintptr_t ours = reinterpret_cast<uintptr_t>(address) - object->dlpi_addr;
   if (llvm::none_of(segments, [&](const Segment &segment) {
         return segment.p_type == PT_LOAD && ours - segment.p_vaddr < segment.p_memsz;
       }))
     return 0;
-  auto &id = *static_cast<llvm::StringRef *>(result);
   // NOLINTNEXTLINE(performance-no-int-to-ptr): the loader gives the address as a number.
   auto at = [&](uintptr_t offset) { return reinterpret_cast<char *>(object->dlpi_addr + offset); };
   for (const Segment &segment : segments)
@@ -52,13 +57,15 @@ Digest digestOf(std::initializer_list<llvm::StringRef> parts) {
   return hash.final<sizeof(Digest)>();
 }
 
-llvm::StringRef buildId() {
+llvm::StringRef buildIdOf(const void *address) {
   // From memory, since the file may have been replaced after it was loaded.
-  static const llvm::StringRef kId = [] {
-    llvm::StringRef id;
-    dl_iterate_phdr(visitLoadedObject, &id);
-    return id;
-  }();
+  Search search{address};
+  dl_iterate_phdr(visitLoadedObject, &search);
+  return search.id;
+}
+
+llvm::StringRef buildId() {
+  static const llvm::StringRef kId = buildIdOf(reinterpret_cast<void *>(&visitLoadedObject));
   return kId;
 }
 

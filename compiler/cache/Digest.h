@@ -15,5 +15,7 @@ Digest digestOf(std::initializer_list<llvm::StringRef> parts);
 
 /// The linker's hash of the library or program that holds the compiler. Empty if it has none.
 llvm::StringRef buildId();
+/// The same for the library that holds this address.
+llvm::StringRef buildIdOf(const void *address);
 
 } // namespace fusec

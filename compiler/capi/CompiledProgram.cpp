@@ -45,6 +45,8 @@ Options parseCompileOptions(const fusec_option *given) {
   options.threads = list.takeCount("threads", options.threads, std::numeric_limits<int>::max());
   options.openMp = list.takeFlag("openmp", options.openMp);
   options.fuse = list.takeFlag("fuse", options.fuse);
+  if (!list.takeFlag("halide", true))
+    options.stencils = Options::Stencils::None;
   options.saveGraphs = list.takeText("save_graphs", options.saveGraphs);
   options.progress = list.takeFlag("progress", options.progress);
   if (list.takeFlag("cache", true))

@@ -9,6 +9,18 @@
 namespace fusec {
 namespace {
 
+/// Halide's LLVM may turn a loop into a call of one of these. An image then brings its own, for
+/// x86-64. Empty for any other name.
+llvm::StringRef routineNamed(llvm::StringRef name) {
+  // mov rax, rdi; mov rcx, rdx; rep movsb; ret
+  if (name == "memcpy")
+    return "\x48\x89\xf8\x48\x89\xd1\xf3\xa4\xc3";
+  // mov r8, rdi; mov eax, esi; mov rcx, rdx; rep stosb; mov rax, r8; ret
+  if (name == "memset")
+    return "\x49\x89\xf8\x89\xf0\x48\x89\xd1\xf3\xaa\x4c\x89\xc0\xc3";
+  return {};
+}
+
 /// Places all sections in one block. Every reference among them is relative, so the block can move.
 class Image : public llvm::RuntimeDyld::MemoryManager {
 public:
@@ -36,6 +48,8 @@ public:
     return allocateCodeSection(size, alignment, id, name);
   }
 
+  /// A stub would hold an absolute address.
+  bool allowStubAllocation() const override { return false; }
   void registerEHFrames(uint8_t *, uint64_t, size_t) override {}
   void deregisterEHFrames() override {}
   bool finalizeMemory(std::string *) override { return false; }
@@ -47,10 +61,19 @@ private:
   uint8_t *next = nullptr;
 };
 
-class NoSymbols : public llvm::LegacyJITSymbolResolver {
+class Routines : public llvm::LegacyJITSymbolResolver {
 public:
+  explicit Routines(Image &image) : image(image) {}
   llvm::JITSymbol findSymbolInLogicalDylib(const std::string &) override { return nullptr; }
-  llvm::JITSymbol findSymbol(const std::string &) override { return nullptr; }
+  llvm::JITSymbol findSymbol(const std::string &name) override {
+    llvm::StringRef code = routineNamed(name);
+    uint8_t *copy = image.allocateCodeSection(code.size(), 1, 0, name);
+    llvm::copy(code, copy);
+    return {reinterpret_cast<uintptr_t>(copy), llvm::JITSymbolFlags::Exported};
+  }
+
+private:
+  Image &image;
 };
 
 } // namespace
@@ -58,11 +81,12 @@ public:
 Code linkImage(llvm::StringRef object, llvm::StringRef entry) {
   auto file = llvm::cantFail(llvm::object::ObjectFile::createObjectFile({object, entry}));
   for (const llvm::object::SymbolRef &symbol : file->symbols())
-    if ((llvm::cantFail(symbol.getFlags()) & llvm::object::SymbolRef::SF_Undefined) != 0)
+    if ((llvm::cantFail(symbol.getFlags()) & llvm::object::SymbolRef::SF_Undefined) != 0 &&
+        routineNamed(llvm::cantFail(symbol.getName())).empty())
       fail("internal error: kernel '{}' calls '{}'; please report this", entry.str(),
            llvm::cantFail(symbol.getName()).str());
   Image image;
-  NoSymbols resolver;
+  Routines resolver(image);
   llvm::RuntimeDyld linker(image, resolver);
   linker.loadObject(*file);
   linker.resolveRelocations();

@@ -6,6 +6,7 @@
 #include "passes/schedule/Chains.h"
 #include "passes/schedule/Layout.h"
 #include "passes/schedule/Schedule.h"
+#include "passes/stencil/Stencil.h"
 #include "runtime/Error.h"
 
 #include <unordered_map>
@@ -39,6 +40,10 @@ DType dtypeOf(Type element, bool isUnsigned) {
 }
 
 Expr bytesOf(Value value) { return product(sizesOf(value)) * byteWidthOf(elementTypeOf(value)); }
+
+Expr bytesMovedBy(const StagedKernel &kernel) {
+  return kernel.stencil ? kernel.stencil->bytesMoved() : bytesMoved(kernel);
+}
 
 std::vector<uint8_t> contentsOf(DenseElementsAttr elements) {
   if (elements.getElementType().isInteger(1))
@@ -213,14 +218,15 @@ private:
   }
 
   /// Whether `operand` is dead once the kernel has run, and result `number` can take its place.
-  static bool mayReplace(KernelOp kernel, const StagedKernel &staged, Value operand,
-                         unsigned number) {
+  bool mayReplace(KernelOp kernel, const StagedKernel &staged, Value operand,
+                  unsigned number) const {
     // The earlier launches of a chain are still reading.
-    return !isInChain(kernel) && llvm::all_of(operand.getUses(), [&](OpOperand &use) {
-      if (use.getOwner() != kernel)
-        return use.getOwner()->isBeforeInBlock(kernel);
-      return mayOverwrite(staged, use.getOperandNumber(), kernel.getNumOperands() + number);
-    });
+    return !isInChain(kernel) && backend.worksInPlace(staged) &&
+           llvm::all_of(operand.getUses(), [&](OpOperand &use) {
+             if (use.getOwner() != kernel)
+               return use.getOwner()->isBeforeInBlock(kernel);
+             return mayOverwrite(staged, use.getOperandNumber(), kernel.getNumOperands() + number);
+           });
   }
 
   BufferId placeResult(KernelOp kernel, const StagedKernel &staged, OpResult value) {
@@ -281,7 +287,7 @@ private:
     joinWave(launch, kernel.getNumOperands());
     // The memory that a wave holds back should stay small.
     constexpr double kMostWaveBytes = 64 << 20;
-    wave.typicalBytes += ranges.typical(bytesMoved(*staged));
+    wave.typicalBytes += ranges.typical(bytesMovedBy(*staged));
     launch.joinsPrevious &= !isInChain(kernel);
     if (isInChain(kernel) ? !kernel.getFeedsNext() : runsOnce || wave.typicalBytes > kMostWaveBytes)
       endWave();
@@ -321,7 +327,8 @@ private:
     Launch launch{.name = kernel.getLabel().str()};
     for (unsigned copy = 2; !result.kernels.try_emplace(launch.name, kernel).second; ++copy)
       launch.name = fmt::format("{}_{}", kernel.getLabel().str(), copy);
-    for (const std::string &symbol : staged->symbols())
+    for (const std::string &symbol :
+         staged->stencil ? staged->stencil->symbols() : staged->symbols())
       launch.sizes.push_back(sizes.of(Expr::symbol(symbol)));
     for (NodeId id : staged->faults()) {
       const Node &node = staged->nodes[id];
@@ -329,8 +336,9 @@ private:
       launch.faults.push_back({isIndex ? Fault::Kind::IndexOutOfRange : Fault::Kind::DivisionByZero,
                                describe(node.op->getLoc()), sizes.of(node.expr)});
     }
-    launch.bytesMoved = sizes.of(bytesMoved(*staged));
-    launch.operations = sizes.of(operationCount(*staged));
+    launch.bytesMoved = sizes.of(bytesMovedBy(*staged));
+    launch.operations =
+        sizes.of(staged->stencil ? staged->stencil->operationCount() : operationCount(*staged));
 
     auto [nextCode, isNew] = findCode(kernel);
     for (auto [i, schedule] :

@@ -123,6 +123,10 @@ private:
       addContents(kernel, entry);
       addOperands(kernel, entry);
       addResults(kernel, entry);
+      if (std::string place = compilation.backend().describePlace(kernel); !place.empty()) {
+        addLine(report.text, "  runs     {}", place);
+        entry["runs"] = jsonText(place);
+      }
       addVariants(kernel, *launch, entry);
       if (sizes) {
         int64_t bytes = (*sizes)[launch->bytesMoved];

@@ -1,5 +1,7 @@
 #include "compiler/report/Wording.h"
 
+#include "passes/stencil/Stencil.h"
+
 #include "llvm/ADT/STLExtras.h"
 
 #include <fmt/ranges.h>
@@ -12,6 +14,8 @@ std::string counted(size_t count, std::string_view noun) {
 
 std::string_view kindOf(KernelOp kernel) {
   mlir::Block &body = kernel.getRegion().front();
+  if (isStencil(kernel))
+    return "stencil";
   if (!body.getOps<ContractOp>().empty())
     return "matmul";
   if (!body.getOps<ReduceOp>().empty())

@@ -52,6 +52,10 @@ double estimateCycles(const StagedKernel &kernel) {
   double bytes = 0;
   for (auto [buffer, limit] : llvm::zip_equal(kernel.buffers, touched))
     bytes += std::min(limit, typicalBytes(buffer, kernel.ranges));
+  return estimateCycles(bytes, additions);
+}
+
+double estimateCycles(double bytes, double additions) {
   return kLaunchCycles + bytes / kBytesPerCycle + additions / kAdditionsPerCycle;
 }
 

@@ -41,9 +41,9 @@ SmallVector<KernelOp> findChain(KernelOp last, const StagedKernels &kernels,
   auto feeder = [&](KernelOp consumer) -> KernelOp {
     for (OpOperand &use : consumer->getOpOperands()) {
       auto producer = use.get().getDefiningOp<KernelOp>();
-      if (!producer || producer.getNumResults() != 1 || !use.get().hasOneUse() ||
-          producer->getBlock() != last->getBlock() || weightsOnly.contains(producer) ||
-          isInChain(producer))
+      if (!producer || !kernels.contains(producer) || producer.getNumResults() != 1 ||
+          !use.get().hasOneUse() || producer->getBlock() != last->getBlock() ||
+          weightsOnly.contains(producer) || isInChain(producer))
         continue;
       const StagedKernel &staged = kernels.find(producer)->second;
       bool hasRows = staged.contraction ? staged.extent(MAxis) == end.extent(MAxis)

@@ -1,4 +1,5 @@
-// Gives each kernel its guarded schedules for one target, in place of any that it had.
+// Gives each kernel its guarded schedules for one target, in place of any that it had. A stencil
+// keeps the one that fuse-stencils gave it.
 //
 //   Before:  fuse.kernel "map_0"(%x)
 //   After:   fuse.kernel "map_0"(%x) {variants = [#fuse.schedule<across_rows, axis = 0, ...>]}
@@ -7,6 +8,7 @@
 #include "passes/schedule/Schedule.h"
 #include "passes/schedule/TargetPass.h"
 #include "passes/stages/Lowering.h"
+#include "passes/stencil/Stencil.h"
 
 using namespace mlir;
 
@@ -23,6 +25,8 @@ struct ScheduleKernelsPass : TargetPass<ScheduleKernelsPass> {
     StagedKernels kernels;
     bool refused = false;
     getOperation().walk([&](KernelOp kernel) {
+      if (isStencil(kernel))
+        return;
       auto staged = lowerToStages(kernel);
       if (auto *refusal = std::get_if<Refusal>(&staged)) {
         kernel.emitError("these ops cannot run as one kernel: ")

@@ -77,7 +77,8 @@ public:
   NodeBuilder(const Body &body, StagedKernel &kernel, const DenseMap<Value, Placement> &placements)
       : members(body.ops.begin(), body.ops.end()), buffers(body.inputs.begin(), body.inputs.end()),
         kernel(kernel), ranges(kernel.ranges), placements(placements), nodeLimit(body.nodeLimit),
-        writesOutTiny(body.writesOutTiny) {}
+        writesOutTiny(body.writesOutTiny), writesOutAll(body.writesOutAll),
+        loadIndices(body.loadIndices) {}
 
   std::optional<Store> lowerOutput(const Output &output) {
     const Exprs &index = output.placement.index;
@@ -210,7 +211,7 @@ private:
       return buildGather(gather, point);
     if (auto scan = dyn_cast<ScanOp>(op))
       return buildScan(scan, point);
-    if (writesOutTiny && isTinyReduction(op))
+    if (writesOutAll ? isa<ReduceOp>(op) : writesOutTiny && isTinyReduction(op))
       return writeOut(cast<ReduceOp>(op), point);
     if (isa<ReduceOp, ContractOp>(op))
       return buildReduction(op, point);
@@ -221,6 +222,8 @@ private:
     buffers.insert(value);
     if (product(sizesOf(value)) == 0)
       return zero(value);
+    if (loadIndices)
+      (*loadIndices)[kernel.nodes.size()] = point.index;
     return add({.kind = Node::Kind::Load,
                 .type = elementTypeOf(value),
                 .expr = offsetOf(value, point.index),
@@ -438,6 +441,8 @@ private:
   const DenseMap<Value, Placement> &placements;
   size_t nodeLimit;
   bool writesOutTiny;
+  bool writesOutAll;
+  DenseMap<NodeId, Exprs> *loadIndices;
 
   std::set<Point> points;
   DenseMap<Demand, NodeId> built;

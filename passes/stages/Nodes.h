@@ -12,6 +12,10 @@ struct Body {
   size_t nodeLimit;
   /// Whether reductions over a few elements are computed wherever they are read, term by term.
   bool writesOutTiny = false;
+  /// The same for every reduction. All must have a constant length.
+  bool writesOutAll = false;
+  /// If given, it gets the index of each load, of which the node keeps only the offset.
+  llvm::DenseMap<NodeId, Exprs> *loadIndices = nullptr;
 };
 
 bool isTinyReduction(mlir::Operation *op);

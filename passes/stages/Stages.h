@@ -97,6 +97,8 @@ struct Stage {
   llvm::SmallVector<Store> stores;
 };
 
+struct Stencil;
+
 struct StagedKernel {
   /// The first variables are the axes, outer then inner. The rest are checked indices.
   Ranges ranges;
@@ -116,6 +118,8 @@ struct StagedKernel {
   std::optional<Scatter> scatter;
   /// All have the same number of elements.
   llvm::SmallVector<Accumulation> accumulations;
+  /// A stencil kernel has several domains. It has this, in place of all the above.
+  std::shared_ptr<const Stencil> stencil;
 
   const Expr &extent(unsigned axis) const { return ranges.extent(axis); }
   Exprs extents(unsigned begin, unsigned end) const;

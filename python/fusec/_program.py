@@ -57,6 +57,7 @@ def compile(
     threads: int = 0,
     openmp: bool = False,
     fuse: bool = True,
+    halide: bool = True,
     cache: bool = True,
     save_graphs: str | os.PathLike[str] = "",
     name: str | os.PathLike[str] = "<memory>",
@@ -73,6 +74,7 @@ def compile(
         threads: The most threads that a call uses; 0 means every usable core.
         openmp: Use the threads of an OpenMP runtime that is already loaded, such as PyTorch's.
         fuse: False makes each primitive op a kernel of its own.
+        halide: False forms no stencil kernels on the CPU, which compiles faster.
         cache: False neither reads nor writes the disk cache of machine code.
         save_graphs: A folder that gets the IR after each stage.
         name: Stands for the path of bytes or text, in messages and for ONNX's external data.
@@ -98,6 +100,7 @@ def compile(
         b"threads": _to_c_string(str(threads)),
         b"openmp": b"true" if openmp else b"false",
         b"fuse": b"true" if fuse else b"false",
+        b"halide": b"true" if halide else b"false",
         b"cache": b"true" if cache else b"false",
         b"progress": b"true",
         b"save_graphs": _to_c_string(save_graphs),

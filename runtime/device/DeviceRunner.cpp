@@ -6,8 +6,10 @@
 #include "runtime/MappedFile.h"
 #include "runtime/Memory.h"
 #include "runtime/Signature.h"
+#include "runtime/device/HostLaunch.h"
 
 #include <algorithm>
+#include <chrono>
 
 namespace fusec {
 namespace {
@@ -149,6 +151,8 @@ private:
   }
 
   void launch(const Launch &launch, LaunchCost *cost) {
+    if (runsOnHost(launch))
+      return launchOnCopies(launch, cost);
     const Variant &variant = launch.variants[chooseVariant(launch, sizes)];
     std::vector<void *> buffers;
     buffers.reserve(launch.buffers.size() + 2);
@@ -164,6 +168,28 @@ private:
       if (sizes[phase.tasks] > 0)
         queue.launch({launch, runner.kernels[phase.code].get(), sizes[phase.tasks], phase.threads,
                       static_cast<size_t>(sizes[variant.scratchBytes]), buffers, values, cost});
+  }
+
+  void launchOnCopies(const Launch &launch, LaunchCost *cost) {
+    auto start = std::chrono::steady_clock::now();
+    std::map<BufferId, MemoryBlock> copies;
+    std::vector<void *> addresses;
+    for (BufferId id : launch.buffers) {
+      auto [copy, isNew] = copies.try_emplace(id, bytesOf(id));
+      if (isNew)
+        queue.download(copy->second.data(), place(id).get(), bytesOf(id));
+      addresses.push_back(copy->second.data());
+    }
+    // A fault of an earlier launch is the cause of any here.
+    reportFaults();
+    launchOnHost(launch, runner.hostCode, std::move(addresses), sizes, runner.threads);
+    // The plan does not say which are results, but those that other calls share are none.
+    for (const auto &[id, copy] : copies)
+      if (!runner.resident[id])
+        queue.upload(place(id).get(), copy.data(), bytesOf(id));
+    if (cost)
+      cost->seconds +=
+          std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   }
 
   /// The observer sees copies in host memory.
@@ -216,13 +242,21 @@ private:
 };
 
 DeviceRunner::DeviceRunner(const Plan &plan, const Parameters &parameters, CodeSource compile,
-                           DeviceSource source)
+                           DeviceSource source, unsigned threads)
     : plan(plan), parameters(parameters), compile(std::move(compile)), source(std::move(source)),
-      kernels(plan.code.size()), resident(plan.buffers.size()) {
+      hostCode(plan.code, this->compile), threads(threads), kernels(plan.code.size()),
+      resident(plan.buffers.size()) {
   if (!this->source)
     fail("the model was compiled for the target '{}', which this program cannot run; compile it "
          "for the CPU",
          toString(plan.device));
+  isHostCode.resize(plan.code.size());
+  for (const std::vector<Step> *steps : {&plan.init, &plan.steps})
+    for (const Step &step : *steps)
+      if (const auto *launch = std::get_if<Launch>(&step); launch && runsOnHost(*launch))
+        for (const Variant &variant : launch->variants)
+          for (const Phase &phase : variant.phases)
+            isHostCode[phase.code] = true;
 }
 
 Device &DeviceRunner::device() {
@@ -234,7 +268,13 @@ Device &DeviceRunner::device() {
 
 void DeviceRunner::loadKernels(Queue &queue, std::span<const int64_t> sizes) {
   std::vector<uint32_t> missing = codeNeeded(plan, sizes, !initialized);
-  std::erase_if(missing, [&](uint32_t index) { return kernels[index] != nullptr; });
+  std::vector<uint32_t> onHost;
+  std::erase_if(missing, [&](uint32_t index) {
+    if (isHostCode[index])
+      onHost.push_back(index);
+    return isHostCode[index] || kernels[index] != nullptr;
+  });
+  hostCode.load(std::move(onHost));
   std::vector<Code> code = fetchCode(plan.code, missing, compile);
   for (size_t i = 0; i < missing.size(); ++i)
     kernels[missing[i]] = queue.load(code[i]);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/CodeTable.h"
 #include "runtime/Executable.h"
 #include "runtime/device/Device.h"
 
@@ -13,9 +14,9 @@ namespace fusec {
 /// under a CallerStream; otherwise they are copied back.
 class DeviceRunner {
 public:
-  /// `plan` and `parameters`, which are row-major, must outlive it.
+  /// `plan` and `parameters`, which are row-major, must outlive it. `threads` is as for Executable.
   DeviceRunner(const Plan &plan, const Parameters &parameters, CodeSource compile,
-               DeviceSource source);
+               DeviceSource source, unsigned threads);
 
   /// `sizes` has the value of every SizeId, for inputs that fit the plan.
   void prepare(std::span<const int64_t> sizes);
@@ -32,6 +33,10 @@ private:
   const Parameters &parameters;
   CodeSource compile;
   DeviceSource source;
+  /// For the launches that run on the CPU.
+  CodeTable hostCode;
+  std::vector<bool> isHostCode;
+  unsigned threads;
 
   std::mutex mutex;
   std::shared_ptr<Device> opened;

@@ -71,6 +71,8 @@ CLI::App &addCommand(CLI::App &app, Arguments &arguments, const std::string &nam
   command.add_flag_callback(
       "--no-fuse", [&options] { options["fuse"] = "false"; }, "Make each op a kernel of its own");
   command.add_flag_callback(
+      "--no-halide", [&options] { options["halide"] = "false"; }, "Form no stencil kernels");
+  command.add_flag_callback(
       "--no-cache", [&options] { options["cache"] = "false"; }, "Do not use the disk cache");
   forward(command, "--save-graphs", options, "save_graphs", "Write the IR after each stage")
       ->type_name("DIR");

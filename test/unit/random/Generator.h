@@ -20,6 +20,7 @@ class Generator : public Dice, public GraphBuilder {
 public:
   Generator(mlir::MLIRContext &context, uint64_t seed);
   RandomGraph generate(unsigned moveLimit);
+  RandomGraph generateStencils(unsigned moveLimit);
 
   /// A size that is likely to be used elsewhere in the graph too.
   Expr anySize() { return among(palette); }
@@ -64,6 +65,7 @@ public:
 private:
   void chooseSizes();
   void chooseHugeSizes();
+  void chooseImageSizes();
   /// Points in space, matrices, or few long rows: each has schedules of its own.
   void chooseTypicalShape();
   /// Repeats and reorders `value` to get `sizes`, or gives null if it has other sizes.

@@ -47,6 +47,8 @@ constexpr unsigned kMostMoves = 12;
 
 /// With a lower `moveLimit`, the same seed gives the start of the same graph.
 RandomGraph generateGraph(uint64_t seed, unsigned moveLimit = kMostMoves);
+/// The same for a chain of stencils.
+RandomGraph generateStencilGraph(uint64_t seed, unsigned moveLimit = kMostMoves);
 
 /// The bits of one element. `limit` is the value of the domain's.
 uint64_t randomElement(Dice &dice, DType type, Domain::Kind kind, int64_t limit = 0);

@@ -3,8 +3,10 @@
 #include "test/unit/random/RandomGraph.h"
 
 #include "compiler/Program.h"
+#include "compiler/halide/Library.h"
 #include "compiler/reference/Compare.h"
 #include "compiler/reference/Verify.h"
+#include "passes/stencil/Stencil.h"
 #include "runtime/Error.h"
 
 #include <fmt/ranges.h>
@@ -17,9 +19,6 @@
 
 namespace fusec::fuzz {
 namespace {
-
-constexpr uint64_t kUsualGraphs = 300;
-constexpr uint64_t kFullGraphs = 5000;
 
 uint64_t setting(const char *name, uint64_t fallback) {
   const char *text = std::getenv(name);
@@ -64,6 +63,14 @@ Options optionsFor(uint64_t seed) {
   return options;
 }
 
+/// Which graphs are tried, how they are compiled, and how many of them usually and in full.
+struct Trial {
+  RandomGraph (*generate)(uint64_t seed, unsigned moveLimit);
+  Options (*optionsFor)(uint64_t seed);
+  uint64_t usualCount;
+  uint64_t fullCount;
+};
+
 std::unique_ptr<Model> modelOf(const RandomGraph &graph) {
   return readMlirModel(llvm::MemoryBuffer::getMemBufferCopy(graph.text, "random.mlir"));
 }
@@ -72,6 +79,9 @@ std::unique_ptr<Model> modelOf(const RandomGraph &graph) {
 struct Coverage {
   double outputs = 0;
   double judged = 0;
+  /// The graphs with a stencil kernel, and those among them whose bits native kernels had to match.
+  uint64_t withStencils = 0;
+  uint64_t matchedNative = 0;
 
   void add(const Check &check) {
     if (check.elements == 0)
@@ -92,16 +102,26 @@ void runAlone(const LaunchEvent &, const std::function<void()> &run) { run(); }
 
 void expectSameBits(std::span<const Tensor> outputs, std::span<const Tensor> expected) {
   for (auto [output, other] : llvm::zip_equal(outputs, expected)) {
-    Check check{"with its work shared out otherwise"};
+    Check check{"computed another way"};
     reference::compare(output, reference::Bounded(other), 0, check);
     expectPassed(check, "an output");
   }
 }
 
+bool hasStencil(const Program &program) {
+  return llvm::any_of(program.general().fused().getOps<KernelOp>(), isStencil);
+}
+
+/// A window may be summed in any order, and the sign and payload of a NaN are free.
+bool hasOneResult(const RandomGraph &graph) {
+  return llvm::none_of(std::array{"fuse.reduce sum", "arith.bitcast", "math.copysign"},
+                       [&](const char *op) { return llvm::StringRef(graph.text).contains(op); });
+}
+
 /// What went wrong, and how to see it again. Empty if nothing did.
-std::string tryGraph(uint64_t seed, unsigned moveLimit, Coverage &coverage) {
-  RandomGraph graph = generateGraph(seed, moveLimit);
-  Options options = optionsFor(seed);
+std::string tryGraph(const Trial &trial, uint64_t seed, unsigned moveLimit, Coverage &coverage) {
+  RandomGraph graph = trial.generate(seed, moveLimit);
+  Options options = trial.optionsFor(seed);
   std::string reproducer =
       fmt::format("FUSEC_RANDOM_SEED={} FUSEC_RANDOM_GRAPHS=1: --cpu={} --threads={}{}\n{}", seed,
                   options.cpu, options.threads, options.fuse ? "" : " --no-fuse", graph.text);
@@ -109,6 +129,14 @@ std::string tryGraph(uint64_t seed, unsigned moveLimit, Coverage &coverage) {
   try {
     Program program(modelOf(graph), "random", options);
     std::optional<Program> twin;
+    std::optional<Program> native;
+    if (hasStencil(program) && hasOneResult(graph)) {
+      Options without = options;
+      without.stencils = Options::Stencils::None;
+      native.emplace(modelOf(graph), "native", without);
+    }
+    coverage.withStencils += hasStencil(program);
+    coverage.matchedNative += native.has_value();
     Dice dice(seed);
     for (const reference::Symbols &symbols : graph.bindings) {
       // A run may update its inputs, so each gets its own.
@@ -127,6 +155,8 @@ std::string tryGraph(uint64_t seed, unsigned moveLimit, Coverage &coverage) {
       }
       // Under an observer, as in `verify`, launches form neither waves nor chains.
       expectSameBits(program.run(freshInputs()), program.run(freshInputs(), runAlone));
+      if (native)
+        expectSameBits(program.run(freshInputs()), native->run(freshInputs()));
       if (graph.isLarge && options.threads > 1) {
         Options single = options;
         single.threads = 1;
@@ -141,29 +171,53 @@ std::string tryGraph(uint64_t seed, unsigned moveLimit, Coverage &coverage) {
   return {};
 }
 
-TEST(RandomGraphs, MatchTheInterpreter) {
+Coverage tryGraphs(const Trial &trial) {
   uint64_t first = setting("FUSEC_RANDOM_SEED", 0);
   uint64_t count =
-      setting("FUSEC_RANDOM_GRAPHS", setting("FUSEC_FULL", 0) ? kFullGraphs : kUsualGraphs);
+      setting("FUSEC_RANDOM_GRAPHS", setting("FUSEC_FULL", 0) ? trial.fullCount : trial.usualCount);
   CrashNote note;
   Coverage coverage;
   for (uint64_t seed = first; seed < first + count; ++seed) {
-    std::string failure = tryGraph(seed, kMostMoves, coverage);
+    std::string failure = tryGraph(trial, seed, kMostMoves, coverage);
     if (failure.empty())
       continue;
     // The shortest start of the graph that fails too is easier to read.
     for (unsigned moves = 0; moves < kMostMoves; ++moves) {
       Coverage unused;
-      if (std::string shorter = tryGraph(seed, moves, unused); !shorter.empty()) {
+      if (std::string shorter = tryGraph(trial, seed, moves, unused); !shorter.empty()) {
         failure = shorter;
         break;
       }
     }
     ADD_FAILURE() << failure;
   }
-  RecordProperty("judged", fmt::to_string(coverage.judged / coverage.outputs));
+  testing::Test::RecordProperty("judged", fmt::to_string(coverage.judged / coverage.outputs));
   if (count >= 100)
     EXPECT_GT(coverage.judged, 0.95 * coverage.outputs);
+  return coverage;
+}
+
+TEST(RandomGraphs, MatchTheInterpreter) { tryGraphs({generateGraph, optionsFor, 300, 5000}); }
+
+TEST(RandomGraphs, StencilsMatchTheInterpreterAndNativeKernels) {
+  auto throughHalide = [](uint64_t seed) {
+    Options options = optionsFor(seed);
+    options.fuse = true;
+    options.stencils = Options::Stencils::All;
+    return options;
+  };
+  Coverage coverage = tryGraphs({generateStencilGraph, throughHalide, 20, 500});
+  RecordProperty("with_stencils", fmt::to_string(coverage.withStencils));
+  RecordProperty("matched_native", fmt::to_string(coverage.matchedNative));
+  if (setting("FUSEC_RANDOM_GRAPHS", 20) >= 20)
+    EXPECT_GE(coverage.matchedNative, 5U) << halide::findObstacle().value_or("");
+}
+
+TEST(RandomGraphs, MatchTheInterpreterOnOpenCl) {
+  auto onOpenCl = [](uint64_t seed) {
+    return Options{.target = DeviceKind::OpenCl, .fuse = seed % 11 != 0, .verifyStages = true};
+  };
+  tryGraphs({generateGraph, onOpenCl, 8, 300});
 }
 
 TEST(GuardedInputs, AnEmptyRowIsNotRead) {

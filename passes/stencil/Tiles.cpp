@@ -1,0 +1,142 @@
+// The tiles of a stencil: their size, what they cost, and the scratch that they need.
+#include "passes/fusion/Cost.h"
+#include "passes/stages/Unroll.h"
+#include "passes/stencil/Stencil.h"
+
+using namespace mlir;
+
+namespace fusec {
+namespace {
+
+constexpr int64_t kCacheLine = 64;
+/// The lines of all stages should stay in the second-level cache. Tiles narrow enough for the first
+/// level are slower, since they cut up the streams to and from memory.
+constexpr int64_t kLinesBytes = 192 << 10;
+constexpr int64_t kWidestTile = 4096;
+
+SmallVector<unsigned> findTiledAxes(const Stencil &stencil) {
+  SmallVector<unsigned> axes = {stencil.lastAxis()};
+  for (unsigned axis = stencil.lastAxis(); axis-- > 0;)
+    if (stencil.halo(axis) != 0)
+      axes.push_back(axis);
+  return axes;
+}
+
+/// For each stage, how many of its lines exist at once while a tile slides along `axis`.
+SmallVector<int64_t> countLiveLines(const Stencil &stencil, unsigned axis) {
+  SmallVector<int64_t> lines(stencil.stages.size(), 1);
+  for (const StencilStage &reader : stencil.stages)
+    for (const StencilStage::Read &read : llvm::make_second_range(reader.reads))
+      lines[read.stage] =
+          std::max(lines[read.stage], stencil.stages[read.stage].halo[axis] - reader.halo[axis] -
+                                          read.shift[axis] + 1);
+  return lines;
+}
+
+int64_t roundUpToPowerOfTwo(int64_t count) { return static_cast<int64_t>(llvm::PowerOf2Ceil(count)); }
+
+double costOf(const Node &node, bool readsStage, unsigned axis) {
+  constexpr double kShuffled = 4;
+  constexpr double kLaneByLane = 24;
+  if (node.axes == 0)
+    return 0;
+  if (node.kind != Node::Kind::Load || readsStage || !node.variesAlong(axis))
+    return node.cost();
+  std::optional<Expr> stride = node.expr.strideAlong(axis);
+  if (stride == Expr(1))
+    return 1;
+  return stride && isTiny(*stride) ? kShuffled : kLaneByLane;
+}
+
+double costPerPoint(const StencilStage &stage, unsigned axis) {
+  auto cost = static_cast<double>(stage.body.rowStores.size());
+  for (auto [id, node] : llvm::enumerate(stage.body.nodes))
+    cost += costOf(node, stage.reads.contains(id), axis);
+  return cost;
+}
+
+} // namespace
+
+ScheduleAttr scheduleStencil(const Stencil &stencil, const Target &target, MLIRContext *context) {
+  unsigned last = stencil.lastAxis();
+  unsigned widest = 4;
+  double dearest = 0;
+  for (const StencilStage &stage : stencil.stages) {
+    dearest = std::max(dearest, costPerPoint(stage, last));
+    for (const Node &node : stage.body.nodes)
+      widest = node.type.isF64() ? 8 : widest;
+  }
+  unsigned lanes = target.vectorBytes / widest;
+  // A step of one cache line needs one prefetch.
+  constexpr double kShortBody = 64;
+  unsigned unroll = dearest <= kShortBody && target.vectorBytes < kCacheLine ? 2 : 1;
+
+  SmallVector<int64_t> tile(stencil.extents.size(), 1);
+  SmallVector<unsigned> axes = findTiledAxes(stencil);
+  SmallVector<int64_t> lines(stencil.stages.size(), 1);
+  if (axes.size() > 1) {
+    // Each tile computes its halo again, but only many tiles keep many threads busy.
+    constexpr int64_t kEnoughTasks = 32;
+    unsigned sliding = axes.pop_back_val();
+    int64_t halo = std::max<int64_t>(2, stencil.halo(sliding));
+    std::optional<int64_t> extent = stencil.extents[sliding].asConstant();
+    tile[sliding] = extent ? std::clamp(*extent / kEnoughTasks, 8 * halo, 32 * halo) : 16 * halo;
+    lines = countLiveLines(stencil, sliding);
+  }
+  for (unsigned axis : llvm::drop_begin(axes))
+    tile[axis] = std::min(std::max<int64_t>(16, 4 * stencil.halo(axis)),
+                          std::max<int64_t>(1, stencil.extents[axis].asConstant().value_or(64)));
+  int64_t columnBytes = 1;
+  for (auto [stage, count] : llvm::drop_begin(llvm::zip_equal(stencil.stages, lines))) {
+    int64_t bytes = byteWidthOf(stage.type()) * roundUpToPowerOfTwo(count);
+    for (unsigned axis : llvm::drop_begin(axes))
+      bytes *= tile[axis] + stage.halo[axis];
+    columnBytes += bytes;
+  }
+  int64_t narrowest = std::max(int64_t{4} * lanes * unroll, 4 * stencil.halo(last));
+  tile[last] = std::max(narrowest, std::min(kLinesBytes / columnBytes, kWidestTile));
+  return ScheduleAttr::get(context, Strategy::Tiled, last, lanes, unroll, tile, false, false, false,
+                           nullptr);
+}
+
+double estimateCycles(const Stencil &stencil, ScheduleAttr schedule) {
+  const Ranges &ranges = stencil.stages.front().body.ranges;
+  double additions = 0;
+  for (const StencilStage &stage : stencil.stages) {
+    double points = 1;
+    for (auto [axis, tile] : llvm::enumerate(schedule.getTile())) {
+      double extent = std::max(1.0, ranges.typical(stencil.extents[axis]));
+      double tiles = std::ceil(extent / static_cast<double>(tile));
+      int64_t idleLanes = axis == stencil.lastAxis() ? schedule.getLanes() : 0;
+      points *= extent + tiles * static_cast<double>(stage.halo[axis] + idleLanes);
+    }
+    additions += points * costPerPoint(stage, stencil.lastAxis());
+  }
+  return estimateCycles(ranges.typical(stencil.bytesMoved()), additions);
+}
+
+StencilLayout::StencilLayout(const Stencil &stencil, ScheduleAttr schedule)
+    : tiledAxes(findTiledAxes(stencil)) {
+  ArrayRef<int64_t> tile = schedule.getTile();
+  for (auto [extent, length] : llvm::zip_equal(stencil.extents, tile))
+    tileCounts.push_back(ceilDiv(extent, length));
+
+  // A bound on what Halide takes, which checks it. Lines are padded to whole steps twice: by the
+  // stage that writes them, and by those that read them.
+  int64_t padding = int64_t{3} * schedule.getLanes() * schedule.getUnroll();
+  scratchBytes = kCacheLine;
+  for (const StencilStage &stage : llvm::drop_begin(stencil.stages)) {
+    int64_t bytes = byteWidthOf(stage.type());
+    for (unsigned axis : tiledAxes) {
+      if (axis == tiledAxes.front())
+        bytes *= tile[axis] + stage.halo[axis] + padding;
+      else if (axis == tiledAxes.back())
+        bytes *= roundUpToPowerOfTwo(stage.halo[axis] + 1);
+      else
+        bytes *= tile[axis] + stage.halo[axis];
+    }
+    scratchBytes += bytes + 2 * kCacheLine;
+  }
+}
+
+} // namespace fusec
