@@ -4,6 +4,7 @@ project(fusec VERSION 0.1.0 DESCRIPTION "A graph-kernel fusion compiler" LANGUAG
 
 option(FUSEC_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(FUSEC_RUNTIME_ONLY "Build only the runtime, which needs no LLVM" OFF)
+set(FUSEC_SANITIZE "" CACHE STRING "What to pass to -fsanitize, such as thread")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -35,6 +36,9 @@ include(cmake/Install.cmake)
 
 add_subdirectory(runtime)
 if(FUSEC_RUNTIME_ONLY)
+  if(FUSEC_SANITIZE)
+    add_subdirectory(test/sanitize)
+  endif()
   return()
 endif()
 

@@ -4,7 +4,15 @@ add_compile_options(-Wall -Wextra -Wno-unused-parameter -Wno-missing-field-initi
                     -ffunction-sections -fdata-sections -fvisibility=hidden
                     # The interpreter and the constant folder promise unfused IEEE arithmetic.
                     -ffp-contract=off)
-add_link_options(-pthread -Wl,-z,defs -Wl,--gc-sections)
+add_link_options(-pthread -Wl,--gc-sections)
+if(FUSEC_SANITIZE)
+  set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1 -fno-omit-frame-pointer")
+  add_compile_options(-fsanitize=${FUSEC_SANITIZE} -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=${FUSEC_SANITIZE})
+else()
+  # A library leaves a sanitizer's functions to the program.
+  add_link_options(-Wl,-z,defs)
+endif()
 include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR})
 
 if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")

@@ -1,6 +1,7 @@
 #include "compiler/Compilation.h"
 
 #include "compiler/InputLayout.h"
+#include "compiler/Isolation.h"
 #include "compiler/Pipeline.h"
 #include "compiler/Progress.h"
 #include "compiler/cache/CodeCache.h"
@@ -8,6 +9,7 @@
 #include "runtime/Fork.h"
 #include "runtime/ThreadPool.h"
 
+#include "llvm/ADT/ScopeExit.h"
 #include "llvm/Support/ThreadPool.h"
 
 #include <unistd.h>
@@ -48,6 +50,7 @@ struct Compilation::State {
     // Kernels differ much in size, so each thread takes the next one when it is free.
     std::atomic<size_t> next = 0;
     parallelFor(std::ssize(indices), options.threads, [&](int64_t, int64_t, unsigned) {
+      llvm::scope_exit stopTheOthers([&] { next = indices.size(); });
       for (size_t i = next++; i < indices.size(); i = next++) {
         code[i] = findOrCompile(with, cache, indices[i]);
         progress.advance();
@@ -61,7 +64,8 @@ struct Compilation::State {
       anyCached = true;
       return std::move(*found);
     }
-    Code code = with.compile(planned.recipes[index]);
+    Code code;
+    isolated([&] { code = with.compile(planned.recipes[index]); });
     cache.keep(index, code);
     anyCompiled = true;
     return code;
@@ -69,9 +73,13 @@ struct Compilation::State {
 };
 
 Compilation::Compilation(const Model &model, const std::string &name, const Options &options,
-                         std::optional<std::span<const Tensor>> example)
-    : state(std::make_unique<State>()) {
-  ForkGuard guard;
+                         std::optional<std::span<const Tensor>> example) {
+  isolated([&] { build(model, name, options, example); });
+}
+
+void Compilation::build(const Model &model, const std::string &name, const Options &options,
+                        std::optional<std::span<const Tensor>> example) {
+  state = std::make_unique<State>();
   state->options = options;
   Progress::Clock::time_point start = Progress::Clock::now();
   Progress progress(state->progressOutput(), "fusing the graph", start);
@@ -136,13 +144,16 @@ Compilation::Warmth Compilation::warmth() const {
 std::string Compilation::list(Listing listing) const {
   ForkGuard guard;
   Progress progress = state->continueProgress("listing kernels");
-  if (listing == Listing::Llvm)
-    return backend().listLlvm(state->planned.recipes);
-  if (listing == Listing::Assembly)
-    return backend().listAssembly(state->planned.recipes);
   std::string text;
   llvm::raw_string_ostream stream(text);
-  state->graph.module.get().print(stream, OpPrintingFlags().assumeVerified());
+  isolated([&] {
+    if (listing == Listing::Llvm)
+      text = backend().listLlvm(state->planned.recipes);
+    else if (listing == Listing::Assembly)
+      text = backend().listAssembly(state->planned.recipes);
+    else
+      state->graph.module.get().print(stream, OpPrintingFlags().assumeVerified());
+  });
   return text;
 }
 

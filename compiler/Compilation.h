@@ -46,6 +46,9 @@ public:
   std::string list(Listing listing) const;
 
 private:
+  void build(const Model &model, const std::string &name, const Options &options,
+             std::optional<std::span<const Tensor>> example);
+
   struct State;
   std::unique_ptr<State> state;
 };

@@ -1,6 +1,7 @@
 // Reads a model from MLIR text or bytecode.
 #include "compiler/Diagnostics.h"
 #include "compiler/MlirModule.h"
+#include "compiler/MlirText.h"
 #include "compiler/Model.h"
 #include "dialects/Fuse.h"
 #include "passes/Passes.h"
@@ -17,16 +18,29 @@ namespace {
 
 class MlirModel : public Model {
 public:
-  explicit MlirModel(std::shared_ptr<const llvm::MemoryBuffer> file)
-      : file(std::move(file)), name(this->file->getBufferIdentifier()) {}
+  explicit MlirModel(const std::shared_ptr<const llvm::MemoryBuffer> &file)
+      : name(file->getBufferIdentifier()) {
+    StringRef whole = file->getBuffer();
+    whole.consume_front("\xEF\xBB\xBF");
+    contents = whole;
+    requireShallowNesting(contents, name);
+  }
 
   Graph import(MLIRContext &context,
                std::optional<std::span<const Tensor>> example) const override {
-    StringRef contents = file->getBuffer();
-    contents.consume_front("\xEF\xBB\xBF");
-    // The copy ends in the zero byte that the lexer needs.
+    try {
+      return parse(context, example);
+    } catch (const Error &error) {
+      if (const char *advice = adviceOnDialect(contents))
+        fail("{}\n{}: note: {}", error.what(), name, advice);
+      throw;
+    }
+  }
+
+private:
+  Graph parse(MLIRContext &context, std::optional<std::span<const Tensor>> example) const {
     llvm::SourceMgr source;
-    source.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBufferCopy(contents, name), {});
+    source.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBuffer(contents, name), {});
     ErrorCatcher errors(context, name);
     DialectRegistry inputDialects;
     registerInputDialects(inputDialects);
@@ -55,7 +69,6 @@ public:
     return graph;
   }
 
-private:
   func::FuncOp keepEntryFunction(ModuleOp module) const {
     auto candidates =
         llvm::filter_to_vector(module.getOps<func::FuncOp>(), [](func::FuncOp function) {
@@ -79,8 +92,10 @@ private:
     return entry;
   }
 
-  std::shared_ptr<const llvm::MemoryBuffer> file;
   std::string name;
+  /// A copy, since the file may change before a call has it imported again. It also ends in the
+  /// zero byte that the lexer needs.
+  std::string contents;
 };
 
 } // namespace

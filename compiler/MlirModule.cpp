@@ -34,8 +34,17 @@ std::optional<DType> storageType(Type element) {
 void inlineCalls(func::FuncOp entry) {
   constexpr size_t kDeepestCall = 64;
   constexpr size_t kMostCalls = 100'000;
+  constexpr size_t kMostOps = 1'000'000;
   SymbolTable functions(entry->getParentOp());
   size_t count = 0;
+  size_t ops = 0;
+  auto countOpsOf = [&](func::FuncOp function) {
+    ops += function.front().getOperations().size();
+    if (ops > kMostOps)
+      fail("{}: error: the function has more than {} ops, with its calls inlined; split it",
+           describe(entry.getLoc()), kMostOps);
+  };
+  countOpsOf(entry);
   for (size_t depth = 0;; ++depth) {
     SmallVector<std::pair<func::CallOp, func::FuncOp>> calls;
     entry.walk([&](func::CallOp call) {
@@ -51,6 +60,7 @@ void inlineCalls(func::FuncOp entry) {
       if (depth == kDeepestCall || ++count > kMostCalls || callee == entry)
         fail("{}: error: the calls of '{}' do not end; a graph has no recursion",
              describe(call.getLoc()), call.getCallee().str());
+      countOpsOf(callee);
       IRMapping values;
       values.map(callee.getArguments(), call.getOperands());
       OpBuilder builder(call);

@@ -1,5 +1,6 @@
 #include "compiler/Model.h"
 
+#include "compiler/FileContents.h"
 #include "runtime/Error.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -17,13 +18,33 @@ struct Lookalike {
   const char *message;
 };
 
+constexpr const char *kPickle =
+    "this is a Python pickle, such as an old PyTorch checkpoint; export the model with "
+    "torch.onnx.export";
+constexpr const char *kJson = "this is JSON, such as a model's configuration; give its .onnx file";
+
 constexpr std::array kLookalikes = {
+    // First, since it starts with a length, which may look like any other magic number.
+    Lookalike{
+        5, llvm::StringRef("\0\0\0{", 4),
+        "this is a safetensors file, which holds weights but no graph; export the model to ONNX"},
+    Lookalike{0, "\x80\x02", kPickle},
+    Lookalike{0, "\x80\x03", kPickle},
+    Lookalike{0, "\x80\x04", kPickle},
+    Lookalike{0, "\x80\x05", kPickle},
+    Lookalike{0, "{\"", kJson},
+    Lookalike{0, "{\n", kJson},
+    Lookalike{0, "\x1F\x8B", "this is compressed with gzip; unpack it first"},
+    Lookalike{0, "\x89HDF",
+              "this is an HDF5 file, such as a Keras model; export the model to ONNX"},
+    Lookalike{4, "ORTM",
+              "this is in ONNX Runtime's own format; give the .onnx file that it was made from"},
     Lookalike{0, "version https://git-lfs",
               "this is a Git LFS pointer, not the model; run `git lfs pull` in its repository, or "
               "download the file itself"},
     Lookalike{0, "PK\x03\x04",
               "this is a zip archive, such as a PyTorch checkpoint; export the model with "
-              "torch.onnx.export"},
+              "torch.onnx.export, or pass a .npz of inputs with --input"},
     Lookalike{0, "\x93NUMPY", "this is a NumPy array, not a model; pass it with --input NAME=FILE"},
     Lookalike{4, "TFL3",
               "this is a TensorFlow Lite model; convert it to ONNX, for example with tf2onnx"},
@@ -34,10 +55,7 @@ constexpr std::array kLookalikes = {
               "this is a GGUF file, which holds weights but no graph; export the model to ONNX"},
     Lookalike{0, "<!DOCTYPE", "this is a web page, not the model; download the file itself"},
     Lookalike{0, "\xFF\xFE", "this is UTF-16 text; save it as UTF-8"},
-    Lookalike{0, "\xFE\xFF", "this is UTF-16 text; save it as UTF-8"},
-    Lookalike{
-        5, llvm::StringRef("\0\0\0{", 4),
-        "this is a safetensors file, which holds weights but no graph; export the model to ONNX"}};
+    Lookalike{0, "\xFE\xFF", "this is UTF-16 text; save it as UTF-8"}};
 
 /// Protocol buffers have no magic number, but a model's first fields hold control bytes.
 bool looksLikeText(llvm::StringRef contents) {
@@ -66,7 +84,7 @@ std::unique_ptr<Model> readModel(std::shared_ptr<const llvm::MemoryBuffer> file)
 }
 
 std::shared_ptr<const llvm::MemoryBuffer> openFile(const std::string &path) {
-  auto file = llvm::MemoryBuffer::getFile(path, /*IsText=*/false, /*RequiresNullTerminator=*/false);
+  auto file = readOrMap(path);
   if (!file)
     fail("{}: error: cannot read the file: {}; check the path", path, file.getError().message());
   return std::move(*file);

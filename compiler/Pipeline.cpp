@@ -1,8 +1,10 @@
 #include "compiler/Pipeline.h"
 
 #include "compiler/Diagnostics.h"
+#include "compiler/PendingFile.h"
 #include "passes/Passes.h"
 #include "runtime/Error.h"
+#include "runtime/Interrupt.h"
 
 #include "mlir/IR/Verifier.h"
 #include "mlir/Parser/Parser.h"
@@ -20,6 +22,7 @@ public:
       : function(function), options(options), errors(*function.getContext(), file) {}
 
   void run(StringRef name, std::unique_ptr<Pass> pass) {
+    stopIfInterrupted();
     PassManager passes(function.getContext(), func::FuncOp::getOperationName());
     passes.enableVerifier(false);
     passes.addPass(std::move(pass));
@@ -44,16 +47,12 @@ public:
 
 private:
   void save(const std::string &path, StringRef text) const {
-    llvm::Error error =
-        llvm::errorCodeToError(llvm::sys::fs::create_directories(options.saveGraphs));
-    if (!error)
-      error = llvm::writeToOutput(path, [&](raw_ostream &os) {
-        os << text << '\n';
-        return llvm::Error::success();
-      });
-    if (error)
+    if (std::error_code error = llvm::sys::fs::create_directories(options.saveGraphs))
       fail("{}: error: cannot save the graph: {}; choose a folder that can be written", path,
-           llvm::errorToErrorCode(std::move(error)).message());
+           error.message());
+    PendingFile file(path);
+    file.write(file.draft(), std::array<std::string_view, 2>{text, "\n"});
+    file.publish();
   }
 
   func::FuncOp function;

@@ -21,6 +21,13 @@
 
 namespace fusec::archive {
 
+/// A fuzzer cannot mend a checksum, and would never get past one.
+#ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
+constexpr bool checksumsCount = false;
+#else
+constexpr bool checksumsCount = true;
+#endif
+
 template <typename T>
 constexpr std::nullptr_t fields{};
 

@@ -80,6 +80,7 @@ struct Executable::State {
       if (buffer.kind == Buffer::Kind::Parameter) {
         Tensor &parameter = parameterFor(buffer);
         parameter = parameter.rowMajor();
+        weightFiles.add(parameter);
         shared[id] = parameter.data;
       } else if (buffer.kind == Buffer::Kind::Constant) {
         shared[id] = constants.emplace_back(buffer.contents.size()).data();
@@ -144,6 +145,7 @@ struct Executable::State {
 
   const Plan plan;
   Parameters parameters;
+  MappedFileWatch weightFiles;
   const unsigned threads;
   CodeTable code;
   /// By BufferId, the address of each buffer that outlives a call. Fixed once `initialized`.
@@ -188,6 +190,7 @@ void Executable::prepare(std::span<const Tensor> inputs) const {
 
 std::variant<std::vector<Tensor>, Mismatch> Executable::run(std::span<const Tensor> inputs,
                                                             const LaunchObserver &observer) const {
+  state->weightFiles.requireUnchanged();
   if (state->device) {
     std::vector<int64_t> sizes;
     if (std::optional<Mismatch> mismatch = matchInputs(state->plan, inputs, sizes))

@@ -2,6 +2,7 @@
 
 #include "runtime/Error.h"
 #include "runtime/Faults.h"
+#include "runtime/Interrupt.h"
 #include "runtime/Signature.h"
 #include "runtime/ThreadPool.h"
 
@@ -175,7 +176,7 @@ void Frame::runStep(const Step &step, Dispatch &dispatch, const LaunchObserver &
       };
       int64_t tasks = sizeValues[phase.tasks];
       // By reference, so that std::function allocates nothing.
-      parallelFor(tasks, threadsFor(dispatch.work, tasks), std::ref(body));
+      interruptibleFor(tasks, threadsFor(dispatch.work, tasks), dispatch.work, std::ref(body));
     }
   };
   if (!observer)

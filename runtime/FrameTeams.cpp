@@ -2,7 +2,7 @@
 // the other on each block of rows as a chain. Neither changes a bit of any result.
 #include "runtime/Frame.h"
 
-#include "runtime/ThreadPool.h"
+#include "runtime/Interrupt.h"
 
 #include <algorithm>
 #include <functional>
@@ -69,7 +69,7 @@ void Frame::runWave(std::span<Dispatch> wave) {
       begin = stop;
     }
   };
-  parallelFor(team.tasks, threadsFor(team.work, team.tasks), std::ref(body));
+  interruptibleFor(team.tasks, threadsFor(team.work, team.tasks), team.work, std::ref(body));
 }
 
 void Frame::formChain(const Chain &chain) {
@@ -140,7 +140,7 @@ void Frame::runChain(std::span<Dispatch> members) {
     for (int64_t block = begin; block < end; ++block)
       runBlock(block, scratch.data() + member * team.scratchBytes);
   };
-  parallelFor(team.tasks, threadsFor(team.work, team.tasks), std::ref(body));
+  interruptibleFor(team.tasks, threadsFor(team.work, team.tasks), team.work, std::ref(body));
 }
 
 void Frame::placeWholeLinks(const Launch &launch) {

@@ -1,7 +1,7 @@
 #include "runtime/Memory.h"
 
-#include "runtime/Error.h"
 #include "runtime/Fork.h"
+#include "runtime/OutOfMemory.h"
 
 #include <algorithm>
 #include <array>
@@ -127,9 +127,9 @@ MemoryBlock::MemoryBlock(size_t bytes) : host(lentAllocator) {
     }
   }
   if (!start)
-    fail("out of memory: cannot allocate {} bytes ({:.1f} GiB); use smaller inputs, or raise the "
-         "memory limit",
-         bytes, static_cast<double>(bytes) / (1 << 30));
+    throw OutOfMemory(fmt::format("out of memory: cannot allocate {} bytes ({:.1f} GiB); use "
+                                  "smaller inputs, or raise the memory limit",
+                                  bytes, static_cast<double>(bytes) / (1 << 30)));
 }
 
 MemoryBlock::~MemoryBlock() {

@@ -3,6 +3,9 @@
 #include <dlfcn.h>
 
 #include <atomic>
+#include <fstream>
+#include <sstream>
+#include <string>
 
 namespace fusec {
 namespace {
@@ -33,12 +36,25 @@ void runOnTeam(void *, unsigned members, void (*work)(void *context, unsigned me
   parallel.load()([](void *data) { (*static_cast<decltype(share) *>(data))(); }, &share, 0, 0);
 }
 
+/// By the kernel's own flag, since the fork may have come before this library was loaded.
+bool isForkedChild() {
+  constexpr unsigned forkedWithoutExec = 0x40;
+  std::string line;
+  std::getline(std::ifstream("/proc/self/stat"), line, '\0');
+  // The flags are the seventh field after the name, which may hold anything.
+  std::istringstream fields(line.substr(line.rfind(')') + 1));
+  for (int i = 0; i < 6; ++i)
+    fields >> line;
+  unsigned flags = 0;
+  return fields >> flags && (flags & forkedWithoutExec) != 0;
+}
+
 } // namespace
 
 LentThreads::Runner findOpenMp() {
   bool found = find(parallel, "GOMP_parallel") && find(threadNumber, "omp_get_thread_num") &&
                find(teamSize, "omp_get_num_threads");
-  return found ? runOnTeam : nullptr;
+  return found && !isForkedChild() ? runOnTeam : nullptr;
 }
 
 } // namespace fusec

@@ -6,7 +6,7 @@
 namespace fusec {
 
 /// Null unless a runtime with GNU's interface, which LLVM's and Intel's offer too, is among the
-/// process's global symbols. Nothing is loaded.
+/// process's global symbols. Nothing is loaded. Null in a forked child too, where libgomp hangs.
 LentThreads::Runner findOpenMp();
 
 } // namespace fusec

@@ -105,7 +105,8 @@ Plan deserializePlan(std::span<const uint8_t> bytes) try {
   reader.read(version);
   if (version != formatVersion)
     fail("it has format version {}, and this fusec reads version {}", version, formatVersion);
-  if (!std::ranges::equal(checksumOf(covered), bytes.last(sizeof(Checksum))))
+  if (archive::checksumsCount &&
+      !std::ranges::equal(checksumOf(covered), bytes.last(sizeof(Checksum))))
     fail("its checksum is wrong, so it is cut short or corrupt");
 
   Plan plan;

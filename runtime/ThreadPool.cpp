@@ -18,6 +18,8 @@
 #include <utility>
 #include <vector>
 
+#include <dlfcn.h>
+#include <link.h>
 #include <pthread.h>
 #include <sched.h>
 
@@ -296,6 +298,15 @@ void resetInChild() {
 }
 
 [[gnu::constructor]] void resetPoolOnFork() { pthread_atfork(nullptr, nullptr, resetInChild); }
+
+/// The workers run this code until the process ends, whichever library it was linked into.
+[[gnu::constructor]] void outliveDlclose() {
+  Dl_info place;
+  link_map *library = nullptr;
+  if (dladdr1(&workers, &place, reinterpret_cast<void **>(&library), RTLD_DL_LINKMAP) != 0 &&
+      library->l_name[0] != '\0')
+    dlopen(library->l_name, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
+}
 
 void Job::runOnPool() {
   // Concurrent callers spread over the cores, but start no more workers than those can run.

@@ -17,6 +17,10 @@ add_dependencies(fusec-tests stand-in-driver)
 set_source_files_properties(unit/cuda/StandIn.cpp PROPERTIES
   COMPILE_DEFINITIONS FUSEC_STAND_IN="${CMAKE_CURRENT_BINARY_DIR}/driver/libcuda.so.1")
 
+# Only compiled here, so that it keeps up with the readers. `make fuzz` links and runs it.
+add_library(fuzz-targets OBJECT sanitize/Fuzz.cpp)
+fusec_use_mlir(fuzz-targets)
+
 include(GoogleTest)
 gtest_discover_tests(fusec-tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
                      PROPERTIES LABELS unit TIMEOUT 1200)

@@ -1,5 +1,7 @@
 #include "compiler/artifact/Export.h"
 
+#include "compiler/Isolation.h"
+#include "compiler/PendingFile.h"
 #include "compiler/artifact/Interface.h"
 #include "compiler/artifact/ObjectFile.h"
 #include "compiler/artifact/SharedLibrary.h"
@@ -8,7 +10,6 @@
 
 #include "llvm/Support/MemoryBuffer.h"
 
-#include <cstdlib>
 #include <filesystem>
 
 namespace fusec {
@@ -44,62 +45,6 @@ std::vector<FixedInput> fixedInputsOf(const Compilation &compilation) {
   return inputs;
 }
 
-[[noreturn]] void failToWrite(const fs::path &path, std::error_code error) {
-  fail("{}: error: cannot write the file: {}; choose a place that is writable and has room",
-       path.string(), error.message());
-}
-
-/// A file that is made out of sight, in a folder beside its destination.
-class PendingFile {
-public:
-  explicit PendingFile(const fs::path &path) : given(path) {
-    // A rename over a symbolic link would replace the link.
-    std::error_code error;
-    destination = fs::weakly_canonical(fs::absolute(path, error), error);
-    if (error)
-      failToWrite(given, error);
-    if (fs::exists(destination, error) && !fs::is_regular_file(destination, error))
-      fail("{}: error: this is a folder, a pipe or a device; give the name of a file",
-           given.string());
-    folder = destination.parent_path() / ".fusec-XXXXXX";
-    if (!mkdtemp(folder.data()))
-      failToWrite(given, llvm::errnoAsErrorCode());
-  }
-  PendingFile(const PendingFile &) = delete;
-  PendingFile &operator=(const PendingFile &) = delete;
-  ~PendingFile() {
-    std::error_code ignored;
-    fs::remove_all(folder, ignored);
-  }
-
-  std::string draft(llvm::StringRef name = "result") const { return folder + "/" + name.str(); }
-
-  void write(const std::string &draft, llvm::function_ref<void(llvm::raw_ostream &)> body) const {
-    std::error_code error;
-    llvm::raw_fd_ostream stream(draft, error);
-    if (error)
-      failToWrite(given, error);
-    body(stream);
-    stream.close();
-    error = stream.error();
-    stream.clear_error();
-    if (error)
-      failToWrite(given, error);
-  }
-
-  void publish() const {
-    std::error_code error;
-    fs::rename(draft(), destination, error);
-    if (error)
-      failToWrite(given, error);
-  }
-
-private:
-  fs::path given;
-  fs::path destination;
-  std::string folder;
-};
-
 /// The user named only the artifact, and `-o main.o` must not cost them their main.h.
 void requireReplaceable(const fs::path &header) {
   auto file = llvm::MemoryBuffer::getFile(header.string());
@@ -133,13 +78,15 @@ void writeArtifact(const Artifact &artifact, Container container, const std::str
   PendingFile header(headerPath);
   requireReplaceable(headerPath);
 
-  header.write(header.draft(), [&](llvm::raw_ostream &os) { os << headerOf(artifact); });
-  ObjectFile object(artifact);
+  header.write(header.draft(), {{headerOf(artifact)}});
+  std::optional<ObjectFile> object;
+  isolated([&] { object.emplace(artifact); });
   std::string objectPath =
       container == Container::Object ? binary.draft() : binary.draft("model.o");
-  binary.write(objectPath, [&](llvm::raw_ostream &os) { object.write(os); });
+  binary.write(objectPath, object->pieces());
   if (container == Container::SharedLibrary)
     linkSharedLibrary(objectPath, binary.draft(), binary.draft("log"));
+  binary.stopIfSignalled();
   header.publish();
   binary.publish();
 }

@@ -101,10 +101,11 @@ ObjectFile::ObjectFile(const Artifact &artifact)
   std::memcpy(stored, &section, sizeof(section));
 }
 
-void ObjectFile::write(llvm::raw_ostream &os) const {
-  os << front;
+std::vector<std::string_view> ObjectFile::pieces() const {
+  std::vector<std::string_view> all = {front};
   for (std::span<const uint8_t> piece : contents.pieces())
-    os.write(reinterpret_cast<const char *>(piece.data()), piece.size());
+    all.emplace_back(reinterpret_cast<const char *>(piece.data()), piece.size());
+  return all;
 }
 
 } // namespace fusec

@@ -3,8 +3,6 @@
 #include "passes/schedule/Target.h"
 #include "runtime/artifact/Artifact.h"
 
-#include "llvm/Support/raw_ostream.h"
-
 namespace fusec {
 
 /// The CPU that loads an artifact for this CPU or GPU.
@@ -16,7 +14,8 @@ class ObjectFile {
 public:
   explicit ObjectFile(const Artifact &artifact);
 
-  void write(llvm::raw_ostream &os) const;
+  /// The file, in order. They point into this object.
+  std::vector<std::string_view> pieces() const;
 
 private:
   PackedArtifact contents;

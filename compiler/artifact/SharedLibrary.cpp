@@ -41,8 +41,7 @@ void linkSharedLibrary(const std::string &object, const std::string &library,
   int status = llvm::sys::ExecuteAndWait(
       *compiler,
       {*compiler, "-shared", "-o", library, object, runtime, "-Wl,--exclude-libs,ALL,--gc-sections",
-       // The pool's threads run this library's code until the process ends.
-       "-Wl,-z,nodelete,-z,defs",
+       "-Wl,-z,defs",
        // By its full name, which a system without a C++ compiler has too.
        "-l:libstdc++.so.6", "-lgcc_s", "-lm", "-ldl", "-pthread"},
       std::nullopt, {llvm::StringRef(""), llvm::StringRef(log), llvm::StringRef(log)}, 0, 0,

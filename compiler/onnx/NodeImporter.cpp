@@ -1,5 +1,7 @@
 #include "compiler/onnx/NodeImporter.h"
 
+#include "runtime/MappedFile.h"
+
 #include "llvm/ADT/SetVector.h"
 
 #include <cstring>
@@ -329,6 +331,11 @@ Operand NodeImporter::widened(const Operand &from) {
 }
 
 Operand NodeImporter::stored(const Tensor &tensor) {
+  // A call may have the model imported again, long after it was read.
+  MappedFileWatch file;
+  file.add(tensor);
+  file.requireUnchanged();
+
   DType dtype = tensor.type;
   Type element = typeFor(dtype, *this);
   Exprs shape(tensor.sizes.begin(), tensor.sizes.end());

@@ -2,7 +2,9 @@
 #include "compiler/onnx/OnnxModel.h"
 
 #include "compiler/FixedValues.h"
+#include "compiler/Isolation.h"
 #include "compiler/onnx/Ops.h"
+#include "runtime/OutOfMemory.h"
 
 #include <set>
 
@@ -224,6 +226,8 @@ template <typename Work>
 auto namingFile(const std::string &file, Work work) {
   try {
     return work();
+  } catch (const OutOfMemory &) {
+    throw;
   } catch (const Error &error) {
     fail("{}: error: {}", file, error.what());
   }
@@ -233,8 +237,10 @@ class OnnxModel : public Model {
 public:
   OnnxModel(const ModelProto &model, std::string file) : name(std::move(file)) {
     namingFile(name, [&] {
-      graph = flatten(model);
-      refuseUnsupportedOps(graph);
+      isolated([&] {
+        graph = flatten(model);
+        refuseUnsupportedOps(graph);
+      });
     });
   }
 

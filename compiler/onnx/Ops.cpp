@@ -2,6 +2,7 @@
 #include "compiler/onnx/Ops.h"
 
 #include "compiler/onnx/OnnxModel.h"
+#include "runtime/Interrupt.h"
 
 #include <fmt/ranges.h>
 
@@ -74,6 +75,7 @@ void importNodes(ImportState &state, llvm::ArrayRef<Node> nodes) {
   for (const Node &node : nodes) {
     if (isImportedConstant(state, node))
       continue;
+    stopIfInterrupted();
     state.builder.setLoc(mlir::NameLoc::get(state.builder.getStringAttr(node.name)));
     try {
       NodeImporter importer(state, node);

@@ -1,5 +1,6 @@
 #include "compiler/onnx/TensorReader.h"
 
+#include "compiler/FileContents.h"
 #include "compiler/onnx/OnnxModel.h"
 #include "runtime/Error.h"
 #include "runtime/MappedFile.h"
@@ -89,18 +90,8 @@ Tensor copyOf(const void *data, DType type, const std::vector<int64_t> &sizes) {
   return tensor;
 }
 
-Tensor inPlace(const std::shared_ptr<const llvm::MemoryBuffer> &file, const char *data, DType type,
-               const std::vector<int64_t> &sizes) {
-  // Tensor has no read-only form. Nothing writes to a parameter.
-  std::shared_ptr<void> owner = std::const_pointer_cast<llvm::MemoryBuffer>(file);
-  if (file->getBufferKind() == llvm::MemoryBuffer::MemoryBuffer_MMap) {
-    // Reading a bias in place would keep the packed weights around it resident.
-    constexpr uint64_t kMostCopiedBytes = 16 << 10;
-    if (byteCount(sizes, type) <= kMostCopiedBytes)
-      return copyOf(data, type, sizes);
-    owner = ownerOfMappedFile(std::move(owner), file->getBuffer());
-  }
-  return {type, sizes, rowMajorStrides(sizes), const_cast<char *>(data), std::move(owner)};
+bool isMapped(const llvm::MemoryBuffer &file) {
+  return file.getBufferKind() == llvm::MemoryBuffer::MemoryBuffer_MMap;
 }
 
 std::optional<DType> findElementType(int64_t code) {
@@ -123,6 +114,24 @@ void refuseElementType(int64_t code, std::string_view what) {
   fail("{} has the element type {}, which is not supported; export the model with floats of 16 "
        "to 64 bits, integers of 8 to 64 bits and bools",
        what, isListed(code) ? std::string(kElementTypes[code].name) : std::to_string(code));
+}
+
+TensorReader::File TensorReader::hold(std::shared_ptr<const llvm::MemoryBuffer> contents) {
+  File file{contents.get(), std::const_pointer_cast<llvm::MemoryBuffer>(std::move(contents))};
+  if (isMapped(*file.contents))
+    file.owner = ownerOfMappedFile(std::move(file.owner), file.contents->getBuffer(),
+                                   file.contents->getBufferIdentifier().str());
+  return file;
+}
+
+Tensor TensorReader::inPlace(const File &file, const char *data, DType type,
+                             const std::vector<int64_t> &sizes) {
+  // Reading a bias in place would keep the packed weights around it resident.
+  constexpr uint64_t kMostCopiedBytes = 16 << 10;
+  if (isMapped(*file.contents) && byteCount(sizes, type) <= kMostCopiedBytes)
+    return copyOf(data, type, sizes);
+  // Tensor has no read-only form. Nothing writes to a parameter.
+  return {type, sizes, rowMajorStrides(sizes), const_cast<char *>(data), file.owner};
 }
 
 StoredTensor TensorReader::read(Fields fields) {
@@ -230,16 +239,16 @@ Tensor TensorReader::loadExternal(const Message &message, DType type, uint64_t b
   uint64_t offset = number("offset", 0);
   checkLength(number("length", bytes), bytes, "bytes of external data");
   const File &file = openExternal(entry("location"));
-  uint64_t size = file->getBufferSize();
+  uint64_t size = file.contents->getBufferSize();
   if (offset > size || bytes > size - offset)
     fail("needs {} bytes at offset {} of '{}', which has only {}; download that file again", bytes,
-         offset, file->getBufferIdentifier().str(), size);
-  return inPlace(file, file->getBufferStart() + offset, type, message.sizes);
+         offset, file.contents->getBufferIdentifier().str(), size);
+  return inPlace(file, file.contents->getBufferStart() + offset, type, message.sizes);
 }
 
 const TensorReader::File &TensorReader::openExternal(const std::string &location) {
   File &file = externalFiles[location];
-  if (file)
+  if (file.contents)
     return file;
 
   // Only the spelling is judged, and no link is resolved: in a Hugging Face cache the model and its
@@ -251,21 +260,20 @@ const TensorReader::File &TensorReader::openExternal(const std::string &location
          "beside it",
          location.c_str());
   std::string path =
-      std::filesystem::path(model->getBufferIdentifier().str()).parent_path() / relative;
+      std::filesystem::path(model.contents->getBufferIdentifier().str()).parent_path() / relative;
 
   std::error_code problem;
   // Opening a pipe could wait for ever.
   if (!std::filesystem::is_regular_file(path, problem))
     fail("cannot read its external data '{}': {}; put the file that came with the model there",
          path, problem ? problem.message() : "not a regular file");
-  auto opened = llvm::MemoryBuffer::getFile(path, /*IsText=*/false,
-                                            /*RequiresNullTerminator=*/false);
+  auto opened = readOrMap(path);
   if (!opened)
     fail("cannot read its external data '{}': {}; make that file readable", path,
          opened.getError().message());
   if ((*opened)->getBuffer().starts_with("version https://git-lfs"))
     fail("its external data '{}' is a Git LFS pointer; fetch the file with `git lfs pull`", path);
-  file = std::move(*opened);
+  file = hold(std::move(*opened));
   return file;
 }
 

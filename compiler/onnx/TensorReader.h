@@ -9,14 +9,21 @@ namespace fusec::onnx {
 class TensorReader {
 public:
   explicit TensorReader(std::shared_ptr<const llvm::MemoryBuffer> model)
-      : model(std::move(model)) {}
+      : model(hold(std::move(model))) {}
 
   StoredTensor read(Fields fields);
 
 private:
-  using File = std::shared_ptr<const llvm::MemoryBuffer>;
+  struct File {
+    const llvm::MemoryBuffer *contents = nullptr;
+    /// For the tensors that lie in it.
+    std::shared_ptr<void> owner;
+  };
   struct Message;
 
+  static File hold(std::shared_ptr<const llvm::MemoryBuffer> contents);
+  static Tensor inPlace(const File &file, const char *data, DType type,
+                        const std::vector<int64_t> &sizes);
   Tensor load(const Message &message, DType type);
   Tensor loadExternal(const Message &message, DType type, uint64_t bytes);
   const File &openExternal(const std::string &location);

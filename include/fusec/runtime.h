@@ -27,9 +27,14 @@ FUSEC_API const char *fusec_version(void);
 /* The message of this thread's latest failure. It lasts until this thread's next one. */
 FUSEC_API const char *fusec_last_error(void);
 
-/* Loads an object or a shared library that fusec_export wrote. The file is read as data, and stays
- * mapped, so it must not be rewritten in place while the program lives. It holds machine code: load
- * only what you would link. One for another version or CPU is FUSEC_BAD_MODEL.
+/* Makes this thread's later calls ask `shouldStop` now and then, on this thread, and end with
+ * FUSEC_STOPPED if it gives non-zero. It must be quick, and must not call fusec. The program
+ * stays usable, but an input that it updates in place may be half done. Null removes it. */
+FUSEC_API void fusec_set_interrupt(int (*shouldStop)(void *context), void *context);
+
+/* Loads an object or a shared library that fusec_export wrote. The file is read as data, and may
+ * stay mapped, so it must not be rewritten in place while the program lives. It holds machine code:
+ * load only what you would link. One for another version or CPU is FUSEC_BAD_MODEL.
  *
  *   threads, openmp, device  As for fusec_compile_file.
  */

@@ -26,7 +26,8 @@ typedef enum fusec_status {
   FUSEC_WRONG_RESULT = 4, /* Compiled code disagrees with the reference interpreter. */
   FUSEC_OUT_OF_MEMORY = 5,
   FUSEC_INTERNAL_ERROR = 6,
-  FUSEC_FILE_ERROR = 7 /* A file cannot be written, or the cache cannot be cleared. */
+  FUSEC_FILE_ERROR = 7, /* A file cannot be written, or the cache cannot be cleared. */
+  FUSEC_STOPPED = 8     /* One of the host's callbacks has ended the call. */
 } fusec_status;
 
 /* Options come as an array that ends with a null key. A null array means no options. */

@@ -24,6 +24,10 @@ namespace {
 
 /// Each reshape after a transpose can double an index expression.
 constexpr unsigned kMaxMapComplexity = 600;
+/// A concat is one op to fusion, yet its code, and its work for each element, grow with its parts.
+/// So a wide one becomes a tree.
+constexpr size_t kMaxConcatParts = 64;
+constexpr size_t kConcatGroup = 16;
 
 /// Gives the value that replaces an op's result, or null. New ops go before the op.
 class Rewriter {
@@ -97,8 +101,16 @@ private:
   Value rewriteOp(ConcatOp concat) {
     auto parts = llvm::filter_to_vector(
         concat.getInputs(), [&](Value input) { return sizesOf(input)[concat.getAxis()] != 0; });
+    auto axis = static_cast<int64_t>(concat.getAxis());
+    if (parts.size() > kMaxConcatParts) {
+      SmallVector<Value> groups;
+      for (size_t first = 0; first < parts.size(); first += kConcatGroup)
+        groups.push_back(
+            builder.concat(axis, ArrayRef(parts).drop_front(first).take_front(kConcatGroup)));
+      return builder.concat(axis, groups);
+    }
     bool changes = parts.size() == 1 || parts.size() < concat.getInputs().size();
-    return changes ? builder.concat(static_cast<int64_t>(concat.getAxis()), parts) : nullptr;
+    return changes ? builder.concat(axis, parts) : nullptr;
   }
 
   /// Dot products share no operand, so tiles would do them no good. Nor would they a matrix that

@@ -1,6 +1,7 @@
 // fusec._native: the C API as a Python class. _native.pyi has its types.
 #include "include/fusec/fusec.h"
 #include "python/native/Arrays.h"
+#include "python/native/CtrlC.h"
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/optional.h>
@@ -27,9 +28,12 @@ nb::object decode(const char *text) {
 }
 
 template <typename Call>
-fusec_status withoutGil(Call call) {
+fusec_status withoutGil(Call call, CtrlC::Listen listen = CtrlC::Listen::AtOnce) {
   PyThreadState *state = PyEval_SaveThread();
+  std::optional<CtrlC> ctrlC(listen);
   fusec_status status = call();
+  bool wasInterrupted = status == FUSEC_STOPPED && ctrlC->hasStoppedTheCall();
+  ctrlC.reset();
   try {
     PyEval_RestoreThread(state);
   } catch (const abi::__forced_unwind &) {
@@ -37,7 +41,12 @@ fusec_status withoutGil(Call call) {
     for (;;)
       pause();
   }
-  return status;
+  if (!wasInterrupted)
+    return status;
+  if (PyErr_CheckSignals() != 0)
+    throw nb::python_error();
+  // The script's own handler wants the work to go on, so it is not lost a second time.
+  return withoutGil(call, CtrlC::Listen::Never);
 }
 
 void check(fusec_status status, const char *details = "") {
@@ -140,13 +149,15 @@ private:
     std::vector<DLManagedTensor *> results(fusec_output_count(handle.get()));
     if (!stream)
       stream = given.currentStream();
-    check(withoutGil([&] {
+    auto call = [&] {
       if (!stream)
         return fusec_run(handle.get(), given.data(), given.size(), results.data(), results.size());
       // NOLINTNEXTLINE(performance-no-int-to-ptr): Python has the handle as a number.
       return fusec_run_on_stream(handle.get(), reinterpret_cast<void *>(*stream), given.data(),
                                  given.size(), results.data(), results.size());
-    }));
+    };
+    // An update in place can be neither left half done nor done again.
+    check(withoutGil(call, updates.empty() ? CtrlC::Listen::IfLong : CtrlC::Listen::Never));
     std::vector<ManagedTensor> owned(results.begin(), results.end());
     nb::handle kind = given.resultKind().is_none() ? nb::handle(resultKind) : given.resultKind();
     nb::list arrays;

@@ -143,7 +143,7 @@ Artifact unpackArtifact(std::span<const uint8_t> bytes, const std::shared_ptr<vo
     if (offset > bytes.size() || count > bytes.size() - offset)
       failToLoad("it ends too early");
     std::span<const uint8_t> part = bytes.subspan(offset, count);
-    if (checksumOf(part) != checksum)
+    if (archive::checksumsCount && checksumOf(part) != checksum)
       failToLoad("its checksum is wrong, so it is corrupt");
     offset = roundUp(offset + count, artifactAlignment);
     return part;

@@ -2,6 +2,7 @@
 
 #include "runtime/Error.h"
 #include "runtime/MappedFile.h"
+#include "runtime/Memory.h"
 
 #include <cerrno>
 #include <cstdio>
@@ -36,6 +37,22 @@ std::string_view asText(std::span<const uint8_t> bytes) {
 
 [[noreturn]] void failToRead() {
   fail("cannot read the file: {}; check the path", std::generic_category().message(errno));
+}
+
+/// The contents, and their owner.
+std::pair<std::span<const uint8_t>, std::shared_ptr<void>> readOrMap(FILE *file, size_t size,
+                                                                     const std::string &path) {
+  if (size < leastMappedBytes) {
+    auto block = std::make_shared<MemoryBlock>(size);
+    auto *start = reinterpret_cast<uint8_t *>(block->data());
+    return {{start, std::fread(start, 1, size, file)}, std::move(block)};
+  }
+  void *start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, fileno(file), 0);
+  if (start == MAP_FAILED)
+    failToRead();
+  std::span<const uint8_t> bytes(static_cast<const uint8_t *>(start), size);
+  return {bytes, ownerOfMappedFile({start, [size](void *mapped) { munmap(mapped, size); }},
+                                   asText(bytes), path)};
 }
 
 } // namespace
@@ -77,14 +94,7 @@ Artifact readArtifactFile(const std::string &path) {
   std::unique_ptr<FILE, int (*)(FILE *)> file(std::fopen(path.c_str(), "re"), std::fclose);
   if (!file || fstat(fileno(file.get()), &status) != 0)
     failToRead();
-  size_t size = status.st_size;
-  void *start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, fileno(file.get()), 0);
-  if (start == MAP_FAILED)
-    failToRead();
-
-  std::span<const uint8_t> bytes(static_cast<const uint8_t *>(start), size);
-  std::shared_ptr<void> owner =
-      ownerOfMappedFile({start, [size](void *mapped) { munmap(mapped, size); }}, asText(bytes));
+  auto [bytes, owner] = readOrMap(file.get(), status.st_size, path);
   if (!asText(bytes).starts_with(ELFMAG))
     fail("this is not a compiled model; compile it instead of loading it, or {}", remedy);
   Artifact artifact = readArtifact(bytes, owner);

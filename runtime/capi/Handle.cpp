@@ -71,6 +71,10 @@ const char *fusec_version() { return FUSEC_VERSION; }
 
 const char *fusec_last_error() { return lastError.c_str(); }
 
+void fusec_set_interrupt(int (*shouldStop)(void *context), void *context) {
+  setInterruptCheck(shouldStop, context);
+}
+
 void fusec_destroy(fusec_program *program) { delete program; }
 
 size_t fusec_input_count(const fusec_program *program) {

@@ -3,7 +3,9 @@
 
 #include "include/fusec/runtime.h"
 #include "runtime/Error.h"
+#include "runtime/Interrupt.h"
 #include "runtime/Memory.h"
+#include "runtime/OutOfMemory.h"
 #include "runtime/Plan.h"
 #include "runtime/capi/OptionList.h"
 
@@ -61,6 +63,10 @@ fusec_status guarded(std::string_view file, fusec_status blame, Body body) {
     return body();
   } catch (const BadArgument &error) {
     return record(FUSEC_BAD_ARGUMENT, "fusec", error.what());
+  } catch (const OutOfMemory &error) {
+    return record(FUSEC_OUT_OF_MEMORY, file, error.what());
+  } catch (const Interrupted &error) {
+    return record(FUSEC_STOPPED, file, error.what());
   } catch (const Error &error) {
     return record(blame, file, error.what());
   } catch (const std::bad_alloc &) {

@@ -6,11 +6,13 @@ import resource
 import shutil
 import stat
 import subprocess
+import time
 
 import numpy as np
 import onnx
 import pytest
-from onnx_support import ROOT, Refusal, assert_same, fusec, run
+from host_support import varied_chain
+from onnx_support import ROOT, Refusal, assert_same, full_only, fusec, run
 
 MODEL = ROOT / "examples" / "mlp.mlir"
 COMMAND = ROOT / "build" / "bin" / "fusec"
@@ -104,6 +106,53 @@ def test_eight_processes_fill_it_at_once(expected):
     assert [racer.communicate()[0] for racer in racers] == [expected] * 8
     assert warmth() == "warm"
     assert results() == expected
+
+
+def test_a_ninth_process_is_right_after_eight_of_which_some_were_killed(folder, tmp_path):
+    (tmp_path / "long.mlir").write_text(varied_chain(1500)[0])
+    arguments = ["run", tmp_path / "long.mlir", "--print"]
+    command = [COMMAND, *arguments]
+    racers = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for _ in range(8)]
+    while not entries(folder) and racers[0].poll() is None:
+        time.sleep(0.001)
+    for racer in racers[:6]:
+        racer.kill()
+    printed = [racer.communicate()[0] for racer in racers]
+    assert [*printed[6:], fusec(*arguments)] == [fusec(*arguments, "--no-cache")] * 3
+
+
+@full_only
+def test_another_cpu_misses(folder):
+    """Even where both are asked for the same level."""
+    expected = results("--cpu=x86-64")
+    count = len(entries(folder))
+    command = ["qemu-x86_64", "-cpu", "Nehalem", COMMAND, "run", MODEL, "--print", "--cpu=x86-64"]
+    assert len(subprocess.check_output(command, text=True).split()) == len(expected.split())
+    assert len(entries(folder)) == 2 * count
+
+
+@pytest.mark.parametrize(
+    ("options", "prepare", "second_run"),
+    [
+        ("noexec", "true", "warm"),
+        ("ro", "true", "cold"),
+        ("size=64k", "cat /dev/zero > $HOME/filler", "cold"),
+        ("size=8k", "true", "partial|cold"),
+    ],
+)
+def test_a_home_on_an_awkward_mount(options, prepare, second_run, tmp_path, monkeypatch, expected):
+    """The mount is in a namespace of the command's own, and ends with it."""
+    monkeypatch.delenv("FUSEC_CACHE_DIR")
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    shell = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
+    mount = f'mount -t tmpfs -o {options} tmpfs "$HOME"'
+    if subprocess.run([*shell, mount], capture_output=True).returncode != 0:
+        pytest.skip("this system lets no user mount a file system")
+    script = f'{mount}; {prepare}; "$0" run "$1" --print && "$0" bench "$1" --seconds=0 --json'
+    printed = subprocess.check_output([*shell, script, COMMAND, MODEL], text=True)
+    assert printed.startswith(expected)
+    assert json.loads(printed.removeprefix(expected))["cache"] in second_run.split("|")
 
 
 @pytest.mark.parametrize("mode", [0o720, 0o702, 0o1777])

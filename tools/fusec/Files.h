@@ -11,8 +11,6 @@ namespace fusec {
 
 // Each throws Error, naming the file.
 
-/// The path may be a pipe.
-Tensor readNpy(const std::string &path);
 void writeNpy(const std::string &path, const Tensor &tensor);
 
 /// Leaves either the whole of `parts` at `path`, or whatever was there before.

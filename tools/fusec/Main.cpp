@@ -35,7 +35,9 @@ void addPairs(CLI::App &command, const std::string &flag, std::vector<std::strin
       });
 }
 
-bool namesFile(llvm::StringRef pair) { return pair.drop_back(!pair.empty()).contains('='); }
+bool namesFile(llvm::StringRef pair) {
+  return pair.drop_back(!pair.empty()).contains('=') || pair.ends_with_insensitive(".npz");
+}
 
 bool namesSize(llvm::StringRef pair) {
   int64_t size = 0;
@@ -50,7 +52,7 @@ CLI::App &addCommand(CLI::App &app, Arguments &arguments, const std::string &nam
       ->type_name("")
       ->required();
   addPairs(command, "--input", arguments.inputs, "NAME=FILE.npy", namesFile,
-           "An input, by name or position; the others are random");
+           "An input, by name or position, or FILE.npz for several; the others are random");
   addPairs(command, "--dim", arguments.dims, "NAME=N", namesSize, "The value of a symbolic size");
   forward(command, "--seed", arguments.inputOptions, "seed", "The seed of random inputs (0)")
       ->type_name("N");

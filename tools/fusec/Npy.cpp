@@ -136,10 +136,8 @@ llvm::StringRef takeBytes(llvm::StringRef &bytes, uint64_t count, std::string_vi
 }
 
 Header takeHeader(llvm::StringRef &bytes) {
-  if (bytes.starts_with("PK"))
-    fail("this is a zip archive, such as .npz or .pt; save the one array with numpy.save");
   if (!bytes.consume_front(kMagic))
-    fail("this is not a .npy file; save the array with numpy.save");
+    fail("this is not a .npy file or a .npz archive; save the array with numpy.save");
   auto version = static_cast<uint8_t>(takeBytes(bytes, 2, "version").front());
   if (version < 1 || version > 3)
     fail("version {} of the .npy format is not known; save the array again with numpy.save",

@@ -1,14 +1,11 @@
 #include "tools/fusec/Session.h"
 
-#include "tools/fusec/Files.h"
-#include "tools/fusec/Npy.h"
+#include "tools/fusec/InputFiles.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringRef.h"
 #include "llvm/BinaryFormat/Magic.h"
 #include "llvm/Support/FileSystem.h"
-
-#include <fmt/ranges.h>
 
 #include <iostream>
 
@@ -23,46 +20,6 @@ std::vector<fusec_option> toOptions(const Settings &settings) {
     options.push_back({key.c_str(), value.c_str()});
   options.push_back({});
   return options;
-}
-
-/// Splits NAME=FILE. Both may hold `=`, so the longest of the model's names that fits is taken, and
-/// failing that a position.
-std::pair<size_t, std::string> resolveInput(llvm::StringRef argument, const std::string &model,
-                                            const std::vector<std::string> &names) {
-  for (size_t at = argument.rfind('='); at != llvm::StringRef::npos; at = argument.rfind('=', at))
-    if (auto name = llvm::find(names, argument.take_front(at)); name != names.end())
-      return {name - names.begin(), argument.drop_front(at + 1).str()};
-
-  auto [name, file] = argument.split('=');
-  size_t position = 0;
-  if (!name.getAsInteger(10, position) && position < names.size())
-    return {position, file.str()};
-  if (names.empty())
-    fail("{}: error: there is no input '{}'; the model takes none", model, name.str());
-  fail("{}: error: there is no input '{}'; the model takes '{}'", model, name.str(),
-       fmt::join(names, "', '"));
-}
-
-/// One entry per input of the model, null where none was given.
-std::vector<ManagedTensor> readInputs(const Arguments &arguments, const fusec_program *program) {
-  std::vector<std::string> names;
-  while (const fusec_port *port = fusec_input(program, names.size()))
-    names.emplace_back(port->name);
-
-  std::vector<ManagedTensor> inputs(names.size());
-  for (const std::string &argument : arguments.inputs) {
-    auto [index, file] = resolveInput(argument, arguments.model, names);
-    if (inputs[index])
-      throw UsageError(fmt::format("fusec: error: input '{}' is given twice", names[index]));
-    Tensor tensor = readNpy(file);
-    DType wanted = fromDLPack(fusec_input(program, index)->dtype).value_or(tensor.type);
-    if (tensor.type != wanted)
-      fail("{}: error: the array is {}, but input '{}' of {} takes {}; convert it with astype({})",
-           file, toString(tensor.type), names[index], arguments.model, toString(wanted),
-           numpyName(wanted));
-    inputs[index] = toDLPack(std::move(tensor));
-  }
-  return inputs;
 }
 
 Settings fillSettings(const Arguments &arguments, Session::Need need) {

@@ -1,4 +1,5 @@
-add_library(libfusec SHARED)
+add_library(libfusec SHARED NoDestructors.cpp)
+target_link_options(libfusec PRIVATE LINKER:--wrap=__cxa_atexit)
 fusec_link_compiler(libfusec)
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/Exports.map)
 target_link_options(libfusec PRIVATE "LINKER:--version-script=${exports}")

@@ -169,8 +169,7 @@ TEST_F(CApiGraph, UsesAHostsAllocator) {
                         FUSEC_BAD_ARGUMENT, "both"));
   ASSERT_EQ(fusec_set_allocator(program, Heap::allocate, Heap::deallocate, &heap), FUSEC_OK);
   ManagedTensor result;
-  EXPECT_NE(run({1, 2}, result), FUSEC_OK);
-  EXPECT_TRUE(std::string_view(fusec_last_error()).find("out of memory") != std::string::npos);
+  EXPECT_TRUE(failsWith(run({1, 2}, result), FUSEC_OUT_OF_MEMORY, "out of memory"));
 
   heap.isFull = false;
   ASSERT_EQ(run({1, 2}, result), FUSEC_OK) << fusec_last_error();

@@ -102,7 +102,6 @@ TEST(Npy, NamesWhatItCannotHold) {
   EXPECT_TRUE(refuses(file(header("'|O'", "(1,)"), ""), "Python objects"));
   EXPECT_TRUE(refuses(file(header("[('a', '<f4')]", "(1,)"), "abcd"), "structured"));
   EXPECT_TRUE(refuses(file(header("'<c8'", "(1,)"), "abcdefgh"), "'<c8' is not supported"));
-  EXPECT_TRUE(refuses("PK\x03\x04", ".npz"));
 }
 
 TEST(Npy, ReadsWhatItWrites) {

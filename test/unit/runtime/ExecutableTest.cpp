@@ -1,9 +1,6 @@
 #include "runtime/Executable.h"
-#include "runtime/CpuFeatures.h"
 #include "test/unit/runtime/PlanBuilder.h"
 
-#include "llvm/ADT/StringMap.h"
-#include "llvm/TargetParser/Host.h"
 #include <gtest/gtest.h>
 
 #include <fstream>
@@ -261,16 +258,6 @@ TEST(RuntimeExecutable, RunsASmallLaunchInOnePiece) {
   auto &launch = std::get<Launch>(plan.steps[0]);
   launch.bytesMoved = launch.operations = plan.buffers[0].bytes;
   EXPECT_EQ(call(Executable(plan, {}, 2), {Values(64)}), Values(64, 64));
-}
-
-TEST(RuntimeCpuFeatures, AgreeWithLlvm) {
-  llvm::StringMap<bool> host = llvm::sys::getHostCPUFeatures();
-  for (const char *name :
-       {"64bit",   "cmov",     "cx8",      "fxsr",     "mmx",     "sse",    "sse2",  "crc32",
-        "cx16",    "sahf",     "popcnt",   "sse3",     "sse4.1",  "sse4.2", "ssse3", "avx",
-        "avx2",    "bmi",      "bmi2",     "f16c",     "fma",     "lzcnt",  "movbe", "xsave",
-        "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"})
-    EXPECT_EQ(hostSupports(name), host.lookup(name)) << name;
 }
 
 TEST(RuntimeCpuFeatures, AreRequiredByAPlan) {

@@ -26,6 +26,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr bool kUnderTsan = __has_feature(thread_sanitizer);
+
 /// Runs `action(member)` on that many distinct threads. It hangs if the pool gives fewer.
 void onEachThread(unsigned threads, const std::function<void(unsigned)> &action) {
   std::latch arrived(threads);
@@ -185,6 +187,8 @@ TEST(RuntimePool, UsesAHostsThreadsWhileTheyAreLent) {
 }
 
 TEST(RuntimeFork, ChildStartsItsOwnWorkersLazily) {
+  if (kUnderTsan)
+    GTEST_SKIP() << "ThreadSanitizer allows no new thread in a forked child";
   onEachThread(3, [](unsigned) {});
   LentThreads lent(runBackwards);
   EXPECT_TRUE(holdsInChild([] {
@@ -211,13 +215,15 @@ TEST(RuntimeFork, WaitsForGuardedWorkOnOtherThreads) {
   for (int i = 0; i < 20; ++i)
     EXPECT_TRUE(holdsInChild([&] {
       ForkSafeLock lock(mutex);
-      Executable executable(addTwice().plan, {}, 2);
+      Executable executable(addTwice().plan, {}, kUnderTsan ? 1 : 2);
       return !halfDone &&
              call(executable, {Values(50000, 1), Values(50000, 1)}) == Values(50000, 3);
     }));
 }
 
 TEST(RuntimeFork, ChildWorksAloneIfNoThreadCanStart) {
+  if (kUnderTsan || __has_feature(address_sanitizer))
+    GTEST_SKIP() << "a sanitizer cannot live without address space";
   EXPECT_TRUE(holdsInChild([] {
     size_t pages = 0;
     std::ifstream("/proc/self/statm") >> pages;

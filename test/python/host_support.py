@@ -1,0 +1,67 @@
+"""Models for the tests of hosts and of sizes. It imports nothing slow: fresh processes use it."""
+
+import os
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+FULL = os.environ.get("FUSEC_FULL") == "1"
+ROWS = "tensor<?xf32, #fuse.sizes<n>>"
+
+# Hours of work for inputs of a few megabytes: the sum of sin(x[i] * x[j]) over j.
+ENDLESS = f"""
+!square = tensor<?x?xf32, #fuse.sizes<n, n>>
+func.func @main(%x: {ROWS}) -> {ROWS} {{
+  %a = fuse.view %x (i, j) -> (i) : {ROWS} -> !square
+  %b = fuse.view %x (i, j) -> (j) : {ROWS} -> !square
+  %p = arith.mulf %a, %b : !square
+  %s = math.sin %p : !square
+  %y = fuse.reduce sum %s [1] : !square -> {ROWS}
+  return %y : {ROWS}
+}}"""
+
+
+def function(lines, arguments=("%v0",), results=None):
+    """MLIR text over vectors. By default the result is what the last line defines."""
+    results = results or [lines[-1].split()[0]]
+    types = ", ".join(["!t"] * len(results))
+    return "\n".join(
+        [
+            f"!t = {ROWS}",
+            f"func.func @main({', '.join(f'{name}: !t' for name in arguments)}) -> ({types}) {{",
+            *lines,
+            f"return {', '.join(results)} : {types}",
+            "}",
+        ]
+    )
+
+
+def chain(length):
+    """Gives (length + 1) * x."""
+    return function([f"%v{i + 1} = arith.addf %v{i}, %v0 : !t" for i in range(length)])
+
+
+def varied_chain(length):
+    """No stretch of it is like another, so that every kernel has to be compiled."""
+    ops = random.Random(0).choices(["addf", "subf", "maximumf"], k=length)
+    lines = [f"%v{i + 1} = arith.{op} %v{i}, %v0 : !t" for i, op in enumerate(ops)]
+    return function(lines), ops
+
+
+def status_field(name, process="self"):
+    lines = Path(f"/proc/{process}/status").read_text().splitlines()
+    return next(line.split()[1] for line in lines if line.startswith(f"{name}:"))
+
+
+def in_fresh_process(case, *arguments, **options):
+    """Runs a function of host_cases.py, and gives what it prints. The limit is only for a hang."""
+    command = [sys.executable, Path(__file__).with_name("host_cases.py"), case, *arguments]
+    return subprocess.run(
+        list(map(str, command)),
+        check=True,
+        stdout=subprocess.PIPE,
+        text=True,
+        timeout=900,
+        **options,
+    ).stdout

@@ -1,0 +1,99 @@
+// libFuzzer's entry point for the reader that FUSEC_READER names. A reader may refuse any bytes
+// with an Error. What it accepts must be safe to use.
+#include "compiler/cache/CacheFolder.h"
+#include "compiler/onnx/FlatGraph.h"
+#include "runtime/Error.h"
+#include "runtime/artifact/ArtifactFile.h"
+#include "runtime/artifact/LoadedModel.h"
+#include "tools/fusec/Npy.h"
+#include "tools/fusec/Npz.h"
+
+#include "llvm/ADT/StringExtras.h"
+
+#include <cstdlib>
+#include <fstream>
+#include <map>
+
+namespace fusec {
+namespace {
+
+void require(bool holds) {
+  if (!holds)
+    std::abort();
+}
+
+/// So that AddressSanitizer sees a tensor that is larger than its memory.
+void touchEnds(const Tensor &tensor) {
+  const auto *bytes = static_cast<const volatile char *>(tensor.data);
+  if (size_t count = tensor.elementCount() * byteWidth(tensor.type); count > 0)
+    std::ignore = bytes[0] + bytes[count - 1];
+}
+
+void readOnnx(std::string_view bytes) {
+  onnx::ModelProto model = onnx::parseModel(
+      llvm::MemoryBuffer::getMemBuffer(bytes, "model.onnx", /*RequiresNullTerminator=*/false));
+  for (const onnx::StoredTensor &stored : model.graph.initializers)
+    if (stored.tensor)
+      touchEnds(*stored.tensor);
+  onnx::FlatGraph graph = onnx::flatten(model);
+  for (onnx::ValueId output : graph.outputs)
+    require(output < graph.valueNames.size());
+}
+
+void readArrays(std::string_view bytes) {
+  if (!isZip(bytes))
+    return touchEnds(parseNpy(bytes, "array.npy"));
+  Npz archive(bytes, "arrays.npz");
+  for (const Npz::Array &array : archive.arrays())
+    touchEnds(archive.read(array));
+}
+
+/// What was written comes back, and the same bytes in place of the entry's file are a miss.
+void readCache(std::string_view bytes) {
+  static const auto kFolder = std::get<CacheFolder>(CacheFolder::open({"cache", 64 << 20}));
+  const Digest key{};
+  kFolder.write(key, bytes);
+  require(kFolder.read(key) == bytes);
+  std::ofstream("cache/" + llvm::toHex(key) + ".fusec") << bytes;
+  require(!kFolder.read(key));
+}
+
+/// Up to the first kernel, which is machine code and may do anything.
+void readCompiled(std::string_view bytes) {
+  Artifact artifact = readArtifact(llvm::arrayRefFromStringRef(bytes), nullptr);
+  for (const auto &[name, weight] : artifact.weights)
+    touchEnds(weight);
+  // Opening a device is no part of reading.
+  artifact.plan.device = DeviceKind::Cpu;
+  LoadedModel model(std::move(artifact), 1);
+  std::vector<Tensor> inputs;
+  for (const Port &port : model.executable().plan().inputs) {
+    std::vector<int64_t> sizes;
+    for (SizeId id : port.sizes) {
+      const SizeOp &size = model.executable().plan().sizes[id];
+      sizes.push_back(size.kind == SizeOp::Kind::Constant ? size.a : 5);
+    }
+    inputs.push_back({port.type, sizes, rowMajorStrides(sizes)});
+  }
+  model.executable().prepare(inputs);
+}
+
+} // namespace
+} // namespace fusec
+
+// NOLINTNEXTLINE(readability-identifier-naming): the name is libFuzzer's.
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+  using namespace fusec;
+  static const auto kRead = std::map<llvm::StringRef, void (*)(std::string_view)>{
+      {"onnx", readOnnx},
+      {"npy", readArrays},
+      {"cache", readCache},
+      {"artifact",
+       readCompiled}}.at(std::getenv("FUSEC_READER"));
+  try {
+    kRead({reinterpret_cast<const char *>(data), size});
+  } catch (const Error &error) {
+    require(*error.what() != '\0');
+  }
+  return 0;
+}

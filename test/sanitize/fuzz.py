@@ -1,0 +1,81 @@
+"""Fuzzes the readers of files, from seeds made of the project's own tests. `make fuzz` runs this.
+
+Each reader has a folder below build/fuzz, with its corpus, its log and any input that failed.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+ROOT = Path(__file__).resolve().parents[2]
+FUZZER = ROOT / "build" / "asan" / "bin" / "fuzz-readers"
+
+
+def seed_onnx(corpus: Path) -> None:
+    tests = ROOT / "test" / "lit" / "onnx"
+    for test in tests.glob("*.test"):
+        writer = tests / "Inputs" / "write_models.py"
+        subprocess.run([sys.executable, writer, test, corpus], check=True)
+    # What the seeds name as their external data.
+    for name in ("w.bin", "m.data", "short.bin"):
+        (corpus.parent / name).write_bytes(bytes(range(64)))
+
+
+def seed_npy(corpus: Path) -> None:
+    table = np.arange(6).reshape(2, 3)
+    arrays = [table.astype(">f4"), table.T.astype("f2"), table > 2, table[:0], table[0, 0]]
+    for index, array in enumerate(arrays):
+        np.save(corpus / f"{index}.npy", array)
+    np.savez(corpus / "stored.npz", table, named=table.T)
+    np.savez_compressed(corpus / "deflated.npz", table, named=table.T)
+
+
+def seed_cache(corpus: Path) -> None:
+    (corpus / "entry").write_bytes(bytes(range(200)))
+
+
+def seed_artifact(corpus: Path) -> None:
+    output = corpus.parent / "seed.o"
+    for model in ("test/compat/stored", "examples/library/softmax", "examples/embedding_bag"):
+        command = [ROOT / "build" / "bin" / "fusec", "compile", ROOT / f"{model}.mlir"]
+        subprocess.run([*command, "--emit=object", "-o", output], check=True)
+        whole, name = output.read_bytes(), Path(model).name
+        (corpus / f"{name}.o").write_bytes(whole)
+        (corpus / name).write_bytes(whole[whole.index(b"\x89fuseart") :])
+
+
+SEEDERS = {"onnx": seed_onnx, "npy": seed_npy, "cache": seed_cache, "artifact": seed_artifact}
+
+
+def fuzz(reader: str, seconds: int) -> bool:
+    folder = ROOT / "build" / "fuzz" / reader
+    (folder / "corpus").mkdir(parents=True, exist_ok=True)
+    SEEDERS[reader](folder / "corpus")
+    command = [FUZZER, "corpus", f"-max_total_time={seconds}", "-timeout=30"]
+    with open(folder / "log", "w") as log:
+        environment = {**os.environ, "FUSEC_READER": reader}
+        status = subprocess.run(command, cwd=folder, env=environment, stderr=log).returncode
+    lines = (folder / "log").read_text(errors="replace").splitlines()
+    print(f"{reader}:", *(lines[-60:] if status else lines[-2:]), sep="\n  ", flush=True)
+    return status == 0
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("readers", nargs="*", help=f"of {', '.join(SEEDERS)}; by default all")
+    parser.add_argument("--seconds", type=int, required=True, help="for each reader")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.readers) - set(SEEDERS):
+        parser.error(f"there is no reader {unknown.pop()!r}")
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        passed = list(pool.map(lambda r: fuzz(r, arguments.seconds), arguments.readers or SEEDERS))
+    return 0 if all(passed) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,22 @@
+// Apart from the runtime's other tests, which are also built without LLVM.
+#include "runtime/CpuFeatures.h"
+
+#include "llvm/ADT/StringMap.h"
+#include "llvm/TargetParser/Host.h"
+#include <gtest/gtest.h>
+
+namespace fusec {
+namespace {
+
+TEST(RuntimeCpuFeatures, AgreeWithLlvm) {
+  llvm::StringMap<bool> host = llvm::sys::getHostCPUFeatures();
+  for (const char *name :
+       {"64bit",   "cmov",     "cx8",      "fxsr",     "mmx",     "sse",    "sse2",  "crc32",
+        "cx16",    "sahf",     "popcnt",   "sse3",     "sse4.1",  "sse4.2", "ssse3", "avx",
+        "avx2",    "bmi",      "bmi2",     "f16c",     "fma",     "lzcnt",  "movbe", "xsave",
+        "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"})
+    EXPECT_EQ(hostSupports(name), host.lookup(name)) << name;
+}
+
+} // namespace
+} // namespace fusec
