@@ -67,6 +67,8 @@ OwningOpRef<func::FuncOp> runPipeline(func::FuncOp function, const Backend &back
                                       const Options &options, const std::string &file) {
   Stages stages(function, options, file);
   stages.record("imported");
+  // Schedules in the input may be for another target, and a stencil is known by its schedule.
+  function.walk([](KernelOp kernel) { kernel.removeVariantsAttr(); });
   stages.run("expanded", createExpandCompositesPass());
   OwningOpRef<func::FuncOp> unfused = function.clone();
   stages.run("strided", createApplyStridesPass());
