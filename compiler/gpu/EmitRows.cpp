@@ -91,18 +91,25 @@ public:
 
     // A member meets the same columns in every row.
     DenseMap<std::pair<const Store *, size_t>, ThreadBuilder::Variable> sums;
+    // The copies of a tiny axis that was written out add to the same elements.
+    auto stores = kernel.allStores();
+    auto firstAlike = [&](const Store &store) {
+      return *llvm::find_if(stores, [&](const Store *other) {
+        return other->buffer == store.buffer && other->offset == store.offset;
+      });
+    };
     auto forEachSum = [&](function_ref<void(const Store &, size_t)> action) {
-      for (const Store *store : kernel.allStores())
-        for (size_t step = 0; !copies.clear && store->combiner && step < schedule.getUnroll();
-             ++step)
-          action(*store, step);
+      for (const Store *store : stores)
+        if (!copies.clear && store->combiner && store == firstAlike(*store))
+          for (size_t step = 0; step < schedule.getUnroll(); ++step)
+            action(*store, step);
     };
     forEachSum([&](const Store &store, size_t step) {
       sums[{&store, step}] = builder.variable(builder.constant(
           neutralOf(*store.combiner, kernel.nodes[store.value].type), layout.lanes.count));
     });
     auto accumulate = [&](Point &point, const Store &store, size_t step) {
-      auto sum = sums.find({&store, step});
+      auto sum = sums.find({firstAlike(store), step});
       if (sum == sums.end())
         return storeIfOwned(point, store, coordinates[1]);
       Value before = builder.get(sum->second);
@@ -138,10 +145,12 @@ private:
   }
 
   void emitElementwise() const {
+    Value first = builder.mul(builder.blockId(), builder.index(schedule.getUnroll()));
     Point entry(arguments);
+    // A spare thread must not read a lone element that the first one updates in place.
+    entry.restrictTo(builder.less(groupIn(first), arguments.size(layout.rows.total)));
     entry.compute(llvm::map_to_vector(kernel.rowStores, std::mem_fn(&Store::value)));
     std::vector<Point> points(schedule.getUnroll(), entry);
-    Value first = builder.mul(builder.blockId(), builder.index(std::ssize(points)));
     for (auto [i, point] : llvm::enumerate(points))
       point.bindStep(layout.rows, groupIn(builder.add(first, builder.index(i))), layout.lanes);
     storeResults(kernel, points);

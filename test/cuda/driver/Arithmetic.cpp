@@ -97,7 +97,7 @@ Formula comparison(const Instruction &instruction, Type type) {
       {"eq", "0100"},  {"ne", "1010"},  {"lt", "1000"},  {"le", "1100"},  {"gt", "0010"},
       {"ge", "0110"},  {"equ", "0101"}, {"neu", "1011"}, {"ltu", "1001"}, {"leu", "1101"},
       {"gtu", "0011"}, {"geu", "0111"}, {"num", "1110"}, {"nan", "0001"}};
-  if (instruction.modifiers.size() != 1 || !kOutcomes.contains(instruction.modifiers.front()))
+  if (instruction.modifiers.size() != (instruction.has("x2") ? 2 : 1) || !kOutcomes.contains(instruction.modifiers.front()))
     reject(instruction);
   return [type, outcomes = kOutcomes.at(instruction.modifiers.front())](const Sources &s) {
     auto order = [](auto a, auto b) { return a < b ? 0 : a == b ? 1 : a > b ? 2 : 3; };
@@ -203,12 +203,9 @@ Formula integerFormula(const Instruction &instruction, Type type) {
     return bitFormula(instruction, type);
   if (instruction.modifiers.size() != (instruction.has("x2") ? 1 : 0))
     reject(instruction);
-  auto apply = [type, function = plain->second](const Sources &s) {
+  return [type, function = plain->second](const Sources &s) {
     return extend(function(integerOf(s[0], type), integerOf(s[1], type)), type);
   };
-  if (!instruction.has("x2"))
-    return apply;
-  return [=](const Sources &s) { return apply({s[0] >> 16, s[1] >> 16}) << 16 | (apply(s) & 0xffff); };
 }
 
 } // namespace
@@ -225,13 +222,15 @@ Formula formulaOf(const Instruction &instruction) {
   Type type = instruction.types.front();
   if (instruction.name == "selp")
     return [](const Sources &s) { return (s[2] & 1) != 0 ? s[0] : s[1]; };
-  if (instruction.name == "setp")
-    return comparison(instruction, type);
   if (instruction.name == "cvt" && instruction.types.size() == 2)
     return conversion(instruction, type, instruction.types.back());
-  if (type.kind == 'f' && instruction.has("x2"))
-    reject(instruction);
-  return type.kind == 'f' ? realFormula(instruction, type) : integerFormula(instruction, type);
+  auto make = type.kind == 'f' ? realFormula : integerFormula;
+  Formula formula = (instruction.name == "setp" ? comparison : make)(instruction, type);
+  if (!instruction.has("x2"))
+    return formula;
+  return [=](const Sources &s) {
+    return formula({s[0] >> 16, s[1] >> 16}) << 16 | (formula(s) & 0xffff);
+  };
 }
 
 } // namespace standin

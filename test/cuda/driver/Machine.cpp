@@ -31,7 +31,7 @@ private:
     size_t next = 0;
 
     uint64_t read(const Operand &operand, size_t lane = 0) const {
-      return registers[operand.registers[lane]] + operand.constant;
+      return registers[operand.registers[lane]] + operand.constants[lane];
     }
     uint64_t &target(const Instruction &instruction, size_t lane = 0) {
       return registers[instruction.operands.front().registers[lane]];
@@ -86,13 +86,16 @@ private:
         Sources sources{};
         for (size_t i = 1; i < instruction.operands.size(); ++i)
           sources[i - 1] = thread.read(instruction.operands[i]);
-        thread.target(instruction) = step.formula(sources);
+        uint64_t result = step.formula(sources);
+        // A comparison of two halves sets a predicate for each.
+        for (size_t lane = 0; lane < instruction.operands.front().registers.size(); ++lane)
+          thread.target(instruction, lane) = result >> (16 * lane);
       } else if (step.action == Action::Move) {
         move(instruction, thread);
       } else if (step.action == Action::Load || step.action == Action::Store) {
         access(instruction, step, thread);
       } else if (step.action == Action::Branch) {
-        thread.next = instruction.operands.front().constant;
+        thread.next = thread.read(instruction.operands.front());
       } else {
         return;
       }

@@ -71,25 +71,28 @@ private:
   }
 
   Operand parseOperand(const std::string &text) {
-    if (text.starts_with('{')) {
+    if (bool isPair = text.find('|') != std::string::npos; isPair || text.starts_with('{')) {
       Operand vector;
-      for (const std::string &name : split(trim(text, "{}"), ','))
-        vector.registers.push_back(parseOperand(name).registers.front());
+      for (const std::string &name : split(trim(text, "{}"), isPair ? '|' : ',')) {
+        Operand lane = parseOperand(name);
+        vector.registers.push_back(lane.registers.front());
+        vector.constants.push_back(lane.constants.front());
+      }
       return vector;
     }
     if (text.starts_with('[')) {
       std::vector<std::string> parts = split(trim(text, "[]"), '+');
       Operand address = parseOperand(parts.front());
-      address.constant += parts.size() > 1 ? std::stoll(parts.back()) : 0;
+      address.constants.front() += parts.size() > 1 ? std::stoll(parts.back()) : 0;
       return address;
     }
     if (auto number = numbers.find(text); number != numbers.end())
-      return {{0}, number->second};
+      return {{0}, {number->second}};
     if (text.starts_with("0f") || text.starts_with("0d") || text.starts_with("0x"))
-      return {{0}, std::stoull(text.substr(2), nullptr, 16)};
+      return {{0}, {std::stoull(text.substr(2), nullptr, 16)}};
     if (text.starts_with('-') || std::isdigit(text.front()) != 0)
-      return {{0}, std::stoull(text)};
-    return {{registerOf(text)}};
+      return {{0}, {std::stoull(text)}};
+    return {{registerOf(text)}, {0}};
   }
 
   Instruction parseInstruction(std::string text) {

@@ -18,8 +18,8 @@ struct Type {
 struct Operand {
   /// The registers of a vector, or the one of a scalar. Register 0 is always zero.
   std::vector<uint32_t> registers;
-  /// Added to it. A label, a parameter and shared memory are plain numbers.
-  uint64_t constant = 0;
+  /// Added to each. A label, a parameter and shared memory are plain numbers.
+  std::vector<uint64_t> constants;
 };
 
 struct Instruction {
