@@ -16,6 +16,7 @@
 #include "mlir/Dialect/Index/IR/IndexDialect.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/MLProgram/IR/MLProgram.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/Iterators.h"
 #include "mlir/Transforms/DialectConversion.h"
@@ -111,8 +112,8 @@ std::unique_ptr<Pass> createLowerTosaPass() { return std::make_unique<LowerTosaP
 void registerInputDialects(DialectRegistry &registry) {
   // torch-mlir declares a seed in ml_program, whether or not the model draws numbers.
   registry.insert<affine::AffineDialect, cf::ControlFlowDialect, index::IndexDialect,
-                  linalg::LinalgDialect, ml_program::MLProgramDialect, scf::SCFDialect,
-                  tensor::TensorDialect, tosa::TosaDialect>();
+                  linalg::LinalgDialect, memref::MemRefDialect, ml_program::MLProgramDialect,
+                  scf::SCFDialect, tensor::TensorDialect, tosa::TosaDialect>();
 }
 
 } // namespace fusec
