@@ -1,5 +1,6 @@
 // A convolution is a matmul over a view of windows, which is never stored. It computes with the
 // channels last, where a window is a few long runs of memory.
+#include "dialects/ExprDivision.h"
 #include "passes/GraphUtils.h"
 #include "passes/composites/Winograd.h"
 #include "runtime/Error.h"
@@ -30,25 +31,54 @@ public:
 
   Value direct() { return finish(convolve(channelsLast(), b.widen(b.operand(1)))); }
 
-  /// The same as a direct one with flipped weights, over an input with zeros between its elements.
+  /// A direct one with flipped weights. Each input element starts `stride` places of the result.
+  /// Where the stride divides the window, those phases are channels, each with its own taps.
+  /// Otherwise the input gets zeros between its elements: zero taps would spread an infinity.
   Value transposed() {
     Value x = channelsLast();
+    Exprs phases;
+    Exprs resultSizes = {sizesOf(x).front()};
+    Exprs positions;
     for (size_t axis = 0; axis < rank; ++axis) {
-      x = spreadOut(x, 1 + axis, strides[axis]);
-      Expr reach = (window[axis] - 1) * dilations[axis];
-      before[axis] = reach - before[axis];
-      after[axis] = reach - after[axis] - (strides[axis] - 1);
-      strides[axis] = 1;
+      int64_t stride = std::exchange(strides[axis], 1);
+      Expr end = (sizesOf(x)[1 + axis] - 1) * stride + (window[axis] - 1) * dilations[axis] + 1 -
+                 after[axis];
+      int64_t count = dilations[axis] == 1 && exactQuotient(window[axis], stride) ? stride : 1;
+      x = spreadOut(x, 1 + axis, stride / count);
+      phases.emplace_back(count);
+      window[axis] = floorDiv(window[axis], count);
+      resultSizes.push_back(end - before[axis]);
+      insist({1, Condition::Relation::LessOrEqual, resultSizes.back()},
+             "needs a result that is not empty");
+      positions.push_back(Expr::variable(1 + axis) + mod(before[axis], count));
+      before[axis] = (window[axis] - 1) * dilations[axis] - floorDiv(before[axis], count);
+      after[axis] = ceilDiv(end, count) - sizesOf(x)[1 + axis];
     }
     Exprs sizes = sizesOf(b.operand(1));
+    Exprs channels = {groups};
+    channels.append(phases);
+    channels.push_back(sizes[1]);
+    resultSizes.push_back(sizes[1] * groups);
+
     Expr inputs = perGroup(sizes[0], "its input channels");
-    Exprs map = {floorDiv(Expr::variable(0), sizes[1]) * inputs + Expr::variable(1),
-                 mod(Expr::variable(0), sizes[1])};
+    Exprs channel = delinearize(Expr::variable(0), channels);
+    Exprs map = {channel.front() * inputs + Expr::variable(1), channel.back()};
     for (size_t axis = 0; axis < rank; ++axis)
-      map.push_back(window[axis] - 1 - Expr::variable(2 + axis));
-    sizes[0] = sizes[1] * groups;
-    sizes[1] = inputs;
-    return finish(convolve(x, b.view(b.widen(b.operand(1)), sizes, map)));
+      map.push_back((window[axis] - 1 - Expr::variable(2 + axis)) * phases[axis] +
+                    channel[1 + axis]);
+    Exprs flipped = {product(channels), inputs};
+    flipped.append(window);
+    Value sums = convolve(x, b.view(b.widen(b.operand(1)), flipped, map));
+
+    map = {Expr::variable(0)};
+    channel = {floorDiv(Expr::variable(rank + 1), sizes[1])};
+    for (auto [position, count] : llvm::zip_equal(positions, phases)) {
+      map.push_back(floorDiv(position, count));
+      channel.push_back(mod(position, count));
+    }
+    channel.push_back(mod(Expr::variable(rank + 1), sizes[1]));
+    map.push_back(linearize(channel, channels));
+    return finish(b.view(sums, resultSizes, map));
   }
 
 private:

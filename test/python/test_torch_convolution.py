@@ -30,6 +30,24 @@ def test_convolution(image, weight, settings):
     check(fn, lambda: (randn(image), randn(weight), randn(weight[0])), **BOUNDS)
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(
+    ("image", "weight", "settings"),
+    [
+        ((2, 5, 37), (5, 7, 16), {"stride": 8, "padding": 4}),
+        ((2, 12, 9, 11), (12, 20, 4, 4), {"stride": 2, "padding": 1}),
+        ((2, 6, 9, 5), (6, 4, 3, 6), {"stride": 3, "padding": (4, 0), "output_padding": 2}),
+        ((2, 6, 9, 5), (6, 2, 3, 2), {"stride": (1, 2), "dilation": (2, 1), "groups": 3}),
+        ((1, 4, 3, 4, 5), (4, 3, 2, 2, 2), {"stride": 2}),
+    ],
+)
+def test_transposed_convolution(image, weight, settings, dynamic):
+    kind = {3: nn.ConvTranspose1d, 4: nn.ConvTranspose2d, 5: nn.ConvTranspose3d}[len(image)]
+    layer = kind(weight[0], weight[1] * settings.get("groups", 1), weight[2:], **settings)
+    layer.requires_grad_(False)
+    check(lambda x: layer(x).relu(), lambda: [randn(image)], dynamic=dynamic, **BOUNDS)
+
+
 def test_convolution_of_any_size_with_channels_last():
     def inputs():
         return randn(2, 9, 12, 8).permute(0, 3, 1, 2), randn(6, 8, 3, 3)

@@ -108,32 +108,37 @@ def convolution(
     padding: Sequence[Size],
     dilation: Sequence[Size],
     transposed: bool,
-    _output_padding: Sequence[Size],
+    output_padding: Sequence[Size],
     groups: Size,
 ) -> Value:
-    if transposed:
-        raise Unsupported("a transposed convolution is faster in PyTorch")
     rank = x.rank - 2
-    stride, padding, dilation = (
-        [*item] * (rank // len(item)) for item in (stride, padding, dilation)
+    stride, padding, dilation, output_padding = (
+        [*item] * (rank // len(item)) for item in (stride, padding, dilation, output_padding)
     )
     if not all(isinstance(number, int) for number in (*stride, *dilation, groups)):
         raise Unsupported("its stride, dilation or number of groups is symbolic")
-    places = [
-        size_of(FloorDiv(size + 2 * pad - gap * (window - 1) - 1, step) + 1)
-        for size, window, step, pad, gap in zip(
-            x.shape[2:], weight.shape[2:], stride, padding, dilation, strict=True
-        )
-    ]
+    places, after = [], []
+    for size, window, step, pad, gap, extra in zip(
+        x.shape[2:], weight.shape[2:], stride, padding, dilation, output_padding, strict=True
+    ):
+        span = gap * (window - 1) + 1
+        if not transposed:
+            places.append(size_of(FloorDiv(size + 2 * pad - span, step) + 1))
+        elif step == 1 or (gap == 1 and window % step == 0):
+            places.append(size_of((size - 1) * step + span - 2 * pad + extra))
+        else:
+            raise Unsupported("it is faster in PyTorch, as its stride does not divide its window")
+        after.append(size_of(pad - extra) if transposed else pad)
+    channels = size_of(weight.shape[1] * groups) if transposed else weight.shape[0]
     return b.composite_all(
-        "conv",
+        "conv_transpose" if transposed else "conv",
         [x, weight, *([bias] if bias else [])],
-        [(x.dtype, (x.shape[0], weight.shape[0], *places))],
+        [(x.dtype, (x.shape[0], channels, *places))],
         strides=stride,
         dilations=dilation,
         groups=groups,
         before=b.sizes(padding),
-        after=b.sizes(padding),
+        after=b.sizes(after),
     )[0]
 
 
