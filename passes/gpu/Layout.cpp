@@ -70,7 +70,8 @@ void addPhase(Needs &needs, const CopyLayout::Pass &pass) {
 
 Steps::Steps(const StagedKernel &kernel, unsigned begin, unsigned end, Lanes lanes) {
   axes = llvm::to_vector(llvm::seq(begin, end));
-  std::ranges::stable_partition(axes, [&](unsigned axis) { return axis != lanes.axis; });
+  if (auto *own = llvm::find(axes, lanes.axis); own != axes.end())
+    std::rotate(own, own + 1, axes.end());
   for (unsigned axis : axes)
     counts.push_back(floorDiv(kernel.extent(axis), axis == lanes.axis ? lanes.count : 1));
   total = product(counts);

@@ -104,6 +104,7 @@ TEST_F(CApi, RefusesBadTensors) {
   std::array<int64_t, 2> huge = {INT64_MAX, 2};
   refuses("m.mlir: error: input 'x\xff' has no data", [](DLTensor &t) { t.data = nullptr; });
   refuses("runs on the CPU", [](DLTensor &t) { t.device.device_type = kDLCUDA; });
+  refuses("host memory", [](DLTensor &t) { t.device.device_type = kDLMetal; });
   refuses("unsupported element type", [](DLTensor &t) { t.dtype.lanes = 4; });
   refuses("i32", [](DLTensor &t) { t.dtype.code = kDLInt; });
   refuses("no valid shape", [](DLTensor &t) { t.shape = nullptr; });
