@@ -24,6 +24,8 @@ public:
   Value taskCount() const { return size(product(layout.taskCounts)); }
 
   void emitWholeRows(Value begin, Value end) {
+    if (layout.bundle != 1)
+      return emitBundles(begin, end);
     builder.forEachTask(counts, begin, end, [&](const Values &coordinates) {
       forEachRow(coordinates, [&](Scope &row) {
         llvm::DenseSet<NodeId> inScratch;
@@ -66,6 +68,45 @@ public:
 
 private:
   Value size(const Expr &expr) const { return entry.position().emitFirst(expr); }
+
+  /// The rows of a bundle do not depend on each other, so the processor overlaps them.
+  void emitBundles(Value begin, Value end) const {
+    DenseMap<NodeId, Value> results;
+    for (const Stage &stage : kernel.stages)
+      for (NodeId id : stage.reductions)
+        results[id] = builder.allocate(builder.getI64Type(), layout.bundle);
+    Value counter = builder.allocate(builder.getI64Type(), 1);
+    Value length = builder.index(layout.bundle);
+    Value heldBytes = size(layout.heldBytes());
+    llvm::DenseSet<NodeId> inScratch;
+
+    auto emitStage = [&](unsigned level, Scope &row) {
+      Value number = builder.load(counter, builder.getI64Type(), 1);
+      builder.store(builder.add(number, builder.index(1)), counter);
+      auto slot = [&](NodeId id) {
+        return builder.address(results[id], builder.getI64Type(), number);
+      };
+      for (const Stage &stage : ArrayRef(kernel.stages).take_front(level))
+        for (NodeId id : stage.reductions)
+          row.define(id, builder.load(slot(id), kernel.nodes[id].type, 1));
+      emitSweep(
+          arguments, schedule, layout, level, row, inScratch, std::nullopt,
+          builder.address(builder.scratch(), builder.getI8Type(), builder.mul(number, heldBytes)));
+      if (level + 1 == kernel.stages.size())
+        return row.store(kernel.rowStores, schedule.getStream());
+      for (NodeId id : kernel.stages[level].reductions)
+        builder.store(row[id], slot(id));
+    };
+    builder.loop(begin, end, length, [&](Value first) {
+      for (unsigned level = 0; level < kernel.stages.size(); ++level) {
+        builder.store(builder.index(0), counter);
+        builder.forEachTask(counts, first, builder.min(builder.add(first, length), end),
+                            [&](const Values &coordinates) {
+                              forEachRow(coordinates, [&](Scope &row) { emitStage(level, row); });
+                            });
+      }
+    });
+  }
 
   Piece span(unsigned axis, Value number, Value length) const {
     Value begin = builder.mul(number, length);

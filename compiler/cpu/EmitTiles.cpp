@@ -3,7 +3,7 @@
 //
 //   pack the block of the first operand, unless its rows can be read in place
 //   for each panel of columns:
-//     pack the panel of the second operand, unless it is packed already    stays in the L1 cache
+//     pack the panel of the second operand, unless it is packed already    stays in the cache
 //     for each tile of rows: multiply, and add to the sums in scratch
 //
 // Packing evaluates the prologues, and a last sweep over the sums evaluates the epilogue.
@@ -16,6 +16,8 @@ using namespace mlir;
 
 namespace fusec {
 namespace {
+
+constexpr int64_t kCacheLine = 64;
 
 struct Span {
   Value begin;
@@ -198,6 +200,14 @@ private:
                  });
   }
 
+  /// The most cache lines of the next panel that a tile has to fetch for each step of depth.
+  int64_t linesPerStep() const {
+    int64_t rowCount =
+        layout.blockRows.asConstant().value_or(layout.tileRows == 1 ? 1 : 2 * layout.tileRows);
+    return llvm::divideCeilSigned(layout.tileColumns * byteWidthOf(type),
+                                  rowCount / layout.tileRows * kCacheLine);
+  }
+
   /// Gives the sums, then how far `ahead` has got. The tiles of a panel share the work of fetching
   /// the next one, so that memory stays busy while all but the first read the cache.
   Values multiplyTile(const Scope &batch, Value m, Value panel, Value ahead) {
@@ -230,7 +240,9 @@ private:
                                          : builder.add(builder.mul(a, b), sum);
             }
             if (rhsInPlace) {
-              builder.prefetch(state.back());
+              for (int64_t line = 0; line < linesPerStep(); ++line)
+                builder.prefetch(builder.address(state.back(), builder.getI8Type(),
+                                                 builder.index(line * kCacheLine)));
               state.back() = builder.address(state.back(), builder.getI8Type(), aheadStep);
             }
             return state;
@@ -272,12 +284,34 @@ private:
         [&] { return storeTile(false); });
   }
 
+  Value turnedAddress(Value m, Value n) {
+    return inScratch(layout.turnedOffset, builder.sub(m, columns.begin), layout.turnedStride,
+                     builder.sub(n, rows.begin));
+  }
+
+  void turnSums() {
+    unsigned lanes = schedule.getLanes();
+    builder.loop(rows.begin, rows.end, builder.index(lanes), [&](Value n) {
+      builder.loop(columns.begin, columns.end, builder.index(lanes), [&](Value m) {
+        Values square;
+        for (unsigned i = 0; i < lanes; ++i)
+          square.push_back(
+              builder.load(sumAddress(builder.add(n, builder.index(i)), m), type, lanes));
+        builder.transpose(square);
+        for (unsigned i = 0; i < lanes; ++i)
+          builder.store(square[i], turnedAddress(builder.add(m, builder.index(i)), n));
+      });
+    });
+  }
+
   void emitEpilogue(const Scope &batch) {
     auto roots =
         llvm::map_to_vector(kernel.rowStores, [](const Store &store) { return store.value; });
     bool swapped = layout.rowAxis != MAxis;
     const Span &ms = swapped ? columns : rows;
     const Span &ns = swapped ? rows : columns;
+    if (swapped)
+      turnSums();
 
     builder.loop(ms.begin, ms.end, builder.index(1), [&](Value m) {
       Scope row = batch.at(MAxis, m);
@@ -286,14 +320,9 @@ private:
           {NAxis, schedule.getLanes(), swapped ? 1 : schedule.getUnroll(), ns.begin, ns.end},
           [&](Scope &at) {
             Value n = at.position().emitFirst(Expr::variable(NAxis));
-            unsigned count = at.position().laneCount();
-            Values sums;
-            if (!swapped)
-              sums.push_back(builder.load(sumAddress(m, n), type, count));
-            for (unsigned lane = 0; swapped && lane < count; ++lane)
-              sums.push_back(
-                  builder.load(sumAddress(builder.add(n, builder.index(lane)), m), type, 1));
-            at.define(*kernel.contraction, builder.concatenate(sums));
+            at.define(*kernel.contraction,
+                      builder.load(swapped ? turnedAddress(m, n) : sumAddress(m, n), type,
+                                   at.position().laneCount()));
             at.store(kernel.rowStores, schedule.getStream());
           });
     });

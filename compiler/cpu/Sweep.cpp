@@ -16,9 +16,11 @@ constexpr int64_t kChunkSteps = 32;
 class Sweep {
 public:
   Sweep(const KernelArguments &arguments, ScheduleAttr schedule, const RowLayout &layout,
-        unsigned level, llvm::DenseSet<NodeId> &inScratch, std::optional<Piece> piece)
+        unsigned level, llvm::DenseSet<NodeId> &inScratch, std::optional<Piece> piece,
+        Value scratch)
       : builder(arguments.builder), kernel(arguments.kernel), schedule(schedule), layout(layout),
         level(level), stage(kernel.stages[level]), inScratch(inScratch), piece(piece),
+        scratch(scratch ? scratch : builder.scratch()),
         along(schedule.getStrategy() == Strategy::AlongRow) {
     for (unsigned axis = kernel.outerCount; axis < kernel.axisCount; ++axis)
       if (axis != schedule.getAxis())
@@ -222,7 +224,7 @@ private:
       offset = offset * kernel.extent(axis) + Expr::variable(axis);
     Expr bytes = layout.heldOffsets[i] +
                  offset * layout.pitch * byteWidthOf(kernel.nodes[layout.held[i]].type);
-    return builder.address(builder.scratch(), builder.getI8Type(), here.emitFirst(bytes));
+    return builder.address(scratch, builder.getI8Type(), here.emitFirst(bytes));
   }
 
   void prefetch(const Position &here) {
@@ -251,6 +253,7 @@ private:
   const Stage &stage;
   llvm::DenseSet<NodeId> &inScratch;
   std::optional<Piece> piece;
+  Value scratch;
   bool along;
 
   /// Outermost first.
@@ -268,8 +271,8 @@ private:
 
 void emitSweep(const KernelArguments &arguments, ScheduleAttr schedule, const RowLayout &layout,
                unsigned level, Scope &row, llvm::DenseSet<NodeId> &inScratch,
-               std::optional<Piece> piece) {
-  Sweep(arguments, schedule, layout, level, inScratch, piece).run(row);
+               std::optional<Piece> piece, Value scratch) {
+  Sweep(arguments, schedule, layout, level, inScratch, piece, scratch).run(row);
 }
 
 } // namespace fusec

@@ -162,6 +162,13 @@ RowLayout::RowLayout(const StagedKernel &kernel, ScheduleAttr schedule) {
   for (NodeId id : held)
     heldOffsets.push_back(heldOffsets.back() +
                           roundUp(elements * byteWidthOf(kernel.nodes[id].type), kCacheLine));
+  // A short row would spend much of its time waiting for its lanes to be combined.
+  constexpr int64_t kShortRow = 256;
+  if (kernel.rowLength().asConstant().value_or(INT64_MAX) <= kShortRow &&
+      schedule.getStrategy() == Strategy::AlongRow && kernel.stages.size() > 1 &&
+      !schedule.getStream() && !schedule.getSplit() && !kernel.scatter && !kernel.runsInOrder() &&
+      kernel.accumulations.empty())
+    bundle = 8;
 }
 
 bool readsInBands(const StagedKernel &kernel, Strategy strategy) {
@@ -308,7 +315,9 @@ TileLayout::TileLayout(const StagedKernel &kernel, ScheduleAttr schedule)
   lhsOffset = kScratchHeaderBytes;
   panelOffset = after(lhsOffset, rows * lhsStride);
   sumsOffset = after(panelOffset, mostDepth * tileColumns);
-  end = after(sumsOffset, rows * sumsStride);
+  turnedOffset = after(sumsOffset, rows * sumsStride);
+  turnedStride = rowAxis == MAxis ? 0 : rows;
+  end = after(turnedOffset, turnedStride * sumsStride);
 }
 
 Needs needsOf(const StagedKernel &kernel, ScheduleAttr schedule) {
@@ -317,7 +326,8 @@ Needs needsOf(const StagedKernel &kernel, ScheduleAttr schedule) {
     return {{product(tiles.taskCounts)}, tiles.end};
   }
   RowLayout rows(kernel, schedule);
-  Needs needs{{product(rows.taskCounts)}, rows.heldOffsets.back()};
+  Needs needs{{product(rows.taskCounts)},
+              rows.heldOffsets.front() + rows.bundle * rows.heldBytes()};
   if (schedule.getSplit() && kernel.accumulations.empty()) {
     PieceLayout pieces(kernel, schedule);
     needs.phaseTasks.insert(needs.phaseTasks.begin(), kernel.stages.size(),

@@ -45,6 +45,10 @@ struct RowLayout {
   Exprs heldOffsets;
   /// The elements from one point to the next along the axis that the lanes do not take.
   int64_t pitch = 1;
+  /// How many rows finish a stage before any starts the next. Each has its own part of scratch.
+  int64_t bundle = 1;
+
+  Expr heldBytes() const { return heldOffsets.back() - heldOffsets.front(); }
 };
 
 /// Whether short pieces are worth merging. Tasks then move across a band of a tensor's rows, and
@@ -117,10 +121,13 @@ struct TileLayout {
   /// In elements, between rows of the packed first operand and of the sums.
   int64_t lhsStride;
   int64_t sumsStride;
+  /// The same for the transposed sums, which the epilogue reads where the operands are swapped.
+  int64_t turnedStride;
   /// Byte offsets.
   int64_t lhsOffset;
   int64_t panelOffset;
   int64_t sumsOffset;
+  int64_t turnedOffset;
   int64_t end;
 };
 

@@ -116,7 +116,7 @@ struct PackWeightsPass : TargetPass<PackWeightsPass> {
             !isScattered(weights, order) && !hasManyRows(contract))
           continue;
         GraphBuilder builder(contract);
-        int64_t width = panelWidth(target, elementTypeOf(weights));
+        int64_t width = panelWidth(target, elementTypeOf(weights), sizesOf(weights)[order.back()]);
         Value &panels = packed[{weights, builder.getDenseI64ArrayAttr(order)}];
         if (!panels)
           panels = pack(builder, builder.transpose(weights, order), width, count++);

@@ -14,6 +14,8 @@ namespace {
 constexpr unsigned kMaxStepElements = 64;
 /// Kept values should stay in the second-level cache.
 constexpr int64_t kMaxKeptBytes = int64_t{256} << 10;
+/// A matmul's panel of up to this size stays in the first-level cache.
+constexpr int64_t kNearPanelBytes = 24 << 10;
 /// Long enough for the hardware's prefetcher, and short enough to share a long axis among threads.
 constexpr int64_t kTaskElements = 4096;
 /// The cache lines that a strided access touches should still be there for the next row.
@@ -29,6 +31,10 @@ struct Choice {
   bool split = false;
   bool stream = false;
 };
+
+unsigned tileLanes(const Target &target, Type accumulator) {
+  return target.vectorBytes / std::max(4U, byteWidthOf(accumulator));
+}
 
 Exprs withMargin(Exprs margins, const Expr &margin) {
   margins.push_back(margin);
@@ -66,39 +72,60 @@ private:
     constexpr int64_t kChainRows = 96;
     constexpr int64_t kBlockColumns = 192;
     constexpr int64_t kFewRowsColumns = 64;
-    constexpr int64_t kPanelBytes = 24 << 10;
+    constexpr int64_t kMemoryBoundRows = 32;
     const Node &contraction = kernel.nodes[*kernel.contraction];
-    unsigned width = panelWidth(target, contraction.type);
-    // Two vectors per row; the other registers hold the operands.
-    int64_t tileRows = (target.vectorRegisters - 4) / 2;
-    int64_t depth = kPanelBytes / (int64_t{width} * byteWidthOf(contraction.type));
-    const Expr &m = kernel.extent(MAxis);
-    auto tiles = [&](int64_t rows, int64_t columns) {
-      if (std::optional<int64_t> known = m.asConstant(); known && *known > 0)
-        rows = llvm::divideCeilSigned(*known, llvm::divideCeilSigned(*known, rows));
-      return Choice{Strategy::Tiled,
-                    NAxis,
-                    width / 2,
-                    2,
-                    {rows, surroundings.isInChain ? kChainRows : kBlockRows, columns, depth}};
+    unsigned lanes = tileLanes(target, contraction.type);
+    auto rowsFor = [&](unsigned vectors) {
+      // The other registers hold the operands. Each row also takes one for its address.
+      constexpr int64_t kMostRows = 12;
+      return std::min<int64_t>((target.vectorRegisters - 2) / vectors - 1, kMostRows);
     };
+    auto depthFor = [&](unsigned vectors, int64_t panelBytes) {
+      return panelBytes / (int64_t{vectors} * lanes * byteWidthOf(contraction.type));
+    };
+    const Expr &m = kernel.extent(MAxis);
     // Transposing the second operand would cost more than a few rows do. So it is read in place,
     // and lanes take the rows.
     if (const Node &rhs = kernel.nodes[contraction.operands[1]];
         !surroundings.isInChain && runLength(kernel, rhs) && rhs.variesAlong(NAxis)) {
       constexpr int64_t kFewRows = 64;
       Expr isWide = kernel.extent(NAxis) - m * 4;
-      Choice swapped{Strategy::Tiled, MAxis, width / 2, 2, {tileRows, kBlockRows, kFewRows, depth}};
       // With one vector per row, it takes eight rows to keep the multipliers busy.
-      Choice narrow{Strategy::Tiled, MAxis, width / 2, 1, {8, kBlockRows / 2, kFewRows, 2 * depth}};
-      offer(narrow, {width / 2 - m, isWide});
-      offer(swapped, {kFewRows - m, isWide});
+      offer({Strategy::Tiled,
+             MAxis,
+             lanes,
+             1,
+             {8, kBlockRows / 2, kFewRows, depthFor(1, kNearPanelBytes)}},
+            {lanes - m, isWide});
+      offer({Strategy::Tiled,
+             MAxis,
+             lanes,
+             2,
+             {rowsFor(2), kBlockRows, kFewRows, depthFor(2, kNearPanelBytes)}},
+            {kFewRows - m, isWide});
     }
-    offer(tiles(1, kFewRowsColumns), {1 - m});
+    unsigned vectors = panelWidth(target, contraction.type, kernel.extent(NAxis)) / lanes;
+    // A second block of a short chain would pack the second operands again.
+    bool isLongChain = surroundings.isInChain && !ranges.provesNonNegative(kBlockRows - m);
+    auto tiles = [&](int64_t rows, int64_t columns, int64_t panelBytes) {
+      if (std::optional<int64_t> known = m.asConstant(); known && *known > 0)
+        rows = llvm::divideCeilSigned(*known, llvm::divideCeilSigned(*known, rows));
+      return Choice{
+          Strategy::Tiled,
+          NAxis,
+          lanes,
+          vectors,
+          {rows, isLongChain ? kChainRows : kBlockRows, columns, depthFor(vectors, panelBytes)}};
+    };
+    // With few rows the weights come from memory, and the next panel too must fit in the L1 cache.
+    int64_t shallow = target.panelBytes > kNearPanelBytes ? 16 << 10 : target.panelBytes;
+    offer(tiles(1, kFewRowsColumns, shallow), {1 - m});
+    if (!surroundings.isInChain && shallow != target.panelBytes)
+      offer(tiles(rowsFor(vectors), kFewRowsColumns, shallow), {kMemoryBoundRows - m});
     // With one block of rows, threads can only share the columns.
     if (!surroundings.isInChain)
-      offer(tiles(tileRows, kFewRowsColumns), {kBlockRows - m});
-    offer(tiles(tileRows, kBlockColumns));
+      offer(tiles(rowsFor(vectors), kFewRowsColumns, target.panelBytes), {kBlockRows - m});
+    offer(tiles(rowsFor(vectors), kBlockColumns, target.panelBytes));
   }
 
   void scheduleRows() {
@@ -323,8 +350,13 @@ SmallVector<ScheduleAttr> scheduleKernel(const StagedKernel &kernel, const Targe
   return Scheduler(kernel, target, surroundings, context).run();
 }
 
-unsigned panelWidth(const Target &target, Type accumulator) {
-  return 2 * target.vectorBytes / std::max(4U, byteWidthOf(accumulator));
+unsigned panelWidth(const Target &target, Type accumulator, const Expr &columns) {
+  unsigned narrow = 2 * tileLanes(target, accumulator);
+  unsigned wide = target.tileVectors * tileLanes(target, accumulator);
+  // A wide tile is about a fifth faster, which its unused columns may undo.
+  std::optional<int64_t> known = columns.asConstant();
+  return known && 5 * llvm::alignTo(*known, wide) > 6 * llvm::alignTo(*known, narrow) ? narrow
+                                                                                      : wide;
 }
 
 Expr bytesMoved(const StagedKernel &kernel) {

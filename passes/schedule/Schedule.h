@@ -18,7 +18,7 @@ llvm::SmallVector<ScheduleAttr> scheduleKernel(const StagedKernel &kernel, const
                                                mlir::MLIRContext *context);
 
 /// The width of a matmul's register tile, and so of a packed panel of its second operand.
-unsigned panelWidth(const Target &target, mlir::Type accumulator);
+unsigned panelWidth(const Target &target, mlir::Type accumulator, const Expr &columns);
 
 /// The bytes that a launch reads and writes, each buffer at most once.
 Expr bytesMoved(const StagedKernel &kernel);

@@ -18,7 +18,9 @@ llvm::ArrayRef<Target> cpuTargets() {
       {{"x86-64", X86, 16, 16, {.keepsPayloads = true}, kV1},
        {"x86-64-v2", X86, 16, 16, {.rounding = true, .keepsPayloads = true}, kV2},
        {"x86-64-v3", X86, 32, 16, kAll, kV3},
-       {"x86-64-v4", X86, 64, 32, kAll, kV4, true},
+       // With two vectors a tile has more rows than there are registers for their addresses. Its
+       // panels stream from the L2 cache, since shallow ones would add to the sums too often.
+       {"x86-64-v4", X86, 64, 32, kAll, kV4, true, 4, 64 << 10},
        {"aarch64", AArch64, 16, 32, kAll, kArmV8}}};
   return kTargets;
 }

@@ -22,6 +22,9 @@ struct Target {
   llvm::ArrayRef<llvm::StringRef> addedFeatures;
   /// Whether the gather instruction beats a load for each lane.
   bool fastGather = false;
+  /// The vectors in a row of a matmul's register tile, and the bytes of a panel that it runs over.
+  unsigned tileVectors = 2;
+  int64_t panelBytes = 24 << 10;
   /// A kernel that moves more than this leaves nothing in the cache for the next one.
   int64_t cacheBytes = int64_t{32} << 20;
 };

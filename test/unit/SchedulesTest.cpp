@@ -13,9 +13,10 @@
 namespace fusec {
 namespace {
 
-std::unique_ptr<Program> compileText(llvm::StringRef text, unsigned threads) {
+std::unique_ptr<Program> compileText(llvm::StringRef text, unsigned threads,
+                                     const char *cpu = "x86-64-v3") {
   Options options;
-  options.cpu = "x86-64-v3";
+  options.cpu = cpu;
   options.threads = threads;
   options.verifyStages = true;
   return std::make_unique<Program>(
@@ -33,6 +34,7 @@ struct Case {
   /// Part of the scheduled IR, which shows that the case tests what it is meant to.
   const char *schedule;
   const char *text;
+  const char *cpu = "x86-64-v3";
 };
 
 void PrintTo(const Case &example, std::ostream *stream) { *stream << example.name; }
@@ -107,12 +109,30 @@ constexpr std::array kCases = {
         %y = fuse.contract "mk,nk->mn" %x, %w : tensor<11x901xf32>, tensor<403x901xf32> -> tensor<11x403xf32>
         return %y : tensor<11x403xf32>
       })"},
+    Case{"TwoVectorsOfRowsOfALinearLayer", "tiled, axis = 1, lanes = 16, unroll = 2", R"(
+      func.func @f(%x: tensor<45x301xf32>, %w: tensor<403x301xf32>) -> tensor<45x403xf32> {
+        %y = fuse.contract "mk,nk->mn" %x, %w : tensor<45x301xf32>, tensor<403x301xf32> -> tensor<45x403xf32>
+        return %y : tensor<45x403xf32>
+      })",
+         "x86-64-v4"},
+    Case{"WideTiles", "tiled, axis = 2, lanes = 16, unroll = 4", R"(
+      func.func @f(%x: tensor<203x301xf32>, %w: tensor<301x251xf32> {fuse.frozen}) -> tensor<203x251xf32> {
+        %y = fuse.contract "mk,kn->mn" %x, %w : tensor<203x301xf32>, tensor<301x251xf32> -> tensor<203x251xf32>
+        return %y : tensor<203x251xf32>
+      })",
+         "x86-64-v4"},
+    Case{"BundledRows", "along_row", R"(
+      !t = tensor<7x203x101xf32>
+      func.func @f(%x: !t) -> !t {
+        %y = fuse.composite "softmax"(%x) {axes = array<i64: 2>} : (!t) -> !t
+        return %y : !t
+      })"},
 };
 
 class Schedules : public testing::TestWithParam<Case> {};
 
 TEST_P(Schedules, AreRightAndGiveTheSameBitsOnAnyThreads) {
-  std::unique_ptr<Program> single = compileText(GetParam().text, 1);
+  std::unique_ptr<Program> single = compileText(GetParam().text, 1, GetParam().cpu);
   EXPECT_PRED_FORMAT2(testing::IsSubstring, GetParam().schedule,
                       single->general().list(Compilation::Listing::Fused));
   std::vector<Tensor> inputs = inputsFor(*single);
@@ -121,7 +141,8 @@ TEST_P(Schedules, AreRightAndGiveTheSameBitsOnAnyThreads) {
   std::vector<Tensor> expected =
       single->run(inputs, [](const LaunchEvent &, const std::function<void()> &run) { run(); });
   for (unsigned threads : {1, 2, 3, 8}) {
-    std::vector<Tensor> outputs = compileText(GetParam().text, threads)->run(inputs);
+    std::vector<Tensor> outputs =
+        compileText(GetParam().text, threads, GetParam().cpu)->run(inputs);
     for (auto [output, other] : llvm::zip_equal(outputs, expected)) {
       Check check;
       reference::compare(output, reference::Bounded(other), 0, check);

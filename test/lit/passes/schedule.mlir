@@ -61,7 +61,7 @@ func.func @symbolic_rows(%x: !matrix) -> !matrix {
 // CHECK-LABEL: func.func @symbolic_matmul
 // CHECK:         variants = [#fuse.schedule<tiled, {{[^>]*}}when = <m le 1> tile[1,
 // CHECK-SAME:    #fuse.schedule<tiled, axis = 2, lanes = 8, unroll = 2 tile[6,
-// V4:            #fuse.schedule<tiled, axis = 2, lanes = 16, unroll = 2 tile[14,
+// V4:            #fuse.schedule<tiled, axis = 2, lanes = 16, unroll = 4 tile[6,
 func.func @symbolic_matmul(%x: !matrix, %w: tensor<?x64xf32, #fuse.sizes<n>>) -> tensor<?x64xf32, #fuse.sizes<m>> {
   %y = fuse.contract "mk,kn->mn" %x, %w
       : !matrix, tensor<?x64xf32, #fuse.sizes<n>> -> tensor<?x64xf32, #fuse.sizes<m>>
