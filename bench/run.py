@@ -12,6 +12,7 @@ BENCHMARKS = (
     ["compare.py", "--systems", ALL_SYSTEMS, "--json", FIGURES],
     ["chart.py", FIGURES, "build/speed.png"],
     ["dynamic.py"],
+    ["compare.py", "--suite", "bench/images.py"],
     ["compare.py", "--systems", "fusec-onnx,ort", "--suite", "bench/models.py"],
     ["minilm.py"],
     ["artifact.py"],

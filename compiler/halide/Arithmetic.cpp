@@ -70,7 +70,8 @@ public:
       Operation *last = block->getTerminator();
       if (isa<mlir::func::ReturnOp>(last))
         return values.at(last->getOperand(0));
-      arguments = isa<mlir::LLVM::BrOp>(last) ? termsOf(last->getOperands()) : SmallVector<TermId>();
+      arguments =
+          isa<mlir::LLVM::BrOp>(last) ? termsOf(last->getOperands()) : SmallVector<TermId>();
       block = last->getSuccessor(0);
     }
   }
@@ -244,8 +245,11 @@ bool hasStraightFormula(Operation *op) {
   return exponent && exponent.getValue().isNonNegative();
 }
 
-Arithmetic::Arithmetic(Terms &terms, mlir::MLIRContext *context, bool hasFma)
-    : terms(terms), context(context), features{.fusedMultiplyAdd = hasFma} {}
+Arithmetic::Arithmetic(Terms &terms, mlir::MLIRContext *context, MathFeatures features)
+    : terms(terms), context(context), features(features) {
+  // No term rounds to a whole number.
+  this->features.rounding = false;
+}
 
 TermId Arithmetic::compute(Operation *op, unsigned result, ArrayRef<TermId> operands) {
   return expand(llvm::map_to_vector(op->getOperands(), elementTypeOf), operands,

@@ -12,7 +12,7 @@ bool hasStraightFormula(mlir::Operation *op);
 /// same bits as in a native kernel.
 class Arithmetic {
 public:
-  Arithmetic(Terms &terms, mlir::MLIRContext *context, bool hasFma);
+  Arithmetic(Terms &terms, mlir::MLIRContext *context, MathFeatures features);
 
   /// Result `result` of an elementwise op, for one element of each operand.
   TermId compute(mlir::Operation *op, unsigned result, llvm::ArrayRef<TermId> operands);

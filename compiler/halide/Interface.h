@@ -11,7 +11,7 @@
 namespace fusec::halide {
 
 /// Raise it with any change to this file.
-constexpr int kInterfaceVersion = 1;
+constexpr int kInterfaceVersion = 2;
 
 /// All data is unsigned, floats too. So Halide's simplifier, which takes signed integers never to
 /// wrap and -0 to equal 0, has nothing to go wrong on.
@@ -66,7 +66,7 @@ enum class Op : uint8_t {
   FloatLess,
   FloatLessOrEqual,
   FloatEqual,
-  FloatResize,
+  FloatResize, ///< On a CPU from level 3, also between f16 and f32.
   FloatFromSigned,
   FloatFromUnsigned,
   FloatToSigned,
@@ -100,6 +100,8 @@ struct Function {
   /// For a reduction, its number of steps, and what each makes of the values.
   std::optional<TermId> steps;
   std::vector<TermId> updates;
+  /// For `Lines`: as StencilLayout::storage.
+  std::vector<int64_t> storage;
 };
 
 /// What happens at each point of the pipeline's domain, after all values of that point are known.

@@ -9,22 +9,25 @@ namespace {
 class StencilDescriber {
 public:
   StencilDescriber(const Stencil &stencil, ScheduleAttr schedule, const Target &target)
-      : stencil(stencil), layout(stencil, schedule), terms(pipeline, stencil.symbols()),
-        arithmetic(terms, schedule.getContext(), target.math.fusedMultiplyAdd) {
+      : stencil(stencil), tile(schedule.getTile()), layout(stencil, schedule),
+        terms(pipeline, stencil.symbols()), arithmetic(terms, schedule.getContext(), target.math) {
     pipeline.cpuLevel = &target - cpuTargets().begin() + 1;
     pipeline.lanes = schedule.getLanes() * schedule.getUnroll();
     pipeline.scratchBytes = layout.scratchBytes;
     for (mlir::Value buffer : stencil.buffers)
       pipeline.bufferLengths.push_back(terms.index(product(sizesOf(buffer))));
-    placeTile(schedule.getTile());
+    placeTile();
   }
 
   Pipeline run() && {
-    for (const StencilStage &stage : llvm::reverse(llvm::drop_begin(stencil.stages)))
+    for (size_t number = stencil.stages.size(); --number > 0;) {
+      const StencilStage &stage = stencil.stages[number];
       pipeline.functions.push_back(
-          {Function::Place::Lines,
-           static_cast<unsigned>(layout.tiledAxes.size()),
-           {pointOf(stage).valueOf(stage.body.rowStores.front().value)}});
+          {.place = Function::Place::Lines,
+           .rank = static_cast<unsigned>(layout.tiledAxes.size()),
+           .values = {pointOf(stage).valueOf(stage.body.rowStores.front().value)},
+           .storage = layout.storage[number - 1]});
+    }
     const StencilStage &last = stencil.stages.front();
     Point point = pointOf(last);
     unsigned buffer = stencil.buffers.size() - last.body.rowStores.size();
@@ -35,7 +38,7 @@ public:
   }
 
 private:
-  void placeTile(llvm::ArrayRef<int64_t> tile) {
+  void placeTile() {
     position = terms.delinearize(terms.add({Op::Task, Type::Index}), layout.tileCounts);
     isInTile = terms.always();
     for (auto [number, axis] : llvm::enumerate(layout.tiledAxes)) {
@@ -62,12 +65,13 @@ private:
     }
   }
 
-  /// To the next line of the tile, which the processor would not fetch while other stages run.
+  /// To the line after next, which the processor would not fetch while other stages run. After a
+  /// tile of one line comes the next tile.
   std::optional<TermId> prefetchDistance(const Expr &offset) {
-    std::optional<Expr> distance = offset.strideAlong(layout.tiledAxes.back());
-    if (layout.tiledAxes.size() == 1 || !distance || distance->hasVariables() || *distance == 0)
+    std::optional<Expr> stride = offset.strideAlong(layout.tiledAxes.back());
+    if (!stride || stride->hasVariables() || *stride == 0)
       return std::nullopt;
-    return terms.index(*distance);
+    return terms.index(*stride * 2 * (layout.tiledAxes.size() == 1 ? tile.back() : 1));
   }
 
   Point pointOf(const StencilStage &stage) {
@@ -81,8 +85,9 @@ private:
         term.op = Op::Call;
         term.value = std::ssize(stencil.stages) - 1 - read->second.stage;
         for (auto [number, axis] : llvm::enumerate(layout.tiledAxes))
-          term.operands.push_back(terms.apply(Op::Add, terms.coordinate(number),
-                                              terms.constant(Type::Local, read->second.shift[axis])));
+          term.operands.push_back(
+              terms.apply(Op::Add, terms.coordinate(number),
+                          terms.constant(Type::Local, read->second.shift[axis])));
       } else {
         term.operands = {point.index(node.expr)};
         if (std::optional<TermId> distance = prefetchDistance(node.expr);
@@ -108,6 +113,7 @@ private:
   }
 
   const Stencil &stencil;
+  llvm::ArrayRef<int64_t> tile;
   StencilLayout layout;
   Pipeline pipeline;
   Terms terms;

@@ -26,8 +26,9 @@ class Describer {
 public:
   Describer(const StagedKernel &kernel, ScheduleAttr schedule)
       : kernel(kernel), sharesRow(schedule.getGroup() > 1), terms(pipeline, kernel.symbols()),
-        arithmetic(terms, schedule.getContext(), /*hasFma=*/true), item(terms.coordinate(0)),
-        group(terms.coordinate(1)), steps(ceilDiv(kernel.rowLength(), schedule.getGroup())) {
+        arithmetic(terms, schedule.getContext(), {.fusedMultiplyAdd = true}),
+        item(terms.coordinate(0)), group(terms.coordinate(1)),
+        steps(ceilDiv(kernel.rowLength(), schedule.getGroup())) {
     pipeline.output = halide::Pipeline::Output::OpenCl;
     for (mlir::Value buffer : kernel.buffers)
       pipeline.bufferLengths.push_back(terms.index(product(sizesOf(buffer))));
@@ -127,7 +128,8 @@ private:
           level == 0
               ? takeIn(reductions, multiplyAdd(widen(chunk), terms.index(count), widen(step)))
               : merge(reductions, {item, group, multiplyAdd(chunk, local(count), step)});
-      addReduction(reductions, isTop && !sharesRow ? Function::Place::Private : Function::Place::Inline,
+      addReduction(reductions,
+                   isTop && !sharesRow ? Function::Place::Private : Function::Place::Inline,
                    isTop ? 2 : 3, count, updates);
     }
     if (sharesRow) {
@@ -182,8 +184,9 @@ private:
   Values callLatest(ArrayRef<NodeId> reductions, const Values &coordinates) {
     Values values;
     for (auto [part, id] : llvm::enumerate(reductions))
-      values.push_back(terms.add({Op::Call, halide::typeFor(kernel.nodes[id].type), coordinates,
-                                  std::ssize(pipeline.functions) - 1, static_cast<unsigned>(part)}));
+      values.push_back(
+          terms.add({Op::Call, halide::typeFor(kernel.nodes[id].type), coordinates,
+                     std::ssize(pipeline.functions) - 1, static_cast<unsigned>(part)}));
     return values;
   }
 

@@ -1,5 +1,5 @@
-// How a kernel's rows map to OpenCL's work-groups. With `along_row` a group shares one row, and with
-// `across_rows` each item takes a row of its own.
+// How a kernel's rows map to OpenCL's work-groups. With `along_row` a group shares one row, and
+// with `across_rows` each item takes a row of its own.
 #pragma once
 
 #include "compiler/halide/Interface.h"

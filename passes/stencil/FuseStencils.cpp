@@ -8,7 +8,6 @@
 #include "passes/stencil/FuseStencils.h"
 
 #include "passes/GraphUtils.h"
-#include "passes/fusion/Cost.h"
 #include "passes/schedule/TargetPass.h"
 #include "passes/stencil/Stencil.h"
 
@@ -23,8 +22,8 @@ namespace fusec {
 namespace {
 
 constexpr size_t kMostKernels = 12;
-/// Halide takes some ten times as long to compile a kernel, so it must save this much of each call.
-constexpr double kLeastShareSaved = 0.2;
+/// Halide takes several times as long to compile a kernel, so it must save this much of each call.
+constexpr double kLeastShareSaved = 0.1;
 constexpr double kLeastCyclesSaved = 100'000;
 
 /// Kernels of which only the last has results that are used elsewhere, and their union.
@@ -51,10 +50,9 @@ KernelOp join(ArrayRef<KernelOp> members) {
         boundaries.try_emplace(input, member.getBoundaries() ? member.getBoundariesAttr()[number]
                                                              : builder.getStringAttr(""));
   auto inputs = llvm::to_vector(boundaries.keys());
-  KernelOp joined = outlineKernel(builder, last.getLoc(),
-                                  ("stencil_" + last.getLabel().rsplit('_').second).str(),
-                                  llvm::to_vector_of<Operation *>(members), inputs,
-                                  last.getResults());
+  KernelOp joined =
+      outlineKernel(builder, last.getLoc(), ("stencil_" + last.getLabel().rsplit('_').second).str(),
+                    llvm::to_vector_of<Operation *>(members), inputs, last.getResults());
   joined.setBoundariesAttr(builder.getArrayAttr(llvm::to_vector(boundaries.values())));
   for (KernelOp inner : llvm::make_early_inc_range(joined.getBody()->getOps<KernelOp>())) {
     IRMapping values;
@@ -71,7 +69,7 @@ KernelOp join(ArrayRef<KernelOp> members) {
 }
 
 /// Infinite for a stencil kernel of an earlier run that only Halide can take.
-double nativeCycles(KernelOp kernel) {
+double nativeCycles(KernelOp kernel, const Target &target) {
   constexpr size_t kNodeLimit = 4096;
   Block &body = *kernel.getBody();
   RearrangementCache views;
@@ -80,7 +78,7 @@ double nativeCycles(KernelOp kernel) {
                               llvm::to_vector(body.getTerminator()->getOperands()),
                               rangesAround(kernel), views, kNodeLimit);
   const auto *lowered = std::get_if<StagedKernel>(&staged);
-  return lowered ? estimateCycles(*lowered) : HUGE_VAL;
+  return lowered ? estimateNativeCycles(*lowered, target) : HUGE_VAL;
 }
 
 /// Adds to the reasons for the boundaries inside the group.
@@ -102,11 +100,9 @@ public:
   StencilFuser(Block &block, const Target &target, bool always, const HalideObstacle &obstacle)
       : target(target), always(always), obstacle(obstacle) {
     DenseSet<Operation *> weightsOnly = findWeightsOnlyOps(block);
-    for (KernelOp kernel : block.getOps<KernelOp>()) {
-      kernel.removeVariantsAttr();
+    for (KernelOp kernel : block.getOps<KernelOp>())
       if (!weightsOnly.contains(kernel) && suitsStencil(kernel))
         open.insert(kernel);
-    }
   }
 
   void run() {
@@ -141,7 +137,7 @@ private:
     for (KernelOp member : members) {
       auto [entry, isNew] = cyclesOf.try_emplace(member);
       if (isNew)
-        entry->second = nativeCycles(member);
+        entry->second = nativeCycles(member, target);
       group.cyclesApart += entry->second;
     }
     return group;

@@ -63,6 +63,8 @@ ScheduleAttr scheduleStencil(const Stencil &stencil, const Target &target,
                              mlir::MLIRContext *context);
 /// As estimateCycles, with the overlap of tiles.
 double estimateCycles(const Stencil &stencil, ScheduleAttr schedule);
+/// What a stencil must beat: one of its kernels without Halide.
+double estimateNativeCycles(const StagedKernel &kernel, const Target &target);
 
 /// A task is a tile of the results. It slides along the outermost axis that has a halo, so that
 /// only a few lines of each stage exist at a time, in scratch.
@@ -74,6 +76,9 @@ struct StencilLayout {
   llvm::SmallVector<unsigned> tiledAxes;
   /// The tiles along each axis. They are evened out, so that the last is not a sliver.
   Exprs tileCounts;
+  /// For each stage after stage 0, its room in scratch along each tiled axis. Along the one that
+  /// slides, that is a power of two which is always enough, and Halide may take less.
+  std::vector<std::vector<int64_t>> storage;
   int64_t scratchBytes = 0;
 };
 

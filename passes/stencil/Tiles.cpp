@@ -1,5 +1,6 @@
 // The tiles of a stencil: their size, what they cost, and the scratch that they need.
 #include "passes/fusion/Cost.h"
+#include "passes/schedule/Schedule.h"
 #include "passes/stages/Unroll.h"
 #include "passes/stencil/Stencil.h"
 
@@ -9,10 +10,20 @@ namespace fusec {
 namespace {
 
 constexpr int64_t kCacheLine = 64;
-/// The lines of all stages should stay in the second-level cache. Tiles narrow enough for the first
-/// level are slower, since they cut up the streams to and from memory.
-constexpr int64_t kLinesBytes = 192 << 10;
-constexpr int64_t kWidestTile = 4096;
+constexpr double kLaneByLane = 24;
+
+/// The most bytes of one line of a tile, and of the live lines of all its stages.
+struct TileLimits {
+  int64_t line;
+  int64_t allLines;
+};
+
+/// Narrow tiles stay in the first-level cache, but cut up the streams to and from memory. That pays
+/// with AVX-512, where each shifted load spans two cache lines, and does not on an AVX2 Zen 3.
+TileLimits limitsFor(const Target &target) {
+  return target.vectorBytes == kCacheLine ? TileLimits{2 << 10, 48 << 10}
+                                          : TileLimits{16 << 10, 192 << 10};
+}
 
 SmallVector<unsigned> findTiledAxes(const Stencil &stencil) {
   SmallVector<unsigned> axes = {stencil.lastAxis()};
@@ -27,23 +38,23 @@ SmallVector<int64_t> countLiveLines(const Stencil &stencil, unsigned axis) {
   SmallVector<int64_t> lines(stencil.stages.size(), 1);
   for (const StencilStage &reader : stencil.stages)
     for (const StencilStage::Read &read : llvm::make_second_range(reader.reads))
-      lines[read.stage] =
-          std::max(lines[read.stage], stencil.stages[read.stage].halo[axis] - reader.halo[axis] -
-                                          read.shift[axis] + 1);
+      lines[read.stage] = std::max(lines[read.stage], stencil.stages[read.stage].halo[axis] -
+                                                          reader.halo[axis] - read.shift[axis] + 1);
   return lines;
 }
 
-int64_t roundUpToPowerOfTwo(int64_t count) { return static_cast<int64_t>(llvm::PowerOf2Ceil(count)); }
+int64_t roundUpToPowerOfTwo(int64_t count) {
+  return static_cast<int64_t>(llvm::PowerOf2Ceil(count));
+}
 
 double costOf(const Node &node, bool readsStage, unsigned axis) {
   constexpr double kShuffled = 4;
-  constexpr double kLaneByLane = 24;
   if (node.axes == 0)
     return 0;
   if (node.kind != Node::Kind::Load || readsStage || !node.variesAlong(axis))
     return node.cost();
   std::optional<Expr> stride = node.expr.strideAlong(axis);
-  if (stride == Expr(1))
+  if (stride == Expr(0) || stride == Expr(1))
     return 1;
   return stride && isTiny(*stride) ? kShuffled : kLaneByLane;
 }
@@ -55,16 +66,22 @@ double costPerPoint(const StencilStage &stage, unsigned axis) {
   return cost;
 }
 
+/// Narrow floats compute in f32. Most wide integers are positions, which compare in 32 bits.
+unsigned laneBytesOf(const Node &node) {
+  unsigned bytes = byteWidthOf(node.type);
+  return isa<FloatType>(node.type) ? std::max(bytes, 4U) : std::min(bytes, 4U);
+}
+
 } // namespace
 
 ScheduleAttr scheduleStencil(const Stencil &stencil, const Target &target, MLIRContext *context) {
   unsigned last = stencil.lastAxis();
-  unsigned widest = 4;
+  unsigned widest = 1;
   double dearest = 0;
   for (const StencilStage &stage : stencil.stages) {
     dearest = std::max(dearest, costPerPoint(stage, last));
     for (const Node &node : stage.body.nodes)
-      widest = node.type.isF64() ? 8 : widest;
+      widest = std::max(widest, laneBytesOf(node));
   }
   unsigned lanes = target.vectorBytes / widest;
   // A step of one cache line needs one prefetch.
@@ -94,7 +111,10 @@ ScheduleAttr scheduleStencil(const Stencil &stencil, const Target &target, MLIRC
     columnBytes += bytes;
   }
   int64_t narrowest = std::max(int64_t{4} * lanes * unroll, 4 * stencil.halo(last));
-  tile[last] = std::max(narrowest, std::min(kLinesBytes / columnBytes, kWidestTile));
+  TileLimits limits = limitsFor(target);
+  tile[last] =
+      std::max(narrowest, std::min({limits.allLines / columnBytes, limits.line / widest,
+                                    stencil.extents[last].asConstant().value_or(INT_MAX)}));
   return ScheduleAttr::get(context, Strategy::Tiled, last, lanes, unroll, tile, false, false, false,
                            nullptr);
 }
@@ -115,27 +135,44 @@ double estimateCycles(const Stencil &stencil, ScheduleAttr schedule) {
   return estimateCycles(ranges.typical(stencil.bytesMoved()), additions);
 }
 
+double estimateNativeCycles(const StagedKernel &kernel, const Target &target) {
+  double cycles = estimateCycles(kernel);
+  if (kernel.stages.empty())
+    return cycles;
+  ScheduleAttr schedule =
+      scheduleKernel(kernel, target, {}, kernel.buffers.front().getContext()).back();
+  if (schedule.getStrategy() != Strategy::AcrossRows || schedule.getTile().size() > 1)
+    return cycles;
+  // Windows that are strided, or in another layout than the results, are read lane by lane.
+  int64_t scattered = llvm::count_if(kernel.nodes, [&](const Node &node) {
+    std::optional<Expr> stride = node.expr.strideAlong(schedule.getAxis());
+    return node.kind == Node::Kind::Load && (node.axes & kernel.innerAxes()) != 0 &&
+           stride != Expr(0) && stride != Expr(1);
+  });
+  double points = kernel.ranges.typical(product(kernel.extents(0, kernel.axisCount)));
+  return cycles + estimateCycles(0, points * static_cast<double>(scattered) * kLaneByLane) -
+         estimateCycles(0, 0);
+}
+
 StencilLayout::StencilLayout(const Stencil &stencil, ScheduleAttr schedule)
     : tiledAxes(findTiledAxes(stencil)) {
   ArrayRef<int64_t> tile = schedule.getTile();
   for (auto [extent, length] : llvm::zip_equal(stencil.extents, tile))
     tileCounts.push_back(ceilDiv(extent, length));
 
-  // A bound on what Halide takes, which checks it. Lines are padded to whole steps twice: by the
-  // stage that writes them, and by those that read them.
-  int64_t padding = int64_t{3} * schedule.getLanes() * schedule.getUnroll();
+  int64_t step = int64_t{schedule.getLanes()} * schedule.getUnroll();
   scratchBytes = kCacheLine;
   for (const StencilStage &stage : llvm::drop_begin(stencil.stages)) {
-    int64_t bytes = byteWidthOf(stage.type());
-    for (unsigned axis : tiledAxes) {
-      if (axis == tiledAxes.front())
-        bytes *= tile[axis] + stage.halo[axis] + padding;
-      else if (axis == tiledAxes.back())
-        bytes *= roundUpToPowerOfTwo(stage.halo[axis] + 1);
-      else
-        bytes *= tile[axis] + stage.halo[axis];
-    }
-    scratchBytes += bytes + 2 * kCacheLine;
+    std::vector<int64_t> &room = storage.emplace_back();
+    for (unsigned axis : tiledAxes)
+      room.push_back(tile[axis] + stage.halo[axis]);
+    // The last step of its writer or of a reader may start at the last element.
+    room.front() = (room.front() + 2 * (step - 1)) / step * step;
+    // For one line of the results, a stage is touched from that line to the end of its halo.
+    if (tiledAxes.size() > 1)
+      room.back() = roundUpToPowerOfTwo(stage.halo[tiledAxes.back()] + 1);
+    // Halide pads an allocation, and may add one to count its lines.
+    scratchBytes += llvm::product_of(room) * byteWidthOf(stage.type()) + 3 * kCacheLine;
   }
 }
 

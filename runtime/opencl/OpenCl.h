@@ -1,4 +1,5 @@
-// OpenCL devices, through the ICD loader, which is opened on first use. Every function throws Error.
+// OpenCL devices, through the ICD loader, which is opened on first use. Every function throws
+// Error.
 #pragma once
 
 #include "runtime/device/Device.h"

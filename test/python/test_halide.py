@@ -1,22 +1,32 @@
 """Stencil kernels and OpenCL, as a Python user meets them."""
 
-import os
+import json
+import re
 import subprocess
 import sys
-from pathlib import Path
 
+import fusec
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from artifact_support import export
+from onnx_support import ROOT, full_only
 from PIL import Image, ImageDraw
+from test_onnx_models import minilm  # noqa: F401
 
-import fusec
+from bench import images, workloads
+from bench.gpu_bundle import capture
 from examples import harris
 
-ROOT = Path(__file__).resolve().parents[2]
 FUSEC = ROOT / "build/bin/fusec"
-slow = pytest.mark.skipif(os.environ.get("FUSEC_FULL") != "1", reason="slow; set FUSEC_FULL=1")
+SUITE = workloads.SUITE | images.SUITE
+QUICK = ("diffusion_3_steps", "rope")
+
+
+@pytest.fixture(autouse=True)
+def nothing_falls_back(monkeypatch):
+    monkeypatch.setenv("FUSEC_STRICT", "1")
 
 
 def run(*command):
@@ -31,13 +41,12 @@ def compiled(function, folder, *inputs, dynamic=False):
     options = {"save_graphs": str(folder)}
     result = torch.compile(function, backend="fusec", options=options, dynamic=dynamic)(*inputs)
     (scheduled,) = folder.glob("*/*-scheduled.mlir")
-    kernels = scheduled.read_text().split('fuse.kernel "')[1:]
-    return result, [kernel.partition("_")[0] for kernel in kernels]
+    return result, re.findall('fuse.kernel "([a-z]+)', scheduled.read_text())
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_harris_is_one_kernel_with_the_bits_of_eager(tmp_path, dynamic):
-    pixels = torch.randint(256, (301, 403, 3), dtype=torch.uint8)
+    pixels = torch.randint(256, (301, 1403, 3), dtype=torch.uint8)
     response, kernels = compiled(harris.harris, tmp_path, pixels, dynamic=dynamic)
     assert kernels == ["stencil"]
     assert torch.equal(response, harris.harris(pixels))
@@ -71,7 +80,8 @@ import os, numpy, torch, fusec
 from examples.harris import harris
 
 def both(pixels):
-    return harris(pixels).softmax(-1)
+    response = harris(pixels)
+    return response, response.T.cumsum(-1)
 
 def check(pixels):
     torch.testing.assert_close(compiled(pixels), both(pixels))
@@ -108,7 +118,6 @@ on_device(*rows)
 def test_halide_native_kernels_and_pytorch_survive_a_fork(monkeypatch, tmp_path):
     # With an empty cache, the child must compile through Halide too.
     monkeypatch.setenv("FUSEC_CACHE_DIR", str(tmp_path))
-    monkeypatch.setenv("FUSEC_STRICT", "1")
     run(sys.executable, "-c", TOGETHER)
 
 
@@ -123,34 +132,37 @@ print(open("/proc/self/maps").read())
     assert "libHalide" not in mapped
 
 
-def workloads():
-    sys.path.insert(0, str(ROOT / "bench"))
-    import images
-    import workloads
+def test_an_artifact_runs_its_stencil_without_halide(tmp_path):
+    work = SUITE["diffusion_3_steps"]("small")
+    graph = capture(work, tmp_path)
+    assert "stencil_" in run(FUSEC, "explain", graph)
+    np.save(tmp_path / "in.npy", work.inputs[0])
+    script = """
+import fusec, numpy, sys
+numpy.save(sys.argv[3], fusec.load(sys.argv[1])(numpy.load(sys.argv[2]))[0])
+assert "libHalide" not in open("/proc/self/maps").read()
+"""
+    artifact = export(graph, tmp_path / "diffusion.so")
+    run(sys.executable, "-c", script, artifact, tmp_path / "in.npy", tmp_path / "out.npy")
+    np.testing.assert_array_equal(np.load(tmp_path / "out.npy"), work.torch_fn(*work.inputs))
 
-    return workloads.SUITE | images.SUITE
+
+def passes_on_opencl(model, *flags):
+    return json.loads(run(FUSEC, "verify", "--target=opencl", "--json", model, *flags))["passed"]
 
 
-@slow
-@pytest.mark.parametrize("name", workloads())
+@pytest.mark.parametrize(
+    "name", [name if name in QUICK else pytest.param(name, marks=full_only) for name in SUITE]
+)
 def test_a_small_workload_on_opencl(name, tmp_path):
-    work = workloads()[name]("small")
-    torch.compiler.reset()
-    options = {"save_graphs": str(tmp_path)}
     with torch.no_grad():
-        torch.compile(work.torch_fn, backend="fusec", fullgraph=True, options=options)(*work.inputs)
-    (graph,) = tmp_path.glob("*/0-imported.mlir")
-    assert "matches the reference" in run(FUSEC, "verify", "--target=opencl", graph)
+        assert passes_on_opencl(capture(SUITE[name]("small"), tmp_path))
 
 
-@slow
-def test_minilm_on_opencl():
-    from huggingface_hub import hf_hub_download
-
-    model = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
-    sizes = "--dim", "batch_size=1", "--dim", "sequence_length=7"
-    assert "matches the reference" in run(FUSEC, "verify", "--target=opencl", model, *sizes)
+@full_only
+def test_minilm_on_opencl(minilm):  # noqa: F811
+    assert passes_on_opencl(minilm, "--dim=batch_size=1", "--dim=sequence_length=7")
     ids = np.arange(1000, 1080).reshape(2, 40)
     inputs = ids, np.ones_like(ids), np.zeros_like(ids)
-    on_device = fusec.compile(model, target="opencl")(*inputs)[0]
-    np.testing.assert_allclose(on_device, fusec.compile(model)(*inputs)[0], atol=1e-4)
+    on_device = fusec.compile(minilm, target="opencl")(*inputs)[0]
+    np.testing.assert_allclose(on_device, fusec.compile(minilm)(*inputs)[0], atol=1e-4)

@@ -70,6 +70,16 @@ def check_installed(programs):
         run(programs / "python", "-c", f"import {first}\n{WITH_PEERS}", **strict)
 
 
+def check_halide_extra(programs, wheel):
+    """`programs` has the wheel without its extra."""
+    bare = {"cwd": programs, "env": {"PATH": str(programs)}}
+    script = "import fusec; fusec.compile('func.func @main() { return }', 'opencl')"
+    run(programs / "pip", "install", "--quiet", f"{wheel}[halide]")
+    mapped = run("python", "-c", script + "; print(open('/proc/self/maps').read())", **bare)
+    (library,) = set(re.findall(r"/.*/libHalide\.so", mapped))
+    assert Path(library).is_relative_to(programs.parent)
+
+
 @slow
 def test_wheel(tmp_path):
     reuse = f"--config-settings=cmake.define.FUSEC_BUILD_DIR={ROOT / 'build'}"
@@ -78,6 +88,7 @@ def test_wheel(tmp_path):
     (wheel,) = tmp_path.glob("*.whl")
     programs = make_environment(tmp_path / "env", wheel, "auditwheel")
     check_installed(programs)
+    check_halide_extra(programs, wheel)
     # This tag promises nothing about other systems; `auditwheel repair` can give one that does.
     assert wheel.name.endswith("-linux_x86_64.whl")
     assert "manylinux_2_" in run(programs / "auditwheel", "show", wheel)

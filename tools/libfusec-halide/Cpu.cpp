@@ -2,6 +2,7 @@
 // stages live in the thread's scratch.
 #include "tools/libfusec-halide/Functions.h"
 
+#include <numeric>
 #include <stdexcept>
 
 using Halide::Expr;
@@ -32,9 +33,14 @@ void schedule(Functions &functions) {
   // place, and both writes are by one thread.
   functions.output.vectorize(along, lanes, Halide::TailStrategy::ShiftInwards)
       .never_partition_all();
-  for (Halide::Func &stage : functions.funcs) {
-    stage.store_root().store_in(Halide::MemoryType::Stack).align_storage(along, lanes);
-    if (functions.coordinates.size() > 1)
+  bool slides = functions.coordinates.size() > 1;
+  for (size_t i = 0; i < functions.funcs.size(); ++i) {
+    Halide::Func &stage = functions.funcs[i];
+    stage.store_root().store_in(Halide::MemoryType::Stack);
+    const std::vector<int64_t> &room = functions.pipeline.functions[i].storage;
+    for (size_t axis = 0; axis < room.size() - slides; ++axis)
+      stage.bound_storage(functions.coordinates[axis], static_cast<int>(room[axis]));
+    if (slides)
       stage.compute_at(functions.output, functions.coordinates.back());
     else
       stage.compute_root();
@@ -46,30 +52,24 @@ Expr scratchAddress() {
   return Halide::reinterpret<uint64_t>(Variable::make(Halide::Handle(), "scratch"));
 }
 
+Stmt serialLoop(const char *name, const Expr &count, Stmt body) {
+  return For::make(name, 0, Halide::cast<int>(count), ForType::Serial, Halide::Partition::Never,
+                   Halide::DeviceAPI::None, std::move(body));
+}
+
 class PlaceInScratch : public IRMutator {
 public:
   int64_t used = 0;
+  /// The elements of each allocation.
+  std::map<std::string, int64_t> counts;
 
 private:
   using IRMutator::visit;
 
-  Stmt visit(const LetStmt *let) override {
-    ScopedBinding<Interval> binding(let->value.type() == Halide::Int(32), bounds, let->name,
-                                    let->value.type() == Halide::Int(32)
-                                        ? find_constant_bounds(let->value, bounds)
-                                        : Interval());
-    return IRMutator::visit(let);
-  }
-
   Stmt visit(const Allocate *allocation) override {
-    int64_t count = 1;
-    for (const Expr &extent : allocation->extents) {
-      std::optional<int64_t> most =
-          as_const_int(find_constant_bound(extent, Direction::Upper, bounds));
-      if (!most)
-        throw std::logic_error("the size of a stage has no bound");
-      count *= *most;
-    }
+    // One whose size is not constant fits nowhere.
+    int64_t count = allocation->constant_allocation_size();
+    count = counts[allocation->name] = count == 0 ? INT32_MAX : count;
     Expr address = scratchAddress() + make_const(Halide::UInt(64), used);
     used += (count + allocation->padding) * allocation->type.bytes();
     used = (used + kCacheLine - 1) / kCacheLine * kCacheLine;
@@ -78,9 +78,41 @@ private:
   }
 
   Stmt visit(const Free *) override { return Evaluate::make(0); }
-
-  Scope<Interval> bounds;
 };
+
+/// The loops of one tile, and the bytes of scratch that its stages take.
+std::pair<Stmt, int64_t> lowerTile(Functions &functions, const Target &target) {
+  PlaceInScratch placing;
+  Stmt tile = placing.mutate(functions.lower(target));
+  // Halide keeps the fewest lines that it can prove enough. Where its proof fails, as it may for a
+  // stage with several readers, it keeps the whole tile unless it is told a number.
+  bool hasChanged = false;
+  for (size_t i = 0; i < functions.funcs.size(); ++i) {
+    const std::vector<int64_t> &room = functions.pipeline.functions[i].storage;
+    if (placing.counts[functions.funcs[i].name()] <=
+        std::reduce(room.begin(), room.end(), int64_t{1}, std::multiplies()))
+      continue;
+    functions.funcs[i].fold_storage(functions.coordinates.back(), static_cast<int>(room.back()));
+    hasChanged = true;
+  }
+  if (hasChanged) {
+    placing = {};
+    tile = placing.mutate(functions.lower(target));
+  }
+  if (placing.used > functions.pipeline.scratchBytes)
+    throw std::logic_error("the stages do not fit in the scratch");
+  return {tile, placing.used};
+}
+
+/// Idle lanes read what no stage has written. Subnormals there would make the arithmetic several
+/// times slower.
+Stmt clearScratch(int64_t bytes) {
+  constexpr int kLanes = kCacheLine / sizeof(uint32_t);
+  Expr line = Variable::make(Halide::Int(32), "line");
+  Stmt clear = Store::make("scratch", make_zero(Halide::UInt(32, kLanes)),
+                           Ramp::make(line * kLanes, 1, kLanes), {}, const_true(kLanes), {});
+  return serialLoop("line", static_cast<int>(bytes / kCacheLine), clear);
+}
 
 /// Offsets that one load of neighbouring elements covers, with at most a few gaps between them.
 struct Run {
@@ -208,6 +240,7 @@ private:
   }
 
   Expr afterPrefetch(size_t buffer, const Run &run, TermId distance, Expr value) {
+    constexpr int kSecondLevel = 2;
     Halide::Type element = value.type().element_of();
     Expr ahead = run.first + simplify(functions.uniform(distance));
     for (int lane = 0; !masks && lane < run.length; lane += kCacheLine / element.bytes()) {
@@ -215,9 +248,9 @@ private:
           Halide::reinterpret<uint64_t>(Variable::make(Halide::Handle(), bufferName(buffer))) +
           Halide::cast<uint64_t>((ahead + lane) * element.bytes());
       // Halide's own prefetch is non-temporal, and a line would be gone before its turn came.
-      Expr prefetch =
-          Call::make(Halide::Int(32), "llvm.prefetch.p0",
-                     {Halide::reinterpret(Halide::Handle(), address), 0, 3, 1}, Call::Extern);
+      Expr prefetch = Call::make(
+          Halide::Int(32), "llvm.prefetch.p0",
+          {Halide::reinterpret(Halide::Handle(), address), 0, kSecondLevel, 1}, Call::Extern);
       value = Call::make(value.type(), Call::return_second, {prefetch, value}, Call::Intrinsic);
     }
     return value;
@@ -237,16 +270,12 @@ Stmt forEachTask(Stmt tile) {
   auto wide = [](const char *name) {
     return Halide::cast<int64_t>(Variable::make(Halide::Int(32), name));
   };
-  auto loop = [](const char *name, const Expr &count, Stmt body) {
-    return For::make(name, 0, Halide::cast<int>(count), ForType::Serial, Halide::Partition::Never,
-                     Halide::DeviceAPI::None, std::move(body));
-  };
   Expr begin = Variable::make(Halide::Int(64), "begin");
   Expr end = Variable::make(Halide::Int(64), "end");
   Expr first = begin + wide("batch") * kBatch;
   tile = LetStmt::make(kTaskName, first + wide("member"), tile);
-  return loop("batch", (end - begin + (kBatch - 1)) / kBatch,
-              loop("member", Halide::min(end - first, kBatch), tile));
+  return serialLoop("batch", (end - begin + (kBatch - 1)) / kBatch,
+                    serialLoop("member", Halide::min(end - first, kBatch), tile));
 }
 
 Stmt unpackArguments(Stmt body, const std::vector<Expr> &lengths, unsigned sizeCount) {
@@ -261,11 +290,41 @@ Stmt unpackArguments(Stmt body, const std::vector<Expr> &lengths, unsigned sizeC
   return body;
 }
 
-std::string emit(const Halide::Module &module, Pipeline::Output output) {
-  if (output == Pipeline::Output::Object) {
-    Halide::Buffer<uint8_t> object = module.compile_to_buffer();
-    return {object.begin(), object.end()};
+Halide::Module moduleOf(const std::string &name, const Stmt &body, const Target &target) {
+  auto scalar = [](const char *argument, Halide::Type type) {
+    return Halide::Argument(argument, Halide::Argument::InputScalar, type, 0, {});
+  };
+  Halide::Module module(name, target);
+  module.set_any_strict_float(true);
+  module.append(
+      LoweredFunc(name,
+                  std::vector{scalar("buffers", Halide::Handle()),
+                              scalar("sizes", Halide::Handle()), scalar("begin", Halide::Int(64)),
+                              scalar("end", Halide::Int(64)), scalar("scratch", Halide::Handle())},
+                  body, Halide::LinkageType::External, Halide::NameMangling::C));
+  return module;
+}
+
+std::string objectOf(const Halide::Module &module) {
+  Halide::Buffer<uint8_t> object = module.compile_to_buffer();
+  return {object.begin(), object.end()};
+}
+
+/// Halide's LLVM may give a `vpternlog` that merges under a mask the wrong truth table
+/// (llvm-project issue 157929). This finds its encoding, and now and then other bytes like it.
+bool mayMergeTernaryLogic(std::string_view object) {
+  constexpr char kEvex = 0x62;
+  constexpr char kOpcode = 0x25;
+  for (size_t at = 0; at + 4 < object.size(); ++at) {
+    bool isTernaryLogic = object[at] == kEvex && (object[at + 1] & 7) == 3 &&
+                          (object[at + 2] & 3) == 1 && object[at + 4] == kOpcode;
+    if (isTernaryLogic && (object[at + 3] & 7) != 0 && (object[at + 3] & 0x80) == 0)
+      return true;
   }
+  return false;
+}
+
+std::string listingOf(const Halide::Module &module, Pipeline::Output output) {
   TemporaryFile file("fusec", ".txt");
   module.compile({{output == Pipeline::Output::Llvm ? Halide::OutputFileType::llvm_assembly
                                                     : Halide::OutputFileType::assembly,
@@ -280,27 +339,19 @@ std::string compileForCpu(const Pipeline &pipeline) {
   Target target = targetFor(pipeline.cpuLevel);
   Functions functions(pipeline);
   schedule(functions);
-  Stmt tile = functions.lower(target);
-  PlaceInScratch placing;
-  tile = placing.mutate(tile);
-  if (placing.used > pipeline.scratchBytes)
-    throw std::logic_error("the stages do not fit in the scratch");
+  auto [tile, scratchBytes] = lowerTile(functions, target);
   CpuAccesses accesses(functions);
-  Stmt body =
-      unpackArguments(forEachTask(accesses.mutate(tile)), accesses.lengths, pipeline.sizeCount);
+  Stmt body = Block::make(clearScratch(scratchBytes), forEachTask(accesses.mutate(tile)));
+  body = unpackArguments(body, accesses.lengths, pipeline.sizeCount);
 
-  auto scalar = [](const char *name, Halide::Type type) {
-    return Halide::Argument(name, Halide::Argument::InputScalar, type, 0, {});
-  };
-  Halide::Module module(pipeline.name, target);
-  module.set_any_strict_float(true);
-  module.append(
-      LoweredFunc(pipeline.name,
-                  std::vector{scalar("buffers", Halide::Handle()),
-                              scalar("sizes", Halide::Handle()), scalar("begin", Halide::Int(64)),
-                              scalar("end", Halide::Int(64)), scalar("scratch", Halide::Handle())},
-                  body, Halide::LinkageType::External, Halide::NameMangling::C));
-  return emit(module, pipeline.output);
+  Halide::Module module = moduleOf(pipeline.name, body, target);
+  std::string object = objectOf(module);
+  if (pipeline.cpuLevel >= 4 && mayMergeTernaryLogic(object)) {
+    // The same steps, each as two vectors of AVX2.
+    module = moduleOf(pipeline.name, body, targetFor(3));
+    object = objectOf(module);
+  }
+  return pipeline.output == Pipeline::Output::Object ? object : listingOf(module, pipeline.output);
 }
 
 } // namespace fusec::halide

@@ -11,6 +11,7 @@ namespace {
 
 constexpr std::string_view kLoadPrefix = "fusec_load_";
 constexpr const char *kWrites = "fusec_writes";
+constexpr const char *kSeal = "fusec_seal";
 
 Halide::Type halideType(Type type) {
   const std::array types{Halide::Bool(),   Halide::UInt(8), Halide::UInt(16), Halide::UInt(32),
@@ -30,7 +31,7 @@ Expr bitsOf(const Expr &value) {
 }
 
 Expr strict(Call::IntrinsicOp op, const Expr &a, const Expr &b) {
-  bool compares = op == Call::strict_lt || op == Call::strict_le || op == Call::strict_eq;
+  bool compares = op == Call::strict_lt || op == Call::strict_eq;
   Halide::Type type = compares ? Halide::Bool() : Halide::Float(a.type().bits());
   return bitsOf(Call::make(type, op, {asFloat(a), asFloat(b)}, Call::PureIntrinsic));
 }
@@ -46,24 +47,29 @@ Expr signExtend(Halide::Type type, const Expr &value) {
   return bitsOf(Halide::cast(type.with_code(halide_type_int), asSigned(value)));
 }
 
+/// The same value, out of the simplifier's sight. It would merge two casts into one, which rounds
+/// once instead of twice, or converts a float to an integer too narrow for it.
+Expr sealed(const Expr &value) {
+  return Call::make(value.type(), kSeal, {value}, Call::PureExtern);
+}
+
 Expr convertFloat(Op op, Halide::Type type, const Expr &a) {
   Halide::Type real = type.with_code(halide_type_float);
   Halide::Type whole = inMemory(type);
+  auto convert = [](Halide::Type to, const Expr &from) {
+    return bitsOf(sealed(Halide::cast(to, sealed(from))));
+  };
   switch (op) {
-  case Op::FloatResize: {
-    // The product keeps Halide from merging two conversions into one, which would round once.
-    Expr one = bitsOf(make_one(asFloat(a).type()));
-    return bitsOf(Halide::cast(real, asFloat(strict(Call::strict_mul, a, one))));
-  }
+  case Op::FloatResize:
+    return convert(real, asFloat(a));
   case Op::FloatFromSigned:
-    return bitsOf(
-        Halide::cast(real, asSigned(a.type().is_bool() ? signExtend(Halide::UInt(8), a) : a)));
+    return convert(real, asSigned(a.type().is_bool() ? signExtend(Halide::UInt(8), a) : a));
   case Op::FloatFromUnsigned:
-    return bitsOf(Halide::cast(real, a));
+    return convert(real, a);
   case Op::FloatToSigned:
-    return truncate(type, bitsOf(Halide::cast(whole.with_code(halide_type_int), asFloat(a))));
+    return truncate(type, convert(whole.with_code(halide_type_int), asFloat(a)));
   default:
-    return truncate(type, Halide::cast(whole, asFloat(a)));
+    return truncate(type, convert(whole, asFloat(a)));
   }
 }
 
@@ -265,7 +271,10 @@ Expr Functions::translate(TermId id, const std::vector<Expr> &operands,
   case Op::FloatLess:
     return strict(Call::strict_lt, operands[0], operands[1]);
   case Op::FloatLessOrEqual:
-    return strict(Call::strict_le, operands[0], operands[1]);
+    // On x86, Halide's own is "not greater", which holds for NaN. LLVM makes one comparison of
+    // this.
+    return strict(Call::strict_lt, operands[0], operands[1]) ||
+           strict(Call::strict_eq, operands[0], operands[1]);
   case Op::FloatEqual:
     return strict(Call::strict_eq, operands[0], operands[1]);
   case Op::FloatFma:
@@ -311,6 +320,8 @@ Stmt AccessLowering::makeStore(size_t buffer, const Expr &value, const Expr &off
 }
 
 Expr AccessLowering::visit(const Call *call) {
+  if (call->name == kSeal)
+    return mutate(call->args[0]);
   const Term *term = asLoad(call);
   return term ? load(*term, call->type, mutate(call->args[0])) : IRMutator::visit(call);
 }

@@ -14,6 +14,12 @@
 // SOURCE: FP_CONTRACT OFF
 // SOURCE: barrier(
 
+// Halide would make one cast of the two, which C leaves undefined above 255.
+// RUN: fusec compile --target=opencl %t/casts.mlir --emit=asm -o %t/casts.cl
+// RUN: FileCheck %s --check-prefix=CASTS --input-file=%t/casts.cl
+// CASTS: uint [[WIDE:_[0-9]+]] = (uint)(_
+// CASTS: (uchar)([[WIDE]])
+
 // A scan runs on the CPU, between kernels of the device.
 // RUN: fusec explain --target=opencl %t/scan.mlir | FileCheck %s --check-prefix=SCAN
 // RUN: fusec verify --target=opencl %t/scan.mlir
@@ -38,6 +44,13 @@
 // RUN:   | FileCheck %s --check-prefix=PLATFORM
 // PLATFORM: there is no OpenCL platform; install {{.*}}pocl-opencl-icd
 
+//--- casts.mlir
+func.func @main(%x: tensor<99xf64>) -> tensor<99xi8> {
+  %wide = arith.fptoui %x : tensor<99xf64> to tensor<99xi32>
+  %narrow = arith.trunci %wide : tensor<99xi32> to tensor<99xi8>
+  return %narrow : tensor<99xi8>
+}
+
 //--- scan.mlir
 func.func @main(%x: tensor<70x9xi32>) -> tensor<i32> {
   %rows = fuse.reduce sum %x [1] : tensor<70x9xi32> -> tensor<70xi32>
@@ -47,8 +60,8 @@ func.func @main(%x: tensor<70x9xi32>) -> tensor<i32> {
 }
 
 //--- gather.mlir
-func.func @main(%table: tensor<5xf32>, %x: tensor<100xi8>) -> tensor<100xf32> {
-  %wide = arith.extui %x : tensor<100xi8> to tensor<100xi64>
+func.func @main(%table: tensor<5xf32>) -> tensor<100xf32> {
+  %wide = fuse.iota (i) -> (i) : tensor<100xi64>
   %ids = arith.addi %wide, %wide : tensor<100xi64>
   %y = fuse.gather %table[%ids] : tensor<5xf32>[tensor<100xi64>] -> tensor<100xf32>
   return %y : tensor<100xf32>

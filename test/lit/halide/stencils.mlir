@@ -4,7 +4,7 @@
 // RUN: fusec explain %t/large.mlir | FileCheck %s --check-prefix=JOINED
 // RUN: fusec verify %t/symbolic.mlir --dim n=70 --dim m=45
 // JOINED: 1 kernel after
-// JOINED: kernel stencil_1: stencil
+// JOINED: kernel stencil_{{[0-9]}}: stencil
 // JOINED: runs through Halide {{.*}}, in 2 stages
 
 // Sizes at which nothing is left, or less than a vector.
@@ -14,17 +14,20 @@
 // What is printed compiles again.
 // RUN: fusec compile %t/symbolic.mlir --emit=fused -o %t/fused.mlir
 // RUN: fusec explain %t/fused.mlir | FileCheck %s --check-prefix=JOINED
+// RUN: fusec compile %t/large.mlir --save-graphs %t/graphs --emit=fused -o %t/fused.mlir
+// RUN: fusec explain %t/graphs/7-scheduled.mlir --no-halide | FileCheck %s --check-prefix=NATIVE
+// NATIVE: schedule across_rows
 
 // RUN: fusec explain %t/large.mlir --no-halide | FileCheck %s --check-prefix=APART
 // RUN: fusec explain %t/small.mlir | FileCheck %s --check-prefixes=APART,SMALL
-// APART: 2 kernels after
+// APART-NOT: through Halide
 // SMALL: not fused: {{.*}}a stencil kernel would save too little
 
 // No float op may be contracted or reordered.
 // RUN: fusec compile %t/large.mlir --cpu=x86-64-v3 --emit=llvm -o %t/large.ll
 // RUN: FileCheck %s --check-prefix=LLVM --input-file=%t/large.ll \
 // RUN:   --implicit-check-not='{{ (fast|contract|reassoc|nnan|ninf|nsz) }}'
-// LLVM: define {{.*}} @stencil_1_v0
+// LLVM: define {{.*}} @stencil_{{[0-9]}}_v0
 // LLVM: fadd <16 x float>
 
 // An installation without the back end runs the same graph natively, and says what it lacks.
@@ -58,7 +61,7 @@ func.func @main(%x: !x) -> !b {
   %a2 = fuse.view %x (i, j) -> (i + 2, j) : !x -> !a
   %a3 = arith.mulf %a0, %a1 : !a
   %a4 = arith.addf %a3, %a2 : !a
-  %a = math.sqrt %a4 : !a
+  %a = math.cbrt %a4 : !a
   %b0 = fuse.view %a (i, j) -> (i + 0, j) : !a -> !b
   %b1 = fuse.view %a (i, j) -> (i + 1, j) : !a -> !b
   %b2 = fuse.view %a (i, j) -> (i + 2, j) : !a -> !b
@@ -78,7 +81,7 @@ func.func @main(%x: !x) -> !b {
   %a2 = fuse.view %x (i, j) -> (i + 2, j) : !x -> !a
   %a3 = arith.mulf %a0, %a1 : !a
   %a4 = arith.addf %a3, %a2 : !a
-  %a = math.sqrt %a4 : !a
+  %a = math.cbrt %a4 : !a
   %b0 = fuse.view %a (i, j) -> (i + 0, j) : !a -> !b
   %b1 = fuse.view %a (i, j) -> (i + 1, j) : !a -> !b
   %b2 = fuse.view %a (i, j) -> (i + 2, j) : !a -> !b
@@ -98,7 +101,7 @@ func.func @main(%x: !x) -> !b attributes {fuse.symbols = #fuse.symbols<n from 4,
   %a2 = fuse.view %x (i, j) -> (i + 2, j) : !x -> !a
   %a3 = arith.mulf %a0, %a1 : !a
   %a4 = arith.addf %a3, %a2 : !a
-  %a = math.sqrt %a4 : !a
+  %a = math.cbrt %a4 : !a
   %b0 = fuse.view %a (i, j) -> (i + 0, j) : !a -> !b
   %b1 = fuse.view %a (i, j) -> (i + 1, j) : !a -> !b
   %b2 = fuse.view %a (i, j) -> (i + 2, j) : !a -> !b

@@ -65,7 +65,8 @@ Value playWindow(Generator &g) {
     return g.reduce(g.among({Combiner::Max, Combiner::Min}), windows, window);
   Value weights = g.input(ArrayRef(sizes).take_back(axes.size()), elementTypeOf(x));
   return g.reduce(Combiner::Sum,
-                  createCombine(g, Combiner::Product, windows, g.broadcast(weights, sizes)), window);
+                  createCombine(g, Combiner::Product, windows, g.broadcast(weights, sizes)),
+                  window);
 }
 
 /// Reads that are no shifts: a repeated edge, a flip, repeated elements and a transpose.

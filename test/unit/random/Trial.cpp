@@ -74,7 +74,7 @@ bool hasStencil(const Program &program) {
 
 /// A window may be summed in any order, and the sign and payload of a NaN are free.
 bool hasOneResult(const RandomGraph &graph) {
-  return llvm::none_of(std::array{"fuse.reduce sum", "arith.bitcast", "math.copysign"},
+  return llvm::none_of(std::array{" sum %", "arith.bitcast", "math.copysign"},
                        [&](const char *op) { return llvm::StringRef(graph.text).contains(op); });
 }
 
