@@ -13,6 +13,8 @@ StagedKernel Backend::stagesOf(KernelOp kernel) const {
 std::unique_ptr<Backend> createBackend(const Options &options) {
   if (isCuda(options))
     return createCudaBackend(options);
+  if (options.target == DeviceKind::OpenCl && options.dryRun)
+    return createOpenClBackend(options, {.name = "any device", .hasF64 = true});
   if (options.target == DeviceKind::OpenCl)
     return createOpenClBackend(options, requireOpenClDevice(listOpenClDevices(), options.device));
   return createCpuBackend(options);

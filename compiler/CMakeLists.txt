@@ -1,8 +1,13 @@
 fusec_add_objects(fusec_compiler)
 fusec_use_mlir(fusec_compiler)
 
-# The text that each artifact's header holds, as a string literal.
-set(types ${PROJECT_SOURCE_DIR}/include/fusec/types.h)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${types})
-file(READ ${types} text)
-file(CONFIGURE OUTPUT TypesHeader.inc CONTENT "R\"types(@text@)types\"" @ONLY)
+# Writes the text of a file as a string literal.
+function(fusec_embed source output)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${source})
+  file(READ ${source} text)
+  file(CONFIGURE OUTPUT ${output} CONTENT "R\"text(@text@)text\"" @ONLY)
+endfunction()
+
+# Each artifact's header holds the first.
+fusec_embed(${PROJECT_SOURCE_DIR}/include/fusec/types.h TypesHeader.inc)
+fusec_embed(${CMAKE_CURRENT_SOURCE_DIR}/report/Page.html Page.inc)

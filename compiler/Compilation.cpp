@@ -27,7 +27,7 @@ struct Compilation::State {
   std::unique_ptr<Backend> backend;
   Options options;
   Graph graph;
-  OwningOpRef<func::FuncOp> unfused;
+  PipelineRecord record;
   PlannedFunction planned;
   std::unique_ptr<Executable> executable;
   /// What the constructor took. To the user, the first batch of code continues that wait.
@@ -90,11 +90,15 @@ void Compilation::build(const Model &model, const std::string &name, const Optio
   state->graph = model.import(state->context, example);
   if (example)
     adoptLayouts(fused(), *example);
-  state->unfused = runPipeline(fused(), backend(), options, name);
+  state->record = runPipeline(fused(), backend(), options, name);
   state->planned = planFunction(fused(), backend());
   state->context.setThreadPool(state->inlinePool);
 
   Plan plan = std::move(state->planned.plan);
+  if (!options.disabled.allow(FusionKind::Wave))
+    for (Step &step : plan.steps)
+      if (auto *launch = std::get_if<Launch>(&step))
+        launch->joinsPrevious = false;
   plan.device = options.target;
   plan.cpuFeatures = backend().cpuFeatures();
   state->executable = std::make_unique<Executable>(
@@ -108,11 +112,13 @@ void Compilation::build(const Model &model, const std::string &name, const Optio
 
 Compilation::~Compilation() = default;
 
-func::FuncOp Compilation::unfused() const { return *state->unfused; }
+func::FuncOp Compilation::unfused() const { return *state->record.unfused; }
 func::FuncOp Compilation::fused() const { return state->function(); }
 KernelOp Compilation::kernelOf(const Launch &launch) const {
   return state->planned.kernels.at(launch.name);
 }
+const FusionLog &Compilation::fusions() const { return state->record.fusions; }
+const Options &Compilation::options() const { return state->options; }
 const Parameters &Compilation::parameters() const { return state->graph.parameters; }
 const Executable &Compilation::executable() const { return *state->executable; }
 const Backend &Compilation::backend() const { return *state->backend; }
@@ -154,6 +160,16 @@ std::string Compilation::list(Listing listing) const {
     else
       state->graph.module.get().print(stream, OpPrintingFlags().assumeVerified());
   });
+  return text;
+}
+
+std::string Compilation::listVariant(const Variant &variant) const {
+  std::vector<KernelRecipe> recipes;
+  recipes.reserve(variant.phases.size());
+  for (const Phase &phase : variant.phases)
+    recipes.push_back(state->planned.recipes[phase.code]);
+  std::string text;
+  isolated([&] { text = backend().listAssembly(recipes); });
   return text;
 }
 

@@ -30,6 +30,8 @@ public:
   KernelOp kernelOf(const Launch &launch) const;
   /// The value of each symbol in a call, given the value of every SizeId.
   std::map<std::string, int64_t, std::less<>> symbolValues(std::span<const int64_t> sizes) const;
+  const FusionLog &fusions() const;
+  const Options &options() const;
   const Parameters &parameters() const;
   const Executable &executable() const;
   const Backend &backend() const;
@@ -44,6 +46,8 @@ public:
   /// The last two cover every variant of every distinct kernel, with the instructions that the
   /// back end is named for.
   std::string list(Listing listing) const;
+  /// The assembly of one variant of one of the plan's launches.
+  std::string listVariant(const Variant &variant) const;
 
 private:
   void build(const Model &model, const std::string &name, const Options &options,

@@ -66,7 +66,7 @@ bool looksLikeText(llvm::StringRef contents) {
 
 } // namespace
 
-std::unique_ptr<Model> readModel(std::shared_ptr<const llvm::MemoryBuffer> file) {
+std::unique_ptr<Model> readModel(std::shared_ptr<const llvm::MemoryBuffer> file, Weights weights) {
   llvm::StringRef contents = file->getBuffer();
   llvm::StringRef name = file->getBufferIdentifier();
   if (contents.empty())
@@ -80,7 +80,7 @@ std::unique_ptr<Model> readModel(std::shared_ptr<const llvm::MemoryBuffer> file)
   if (contents.starts_with("ML\xEFR") || (looksLikeText(contents) && !namedOnnx) ||
       (namedMlir && contents.contains("func.func")))
     return readMlirModel(std::move(file));
-  return readOnnxModel(std::move(file));
+  return readOnnxModel(std::move(file), weights);
 }
 
 std::shared_ptr<const llvm::MemoryBuffer> openFile(const std::string &path) {

@@ -33,12 +33,17 @@ public:
                        std::optional<std::span<const Tensor>> example) const = 0;
 };
 
+/// A dry run skips them: a weight then has no data, and its external file may be absent.
+enum class Weights : uint8_t { Read, Skipped };
+
 /// Both take the file's name from the buffer, and keep the buffer for as long as a weight needs it.
-std::unique_ptr<Model> readOnnxModel(std::shared_ptr<const llvm::MemoryBuffer> file);
+std::unique_ptr<Model> readOnnxModel(std::shared_ptr<const llvm::MemoryBuffer> file,
+                                     Weights weights = Weights::Read);
 std::unique_ptr<Model> readMlirModel(std::shared_ptr<const llvm::MemoryBuffer> file);
 
 /// Tells the format by content. Throws Error, with a remedy, for a file that is neither.
-std::unique_ptr<Model> readModel(std::shared_ptr<const llvm::MemoryBuffer> file);
+std::unique_ptr<Model> readModel(std::shared_ptr<const llvm::MemoryBuffer> file,
+                                 Weights weights = Weights::Read);
 /// Maps the file, or reads it if it is a pipe.
 std::shared_ptr<const llvm::MemoryBuffer> openFile(const std::string &path);
 

@@ -1,9 +1,15 @@
 #pragma once
 
 #include "compiler/cache/CacheSettings.h"
+#include "passes/fusion/Switches.h"
 #include "runtime/Tensor.h"
 
+#include <functional>
 #include <string>
+
+namespace mlir {
+class Operation;
+} // namespace mlir
 
 namespace fusec {
 
@@ -24,11 +30,16 @@ struct Options {
   bool openMp = false;
   /// Without it, each primitive op is a kernel of its own.
   bool fuse = true;
+  FusionSwitches disabled;
+  /// The model has no weights and the device may be absent, so the program is only for reports.
+  bool dryRun = false;
   /// Which chains of stencils become one kernel on the CPU, through Halide.
   enum class Stencils : uint8_t { None, Worthwhile, All };
   Stencils stencils = Stencils::Worthwhile;
   /// A folder to get the IR after each stage.
   std::string saveGraphs;
+  /// Gets the function after each stage of each compilation.
+  std::function<void(std::string_view stage, mlir::Operation *function)> afterStage;
   /// Runs the verifier after every pass, and parses the printed IR again.
   bool verifyStages = false;
   /// Where machine code is kept between processes; by default nowhere.

@@ -3,12 +3,14 @@
 #include "compiler/Diagnostics.h"
 #include "compiler/PendingFile.h"
 #include "passes/Passes.h"
+#include "passes/fusion/FuseKernels.h"
 #include "runtime/Error.h"
 #include "runtime/Interrupt.h"
 
 #include "mlir/IR/Verifier.h"
 #include "mlir/Parser/Parser.h"
 #include "mlir/Pass/PassManager.h"
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FileSystem.h"
 
 using namespace mlir;
@@ -16,71 +18,107 @@ using namespace mlir;
 namespace fusec {
 namespace {
 
-class Stages {
-public:
-  Stages(func::FuncOp function, const Options &options, const std::string &file)
-      : function(function), options(options), errors(*function.getContext(), file) {}
-
-  void run(StringRef name, std::unique_ptr<Pass> pass) {
-    stopIfInterrupted();
-    PassManager passes(function.getContext(), func::FuncOp::getOperationName());
-    passes.enableVerifier(false);
-    passes.addPass(std::move(pass));
-    errors.throwIfFailed(passes.run(function));
-    record(name);
-  }
-
-  void record(StringRef name) {
-    if (options.verifyStages)
-      errors.throwIfFailed(verify(function));
-    if (!options.verifyStages && options.saveGraphs.empty())
-      return;
-    std::string text;
-    llvm::raw_string_ostream stream(text);
-    function.print(stream, OpPrintingFlags().enableDebugInfo().useLocalScope());
-    if (!options.saveGraphs.empty())
-      save(fmt::format("{}/{}-{}.mlir", options.saveGraphs, count++, name.str()), text);
-    if (options.verifyStages)
-      errors.throwIfFailed(
-          success(static_cast<bool>(parseSourceString<ModuleOp>(text, function.getContext()))));
-  }
-
-private:
-  void save(const std::string &path, StringRef text) const {
-    if (std::error_code error = llvm::sys::fs::create_directories(options.saveGraphs))
-      fail("{}: error: cannot save the graph: {}; choose a folder that can be written", path,
-           error.message());
-    PendingFile file(path);
-    file.write(file.draft(), std::array<std::string_view, 2>{text, "\n"});
-    file.publish();
-  }
-
-  func::FuncOp function;
-  const Options &options;
-  ErrorCatcher errors;
-  unsigned count = 0;
+struct PipelineStage {
+  StringRef name;
+  /// Null for the first, and once it has run.
+  std::unique_ptr<Pass> pass;
 };
+
+std::vector<PipelineStage> stagesFor(const Backend &backend, const Options &options,
+                                     FusionLog &log) {
+  const FusionSwitches &switches = options.disabled;
+  std::vector<PipelineStage> stages;
+  auto add = [&](StringRef name, std::unique_ptr<Pass> pass) {
+    if (pass)
+      stages.push_back({name, std::move(pass)});
+  };
+  stages.push_back({"imported"});
+  add("expanded", createExpandCompositesPass());
+  add("strided", createApplyStridesPass());
+  add("simplified", createSimplifyPass());
+  // After simplification, which composes the views between a weight and its matmul.
+  if (switches.allow(FusionKind::Pack))
+    add("packed", backend.createPackPass());
+  add("fused", createFuseKernelsPass(options.fuse, switches, log));
+  if (switches.allow(FusionKind::Stencil))
+    add("stencils", backend.createStencilPass());
+  add("scheduled", backend.createSchedulePass());
+  return stages;
+}
+
+/// A comment with the passes that are left, as far as fusec-opt has them.
+std::string sayHowToResume(ArrayRef<PipelineStage> rest) {
+  SmallVector<std::string> passes;
+  for (const PipelineStage &stage : rest) {
+    if (stage.pass->getArgument().empty())
+      break;
+    llvm::raw_string_ostream stream(passes.emplace_back());
+    stage.pass->printAsTextualPipeline(stream);
+  }
+  if (passes.empty())
+    return "// To resume: fusec-opt\n";
+  return fmt::format("// To resume: fusec-opt --pass-pipeline='builtin.module(func.func({}))'\n",
+                     llvm::join(passes, ","));
+}
+
+void save(const std::string &folder, const std::string &name, StringRef text) {
+  std::string path = fmt::format("{}/{}.mlir", folder, name);
+  if (std::error_code error = llvm::sys::fs::create_directories(folder))
+    fail("{}: error: cannot save the graph: {}; choose a folder that can be written", path,
+         error.message());
+  PendingFile file(path);
+  file.write(file.draft(), std::array<std::string_view, 2>{text, "\n"});
+  file.publish();
+}
+
+LogicalResult run(std::unique_ptr<Pass> pass, func::FuncOp function) {
+  stopIfInterrupted();
+  PassManager passes(function.getContext(), func::FuncOp::getOperationName());
+  passes.enableVerifier(false);
+  passes.addPass(std::move(pass));
+  return passes.run(function);
+}
+
+LogicalResult verifyAndParseAgain(func::FuncOp function) {
+  return success(succeeded(verify(function)) &&
+                 parseSourceString<ModuleOp>(printStage(function), function.getContext()));
+}
 
 } // namespace
 
-OwningOpRef<func::FuncOp> runPipeline(func::FuncOp function, const Backend &backend,
-                                      const Options &options, const std::string &file) {
-  Stages stages(function, options, file);
-  stages.record("imported");
+std::string printStage(Operation *function) {
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  function->print(stream, OpPrintingFlags().enableDebugInfo().useLocalScope());
+  return text;
+}
+
+PipelineRecord runPipeline(func::FuncOp function, const Backend &backend, const Options &options,
+                           const std::string &file) {
+  PipelineRecord record;
+  ErrorCatcher errors(*function.getContext(), file);
   // Schedules in the input may be for another target, and a stencil is known by its schedule.
   function.walk([](KernelOp kernel) { kernel.removeVariantsAttr(); });
-  stages.run("expanded", createExpandCompositesPass());
-  OwningOpRef<func::FuncOp> unfused = function.clone();
-  stages.run("strided", createApplyStridesPass());
-  stages.run("simplified", createSimplifyPass());
-  // After simplification, which composes the views between a weight and its matmul.
-  if (std::unique_ptr<Pass> packing = backend.createPackPass())
-    stages.run("packed", std::move(packing));
-  stages.run("fused", createFuseKernelsPass(options.fuse));
-  if (std::unique_ptr<Pass> joining = backend.createStencilPass())
-    stages.run("stencils", std::move(joining));
-  stages.run("scheduled", backend.createSchedulePass());
-  return unfused;
+  std::vector<PipelineStage> stages = stagesFor(backend, options, record.fusions);
+  for (auto [index, stage] : llvm::enumerate(stages)) {
+    // A stencil could join again what a switch has kept apart.
+    if (stage.pass && (stage.name != "stencils" || record.fusions.usedSwitches.empty()))
+      errors.throwIfFailed(run(std::move(stage.pass), function));
+    if (stage.name == "expanded")
+      record.unfused = function.clone();
+    // The schedules of a chain serve whole tensors too.
+    if (stage.name == "scheduled" && !options.disabled.allow(FusionKind::Chain))
+      function.walk([](KernelOp kernel) { kernel.setFeedsNext(false); });
+
+    if (options.afterStage)
+      options.afterStage(stage.name, function);
+    if (!options.saveGraphs.empty())
+      save(options.saveGraphs, fmt::format("{}-{}", index, stage.name.str()),
+           sayHowToResume(ArrayRef(stages).drop_front(index + 1)) + printStage(function));
+    if (options.verifyStages)
+      errors.throwIfFailed(verifyAndParseAgain(function));
+  }
+  return record;
 }
 
 } // namespace fusec

@@ -6,10 +6,17 @@
 
 namespace fusec {
 
-/// Takes an imported function to scheduled kernels. Returns a copy of it from before any
-/// optimisation, in primitive ops. Throws Error, naming `file`.
-mlir::OwningOpRef<mlir::func::FuncOp> runPipeline(mlir::func::FuncOp function,
-                                                  const Backend &backend, const Options &options,
-                                                  const std::string &file);
+struct PipelineRecord {
+  /// A copy of the function from before any optimisation, in primitive ops.
+  mlir::OwningOpRef<mlir::func::FuncOp> unfused;
+  FusionLog fusions;
+};
+
+/// Takes an imported function to scheduled kernels. Throws Error, naming `file`.
+PipelineRecord runPipeline(mlir::func::FuncOp function, const Backend &backend,
+                           const Options &options, const std::string &file);
+
+/// With its locations, as text that parses again.
+std::string printStage(mlir::Operation *function);
 
 } // namespace fusec

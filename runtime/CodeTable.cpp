@@ -3,6 +3,7 @@
 #include "runtime/Error.h"
 #include "runtime/Fork.h"
 #include "runtime/Memory.h"
+#include "runtime/PerfMap.h"
 
 #include <algorithm>
 #include <cerrno>
@@ -19,6 +20,11 @@ CodeTable::CodeTable(std::span<const Code> stored, CodeSource compile)
     : stored(stored), compile(std::move(compile)), functions(stored.size()) {
   if (!this->compile && std::ranges::any_of(stored, [](auto &code) { return code.image.empty(); }))
     fail("the plan lacks some of its machine code; compile the model again");
+}
+
+CodeTable::CodeTable(const Plan &plan, CodeSource compile)
+    : CodeTable(plan.code, std::move(compile)) {
+  this->plan = &plan;
 }
 
 void CodeTable::load(std::vector<uint32_t> indices) {
@@ -55,6 +61,8 @@ void CodeTable::install(std::span<const uint32_t> indices, std::span<const Code>
          std::generic_category().message(errno));
   __builtin___clear_cache(static_cast<char *>(mapped), static_cast<char *>(mapped) + bytes);
   mappings.push_back(std::move(mapping));
+  for (size_t i = 0; plan && i < codes.size(); ++i)
+    announceToPerf(*plan, indices[i], start + offsets[i], codes[i].image.size());
 
   for (size_t i = 0; i < codes.size(); ++i)
     functions[indices[i]].store(

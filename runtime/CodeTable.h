@@ -16,6 +16,8 @@ class CodeTable {
 public:
   /// `stored` must outlive the table. `compile` supplies the entries that are empty there.
   CodeTable(std::span<const Code> stored, CodeSource compile);
+  /// The same for a plan's code, which profilers then know by name.
+  CodeTable(const Plan &plan, CodeSource compile);
 
   /// Compiles, in one batch, and loads those of the distinct `indices` that are missing. Takes no
   /// lock if none is.
@@ -35,6 +37,7 @@ private:
   void install(std::span<const uint32_t> indices, std::span<const Code> codes);
 
   std::span<const Code> stored;
+  const Plan *plan = nullptr;
   CodeSource compile;
   std::vector<std::atomic<KernelFunction>> functions;
   std::mutex mutex;

@@ -72,7 +72,7 @@ struct Executable::State {
   State(Plan given, Parameters parameters, unsigned threads, CodeSource compile,
         DeviceSource source)
       : plan(std::move(given)), parameters(std::move(parameters)), threads(threads),
-        code(plan.code, compile), shared(plan.buffers.size()) {
+        code(plan, compile), shared(plan.buffers.size()) {
     validate(plan);
     requireCpuFeatures(plan);
     for (size_t id = 0; id < plan.buffers.size(); ++id) {
@@ -207,6 +207,26 @@ std::variant<std::vector<Tensor>, Mismatch> Executable::run(std::span<const Tens
     frame->bind(inputs, state->shared);
   }
   return frame->run(inputs, observer);
+}
+
+std::string toString(DeviceId device) {
+  std::string kind(toString(device.kind));
+  return device.kind == DeviceKind::Cpu ? kind : fmt::format("{}:{}", kind, device.index);
+}
+
+Tensor LaunchEvent::tensor(size_t index) const {
+  Tensor view{.type = launch.types[index].element, .data = buffers[index]};
+  for (SizeId size : launch.types[index].sizes)
+    view.sizes.push_back(sizes[size]);
+  view.strides = rowMajorStrides(view.sizes);
+  return view;
+}
+
+std::vector<Tensor> LaunchEvent::results() const {
+  std::vector<Tensor> views;
+  for (size_t index = launch.operandCount; index < launch.types.size(); ++index)
+    views.push_back(tensor(index));
+  return views;
 }
 
 size_t chooseVariant(const Launch &launch, std::span<const int64_t> sizes) {

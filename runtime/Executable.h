@@ -33,6 +33,9 @@ struct Mismatch {
   std::string message;
 };
 
+/// "cpu", "cuda:0".
+std::string toString(DeviceId device);
+
 /// One launch of one call, valid while the observer runs.
 struct LaunchEvent {
   const Launch &launch;
@@ -44,6 +47,11 @@ struct LaunchEvent {
   std::span<const int64_t> sizes;
   /// Null on the CPU. If the observer gives it a value, the launch adds its cost to that.
   std::optional<LaunchCost> *cost = nullptr;
+  DeviceId device;
+
+  /// One of `buffers`. What is written to a result counts, on a device too.
+  Tensor tensor(size_t index) const;
+  std::vector<Tensor> results() const;
 };
 
 /// Sees each launch of Plan::steps, on the calling thread, and runs it by calling `run`.

@@ -28,9 +28,9 @@ void pick(const std::vector<T> &values, const std::vector<uint32_t> &ids, std::v
 
 } // namespace
 
-Frame::Frame(const Plan &plan, const CodeTable &code, unsigned threads)
+Frame::Frame(const Plan &plan, const CodeTable &code, unsigned threads, Work work)
     : plan(plan), code(code), threadLimit(threads ? threads : usableCores()),
-      dispatches(plan.steps.size()) {
+      skipsWork(work == Work::Skipped), dispatches(plan.steps.size()) {
   for (const Port &port : plan.outputs)
     updatedInputs.push_back(updatedInput(plan, port));
 }
@@ -125,7 +125,7 @@ void Frame::runInit(std::span<const Tensor> inputs,
   Dispatch dispatch;
   for (const Step &step : plan.init) {
     std::visit([&](const auto &action) { decide(action, dispatch); }, step);
-    runStep(step, dispatch, nullptr);
+    runStep(step, dispatch, {}, 0);
     afterStep(step);
   }
 }
@@ -146,10 +146,14 @@ std::vector<Tensor> Frame::run(std::span<const Tensor> inputs, const LaunchObser
     pick(sizeValues, port.strides, output.strides);
     addresses[port.buffer] = output.data;
   }
+  Watchers watchers(plan.steps, observer);
   for (size_t i = 0, length = 1; i < plan.steps.size(); i += length) {
-    length = observer ? 1 : dispatches[i].team.length;
-    if (length == 1)
-      runStep(plan.steps[i], dispatches[i], observer);
+    length = dispatches[i].team.length;
+    if (length == 1 || watchers.see(i, length))
+      for (size_t step = i; step < i + length; ++step)
+        runStep(plan.steps[step], dispatches[step], watchers, step);
+    else if (skipsWork)
+      continue;
     else if (dispatches[i].team.chain)
       runChain(std::span(dispatches).subspan(i, length));
     else
@@ -163,10 +167,13 @@ void Frame::setArguments(Dispatch &dispatch) const {
   dispatch.arguments.push_back(partials.data());
 }
 
-void Frame::runStep(const Step &step, Dispatch &dispatch, const LaunchObserver &observer) {
+void Frame::runStep(const Step &step, Dispatch &dispatch, const Watchers &watchers, size_t index) {
+  if (dispatch.launch)
+    placeWholeLinks(*dispatch.launch);
+  if (skipsWork)
+    return;
   if (!dispatch.launch)
     return runCopy(std::get<Copy>(step), dispatch);
-  placeWholeLinks(*dispatch.launch);
   setArguments(dispatch);
   auto run = [&] {
     for (const Phase &phase : dispatch.phases()) {
@@ -179,10 +186,10 @@ void Frame::runStep(const Step &step, Dispatch &dispatch, const LaunchObserver &
       interruptibleFor(tasks, threadsFor(dispatch.work, tasks), dispatch.work, std::ref(body));
     }
   };
-  if (!observer)
+  if (!watchers.see(index))
     return run();
   std::span buffers(dispatch.arguments.data(), dispatch.launch->buffers.size());
-  observer({*dispatch.launch, dispatch.variant, buffers, sizeValues}, std::ref(run));
+  watchers.launch(index, {*dispatch.launch, dispatch.variant, buffers, sizeValues}, std::ref(run));
 }
 
 void Frame::runTasks(const Dispatch &dispatch, const Phase &phase, void *const *arguments,

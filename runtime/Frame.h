@@ -2,6 +2,7 @@
 
 #include "runtime/CodeTable.h"
 #include "runtime/Executable.h"
+#include "runtime/Hooks.h"
 #include "runtime/Memory.h"
 
 #include <array>
@@ -15,8 +16,10 @@ namespace fusec {
 /// time. Later calls reuse it, and skip all size arithmetic while the shapes stay the same.
 class Frame {
 public:
+  /// A frame that skips its work allocates as any other does, and touches no memory.
+  enum class Work : uint8_t { Done, Skipped };
   /// `threads` is as for Executable.
-  Frame(const Plan &plan, const CodeTable &code, unsigned threads);
+  Frame(const Plan &plan, const CodeTable &code, unsigned threads, Work work = Work::Done);
 
   bool isBoundTo(std::span<const Tensor> inputs) const;
   /// Works out the sizes for inputs shaped like these, or says why they do not fit.
@@ -78,7 +81,8 @@ private:
   void reserveScratch(size_t bytesPerThread, unsigned threads);
   unsigned threadsFor(int64_t work, int64_t tasks) const;
   void setArguments(Dispatch &dispatch) const;
-  void runStep(const Step &step, Dispatch &dispatch, const LaunchObserver &observer);
+  /// `index` is the step's among those that the watchers know.
+  void runStep(const Step &step, Dispatch &dispatch, const Watchers &watchers, size_t index);
   void runTasks(const Dispatch &dispatch, const Phase &phase, void *const *arguments, int64_t begin,
                 int64_t end, std::byte *ownScratch) const;
   void runCopy(const Copy &copy, const Dispatch &dispatch) const;
@@ -95,6 +99,7 @@ private:
   const Plan &plan;
   const CodeTable &code;
   unsigned threadLimit;
+  bool skipsWork;
 
   /// The inputs that the frame is bound to, without their data.
   std::optional<std::vector<Tensor>> boundInputs;

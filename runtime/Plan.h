@@ -111,6 +111,12 @@ struct Fault {
   SizeId limit = 0;
 };
 
+/// A buffer as a kernel sees it, row-major. Integers count as signed.
+struct BufferShape {
+  DType element;
+  std::vector<SizeId> sizes;
+};
+
 struct Launch {
   std::string name;
   /// The kernel's operands, then its results.
@@ -124,6 +130,13 @@ struct Launch {
   SizeId operations;
   /// Whether it may run at the same time as the launch before it, and as all that that one may.
   bool joinsPrevious = false;
+
+  /// The rest is for hooks and reports. For each of `buffers`, of which so many are operands.
+  std::vector<BufferShape> types;
+  uint32_t operandCount = 0;
+  /// Its primitive ops, and the model's nodes or lines that they came from.
+  std::vector<std::string> ops;
+  std::vector<std::string> nodes;
 };
 
 /// Copies all the bytes of `from` to `to`.

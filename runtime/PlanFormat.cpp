@@ -16,7 +16,7 @@ namespace {
 constexpr std::string_view magic = "\x89"
                                    "fuseplan";
 /// Goes up with any change to the lists below, or to how kernels are called.
-constexpr uint32_t formatVersion = 1;
+constexpr uint32_t formatVersion = 2;
 
 using Checksum = std::array<uint8_t, 8>;
 
@@ -64,9 +64,12 @@ constexpr auto fields<Variant> =
 template <>
 constexpr auto fields<Fault> = std::tuple(&Fault::kind, &Fault::where, &Fault::limit);
 template <>
+constexpr auto fields<BufferShape> = std::tuple(&BufferShape::element, &BufferShape::sizes);
+template <>
 constexpr auto fields<Launch> =
     std::tuple(&Launch::name, &Launch::buffers, &Launch::sizes, &Launch::variants, &Launch::faults,
-               &Launch::bytesMoved, &Launch::operations, &Launch::joinsPrevious);
+               &Launch::bytesMoved, &Launch::operations, &Launch::joinsPrevious, &Launch::types,
+               &Launch::operandCount, &Launch::ops, &Launch::nodes);
 template <>
 constexpr auto fields<Copy> = std::tuple(&Copy::from, &Copy::to);
 template <>

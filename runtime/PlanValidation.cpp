@@ -100,6 +100,11 @@ private:
     checkSizes({launch.bytesMoved, launch.operations});
     require(!launch.buffers.empty(), "a launch has no buffer");
     require(!launch.variants.empty(), "a launch has no variant");
+    require(launch.operandCount <= launch.types.size() &&
+                launch.types.size() <= launch.buffers.size(),
+            "a launch describes buffers that it lacks");
+    for (const BufferShape &type : launch.types)
+      checkSizes(type.sizes);
     for (const Variant &variant : launch.variants) {
       checkSizes({variant.guard, variant.scratchBytes, variant.partialBytes});
       require(!variant.phases.empty(), "a variant has no phase");

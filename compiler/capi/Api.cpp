@@ -1,53 +1,16 @@
-// The functions of fusec.h that compile a model and report on it.
+// The functions of fusec.h that compile a model, make up its inputs, and tend the cache.
 #include "include/fusec/fusec.h"
 
+#include "compiler/capi/Assumed.h"
 #include "compiler/capi/CacheActions.h"
 #include "compiler/capi/CompiledProgram.h"
-#include "compiler/gpu/CudaBackend.h"
 #include "compiler/report/SampleInputs.h"
 #include "runtime/DLPack.h"
 #include "runtime/capi/LoadedProgram.h"
 
-#include "llvm/ADT/StringSwitch.h"
-
 #include <cstdlib>
 
 using namespace fusec;
-
-namespace {
-
-Report makeReport(const CompiledProgram &handle, llvm::StringRef kind, const DLTensor *inputs,
-                  size_t count, double seconds) {
-  if (kind == "bench")
-    return benchReport(handle.source, inputsToReport(handle, inputs, count, Data::Needed), seconds);
-  if (kind == "verify")
-    return verifyReport(
-        handle.program->name(),
-        verify(*handle.program, inputsToReport(handle, inputs, count, Data::Needed)));
-
-  const Program &program = *handle.program;
-  std::optional<std::vector<Tensor>> views;
-  if (inputs)
-    views = inputsToReport(handle, inputs, count, Data::Ignored);
-  if (kind == "explain")
-    return explainReport(program, views);
-
-  auto listing = llvm::StringSwitch<std::optional<Compilation::Listing>>(kind)
-                     .Case("fused", Compilation::Listing::Fused)
-                     .Case("llvm", Compilation::Listing::Llvm)
-                     .Cases({"asm", "ptx"}, Compilation::Listing::Assembly)
-                     .Default(std::nullopt);
-  if (!listing)
-    throw BadArgument(fmt::format(
-        "unknown report '{}'; the kinds are explain, bench, verify, fused, llvm, asm, ptx",
-        kind.str()));
-  if (kind == "ptx" && !isCuda(handle.source.options))
-    throw BadArgument("PTX is the code of NVIDIA's GPUs; name the target 'cuda' with it");
-  return {.text = views ? program.compilationFor(*views)->list(*listing)
-                        : program.general().list(*listing)};
-}
-
-} // namespace
 
 fusec_status fusec_compile_file(const char *path, const fusec_option *options,
                                 fusec_program **program) {
@@ -85,12 +48,15 @@ fusec_status fusec_fill_inputs(const fusec_program *program, const fusec_option 
     SampleRequest request{.symbols = list.takeSizes("dim."),
                           .seed = list.takeCount("seed", 0),
                           .withValues = list.takeFlag("values", true)};
+    std::map<std::string, std::string> assumed = list.takeTexts("assume.");
     list.finish();
     request.given.resize(inputCount);
     for (size_t i = 0; i < inputCount; ++i)
       if (inputs[i])
         borrowInput(inputs[i]->dl_tensor, program->plan.inputs[i], Data::Ignored,
                     request.given[i].emplace());
+    for (const auto &[name, values] : assumed)
+      assumeInput(request, *program, name, values);
 
     const auto *loaded = dynamic_cast<const LoadedProgram *>(program);
     Sample sample = loaded ? sampleInputs(loaded->name, loaded->model->executable(),
@@ -105,28 +71,6 @@ fusec_status fusec_fill_inputs(const fusec_program *program, const fusec_option 
     for (size_t i = 0; i < inputCount; ++i)
       if (!inputs[i])
         inputs[i] = made[i].release();
-    return FUSEC_OK;
-  });
-}
-
-fusec_status fusec_report(const fusec_program *program, const char *kind, const DLTensor *inputs,
-                          size_t inputCount, const fusec_option *options, char **text) {
-  return guarded(program, [&] {
-    requirePointer(kind, "kind");
-    requirePointer(text, "text");
-    OptionList list(options);
-    bool json = list.takeFlag("json", false);
-    double seconds = list.takeSeconds("seconds", 0.5);
-    list.finish();
-
-    Report report = makeReport(compiled(*program), kind, inputs, inputCount, seconds);
-    if (json && report.json.empty())
-      throw BadArgument(fmt::format("the listing '{}' has no JSON form", kind));
-    *text = takeText(report, json);
-    if (!report.passed)
-      return record(FUSEC_WRONG_RESULT, program->name,
-                    "the compiled code disagrees with the reference interpreter; please report "
-                    "this, with the model");
     return FUSEC_OK;
   });
 }

@@ -20,6 +20,17 @@ CompiledProgram::CompiledProgram(Source source, std::unique_ptr<Program> made)
     : fusec_program(made->name(), made->signature().executable().plan(), !made->needsValues()),
       source(std::move(source)), program(std::move(made)) {}
 
+std::vector<Tensor> CompiledProgram::run(std::span<const Tensor> given) const {
+  requireWeights(*this);
+  return program->run(given);
+}
+
+void requireWeights(const CompiledProgram &handle) {
+  if (handle.source.options.dryRun)
+    throw BadArgument(
+        "a program for a dry run has no weights; compile the model without that option");
+}
+
 const CompiledProgram &compiled(const fusec_program &handle) {
   const auto *found = dynamic_cast<const CompiledProgram *>(&handle);
   if (!found)
@@ -27,7 +38,7 @@ const CompiledProgram &compiled(const fusec_program &handle) {
   return *found;
 }
 
-static DeviceKind parseTarget(const std::string &name) {
+DeviceKind parseTarget(const std::string &name) {
   using enum DeviceKind;
   for (DeviceKind kind : {Cpu, Cuda, CudaSim, OpenCl})
     if (toString(kind) == name)
@@ -45,6 +56,9 @@ Options parseCompileOptions(const fusec_option *given) {
   options.threads = list.takeCount("threads", options.threads, std::numeric_limits<int>::max());
   options.openMp = list.takeFlag("openmp", options.openMp);
   options.fuse = list.takeFlag("fuse", options.fuse);
+  if (std::optional<std::string> problem = options.disabled.add(list.takeText("disable", "")))
+    throw BadArgument(*problem);
+  options.dryRun = list.takeFlag("dry_run", options.dryRun);
   if (!list.takeFlag("halide", true))
     options.stencils = Options::Stencils::None;
   options.saveGraphs = list.takeText("save_graphs", options.saveGraphs);

@@ -11,9 +11,7 @@ namespace fusec {
 struct CompiledProgram final : fusec_program {
   explicit CompiledProgram(const Source &source) : CompiledProgram(source, source.compile()) {}
 
-  std::vector<Tensor> run(std::span<const Tensor> given) const override {
-    return program->run(given);
-  }
+  std::vector<Tensor> run(std::span<const Tensor> given) const override;
 
   Source source;
   std::unique_ptr<Program> program;
@@ -25,6 +23,10 @@ private:
 /// Throws Error for a handle that was loaded from an artifact.
 const CompiledProgram &compiled(const fusec_program &handle);
 
+/// Throws BadArgument for a program that was compiled for a dry run.
+void requireWeights(const CompiledProgram &handle);
+
+DeviceKind parseTarget(const std::string &name);
 Options parseCompileOptions(const fusec_option *given);
 
 std::vector<Tensor> borrowInputs(const fusec_program &handle, const DLTensor *inputs, size_t count,

@@ -40,6 +40,7 @@ fusec_status fusec_export(const fusec_program *program, const char *kind, const 
   return guarded(program, [&] {
     requirePointer(kind, "kind");
     requirePointer(path, "path");
+    requireWeights(compiled(*program));
     const Program &model = *compiled(*program).program;
     if (DeviceKind target = program->plan.device;
         target != DeviceKind::Cpu && target != DeviceKind::Cuda)

@@ -341,7 +341,7 @@ Operand NodeImporter::stored(const Tensor &tensor) {
   Exprs shape(tensor.sizes.begin(), tensor.sizes.end());
   checkSizes(shape);
   int64_t count = tensor.elementCount();
-  if (count == 0 || isSplat(tensor))
+  if (count == 0 || (tensor.data && isSplat(tensor)))
     return {constant(count ? scalarAt(tensor, 0, element) : getZeroAttr(element), shape), dtype};
 
   RankedTensorType type = tensorType(shape, element);
@@ -352,7 +352,7 @@ Operand NodeImporter::stored(const Tensor &tensor) {
     return {make<arith::ConstantOp>(DenseElementsAttr::get(type, scalars)), dtype};
   }
   // A table of positions, through which a Gather becomes a view.
-  if (dtype == DType::I64)
+  if (dtype == DType::I64 && tensor.data)
     if (std::optional<Expr> formula =
             findProgression(shape, [&](int64_t i) { return bitsAt(tensor, i).getSExtValue(); }))
       return {iota(shape, *formula), dtype};

@@ -263,10 +263,13 @@ std::unique_ptr<Model> makeModel(const ModelProto &model, const std::string &nam
 
 } // namespace onnx
 
-std::unique_ptr<Model> readOnnxModel(std::shared_ptr<const llvm::MemoryBuffer> file) {
+std::unique_ptr<Model> readOnnxModel(std::shared_ptr<const llvm::MemoryBuffer> file,
+                                     Weights weights) {
   std::string name = file->getBufferIdentifier().str();
-  return onnx::makeModel(onnx::namingFile(name, [&] { return onnx::parseModel(std::move(file)); }),
-                         name);
+  return onnx::makeModel(
+      onnx::namingFile(
+          name, [&] { return onnx::parseModel(std::move(file), weights == Weights::Skipped); }),
+      name);
 }
 
 } // namespace fusec

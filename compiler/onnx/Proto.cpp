@@ -201,11 +201,11 @@ FunctionProto readFunction(Fields fields, TensorReader &tensors) {
 
 } // namespace
 
-ModelProto parseModel(std::shared_ptr<const llvm::MemoryBuffer> file) {
+ModelProto parseModel(std::shared_ptr<const llvm::MemoryBuffer> file, bool skipsWeights) {
   enum : uint8_t { Graph = 7, Opset, Function = 25 };
   constexpr std::string_view kRemedy = "download or export it again";
   Fields fields({file->getBufferStart(), file->getBufferSize()});
-  TensorReader tensors(std::move(file));
+  TensorReader tensors(std::move(file), skipsWeights);
   ModelProto model;
   bool hasGraph = false;
   try {

@@ -86,6 +86,6 @@ struct ModelProto {
 };
 
 /// Tensors point into `file`, or into external data beside it, and keep it alive. Throws Error.
-ModelProto parseModel(std::shared_ptr<const llvm::MemoryBuffer> file);
+ModelProto parseModel(std::shared_ptr<const llvm::MemoryBuffer> file, bool skipsWeights);
 
 } // namespace fusec::onnx

@@ -8,8 +8,8 @@ namespace fusec::onnx {
 /// Turns each TensorProto of one model into a Tensor, in place wherever its bytes allow.
 class TensorReader {
 public:
-  explicit TensorReader(std::shared_ptr<const llvm::MemoryBuffer> model)
-      : model(hold(std::move(model))) {}
+  TensorReader(std::shared_ptr<const llvm::MemoryBuffer> model, bool skipsWeights)
+      : model(hold(std::move(model))), skipsWeights(skipsWeights) {}
 
   StoredTensor read(Fields fields);
 
@@ -29,6 +29,7 @@ private:
   const File &openExternal(const std::string &location);
 
   File model;
+  bool skipsWeights;
   std::map<std::string, File> externalFiles;
 };
 

@@ -3,6 +3,7 @@
 #include "compiler/plan/Arena.h"
 #include "compiler/plan/InPlace.h"
 #include "passes/GraphUtils.h"
+#include "passes/fusion/Origin.h"
 #include "passes/schedule/Chains.h"
 #include "passes/schedule/Layout.h"
 #include "passes/schedule/Schedule.h"
@@ -278,6 +279,7 @@ private:
     Launch launch = makeLaunch(kernel, staged);
     for (Value value : llvm::concat<Value>(kernel.getInputs(), kernel.getResults()))
       launch.buffers.push_back(buffers.at(value));
+    describeContents(kernel, launch);
     std::vector<Step> &steps = runsOnce ? plan.init : plan.steps;
     if (const std::optional<Scatter> &scatter = staged->scatter;
         scatter && launch.buffers[scatter->base] != launch.buffers[scatter->result]) {
@@ -292,6 +294,21 @@ private:
     if (isInChain(kernel) ? !kernel.getFeedsNext() : runsOnce || wave.typicalBytes > kMostWaveBytes)
       endWave();
     steps.emplace_back(std::move(launch));
+  }
+
+  void describeContents(KernelOp kernel, Launch &launch) {
+    launch.operandCount = kernel.getNumOperands();
+    for (Value value : llvm::concat<Value>(kernel.getInputs(), kernel.getResults())) {
+      launch.types.push_back({dtypeOf(elementTypeOf(value), /*isUnsigned=*/false)});
+      for (const Expr &size : sizesOf(value))
+        launch.types.back().sizes.push_back(sizes.of(size));
+    }
+    DenseSet<Location> seen{UnknownLoc::get(kernel.getContext())};
+    for (Operation &op : llvm::make_filter_range(*kernel.getBody(), isComputation)) {
+      launch.ops.push_back(op.getName().stripDialect().str());
+      if (seen.insert(op.getLoc()).second)
+        launch.nodes.push_back(describe(op.getLoc()));
+    }
   }
 
   void addLink(KernelOp kernel, const StagedKernel &staged, bool startsChain) {

@@ -3,6 +3,7 @@
 #include "compiler/reference/Ops.h"
 #include "dialects/Fuse.h"
 #include "runtime/Error.h"
+#include "runtime/Interrupt.h"
 
 #include "mlir/IR/DialectResourceBlobManager.h"
 #include "llvm/ADT/DenseMap.h"
@@ -88,10 +89,15 @@ public:
 
     define(body.getArguments(), arguments);
     for (Operation &op : body.without_terminator()) {
-      if (auto kernel = dyn_cast<KernelOp>(op))
-        define(op.getResults(), run(kernel.getRegion().front(), takeOperands(&op)));
-      else
-        define(op.getResults(), applyAndLocate(&op, takeOperands(&op)));
+      stopIfInterrupted();
+      Values operands = takeOperands(&op);
+      auto kernel = dyn_cast<KernelOp>(op);
+      Values results =
+          kernel ? run(kernel.getRegion().front(), operands) : applyAndLocate(&op, operands);
+      if (environment.observer)
+        for (auto [name, value] : llvm::zip_equal(op.getResults(), results))
+          environment.observer(name, operands, value);
+      define(op.getResults(), results);
     }
     return takeOperands(body.getTerminator());
   }

@@ -10,6 +10,7 @@
 #include "mlir/IR/Types.h"
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <span>
 #include <string>
@@ -19,12 +20,17 @@ namespace fusec::reference {
 
 using Symbols = std::map<std::string, int64_t, std::less<>>;
 
+/// Sees each result of each op, with the op's operands.
+using ResultObserver =
+    std::function<void(mlir::OpResult, llvm::ArrayRef<Bounded> operands, const Bounded &value)>;
+
 struct Environment {
   Symbols symbols;
   /// Needed only by `fuse.parameter`.
   const Parameters *parameters = nullptr;
   /// With 0, results have bounds. With 1 or -1, ops commit errors instead: see Freedom.
   int errorDirection = 0;
+  ResultObserver observer;
 };
 
 /// Runs the body of a function or of a kernel. Results may share memory with the arguments, and

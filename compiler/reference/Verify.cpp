@@ -1,7 +1,7 @@
 #include "compiler/reference/Verify.h"
 
-#include "compiler/InputLayout.h"
 #include "compiler/reference/Compare.h"
+#include "compiler/reference/Expectation.h"
 #include "compiler/reference/Interpreter.h"
 
 #include "llvm/ADT/STLExtras.h"
@@ -41,42 +41,39 @@ Check checkLaunch(const Compilation &compilation, const LaunchEvent &event,
 
 std::vector<Check> checkOutputs(const Compilation &compilation, std::span<const Tensor> inputs,
                                 std::span<const Tensor> outputs) {
-  const Executable &executable = compilation.executable();
-  Symbols symbols = compilation.symbolValues(executable.sizesFor(runningForwards(inputs)));
-  auto runGraph = [&](int errorDirection) {
-    return interpret(compilation.unfused().front(), inputs,
-                     {symbols, &compilation.parameters(), errorDirection});
-  };
+  return Expectation(compilation, inputs).judge(outputs);
+}
 
-  // Bounds assume the worst at each op, so a few layers into a model they say nothing.
-  std::vector<Bounded> expected = runGraph(0);
-  bool vague = llvm::any_of(expected, hasVagueBounds);
-  std::vector<Bounded> up = vague ? runGraph(1) : expected;
-  std::vector<Bounded> down = vague ? runGraph(-1) : expected;
+std::vector<Tensor> copyUpdatedInputs(const Plan &plan, std::span<const Tensor> inputs) {
+  std::vector<Tensor> copies(inputs.begin(), inputs.end());
+  for (const Port &output : plan.outputs)
+    if (std::optional<size_t> updated = updatedInput(plan, output))
+      copies[*updated] = copyKeepingLayout(inputs[*updated]);
+  return copies;
+}
 
-  std::vector<Check> checks;
-  for (auto [number, port] : llvm::enumerate(executable.plan().outputs)) {
-    Check &check = checks.emplace_back(Check{port.name});
-    std::array samples{up[number], down[number]};
-    compare(outputs[number], estimateBounds(expected[number], samples, check), 0, check);
-  }
-  return checks;
+bool formsWaves(const Plan &plan) {
+  return plan.device == DeviceKind::Cpu && llvm::any_of(plan.steps, [](const Step &step) {
+           const auto *launch = std::get_if<Launch>(&step);
+           return launch && launch->joinsPrevious;
+         });
 }
 
 VerifyReport verify(const Program &program, std::span<const Tensor> inputs) {
   std::shared_ptr<const Compilation> held = program.compilationFor(inputs);
   const Compilation &compilation = *held;
-  std::vector<Tensor> before(inputs.begin(), inputs.end());
   const Plan &plan = compilation.executable().plan();
-  for (const Port &output : plan.outputs)
-    if (std::optional<size_t> updated = updatedInput(plan, output))
-      before[*updated] = copyKeepingLayout(inputs[*updated]);
+  std::vector<Tensor> before = copyUpdatedInputs(plan, inputs);
   VerifyReport report;
   std::vector<Tensor> outputs =
       program.run(inputs, [&](const LaunchEvent &event, const std::function<void()> &run) {
         report.kernels.push_back(checkLaunch(compilation, event, run));
       });
-  report.outputs = checkOutputs(compilation, before, outputs);
+  // An observer takes those apart, and what users get is what must be judged.
+  if (formsWaves(plan) || !plan.chains.empty())
+    outputs = program.run(copyUpdatedInputs(plan, before));
+  report.expectation = std::make_shared<Expectation>(compilation, before);
+  report.outputs = report.expectation->judge(outputs);
   report.passed = llvm::all_of(llvm::concat<Check>(report.kernels, report.outputs),
                                [](const Check &check) { return check.passed; });
   return report;

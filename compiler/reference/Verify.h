@@ -41,16 +41,37 @@ struct Check {
   std::string expected;
 };
 
+/// Where the model itself first has a NaN, or an infinity.
+struct NonFinite {
+  bool isNan;
+  std::vector<int64_t> index;
+  /// A node or line, an input or a weight.
+  std::string where;
+  /// Empty for the last two.
+  std::string op;
+  /// Those of that element, if the op is elementwise.
+  std::vector<double> operands;
+};
+
+class Expectation;
+
 struct VerifyReport {
   bool passed = true;
   /// One for each launch, in order. Each is judged on the operands that it was given.
   std::vector<Check> kernels;
   /// One for each output, judged against the unfused graph.
   std::vector<Check> outputs;
+  /// What the outputs were judged by.
+  std::shared_ptr<const Expectation> expectation;
 };
 
 /// Runs the program and the interpreter on `inputs`. Throws Error where `Program::run` would.
 VerifyReport verify(const Program &program, std::span<const Tensor> inputs);
+
+/// The inputs, with a copy of each that the plan updates in place.
+std::vector<Tensor> copyUpdatedInputs(const Plan &plan, std::span<const Tensor> inputs);
+/// Whether some launches run side by side when nobody watches them.
+bool formsWaves(const Plan &plan);
 
 /// The two halves of `verify`. The first is for a LaunchObserver, and calls `run`.
 Check checkLaunch(const Compilation &compilation, const LaunchEvent &event,

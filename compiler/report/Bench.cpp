@@ -1,4 +1,5 @@
 #include "compiler/report/Reports.h"
+#include "compiler/report/SampleInputs.h"
 #include "compiler/report/Traffic.h"
 #include "compiler/report/Wording.h"
 #include "runtime/Error.h"
@@ -161,14 +162,46 @@ void addUnfused(Report &report, Source source, std::span<const Tensor> inputs, d
   }
 }
 
+/// Copies to and from a GPU would take longer than its kernels.
+std::vector<Tensor> placeInputs(std::span<const Tensor> given, const Options &options) {
+  std::vector<Tensor> inputs(given.begin(), given.end());
+  if (options.target == DeviceKind::Cuda)
+    for (Tensor &input : inputs)
+      input = moveTo({DeviceKind::Cuda, options.device}, input);
+  return inputs;
+}
+
+/// The figure `key` of a graph's last kernel, which has the op and not the packing for it.
+double measure(std::string_view type, std::string_view op, llvm::StringRef key,
+               const Options &options, double seconds) {
+  std::string text = fmt::format(
+      "!t = tensor<{}>\nfunc.func @main(%x: !t) -> !t {{\n%y = {}\nreturn %y : !t\n}}", type, op);
+  std::unique_ptr<Program> program = Source::ofText(text, "roof", options).compile();
+  Report report;
+  addKernels(report, *program,
+             placeInputs(sampleInputs(*program, {.given = {std::nullopt}}).inputs, options),
+             seconds);
+  return report.json.getArray("kernels")->back().getAsObject()->getNumber(key).value_or(0);
+}
+
 } // namespace
 
+void addRoof(Report &report, Options options, double seconds) {
+  if (options.target == DeviceKind::CudaSim)
+    return;
+  options.saveGraphs.clear();
+  double bandwidth =
+      measure("8388608xi64", "arith.addi %x, %x : !t", "gb_per_second", options, seconds);
+  double arithmetic = measure("768x768xf32", R"(fuse.contract "mk,kn->mn" %x, %x : !t, !t -> !t)",
+                              "gflop_per_second", options, seconds);
+  addLine(report.text, "roof: {:.1f} GB/s over 64 MiB, {:.1f} GFLOP/s in an f32 matmul", bandwidth,
+          arithmetic);
+  report.json["roof"] =
+      llvm::json::Object{{"gb_per_second", bandwidth}, {"gflop_per_second", arithmetic}};
+}
+
 Report benchReport(const Source &source, std::span<const Tensor> given, double seconds) {
-  // Copies to and from a GPU would take longer than its kernels.
-  std::vector<Tensor> inputs(given.begin(), given.end());
-  if (source.options.target == DeviceKind::Cuda)
-    for (Tensor &input : inputs)
-      input = moveTo({DeviceKind::Cuda, source.options.device}, input);
+  std::vector<Tensor> inputs = placeInputs(given, source.options);
   Source timed = source;
   timed.options.saveGraphs.clear();
 

@@ -1,3 +1,4 @@
+#include "compiler/report/Boundaries.h"
 #include "compiler/report/Reports.h"
 #include "compiler/report/Wording.h"
 
@@ -76,12 +77,20 @@ public:
     if (inputs) {
       sizes = compilation.executable().sizesFor(*inputs);
       addSymbols(report, compilation, *sizes);
+      symbols = compilation.symbolValues(*sizes);
     }
+    for (const std::vector<Step> *steps : {&plan.init, &plan.steps})
+      for (const Launch *launch : launchesOf(*steps))
+        names[compilation.kernelOf(*launch)] = launch->name;
+    for (const Merge &merge : compilation.fusions().merges)
+      merges[merge.kernel].push_back(
+          Object{{"name", merge.name()}, {"description", jsonText(merge.describe())}});
   }
 
   Report run() && {
-    report.json["inputs"] = addPorts("input", plan.inputs);
-    report.json["outputs"] = addPorts("output", plan.outputs);
+    mlir::Block &graph = compilation.fused().front();
+    report.json["inputs"] = addPorts("input", plan.inputs, graph.getArguments());
+    report.json["outputs"] = addPorts("output", plan.outputs, graph.getTerminator()->getOperands());
     report.json["guards"] = addGuards();
     report.json["kernels"] = addLaunches("kernel", plan.steps);
     report.json["init"] = addLaunches("once, at load time, kernel", plan.init);
@@ -89,17 +98,24 @@ public:
     if (copies > 0)
       addLine(report.text, "\n{} copied from elsewhere", counted(copies, "output"));
     report.json["copies"] = copies;
+    Expr saved;
+    for (const Launch *launch : launchesOf(plan.steps))
+      saved = saved + bytesSavedBy(compilation.kernelOf(*launch));
+    addLine(report.text, "\nfusion saves {} of traffic in each call",
+            addSaving(saved, report.json));
     return std::move(report);
   }
 
 private:
-  Array addPorts(std::string_view label, std::span<const Port> ports) {
+  Array addPorts(std::string_view label, std::span<const Port> ports, mlir::ValueRange values) {
     Array list;
-    for (const Port &port : ports) {
+    for (auto [port, value] : llvm::zip_equal(ports, values)) {
       std::string type =
           fmt::format("{}[{}]", toString(port.type), fmt::join(port.sizeNames, ", "));
       addLine(report.text, "{} {}: {}", label, port.name, type);
-      list.push_back(Object{{"name", jsonText(port.name)}, {"type", jsonText(type)}});
+      list.push_back(Object{{"name", jsonText(port.name)},
+                            {"type", jsonText(type)},
+                            {"from", jsonText(sourceOf(value))}});
     }
     return list;
   }
@@ -120,7 +136,7 @@ private:
       addLine(report.text, "\n{} {}: {}, {}", label, launch->name, kindOf(kernel),
               counted(countComputations(kernel.getRegion().front()), "op"));
       Object entry{{"name", jsonText(launch->name)}, {"kind", std::string(kindOf(kernel))}};
-      addContents(kernel, entry);
+      addContents(kernel, *launch, entry);
       addOperands(kernel, entry);
       addResults(kernel, entry);
       if (std::string place = compilation.backend().describePlace(kernel); !place.empty()) {
@@ -135,6 +151,8 @@ private:
         entry["bytes"] = bytes;
         entry["operations"] = operations;
       }
+      addLine(report.text, "  saves    {}", addSaving(bytesSavedBy(kernel), entry));
+      entry["merges"] = std::exchange(merges[kernel.getLabel()], {});
       if (kernel.getFeedsNext())
         addLine(
             report.text,
@@ -145,20 +163,24 @@ private:
     return list;
   }
 
-  void addContents(KernelOp kernel, Object &entry) {
-    std::vector<std::string> ops;
-    llvm::SetVector<std::string, std::vector<std::string>, std::set<std::string>> nodes;
-    for (mlir::Operation &op : kernel.getRegion().front()) {
-      if (!isComputation(op))
-        continue;
-      ops.push_back(op.getName().stripDialect().str());
-      if (!mlir::isa<mlir::UnknownLoc>(op.getLoc()))
-        nodes.insert(describe(op.getLoc()));
+  void addContents(KernelOp kernel, const Launch &launch, Object &entry) {
+    llvm::SetVector<std::string, std::vector<std::string>, std::set<std::string>> modules, lines;
+    for (mlir::Operation &op : llvm::make_filter_range(*kernel.getBody(), isComputation)) {
+      Origin origin(op.getLoc());
+      if (!origin.module.empty())
+        modules.insert(origin.module);
+      // Otherwise the line is the node's name.
+      if (!origin.node.empty() && !origin.line.empty())
+        lines.insert(origin.line);
     }
-    addList(report.text, "from", nodes.getArrayRef());
-    addList(report.text, "ops", ops);
-    entry["nodes"] = jsonTexts(nodes);
-    entry["ops"] = jsonTexts(ops);
+    addList(report.text, "from", launch.nodes);
+    addList(report.text, "modules", modules.getArrayRef());
+    addList(report.text, "lines", lines.getArrayRef());
+    addList(report.text, "ops", launch.ops);
+    entry["nodes"] = jsonTexts(launch.nodes);
+    entry["modules"] = jsonTexts(modules);
+    entry["lines"] = jsonTexts(lines);
+    entry["ops"] = jsonTexts(launch.ops);
   }
 
   std::string originOf(mlir::Value value) const {
@@ -173,6 +195,26 @@ private:
     return "constant";
   }
 
+  /// The launch that makes a value, or else its origin.
+  std::string sourceOf(mlir::Value value) const {
+    auto name = names.find(value.getDefiningOp());
+    return name == names.end() ? originOf(value) : name->second;
+  }
+
+  /// Gives it in words. Without sizes it may be a formula.
+  std::string addSaving(const Expr &formula, Object &entry) const {
+    Expr bytes = formula.substitute([&](const Atom &atom) {
+      auto value = symbols.find(atom.name);
+      return value == symbols.end() ? std::nullopt : std::optional<Expr>(value->second);
+    });
+    std::optional<int64_t> count = bytes.asConstant();
+    if (count)
+      entry["bytes_saved"] = *count;
+    std::string text = count ? describeBytes(*count) : bytes.str() + " bytes";
+    entry["saves"] = jsonText(text);
+    return text;
+  }
+
   void addOperands(KernelOp kernel, Object &entry) {
     Array operands;
     Array boundaries;
@@ -180,12 +222,17 @@ private:
     for (auto [index, operand] : llvm::enumerate(kernel.getInputs())) {
       std::string origin = originOf(operand);
       addLine(report.text, "  reads    {}: {}", origin, typeOf(operand));
-      operands.push_back(Object{{"name", jsonText(origin)}, {"type", jsonText(typeOf(operand))}});
+      operands.push_back(Object{{"name", jsonText(origin)},
+                                {"type", jsonText(typeOf(operand))},
+                                {"from", jsonText(sourceOf(operand))}});
       if (!reasons || index >= reasons.size())
         continue;
       if (auto reason = mlir::cast<mlir::StringAttr>(reasons[index]); !reason.empty()) {
         addLine(report.text, "           not fused: {}", reason.str());
-        boundaries.push_back(Object{{"operand", jsonText(origin)}, {"reason", jsonText(reason)}});
+        std::string remedy(remedyFor(reason, operand.getDefiningOp<KernelOp>()));
+        addLine(report.text, "           remedy: {}", remedy);
+        boundaries.push_back(Object{
+            {"operand", jsonText(origin)}, {"reason", jsonText(reason)}, {"remedy", remedy}});
       }
     }
     entry["operands"] = std::move(operands);
@@ -220,6 +267,10 @@ private:
   const Plan &plan;
   Report report;
   std::optional<std::vector<int64_t>> sizes;
+  std::map<std::string, int64_t, std::less<>> symbols;
+  llvm::DenseMap<mlir::Operation *, std::string> names;
+  /// By the label of the kernel.
+  llvm::StringMap<Array> merges;
 };
 
 } // namespace

@@ -1,12 +1,10 @@
-// What `fusec explain`, `fusec bench` and `fusec verify` print.
+// What `fusec explain`, `bench`, `verify` and `compile --dry-run` give.
 #pragma once
 
-#include "compiler/Program.h"
+#include "compiler/Source.h"
 #include "compiler/reference/Verify.h"
 #include "compiler/report/Json.h"
 
-#include <functional>
-#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -20,29 +18,29 @@ struct Report {
   bool passed = true;
 };
 
-/// All that it takes to compile a model again.
-struct Source {
-  std::string name;
-  std::function<std::unique_ptr<Model>()> read;
-  Options options;
-
-  static Source of(const std::shared_ptr<const llvm::MemoryBuffer> &file, Options options) {
-    return {file->getBufferIdentifier().str(), [file] { return readModel(file); },
-            std::move(options)};
-  }
-
-  std::unique_ptr<Program> compile() const {
-    return std::make_unique<Program>(read(), name, options);
-  }
-};
-
 /// Given inputs, whose data may be null, it also says which variants run and what they move.
 Report explainReport(const Program &program, std::optional<std::span<const Tensor>> inputs);
+
+/// For Graphviz, from the JSON of `explainReport`.
+std::string dotOf(const llvm::json::Object &explained);
+/// A web page that needs no other file. `timed` is the JSON of `benchReport`, or null.
+std::string pageOf(const Compilation &compilation, llvm::json::Object explained,
+                   llvm::json::Value timed);
 
 /// Compiles afresh, so that only the disk cache can shorten the compile time. Each measurement
 /// takes about `seconds`.
 Report benchReport(const Source &source, std::span<const Tensor> inputs, double seconds);
+/// Adds the roof of a roofline: how fast a large copy and a large matmul are with these options.
+void addRoof(Report &report, Options options, double seconds);
+/// A few calls and their launches, in the JSON that Perfetto and chrome://tracing read.
+std::string traceOf(const Program &program, std::span<const Tensor> inputs);
 
 Report verifyReport(const std::string &model, const VerifyReport &result);
+/// Adds what is at fault for a `failure`, and writes a reproducer to `folder`: see `save`.
+void addDiagnosis(Report &report, Source source, std::span<const Tensor> inputs,
+                  const VerifyReport &failure, const std::string &folder);
+
+/// The inputs' data may be null, unless it decides sizes or a branch.
+Report dryRunReport(const Program &program, std::span<const Tensor> inputs);
 
 } // namespace fusec

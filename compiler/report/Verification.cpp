@@ -1,3 +1,6 @@
+#include "compiler/diagnosis/Bisect.h"
+#include "compiler/diagnosis/Reduce.h"
+#include "compiler/reference/Expectation.h"
 #include "compiler/report/Reports.h"
 #include "compiler/report/Wording.h"
 
@@ -43,6 +46,44 @@ llvm::json::Array addChecks(std::string &text, std::string_view label,
   return list;
 }
 
+llvm::json::Array addNonFinite(std::string &text, std::span<const NonFinite> sources) {
+  llvm::json::Array list;
+  for (const NonFinite &source : sources) {
+    std::string line =
+        fmt::format("the first {} is {} {}, at [{}]", source.isNan ? "NaN" : "infinity",
+                    source.op.empty() ? "in" : fmt::format("made by {} of", source.op),
+                    source.where, fmt::join(source.index, ", "));
+    if (!source.operands.empty())
+      line += fmt::format(", from {:g}", fmt::join(source.operands, " and "));
+    addLine(text, "note  {}", line);
+    list.push_back(llvm::json::Object{{"kind", source.isNan ? "nan" : "inf"},
+                                      {"where", jsonText(source.where)},
+                                      {"op", source.op},
+                                      {"index", llvm::json::Array(source.index)},
+                                      {"message", jsonText(line)}});
+  }
+  return list;
+}
+
+std::string_view nameOf(Culprit::Kind kind) {
+  constexpr auto kNames =
+      std::to_array<std::string_view>({"pass", "merge", "fusion", "code", "plan", "transient"});
+  return kNames[static_cast<size_t>(kind)];
+}
+
+void addReproducer(std::string &text, llvm::json::Object &json,
+                   const std::optional<Reproducer> &reproducer, const std::string &folder) {
+  if (!reproducer)
+    return addLine(text, "reduced:   no part of the graph goes wrong on its own");
+  std::string path = save(*reproducer, folder);
+  addLine(text, "reduced:   to {} in {}, {}", counted(reproducer->opCount, "op"), path,
+          reproducer->inputs ? "with made-up inputs; its first line has the command"
+                             : "without inputs: it fails only with values of the model's own");
+  json["reproducer"] = jsonText(path);
+  json["reproducer_ops"] = reproducer->opCount;
+  json["reproducer_has_inputs"] = reproducer->inputs.has_value();
+}
+
 } // namespace
 
 Report verifyReport(const std::string &model, const VerifyReport &result) {
@@ -50,9 +91,34 @@ Report verifyReport(const std::string &model, const VerifyReport &result) {
                 .passed = result.passed};
   report.json["kernels"] = addChecks(report.text, "kernel", result.kernels);
   report.json["outputs"] = addChecks(report.text, "output", result.outputs);
+  if (result.expectation)
+    report.json["non_finite"] = addNonFinite(report.text, result.expectation->nonFinite());
   addLine(report.text, "{}: {} the reference interpreter", model,
           result.passed ? "matches" : "DIFFERS from");
   return report;
+}
+
+void addDiagnosis(Report &report, Source source, std::span<const Tensor> inputs,
+                  const VerifyReport &failure, const std::string &folder) {
+  // The trials are of no use to anyone afterwards.
+  source.options.saveGraphs.clear();
+  source.options.cache = {};
+  Snapshots snapshots(source, inputs);
+  Culprit culprit = bisect(source, inputs, snapshots, failure);
+
+  std::string text;
+  addLine(text, "at fault:  {}", culprit.description);
+  llvm::json::Object json{{"kind", std::string(nameOf(culprit.kind))},
+                          {"name", jsonText(culprit.name)}};
+  if (!culprit.remedy.empty()) {
+    addLine(text, "carry on:  with {} the model is right", culprit.remedy);
+    json["remedy"] = culprit.remedy;
+  }
+  if (culprit.kind != Culprit::Kind::Transient)
+    addReproducer(text, json, reduce(snapshots, source.options, culprit.nodes), folder);
+  report.text += text;
+  json["message"] = jsonText(text);
+  report.json["diagnosis"] = std::move(json);
 }
 
 } // namespace fusec

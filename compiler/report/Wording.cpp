@@ -3,6 +3,7 @@
 #include "passes/stencil/Stencil.h"
 
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/StringExtras.h"
 
 #include <fmt/ranges.h>
 
@@ -10,6 +11,17 @@ namespace fusec {
 
 std::string counted(size_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+std::string describeBytes(int64_t bytes) {
+  constexpr std::string_view kPrefixes = "kMGTPE";
+  if (bytes < 1000)
+    return fmt::format("{} B", bytes);
+  double scaled = static_cast<double>(bytes) / 1000;
+  size_t prefix = 0;
+  for (; scaled >= 999.95; ++prefix)
+    scaled /= 1000;
+  return fmt::format("{:.1f} {}B", scaled, kPrefixes[prefix]);
 }
 
 std::string_view kindOf(KernelOp kernel) {
@@ -32,14 +44,6 @@ std::string_view kindOf(KernelOp kernel) {
   return computes ? "elementwise" : "copy";
 }
 
-bool isComputation(mlir::Operation &op) {
-  if (op.getNumResults() == 0 || mlir::isa<mlir::arith::ConstantOp, ParameterOp>(op))
-    return false;
-  // A scalar constant reaches a tensor through a view, which nobody would count as an op.
-  auto view = mlir::dyn_cast<ViewOp>(op);
-  return !view || !view.getSource().getDefiningOp<mlir::arith::ConstantOp>();
-}
-
 size_t countComputations(mlir::Block &block) { return llvm::count_if(block, isComputation); }
 
 std::vector<const Launch *> launchesOf(std::span<const Step> steps) {
@@ -56,6 +60,10 @@ Report summarize(const std::string &model, const Compilation &compilation) {
   Report report;
   addLine(report.text, "{}: {} before fusion, {} after, for {}", model, counted(ops, "op"),
           counted(kernels, "kernel"), compilation.backend().name());
+  std::string switches = compilation.options().disabled.str();
+  for (llvm::StringRef name : llvm::split(switches, ','))
+    if (name.contains(':') && !compilation.fusions().usedSwitches.contains(name.str()))
+      addLine(report.text, "note: '{}' names nothing in this graph", name.str());
   report.json = llvm::json::Object{
       {"model", jsonText(model)}, {"cpu", compilation.backend().name()}, {"ops", ops}};
   return report;

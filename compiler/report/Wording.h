@@ -3,6 +3,7 @@
 
 #include "compiler/Program.h"
 #include "compiler/report/Reports.h"
+#include "passes/fusion/Origin.h"
 
 #include <fmt/format.h>
 
@@ -21,11 +22,12 @@ void addLine(std::string &text, fmt::format_string<Args...> format, Args &&...ar
 /// "1 kernel", "2 kernels".
 std::string counted(size_t count, std::string_view noun);
 
+/// "768 B", "12.3 MB", in powers of 1000.
+std::string describeBytes(int64_t bytes);
+
 /// "matmul", "reduction", "gather", "elementwise" or "copy", after the kernel's costliest op.
 std::string_view kindOf(KernelOp kernel);
 
-/// Whether `op` is a step of the model, and not a constant, a weight, a guard or a terminator.
-bool isComputation(mlir::Operation &op);
 size_t countComputations(mlir::Block &block);
 
 std::vector<const Launch *> launchesOf(std::span<const Step> steps);

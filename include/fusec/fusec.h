@@ -24,10 +24,11 @@ extern "C" {
  *   openmp       "true" runs kernels on the threads of the OpenMP runtime that the process has
  *                loaded, if any, since two pools that spin on the same cores ruin both.
  *   fuse         "false" makes each primitive op a kernel of its own.
- *   save_graphs  A folder that gets the IR after each stage.
- *   cache        "false" neither reads nor writes the disk cache of machine code.
- *   progress     "true" shows a line on standard error, if that is a terminal, while a compile
- * takes over a second.
+ *   disable      Fusions to switch off, with commas between: a kind such as "epilogue", "op:NAME"
+ * or "merge:N-M". dry_run      "true" reads no weights and looks for no device. Such a program
+ * cannot be run. save_graphs  A folder that gets the IR after each stage. cache        "false"
+ * neither reads nor writes the disk cache of machine code. progress     "true" shows a line on
+ * standard error, if that is a terminal, while a compile takes over a second.
  */
 FUSEC_API fusec_status fusec_compile_file(const char *path, const fusec_option *options,
                                           fusec_program **program);
@@ -41,9 +42,10 @@ FUSEC_API fusec_status fusec_compile_memory(const void *bytes, size_t size, cons
  * `deleter`, with sizes that agree with the other entries. `notes`, unless null, gets a line of
  * text for each choice that was made; free it with fusec_free_text.
  *
- *   dim.NAME  The value of the size symbol NAME.
- *   seed      "0" by default.
- *   values    "false" leaves `data` null, which is enough for some reports.
+ *   dim.NAME     The value of the size symbol NAME.
+ *   assume.NAME  The values of input NAME, with commas between, as in "true" or "2,3".
+ *   seed         "0" by default.
+ *   values       "false" leaves `data` null, which is enough for some reports.
  */
 FUSEC_API fusec_status fusec_fill_inputs(const fusec_program *program, const fusec_option *options,
                                          DLManagedTensor **inputs, size_t inputCount, char **notes);
@@ -51,17 +53,24 @@ FUSEC_API fusec_status fusec_fill_inputs(const fusec_program *program, const fus
 /* Gives a report or a listing; free it with fusec_free_text. `kind` is one of:
  *
  *   "explain"              The kernels, and why each boundary between them is there.
+ *   "dry-run"              The kernels, peak memory and traffic of a call, which is not made.
  *   "fused", "llvm", "asm" The kernels as MLIR, LLVM IR or assembly.
  *   "ptx"                  What "asm" gives for CUDA.
  *   "bench"                Time in all and per kernel, fused beside unfused.
  *   "verify"               A comparison with the reference interpreter. With FUSEC_WRONG_RESULT
- *                          the text is still given.
+ *                          the text is still given, and says what is at fault.
  *
  * Only the last two read the inputs' data; for the others `inputs` may be null altogether. But an
  * input whose values decide an ONNX model's sizes is always needed, with its data.
  *
- *   json     "true" gives explain, bench or verify as one JSON object.
- *   seconds  How long bench spends on each of its measurements; "0.5" by default.
+ *   json        "true" gives any but a listing as one JSON object.
+ *   seconds     How long bench spends on each of its measurements; "0.5" by default.
+ *   html, dot   For explain and bench, a file that gets a web page, or a graph for Graphviz.
+ *   trace       For bench, a file that gets a trace for Perfetto. For any of these three, "-" gives
+ *               it in place of the report.
+ *   bisect      "false" stops verify from looking for the cause of a mismatch.
+ *   reproducer  The folder in which verify puts a small graph that goes wrong; by default a new one
+ *               among the temporary files.
  */
 FUSEC_API fusec_status fusec_report(const fusec_program *program, const char *kind,
                                     const DLTensor *inputs, size_t inputCount,
@@ -92,6 +101,25 @@ FUSEC_API fusec_status fusec_export(const fusec_program *program, const char *ki
  *   json  "true" gives the report as one JSON object.
  */
 FUSEC_API fusec_status fusec_cache(const char *action, const fusec_option *options, char **text);
+
+/* Loads each core, or each device of a target, with kernels whose answers are known. The status is
+ * FUSEC_OK, FUSEC_WRONG_RESULT or FUSEC_DEVICE_FAULT, and with each of them `text` gets a report;
+ * free it with fusec_free_text. The calling thread's hooks see the launches, on other threads.
+ *
+ *   seconds  For how long; "10" by default.
+ *   target   As for fusec_compile_file.
+ *   device   One core or device, in place of all.
+ *   json     "true" gives the report as one JSON object.
+ */
+FUSEC_API fusec_status fusec_stress(const fusec_option *options, char **text);
+
+/* Describes the CPU, the cache, drivers, devices and back ends, runs a small kernel on each, and
+ * gives the remedy for what is missing; free it with fusec_free_text. If one that is there fails,
+ * the status is FUSEC_DEVICE_FAULT, and the text is still given.
+ *
+ *   json  "true" gives the report as one JSON object.
+ */
+FUSEC_API fusec_status fusec_doctor(const fusec_option *options, char **text);
 
 /* Accepts null. */
 FUSEC_API void fusec_free_text(char *text);

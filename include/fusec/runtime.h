@@ -84,6 +84,63 @@ FUSEC_API fusec_status fusec_set_allocator(fusec_program *program, fusec_allocat
 FUSEC_API fusec_status fusec_set_parallel_for(fusec_program *program,
                                               fusec_parallel_for parallelFor, void *context);
 
+/* One launch of a kernel, valid while its hook runs. It may gain fields at the end. */
+typedef struct fusec_launch {
+  const char *name;
+  const char *device;     /* "cpu", "cuda:0". */
+  const char *const *ops; /* Its primitive ops: "addf", "reduce". */
+  size_t op_count;
+  const char *const *nodes; /* The model's nodes or lines that they came from. */
+  size_t node_count;
+  /* Row-major and in host memory, so a device's are copies. Integers count as signed. Only outputs
+   * may be written to. One may lie where an input does. */
+  const DLTensor *inputs;
+  size_t input_count;
+  const DLTensor *outputs;
+  size_t output_count;
+} fusec_launch;
+
+/* Takes the place of a launch. It runs the launch by calling fusec_run_launch, or skips it and
+ * writes the outputs itself. Any status but FUSEC_OK ends the call with FUSEC_STOPPED. */
+typedef fusec_status (*fusec_hook)(void *context, const fusec_launch *launch);
+
+/* From now on `hook` sees each launch of this thread's calls, on this thread, but for the work on
+ * weights that is done once. The hook that was pushed last is called first. While one runs, only
+ * those that were pushed before it are on. */
+FUSEC_API fusec_status fusec_push_hook(fusec_hook hook, void *context);
+
+/* Removes the hook that this thread pushed last, which must have this `context`. */
+FUSEC_API fusec_status fusec_pop_hook(void *context);
+
+/* For a hook, on its thread: calls the next hook, or else the kernel. If this fails, so does the
+ * call, whatever the hook returns. */
+FUSEC_API fusec_status fusec_run_launch(const fusec_launch *launch);
+
+/* A launch whose two runs differ. This and the next may gain fields at the end. */
+typedef struct fusec_corruption {
+  const char *kernel;
+  const char *device;
+  int64_t differing_bits;
+  const char *message; /* It also names the cores, and the first element that differs. */
+} fusec_corruption;
+
+typedef struct fusec_corruption_result {
+  uint64_t launches;
+  uint64_t checked;
+  uint64_t corrupt;
+  const fusec_corruption *const *corruptions; /* The first of them, up to 64. */
+  size_t corruption_count;
+} fusec_corruption_result;
+
+/* From now on a `share` of the launches of all threads, above 0 and at most 1, runs twice, and the
+ * bits are compared. On the CPU the two runs keep to different cores, on threads that are started
+ * for them. Hooks see both runs. It forgets the last result. */
+FUSEC_API fusec_status fusec_start_corruption_check(double share);
+FUSEC_API void fusec_stop_corruption_check(void);
+
+/* What the latest check has found so far. It lasts until this thread asks again. */
+FUSEC_API fusec_status fusec_get_corruption_result(const fusec_corruption_result **result);
+
 #ifdef __cplusplus
 }
 #endif

@@ -23,11 +23,12 @@ typedef enum fusec_status {
   FUSEC_BAD_ARGUMENT = 1, /* A null pointer, a wrong count, or an unknown or malformed option. */
   FUSEC_BAD_MODEL = 2,    /* The model cannot be read, or cannot be compiled for the target. */
   FUSEC_BAD_INPUT = 3,    /* The inputs do not fit the model, or hold an index out of range. */
-  FUSEC_WRONG_RESULT = 4, /* Compiled code disagrees with the reference interpreter. */
+  FUSEC_WRONG_RESULT = 4, /* A result differs from the interpreter's, or from a known answer. */
   FUSEC_OUT_OF_MEMORY = 5,
   FUSEC_INTERNAL_ERROR = 6,
-  FUSEC_FILE_ERROR = 7, /* A file cannot be written, or the cache cannot be cleared. */
-  FUSEC_STOPPED = 8     /* One of the host's callbacks has ended the call. */
+  FUSEC_FILE_ERROR = 7,  /* A file cannot be written, or the cache cannot be cleared. */
+  FUSEC_STOPPED = 8,     /* One of the host's callbacks has ended the call. */
+  FUSEC_DEVICE_FAULT = 9 /* From fusec_stress and fusec_doctor: a device failed to run a kernel. */
 } fusec_status;
 
 /* Options come as an array that ends with a null key. A null array means no options. */

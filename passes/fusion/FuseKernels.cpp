@@ -8,6 +8,8 @@
 // Two clusters merge when the stage lowering accepts their union and the cost model finds it about
 // as fast, or faster. Runs after fuse-simplify, whose composed views and removed dead ops it relies
 // on.
+#include "passes/fusion/FuseKernels.h"
+
 #include "passes/GraphUtils.h"
 #include "passes/Passes.h"
 #include "passes/fusion/Clusters.h"
@@ -35,33 +37,35 @@ constexpr double kTolerance = 1.12;
 
 /// Two ops whose clusters may gain by merging.
 struct Candidate {
-  /// A matmul takes only what is left. Otherwise it would take the `x * x` of a norm, or the last
-  /// step of a softmax, and leave that to read two tensors. A scatter goes first, since it cannot
-  /// take an op whose kernel has other results.
-  enum class Kind : uint8_t { IntoScatter, ProducerAndConsumer, Epilogue, SharedInput, Prologue };
-  Kind kind;
+  FusionKind kind;
   double bytesSaved;
   Operation *first;
   Operation *second;
 };
 
+/// The kind as users know it. Elementwise ops that did not start out together meet as producer and
+/// consumer.
+FusionKind kindOf(const Candidate &candidate) {
+  bool isPlain = candidate.kind == FusionKind::Producer && isElementwise(candidate.first) &&
+                 isElementwise(candidate.second);
+  return isPlain ? FusionKind::Elementwise : candidate.kind;
+}
+
 class Fuser {
 public:
-  Fuser(Block &block, bool enabled)
-      : block(block), enabled(enabled), ranges(rangesAround(block.getParentOp())),
-        clusters(block, enabled, kOpLimit) {}
+  Fuser(Block &block, Gate &gate)
+      : block(block), gate(gate), ranges(rangesAround(block.getParentOp())),
+        clusters(block, gate, kOpLimit), candidates(findCandidates()) {}
 
   unsigned mergeClusters() {
-    SmallVector<Candidate> candidates = findCandidates();
     unsigned merges = 0;
-    for (auto kind :
-         {Candidate::Kind::IntoScatter, Candidate::Kind::ProducerAndConsumer,
-          Candidate::Kind::Epilogue, Candidate::Kind::SharedInput, Candidate::Kind::Prologue}) {
+    for (auto kind : {FusionKind::Scatter, FusionKind::Producer, FusionKind::Epilogue,
+                      FusionKind::Sibling, FusionKind::Prologue}) {
       // One merge can clear the way for another that was refused.
       for (bool changed = true; changed;) {
         changed = false;
         for (const Candidate &candidate : candidates) {
-          if (candidate.kind <= kind && tryMerge(candidate.first, candidate.second)) {
+          if (candidate.kind <= kind && tryMerge(candidate)) {
             changed = true;
             ++merges;
           }
@@ -89,7 +93,9 @@ public:
       if (clusters[id].fixed && op != terminator)
         op->moveBefore(terminator);
       else if (!kernel.first.outputs.empty())
-        createKernel(builder, kernel.first, kernel.second, kernelCount++, results);
+        gate.settle(
+            clusters[id].ops,
+            createKernel(builder, kernel.first, kernel.second, kernelCount++, results).getLabel());
     }
     for (auto [value, result] : results.getValueMap())
       value.replaceAllUsesWith(result);
@@ -98,7 +104,7 @@ public:
 
 private:
   SmallVector<Candidate> findCandidates() const {
-    SmallVector<Candidate> candidates;
+    SmallVector<Candidate> found;
     DenseMap<Value, Operation *> lastReader;
     for (Operation &op : block) {
       if (!clusters.contains(&op) || !isLowerable(&op))
@@ -106,35 +112,35 @@ private:
       for (Value source : clusters.sourcesOf(&op)) {
         double bytes = typicalBytes(source, ranges);
         if (Operation *producer = source.getDefiningOp(); clusters.contains(producer)) {
-          auto kind = isa<ContractOp>(producer) ? Candidate::Kind::Epilogue
-                                                : Candidate::Kind::ProducerAndConsumer;
+          auto kind = isa<ContractOp>(producer) ? FusionKind::Epilogue : FusionKind::Producer;
           if (isa<ScatterOp>(op))
-            kind = Candidate::Kind::IntoScatter;
-          candidates.push_back(
-              {isa<ContractOp>(op) ? Candidate::Kind::Prologue : kind, bytes, producer, &op});
+            kind = FusionKind::Scatter;
+          found.push_back(
+              {isa<ContractOp>(op) ? FusionKind::Prologue : kind, bytes, producer, &op});
         }
         if (isa<ContractOp>(op))
           continue;
         if (Operation *sibling = std::exchange(lastReader[source], &op))
-          candidates.push_back({Candidate::Kind::SharedInput, bytes, sibling, &op});
+          found.push_back({FusionKind::Sibling, bytes, sibling, &op});
       }
     }
     // Ties stay in program order.
-    std::multimap<std::pair<Candidate::Kind, double>, Candidate> sorted;
-    for (const Candidate &candidate : candidates)
+    std::multimap<std::pair<FusionKind, double>, Candidate> sorted;
+    for (const Candidate &candidate : found)
       sorted.insert({{candidate.kind, -candidate.bytesSaved}, candidate});
     return llvm::to_vector(llvm::make_second_range(sorted));
   }
 
-  bool tryMerge(Operation *first, Operation *second) {
-    ClusterId a = clusters.of(first);
-    ClusterId b = clusters.of(second);
-    if (a == b)
+  bool tryMerge(const Candidate &candidate) {
+    ClusterId a = clusters.of(candidate.first);
+    ClusterId b = clusters.of(candidate.second);
+    if (a == b || gate.objectTo(kindOf(candidate)))
       return false;
     const std::variant<double, Refusal> &verdict = judge(a, b);
     if (std::holds_alternative<Refusal>(verdict))
       return false;
     cycles[clusters.merge(a, b)] = std::get<double>(verdict);
+    gate.record(kindOf(candidate), candidate.first, candidate.second);
     return true;
   }
 
@@ -149,8 +155,8 @@ private:
   }
 
   std::variant<double, Refusal> judgeAfresh(ClusterId a, ClusterId b) {
-    if (!enabled)
-      return Refusal{"fusion is switched off"};
+    if (std::optional<std::string> reason = gate.objectTo(clusters[a].ops, clusters[b].ops))
+      return Refusal{*reason};
     for (ClusterId id : {a, b}) {
       Operation *op = clusters[id].ops.front();
       if (clusters[id].fixed && isa<KernelOp>(op))
@@ -204,21 +210,30 @@ private:
     return entry->second;
   }
 
+  std::string explainBoundary(ClusterId producer, ClusterId consumer) {
+    if (const auto *refusal = std::get_if<Refusal>(&judge(producer, consumer)))
+      return refusal->reason;
+    for (const Candidate &candidate : candidates)
+      if (clusters.of(candidate.first) == producer && clusters.of(candidate.second) == consumer)
+        return gate.objectTo(kindOf(candidate)).value_or("");
+    return {};
+  }
+
   ArrayAttr explainInputs(ClusterId id, ArrayRef<Value> inputs) {
-    SmallVector<StringRef> reasons;
+    SmallVector<std::string> reasons;
     for (Value input : inputs) {
       Operation *producer = input.getDefiningOp();
-      reasons.push_back(clusters.contains(producer)
-                            ? StringRef(std::get<Refusal>(judge(clusters.of(producer), id)).reason)
-                            : "");
+      reasons.push_back(clusters.contains(producer) ? explainBoundary(clusters.of(producer), id)
+                                                    : "");
     }
     if (llvm::all_of(reasons, [](StringRef reason) { return reason.empty(); }))
       return nullptr;
-    return Builder(block.getParentOp()->getContext()).getStrArrayAttr(reasons);
+    return Builder(block.getParentOp()->getContext())
+        .getStrArrayAttr(llvm::to_vector_of<StringRef>(reasons));
   }
 
-  static void createKernel(OpBuilder &builder, const Clusters::Contents &contents,
-                           ArrayAttr boundaries, unsigned number, IRMapping &results) {
+  static KernelOp createKernel(OpBuilder &builder, const Clusters::Contents &contents,
+                               ArrayAttr boundaries, unsigned number, IRMapping &results) {
     const auto *reduction =
         llvm::find_if(contents.ops, llvm::IsaPred<ReduceOp, ScanOp, ContractOp>);
     Operation *main = reduction == contents.ops.end() ? contents.ops.back() : *reduction;
@@ -232,14 +247,16 @@ private:
                       contents.ops, contents.inputs, contents.outputs);
     kernel.setBoundariesAttr(boundaries);
     results.map(contents.outputs, kernel.getResults());
+    return kernel;
   }
 
   static constexpr const char *kRunsOnce = "it uses weights alone, so it runs once, at load time";
 
   Block &block;
-  bool enabled;
+  Gate &gate;
   Ranges ranges;
   Clusters clusters;
+  SmallVector<Candidate> candidates;
   RearrangementCache views;
   DenseMap<ClusterId, double> cycles;
   std::map<std::array<unsigned, 4>, std::variant<double, Refusal>> verdicts;
@@ -258,10 +275,17 @@ struct FuseKernelsPass : PassWrapper<FuseKernelsPass, OperationPass<func::FuncOp
   }
 
   void runOnOperation() override {
+    FusionSwitches switches{.mergeLimit = mergeLimit};
+    if (std::optional<std::string> problem = switches.add(disable.getValue())) {
+      getOperation().emitError(*problem);
+      return signalPassFailure();
+    }
+    FusionLog ownLog;
     unsigned kernelCount = 0;
     getOperation().walk([&](KernelOp) { ++kernelCount; });
     for (Block *block : blocksOutsideKernels(getOperation())) {
-      Fuser fuser(*block, merge);
+      Gate gate(merge, switches, log ? *log : ownLog);
+      Fuser fuser(*block, gate);
       merges += fuser.mergeClusters();
       fuser.outline(kernelCount);
     }
@@ -269,6 +293,9 @@ struct FuseKernelsPass : PassWrapper<FuseKernelsPass, OperationPass<func::FuncOp
 
   Option<bool> merge{*this, "merge", llvm::cl::desc("Let a kernel hold more than one op"),
                      llvm::cl::init(true)};
+  Option<std::string> disable{*this, "disable", llvm::cl::desc("The fusions to switch off")};
+  size_t mergeLimit = FusionSwitches().mergeLimit;
+  FusionLog *log = nullptr;
   Statistic merges{this, "merges", "Clusters merged by the cost model"};
 };
 
@@ -277,6 +304,16 @@ struct FuseKernelsPass : PassWrapper<FuseKernelsPass, OperationPass<func::FuncOp
 std::unique_ptr<Pass> createFuseKernelsPass(bool merge) {
   auto pass = std::make_unique<FuseKernelsPass>();
   pass->merge = merge;
+  return pass;
+}
+
+std::unique_ptr<Pass> createFuseKernelsPass(bool merge, const FusionSwitches &switches,
+                                            FusionLog &log) {
+  auto pass = std::make_unique<FuseKernelsPass>();
+  pass->merge = merge;
+  pass->disable = switches.str();
+  pass->mergeLimit = switches.mergeLimit;
+  pass->log = &log;
   return pass;
 }
 

@@ -6,7 +6,32 @@ outputs = program(ids, mask)
 
 from fusec import _native
 from fusec._arrays import Port
-from fusec._program import Error, Program, compile, load
+from fusec._health import (
+    corruption_result,
+    doctor,
+    start_corruption_check,
+    stop_corruption_check,
+    stress,
+)
+from fusec._hooks import Call, Launch, hook, record
+from fusec._program import Error, Program, WrongResult, compile, dry_run, load
 
-__all__ = ["Error", "Port", "Program", "compile", "load"]
+__all__ = [
+    "Call",
+    "Error",
+    "Launch",
+    "Port",
+    "Program",
+    "WrongResult",
+    "compile",
+    "corruption_result",
+    "doctor",
+    "dry_run",
+    "hook",
+    "load",
+    "record",
+    "start_corruption_check",
+    "stop_corruption_check",
+    "stress",
+]
 __version__ = _native.version()

@@ -4,13 +4,32 @@ from __future__ import annotations
 
 import json
 import os
-from typing import Any, Literal
+from collections.abc import Mapping
+from typing import Any, Literal, TypeAlias
 
 from fusec import _arrays, _native
+
+Path: TypeAlias = str | os.PathLike[str]
 
 
 class Error(RuntimeError):
     """A bad model or input. The message says where, why and what to do."""
+
+
+class WrongResult(Error):
+    """Compiled code disagrees with the interpreter. `report` is what `verify` would return."""
+
+    def __init__(self, report: dict[str, Any]) -> None:
+        super().__init__(report)
+        self.report = report
+
+    def __str__(self) -> str:
+        checks = self.report["kernels"] + self.report["outputs"]
+        wrong = ", ".join(check["name"] for check in checks if not check["passed"])
+        return (
+            f"{self.report['model']} differs from the reference interpreter in {wrong}\n"
+            + str(self.report["diagnosis"]["message"]).rstrip()
+        )
 
 
 class Program(_native.Program):
@@ -19,17 +38,44 @@ class Program(_native.Program):
     A call releases the GIL, and any number of threads may call one program at once.
     """
 
-    def explain(self, /, *inputs: object, **named: object) -> dict[str, Any]:
-        """What `fusec explain --json` prints. The inputs may be left out."""
-        return self._json("explain", inputs, named)
+    def explain(
+        self, /, *inputs: object, html: Path | None = None, dot: Path | None = None, **named: object
+    ) -> dict[str, Any]:
+        """What `fusec explain --json` prints. The inputs may be left out.
 
-    def bench(self, /, *inputs: object, **named: object) -> dict[str, Any]:
-        """What `fusec bench --json` prints."""
-        return self._json("bench", inputs, named)
+        `html` and `dot` name files that get a web page, and a graph for Graphviz.
+        """
+        return self._json("explain", inputs, named, html=html, dot=dot)
 
-    def verify(self, /, *inputs: object, **named: object) -> dict[str, Any]:
-        """What `fusec verify --json` prints. Raises `Error` if a result is wrong."""
-        return self._json("verify", inputs, named)
+    def bench(
+        self,
+        /,
+        *inputs: object,
+        html: Path | None = None,
+        trace: Path | None = None,
+        **named: object,
+    ) -> dict[str, Any]:
+        """What `fusec bench --json` prints.
+
+        `html` and `trace` name files that get a web page with a roofline, and a Perfetto trace.
+        """
+        return self._json("bench", inputs, named, html=html, trace=trace)
+
+    def verify(
+        self, /, *inputs: object, reproducer: Path | None = None, **named: object
+    ) -> dict[str, Any]:
+        """What `fusec verify --json` prints. Raises `WrongResult` if a result is wrong.
+
+        `reproducer` names the folder that then gets a small graph which goes wrong.
+        """
+        report = self._json("verify", inputs, named, reproducer=reproducer)
+        if not report["passed"]:
+            raise WrongResult(report)
+        return report
+
+    def dry_run(self, /, *inputs: object, **named: object) -> dict[str, Any]:
+        """What `fusec.dry_run` gives, for inputs shaped like these."""
+        return self._json("dry-run", inputs, named)
 
     def text(
         self,
@@ -42,13 +88,13 @@ class Program(_native.Program):
         return self._report(kind, inputs, named, {})
 
     def _json(
-        self, kind: str, inputs: tuple[object, ...], named: dict[str, object]
+        self, kind: str, inputs: tuple[object, ...], named: dict[str, object], **options: object
     ) -> dict[str, Any]:
-        return dict(json.loads(self._report(kind, inputs, named, {b"json": b"true"})))
+        return dict(json.loads(self._report(kind, inputs, named, c_options(json=True, **options))))
 
 
 def compile(
-    model: str | os.PathLike[str] | bytes | bytearray | memoryview,
+    model: Path | bytes | bytearray | memoryview,
     target: str = "cpu",
     *,
     device: int = 0,
@@ -57,10 +103,11 @@ def compile(
     threads: int = 0,
     openmp: bool = False,
     fuse: bool = True,
+    disable: str = "",
     halide: bool = True,
     cache: bool = True,
-    save_graphs: str | os.PathLike[str] = "",
-    name: str | os.PathLike[str] = "<memory>",
+    save_graphs: Path = "",
+    name: Path = "<memory>",
     results: Literal["numpy", "torch"] = "numpy",
 ) -> Program:
     """Compile a model for every size that it allows.
@@ -74,13 +121,97 @@ def compile(
         threads: The most threads that a call uses; 0 means every usable core.
         openmp: Use the threads of an OpenMP runtime that is already loaded, such as PyTorch's.
         fuse: False makes each primitive op a kernel of its own.
+        disable: Fusions to switch off, such as "epilogue,op:exp,merge:12-15".
         halide: False forms no stencil kernels on the CPU, which compiles faster.
         cache: False neither reads nor writes the disk cache of machine code.
         save_graphs: A folder that gets the IR after each stage.
         name: Stands for the path of bytes or text, in messages and for ONNX's external data.
         results: The kind of the outputs when no input is a PyTorch or JAX array.
     """
-    kind = _result_kind(results)
+    options = c_options(
+        target=target,
+        device=device,
+        arch=arch,
+        cpu=cpu,
+        threads=threads,
+        openmp=bool(openmp),
+        fuse=bool(fuse),
+        disable=disable,
+        halide=bool(halide),
+        cache=bool(cache),
+        progress=True,
+        save_graphs=save_graphs,
+    )
+    return _open(model, name, options, _result_kind(results))
+
+
+def dry_run(
+    model: Path | bytes | bytearray | memoryview,
+    target: str = "cpu",
+    *,
+    dims: Mapping[str, int] | None = None,
+    assume: Mapping[str, object] | None = None,
+    arch: str = "",
+    cpu: str = "native",
+    threads: int = 0,
+    fuse: bool = True,
+    disable: str = "",
+    name: Path = "<memory>",
+) -> dict[str, Any]:
+    """The kernels, peak memory and traffic of a call, with no device and no weights read.
+
+    `dims` gives the symbolic sizes, and `assume` the values of inputs that decide a branch or a
+    size. The other options are as for `compile`.
+    """
+    import numpy as np
+
+    options = c_options(
+        dry_run=True,
+        target=target,
+        arch=arch,
+        cpu=cpu,
+        threads=threads,
+        fuse=bool(fuse),
+        disable=disable,
+    )
+    fill: dict[str, object] = {f"dim.{key}": size for key, size in (dims or {}).items()}
+    for key, values in (assume or {}).items():
+        fill[f"assume.{key}"] = ",".join(map(str, np.asarray(values).ravel().tolist())).lower()
+    program = _open(model, name, options, None)
+    text = program._report_filled("dry-run", c_options(values=False, **fill), c_options(json=True))
+    return dict(json.loads(text))
+
+
+def load(
+    path: Path,
+    *,
+    device: int = 0,
+    threads: int = 0,
+    openmp: bool = False,
+    results: Literal["numpy", "torch"] = "numpy",
+) -> Program:
+    """Load an artifact of `fusec compile`, object or shared. The options are as for `compile`.
+
+    The file holds machine code, so load only what you would link. The program can only be called.
+    """
+    options = c_options(threads=threads, openmp=bool(openmp), device=device)
+    return Program(_to_c_string(path), None, options, _result_kind(results), is_artifact=True)
+
+
+def c_options(**options: object) -> dict[bytes, bytes]:
+    """As the C API takes them. None leaves one out."""
+
+    def spell(value: object) -> Path:
+        if isinstance(value, bool):
+            return str(value).lower()
+        return value if isinstance(value, os.PathLike) else str(value)
+
+    return {_to_c_string(k): _to_c_string(spell(v)) for k, v in options.items() if v is not None}
+
+
+def _open(
+    model: object, name: Path, options: dict[bytes, bytes], kind: _arrays.ResultKind
+) -> Program:
     if isinstance(model, bytes | bytearray | memoryview):
         contents = bytes(model)
     elif isinstance(model, str) and _is_mlir_text(model):
@@ -92,37 +223,7 @@ def compile(
             f"model must be a path, bytes or MLIR text, got {type(model).__name__}; "
             "for an onnx.ModelProto, pass model.SerializeToString()"
         )
-    options = {
-        b"target": _to_c_string(target),
-        b"device": _to_c_string(str(device)),
-        b"arch": _to_c_string(arch),
-        b"cpu": _to_c_string(cpu),
-        b"threads": _to_c_string(str(threads)),
-        b"openmp": b"true" if openmp else b"false",
-        b"fuse": b"true" if fuse else b"false",
-        b"halide": b"true" if halide else b"false",
-        b"cache": b"true" if cache else b"false",
-        b"progress": b"true",
-        b"save_graphs": _to_c_string(save_graphs),
-    }
     return Program(_to_c_string(name), contents, options, kind)
-
-
-def load(
-    path: str | os.PathLike[str],
-    *,
-    device: int = 0,
-    threads: int = 0,
-    openmp: bool = False,
-    results: Literal["numpy", "torch"] = "numpy",
-) -> Program:
-    """Load an artifact of `fusec compile`, object or shared. The options are as for `compile`.
-
-    The file holds machine code, so load only what you would link. The program can only be called.
-    """
-    options = {b"threads": _to_c_string(str(threads)), b"openmp": b"true" if openmp else b"false"}
-    options[b"device"] = _to_c_string(str(device))
-    return Program(_to_c_string(path), None, options, _result_kind(results), is_artifact=True)
 
 
 def _result_kind(results: str) -> _arrays.ResultKind:
@@ -135,7 +236,7 @@ def _is_mlir_text(text: str) -> bool:
     return ("\n" in text or "func.func" in text) and not os.path.exists(text)
 
 
-def _to_c_string(text: str | os.PathLike[str]) -> bytes:
+def _to_c_string(text: Path) -> bytes:
     encoded = os.fsencode(text)
     if b"\0" in encoded:
         raise ValueError(f"{text!r} holds a null character")

@@ -1,14 +1,12 @@
 // fusec._native: the C API as a Python class. _native.pyi has its types.
 #include "include/fusec/fusec.h"
 #include "python/native/Arrays.h"
-#include "python/native/CtrlC.h"
+#include "python/native/Calls.h"
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/optional.h>
 
-#include <cxxabi.h>
 #include <dlfcn.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <map>
@@ -19,54 +17,12 @@
 namespace fusec {
 namespace {
 
-/// Names and paths may hold any bytes.
-nb::object decode(const char *text) {
-  PyObject *decoded = PyUnicode_DecodeUTF8(text, std::ssize(std::string_view(text)), "replace");
-  if (!decoded)
-    throw nb::python_error();
-  return nb::steal(decoded);
-}
+/// Gets each program that this thread calls, and its inputs. It is an owned reference, or null.
+constinit thread_local PyObject *recorder = nullptr;
 
-template <typename Call>
-fusec_status withoutGil(Call call, CtrlC::Listen listen = CtrlC::Listen::AtOnce) {
-  PyThreadState *state = PyEval_SaveThread();
-  std::optional<CtrlC> ctrlC(listen);
-  fusec_status status = call();
-  bool wasInterrupted = status == FUSEC_STOPPED && ctrlC->hasStoppedTheCall();
-  ctrlC.reset();
-  try {
-    PyEval_RestoreThread(state);
-  } catch (const abi::__forced_unwind &) {
-    // Python is exiting and ends this daemon thread. Unwinding would touch objects without the GIL.
-    for (;;)
-      pause();
-  }
-  if (!wasInterrupted)
-    return status;
-  if (PyErr_CheckSignals() != 0)
-    throw nb::python_error();
-  // The script's own handler wants the work to go on, so it is not lost a second time.
-  return withoutGil(call, CtrlC::Listen::Never);
-}
-
-void check(fusec_status status, const char *details = "") {
-  if (status == FUSEC_OK)
-    return;
-  nb::object message = decode(details) + decode(fusec_last_error());
-  nb::object type = status == FUSEC_BAD_ARGUMENT    ? nb::borrow(PyExc_ValueError)
-                    : status == FUSEC_OUT_OF_MEMORY ? nb::borrow(PyExc_MemoryError)
-                                                    : nb::module_::import_("fusec").attr("Error");
-  PyErr_SetObject(type.ptr(), message.ptr());
-  throw nb::python_error();
-}
-
-/// Points into a dictionary of bytes.
-std::vector<fusec_option> toOptions(const nb::dict &settings) {
-  std::vector<fusec_option> options;
-  for (auto [key, value] : settings)
-    options.push_back({nb::cast<nb::bytes>(key).c_str(), nb::cast<nb::bytes>(value).c_str()});
-  options.push_back({});
-  return options;
+nb::object swapRecorder(nb::object next) {
+  PyObject *previous = std::exchange(recorder, next.is_none() ? nullptr : next.release().ptr());
+  return previous ? nb::steal(previous) : nb::none();
 }
 
 nb::object describePorts(const fusec_program *program, decltype(&fusec_input) portAt) {
@@ -124,27 +80,53 @@ public:
     return run(bind(args, nb::dict()), Negation::Possible, stream);
   }
 
-  nb::object report(const char *kind, const nb::tuple &args, const nb::dict &kwargs,
-                    const nb::dict &settings) const {
+  nb::object reportGiven(const char *kind, const nb::tuple &args, const nb::dict &kwargs,
+                         const nb::dict &settings) const {
     std::optional<Inputs> given;
     if (args.size() + kwargs.size() > 0)
       given.emplace(bind(args, kwargs), inputPorts, Negation::Possible);
-    std::vector<fusec_option> options = toOptions(settings);
-    char *text = nullptr;
-    fusec_status status = withoutGil([&] {
-      return fusec_report(handle.get(), kind, given ? given->data() : nullptr,
-                          given ? given->size() : 0, options.data(), &text);
-    });
-    std::unique_ptr<char, decltype(&fusec_free_text)> owner(text, fusec_free_text);
-    check(status, text ? text : "");
-    return decode(text);
+    return report(kind, given ? given->data() : nullptr, given ? given->size() : 0, settings);
+  }
+
+  /// For inputs that `fill` describes.
+  nb::object reportFilled(const char *kind, const nb::dict &fill, const nb::dict &settings) const {
+    std::vector<fusec_option> options = toOptions(fill);
+    std::vector<DLManagedTensor *> filled(fusec_input_count(handle.get()));
+    check(withoutGil([&] {
+      return fusec_fill_inputs(handle.get(), options.data(), filled.data(), filled.size(), nullptr);
+    }));
+    std::vector<ManagedTensor> owned(filled.begin(), filled.end());
+    std::vector<DLTensor> tensors(owned.size());
+    std::ranges::transform(filled, tensors.begin(), &DLManagedTensor::dl_tensor);
+    return report(kind, tensors.data(), tensors.size(), settings);
   }
 
 private:
+  /// A wrong result is left for the caller to find in the text.
+  nb::object report(const char *kind, const DLTensor *given, size_t count,
+                    const nb::dict &settings) const {
+    std::vector<fusec_option> options = toOptions(settings);
+    char *text = nullptr;
+    fusec_status status = withoutGil(
+        [&] { return fusec_report(handle.get(), kind, given, count, options.data(), &text); });
+    if (!text)
+      check(status);
+    return takeText(text);
+  }
+
+  void recordCall(std::span<const nb::handle> values) const {
+    nb::list list;
+    for (nb::handle value : values)
+      list.append(value);
+    nb::handle{recorder}(nb::find(this), list);
+  }
+
   nb::list run(std::span<const nb::handle> values, Negation negation,
                std::optional<uintptr_t> stream = std::nullopt) const {
     for (auto [output, input] : updates)
       requireWritable(values[input], nb::object(inputPorts[input]), negation);
+    if (recorder)
+      recordCall(values);
     Inputs given(values, inputPorts, negation);
     std::vector<DLManagedTensor *> results(fusec_output_count(handle.get()));
     if (!stream)
@@ -224,6 +206,8 @@ NB_MODULE(_native, module) {
   module.def("version", fusec_version);
   module.def("library_path", libraryPath);
   module.def("register_torch", registerTorch);
+  module.def("swap_recorder", swapRecorder, "recorder"_a.none());
+  defineWatching(module);
   nb::class_<Program>(module, "Program")
       .def(nb::init<nb::bytes, std::optional<nb::bytes>, nb::dict, nb::object, bool>(), "name"_a,
            "contents"_a.none(), "options"_a, "result_kind"_a.none(), "is_artifact"_a = false)
@@ -232,5 +216,6 @@ NB_MODULE(_native, module) {
       .def("__call__", &Program::call)
       .def("_call_unnegated", &Program::callUnnegated)
       .def("_call_on_stream", &Program::callOnStream)
-      .def("_report", &Program::report);
+      .def("_report", &Program::reportGiven)
+      .def("_report_filled", &Program::reportFilled);
 }

@@ -69,14 +69,21 @@ double OptionList::takeSeconds(std::string_view key, double fallback) {
   return seconds;
 }
 
-std::map<std::string, int64_t> OptionList::takeSizes(std::string_view prefix) {
+std::map<std::string, std::string> OptionList::takeTexts(std::string_view prefix) {
   knownKeys.push_back(fmt::format("{}NAME", prefix));
-  std::map<std::string, int64_t> sizes;
+  std::map<std::string, std::string> texts;
   auto entry = remaining.lower_bound(prefix);
   for (; entry != remaining.end() && entry->first.starts_with(prefix);
        entry = remaining.erase(entry))
-    sizes[entry->first.substr(prefix.size())] = static_cast<int64_t>(
-        parseCount(entry->first, entry->second, std::numeric_limits<int64_t>::max()));
+    texts[entry->first.substr(prefix.size())] = entry->second;
+  return texts;
+}
+
+std::map<std::string, int64_t> OptionList::takeSizes(std::string_view prefix) {
+  std::map<std::string, int64_t> sizes;
+  for (const auto &[name, text] : takeTexts(prefix))
+    sizes[name] = static_cast<int64_t>(
+        parseCount(std::string(prefix) + name, text, std::numeric_limits<int64_t>::max()));
   return sizes;
 }
 

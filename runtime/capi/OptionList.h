@@ -30,6 +30,7 @@ public:
                      uint64_t limit = std::numeric_limits<uint64_t>::max());
   double takeSeconds(std::string_view key, double fallback);
   /// The options whose keys start with `prefix`, by the rest of the key.
+  std::map<std::string, std::string> takeTexts(std::string_view prefix);
   std::map<std::string, int64_t> takeSizes(std::string_view prefix);
 
   /// Rejects whatever was not taken.

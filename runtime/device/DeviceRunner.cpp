@@ -3,6 +3,7 @@
 #include "runtime/Error.h"
 #include "runtime/Faults.h"
 #include "runtime/Fork.h"
+#include "runtime/Hooks.h"
 #include "runtime/MappedFile.h"
 #include "runtime/Memory.h"
 #include "runtime/Signature.h"
@@ -45,7 +46,7 @@ public:
 
   /// Gives the buffers that outlive the call.
   std::vector<DeviceMemory> initialize() {
-    runSteps(plan.init, nullptr);
+    runSteps(plan.init, {});
     reportFaults();
     std::vector<DeviceMemory> kept(plan.buffers.size());
     for (const Step &step : plan.steps)
@@ -61,7 +62,7 @@ public:
     for (const Port &port : plan.outputs)
       if (std::optional<size_t> updated = updatedInput(plan, port))
         requireNoOverlap(plan, inputs, sizes, *updated);
-    runSteps(plan.steps, observer);
+    runSteps(plan.steps, {plan.steps, observer});
     reportFaults();
     // Only CUDA's tensors can be handed over.
     bool stays = plan.device == DeviceKind::Cuda &&
@@ -130,7 +131,7 @@ private:
     return output;
   }
 
-  void runSteps(const std::vector<Step> &steps, const LaunchObserver &observer) {
+  void runSteps(const std::vector<Step> &steps, const Watchers &watchers) {
     std::vector<const Step *> lastUse(plan.buffers.size());
     for (const Step &step : steps)
       for (BufferId id : buffersOf(step))
@@ -138,8 +139,8 @@ private:
     for (const Step &step : steps) {
       if (const auto *copy = std::get_if<Copy>(&step))
         queue.copy(place(copy->to).get(), place(copy->from).get(), bytesOf(copy->from));
-      else if (observer)
-        observe(std::get<Launch>(step), observer);
+      else if (size_t index = &step - steps.data(); watchers.see(index))
+        observe(std::get<Launch>(step), watchers, index);
       else
         launch(std::get<Launch>(step), nullptr);
       for (BufferId id : buffersOf(step))
@@ -192,8 +193,8 @@ private:
           std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   }
 
-  /// The observer sees copies in host memory.
-  void observe(const Launch &observed, const LaunchObserver &observer) {
+  /// Watchers see copies in host memory, and may write to those of the results.
+  void observe(const Launch &observed, const Watchers &watchers, size_t step) {
     std::vector<MemoryBlock> copies;
     std::vector<void *> addresses;
     addresses.reserve(observed.buffers.size());
@@ -204,13 +205,21 @@ private:
         queue.download(addresses[i], place(observed.buffers[i]).get(),
                        bytesOf(observed.buffers[i]));
     };
+    auto storeResults = [&] {
+      for (size_t i = observed.operandCount; i < observed.types.size(); ++i)
+        queue.upload(place(observed.buffers[i]).get(), addresses[i], bytesOf(observed.buffers[i]));
+    };
     refresh();
     std::optional<LaunchCost> cost;
-    observer({observed, chooseVariant(observed, sizes), addresses, sizes, &cost}, [&] {
+    LaunchEvent event{observed,           chooseVariant(observed, sizes), addresses, sizes, &cost,
+                      runner.opened->id()};
+    watchers.launch(step, event, [&] {
+      storeResults();
       launch(observed, cost ? &*cost : nullptr);
       reportFaults();
       refresh();
     });
+    storeResults();
   }
 
   void *watchFaults(const Launch &launch) {
@@ -244,7 +253,7 @@ private:
 DeviceRunner::DeviceRunner(const Plan &plan, const Parameters &parameters, CodeSource compile,
                            DeviceSource source, unsigned threads)
     : plan(plan), parameters(parameters), compile(std::move(compile)), source(std::move(source)),
-      hostCode(plan.code, this->compile), threads(threads), kernels(plan.code.size()),
+      hostCode(plan, this->compile), threads(threads), kernels(plan.code.size()),
       resident(plan.buffers.size()) {
   if (!this->source)
     fail("the model was compiled for the target '{}', which this program cannot run; compile it "

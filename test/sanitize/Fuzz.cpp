@@ -31,7 +31,8 @@ void touchEnds(const Tensor &tensor) {
 
 void readOnnx(std::string_view bytes) {
   onnx::ModelProto model = onnx::parseModel(
-      llvm::MemoryBuffer::getMemBuffer(bytes, "model.onnx", /*RequiresNullTerminator=*/false));
+      llvm::MemoryBuffer::getMemBuffer(bytes, "model.onnx", /*RequiresNullTerminator=*/false),
+      /*skipsWeights=*/false);
   for (const onnx::StoredTensor &stored : model.graph.initializers)
     if (stored.tensor)
       touchEnds(*stored.tensor);

@@ -9,6 +9,7 @@
 
 #include <array>
 #include <filesystem>
+#include <iostream>
 
 namespace fusec {
 namespace {
@@ -81,11 +82,27 @@ void printAsJson(const Arguments &arguments, llvm::ArrayRef<Output> outputs) {
   writeStandardOutput(text + '\n');
 }
 
+void reportCorruption(const std::string &model) {
+  const fusec_corruption_result *result = nullptr;
+  check(fusec_get_corruption_result(&result));
+  for (const fusec_corruption *found : std::span(result->corruptions, result->corruption_count))
+    std::cerr << fmt::format("{}: error: {}\n", model, found->message);
+  if (result->corrupt > 0)
+    fail("{}: error: {} of {} checked launches are corrupt; run `fusec stress`", model,
+         result->corrupt, result->checked);
+  std::cerr << fmt::format("{}: note: {} of {} launches ran twice, with the same bits\n", model,
+                           result->checked, result->launches);
+}
+
 void run(const Arguments &arguments) {
+  if (arguments.checkedShare)
+    check(fusec_start_corruption_check(*arguments.checkedShare));
   Session session(arguments, Session::Need::Values);
   std::vector<Output> outputs;
   for (const Tensor &result : session.run())
     outputs.push_back({session.output(outputs.size()).name, result.rowMajor()});
+  if (arguments.checkedShare)
+    reportCorruption(arguments.model);
 
   if (!arguments.output.empty()) {
     makeFolder(arguments.output);
@@ -133,12 +150,23 @@ void compile(const Arguments &arguments) {
     writeStandardOutput(listing);
 }
 
-void report(const Arguments &arguments, Session::Need need) {
+void report(const Arguments &arguments, const std::string &kind, Session::Need need) {
   std::map<std::string, std::string> options = arguments.reportOptions;
   options["json"] = arguments.json ? "true" : "false";
   std::string text;
-  fusec_status status = Session(arguments, need).report(arguments.command, options, text);
+  fusec_status status = Session(arguments, need).report(kind, options, text);
   writeStandardOutput(text);
+  check(status);
+}
+
+void examineMachine(const Arguments &arguments, decltype(&fusec_stress) examine) {
+  std::vector<fusec_option> options = {{"json", arguments.json ? "true" : "false"}};
+  for (const auto &[key, value] : arguments.reportOptions)
+    options.push_back({key.c_str(), value.c_str()});
+  options.push_back({});
+  char *text = nullptr;
+  fusec_status status = examine(options.data(), &text);
+  writeStandardOutput(takeText(text));
   check(status);
 }
 
@@ -154,12 +182,16 @@ void cache(const Arguments &arguments) {
 void execute(const Arguments &arguments) {
   if (arguments.command == "run")
     run(arguments);
+  else if (arguments.dryRun)
+    report(arguments, "dry-run", Session::Need::Sizes);
   else if (arguments.command == "compile")
     compile(arguments);
   else if (arguments.command == "cache")
     cache(arguments);
+  else if (arguments.command == "stress" || arguments.command == "doctor")
+    examineMachine(arguments, arguments.command == "stress" ? fusec_stress : fusec_doctor);
   else
-    report(arguments,
+    report(arguments, arguments.command,
            arguments.command == "explain" ? Session::Need::Sizes : Session::Need::Values);
 }
 

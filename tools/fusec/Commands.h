@@ -4,6 +4,7 @@
 #include "runtime/Error.h"
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -29,9 +30,14 @@ struct Arguments {
   std::vector<std::string> inputs;
   /// Each is NAME=N.
   std::vector<std::string> dims;
+  /// Each is NAME=VALUES. They become options of the inputs.
+  std::vector<std::string> assumed;
   /// A folder for `run`, a file for `compile`.
   std::string output;
   std::string emit = "fused";
+  /// The share of launches that `run` runs twice, if any.
+  std::optional<double> checkedShare;
+  bool dryRun = false;
   bool print = false;
   bool json = false;
 };

@@ -7,6 +7,7 @@
 #include "llvm/ADT/StringRef.h"
 
 #include <CLI/CLI.hpp>
+#include <fmt/ranges.h>
 
 #include <csignal>
 #include <iostream>
@@ -35,6 +36,27 @@ void addPairs(CLI::App &command, const std::string &flag, std::vector<std::strin
       });
 }
 
+/// A flag that takes a file, or without one prints in place of the report.
+void addForm(CLI::App &command, Arguments &arguments, const std::string &key,
+             const std::string &help) {
+  command
+      .add_option_function<std::string>(
+          "--" + key,
+          [&arguments, key](const std::string &path) {
+            arguments.reportOptions[key] = path.empty() ? "-" : path;
+          },
+          help)
+      ->expected(0, 1)
+      ->type_name("[FILE]");
+}
+
+void addPictures(CLI::App &command, Arguments &arguments) {
+  addForm(command, arguments, "html", "Write a web page of the kernels");
+  addForm(command, arguments, "dot", "Write the kernels as a graph for Graphviz");
+}
+
+bool namesValues(llvm::StringRef pair) { return pair.contains('='); }
+
 bool namesFile(llvm::StringRef pair) {
   return pair.drop_back(!pair.empty()).contains('=') || pair.ends_with_insensitive(".npz");
 }
@@ -54,6 +76,8 @@ CLI::App &addCommand(CLI::App &app, Arguments &arguments, const std::string &nam
   addPairs(command, "--input", arguments.inputs, "NAME=FILE.npy", namesFile,
            "An input, by name or position, or FILE.npz for several; the others are random");
   addPairs(command, "--dim", arguments.dims, "NAME=N", namesSize, "The value of a symbolic size");
+  addPairs(command, "--assume", arguments.assumed, "NAME=VALUES", namesValues,
+           "The values of a small input, such as true or 2,3");
   forward(command, "--seed", arguments.inputOptions, "seed", "The seed of random inputs (0)")
       ->type_name("N");
 
@@ -72,6 +96,16 @@ CLI::App &addCommand(CLI::App &app, Arguments &arguments, const std::string &nam
       ->type_name("N");
   command.add_flag_callback(
       "--no-fuse", [&options] { options["fuse"] = "false"; }, "Make each op a kernel of its own");
+  command
+      .add_option_function<std::vector<std::string>>(
+          "--disable",
+          [&options](const std::vector<std::string> &names) {
+            options["disable"] = fmt::format("{}", fmt::join(names, ","));
+          },
+          "Switch off a kind of fusion, op:NAME or merge:N-M")
+      ->take_all()
+      ->allow_extra_args(false)
+      ->type_name("WHAT");
   command.add_flag_callback(
       "--no-halide", [&options] { options["halide"] = "false"; }, "Form no stencil kernels");
   command.add_flag_callback(
@@ -88,14 +122,30 @@ void addCommands(CLI::App &app, Arguments &arguments) {
   run.add_option("-o,--output", arguments.output, "Write the outputs as 0.npy, 1.npy, ...")
       ->type_name("DIR");
   run.add_flag("--print", arguments.print, "Print every value of the outputs");
+  run.add_option("--check-corruption", arguments.checkedShare,
+                 "Run this share of the launches twice, and compare the bits")
+      ->type_name("SHARE");
 
   CLI::App &bench = addCommand(app, arguments, "bench", "Time each kernel, fused beside unfused");
   forward(bench, "--seconds", arguments.reportOptions, "seconds",
           "The time to spend on each measurement (0.5)")
       ->type_name("S");
+  addPictures(bench, arguments);
+  addForm(bench, arguments, "trace", "Write a trace for Perfetto");
 
-  addCommand(app, arguments, "explain", "Show the kernels, and why each boundary is there");
-  addCommand(app, arguments, "verify", "Compare with the reference interpreter");
+  addPictures(
+      addCommand(app, arguments, "explain", "Show the kernels, and why each boundary is there"),
+      arguments);
+
+  CLI::App &verify =
+      addCommand(app, arguments, "verify",
+                 "Compare with the reference interpreter, and find what is at fault");
+  forward(verify, "--reproducer", arguments.reportOptions, "reproducer",
+          "Where to put a small graph that goes wrong (a new temporary folder)")
+      ->type_name("DIR");
+  verify.add_flag_callback(
+      "--no-bisect", [&arguments] { arguments.reportOptions["bisect"] = "false"; },
+      "Do not look for the cause of a mismatch");
 
   CLI::App &compile =
       addCommand(app, arguments, "compile", "Write the kernels as text, or as an artifact");
@@ -109,6 +159,15 @@ void addCommands(CLI::App &app, Arguments &arguments) {
   forward(compile, "--name", arguments.exportOptions, "name",
           "What an artifact's C functions start with (the output's name)")
       ->type_name("NAME");
+  compile
+      .add_flag_callback(
+          "--dry-run",
+          [&arguments] {
+            arguments.dryRun = true;
+            arguments.compileOptions["dry_run"] = "true";
+          },
+          "Report kernels, memory and traffic, with no weights and no device")
+      ->excludes("--output", "--emit", "--name");
 
   CLI::App &cache = *app.add_subcommand("cache", "Show or empty the disk cache of machine code");
   cache.callback([&arguments] { arguments.command = "cache"; });
@@ -119,6 +178,22 @@ void addCommands(CLI::App &app, Arguments &arguments) {
   cache.add_flag("--json", arguments.json, "Print one JSON object");
 }
 
+void addMachineCommands(CLI::App &app, Arguments &arguments) {
+  auto add = [&](const std::string &name, const std::string &help) -> CLI::App & {
+    CLI::App &command = *app.add_subcommand(name, help);
+    command.callback([&arguments, name] { arguments.command = name; });
+    command.add_flag("--json", arguments.json, "Print one JSON object");
+    return command;
+  };
+  add("doctor", "Show what this machine has, and the remedy for what it lacks");
+  CLI::App &stress = add("stress", "Load each core or device with kernels whose answers are known");
+  auto &options = arguments.reportOptions;
+  forward(stress, "--seconds", options, "seconds", "For how long (10)")->type_name("S");
+  forward(stress, "--target", options, "target", "cpu (the default), cuda, cuda-sim or opencl")
+      ->type_name("NAME");
+  forward(stress, "--device", options, "device", "One core or device (all)")->type_name("N");
+}
+
 void runCommandLine(int argc, char **argv) {
   Arguments arguments;
   CLI::App app("Compiles tensor graphs to fused kernels, and runs them.", "fusec");
@@ -126,6 +201,7 @@ void runCommandLine(int argc, char **argv) {
   app.option_defaults()->take_last();
   app.require_subcommand(0, 1);
   addCommands(app, arguments);
+  addMachineCommands(app, arguments);
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success &request) {
@@ -136,8 +212,10 @@ void runCommandLine(int argc, char **argv) {
     throw UsageError(fmt::format("fusec: error: {}; see 'fusec --help'", error.what()));
   }
   if (arguments.command.empty())
-    throw UsageError("fusec: error: a command is needed: run, bench, explain, verify, compile or "
-                     "cache; see 'fusec --help'");
+    throw UsageError("fusec: error: a command is needed: run, bench, explain, verify, compile, "
+                     "cache, doctor or stress; see 'fusec --help'");
+  for (llvm::StringRef pair : arguments.assumed)
+    arguments.inputOptions["assume." + pair.rsplit('=').first.str()] = pair.rsplit('=').second;
   execute(arguments);
 }
 

@@ -71,7 +71,8 @@ std::string takeText(char *text) {
 Session::Session(const Arguments &arguments, Need need) {
   fusec_program *compiled = openProgram(arguments);
   program.reset(compiled);
-  if (need == Need::Sizes && arguments.inputs.empty() && arguments.dims.empty())
+  if (need == Need::Sizes && arguments.inputs.empty() && arguments.dims.empty() &&
+      arguments.assumed.empty())
     return;
 
   owners = readInputs(arguments, compiled);

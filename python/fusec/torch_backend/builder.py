@@ -12,6 +12,7 @@ import sympy
 import torch
 from torch.fx import Node
 
+from fusec.torch_backend.naming import location_of
 from fusec.torch_backend.sizes import Shape, Size, Symbols, shape_of, size_of, spell, symbols_of
 
 ELEMENT_TYPES = {
@@ -142,7 +143,7 @@ class Builder:
             for i, (dtype, shape) in enumerate(results)
         ]
         types = self.types(*values) if len(values) == 1 else f"({self.types(*values)})"
-        self.lines.append(f'{self.names(*values)} = {text} {types} loc("{self.node.name}")')
+        self.lines.append(f"{self.names(*values)} = {text} {types} {location_of(self.node)}")
         return values
 
     def emit(self, text: str, dtype: torch.dtype, shape: Shape) -> Value:

@@ -13,11 +13,16 @@ from torch.fx import Graph, GraphModule
 from torch.fx.graph import _BoxedCodeGen
 
 import fusec
-from fusec.torch_backend import fallbacks
+from fusec.torch_backend import cuda, fallbacks, naming
 from fusec.torch_backend.lowerings import traced
 from fusec.torch_backend.partition import has_effects
 
 Function: TypeAlias = Callable[..., Any]
+
+
+def _function_of(module: GraphModule, assembled: Graph) -> Function:
+    device = cuda.device_of(module.graph.nodes)
+    return naming.shown_in_profiler(GraphModule(module, assembled).forward, device)
 
 
 def _can_repeat(module: GraphModule) -> bool:
@@ -38,7 +43,7 @@ def _repeat(module: GraphModule, inputs: Sequence[Any], error: fusec.Error) -> A
 def boxed(module: GraphModule, assembled: Graph, *, is_backward: bool = False) -> Function:
     """For AOTAutograd: takes a list, and may empty it to free each input after its last use."""
     assembled.set_codegen(_BoxedCodeGen())
-    compiled = GraphModule(module, assembled).forward
+    compiled = _function_of(module, assembled)
 
     def run(inputs: list[Any]) -> Any:
         return compiled(inputs)
@@ -93,7 +98,7 @@ def direct(module: GraphModule, assembled: Graph) -> Function:
             if isinstance(node.target, fusec.Program):
                 node.target = functools.partial(node.target._call_unnegated)
                 vars(node.target)["__name__"] = "region"
-    compiled = GraphModule(module, assembled).forward
+    compiled = _function_of(module, assembled)
 
     def run_or_repeat(*inputs: Any) -> Any:
         try:

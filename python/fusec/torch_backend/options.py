@@ -24,6 +24,7 @@ class Options:
     cpu: str = "native"
     threads: int = 0
     fuse: bool = True
+    disable: str = ""
     save_graphs: str = ""
 
     @classmethod
@@ -38,9 +39,14 @@ class Options:
                     f"fusec's option {name!r} takes a {kinds[name].__name__}, got {value!r}"
                 )
         options = cls(**values)
-        if (options.target, options.cpu) != (cls.target, cls.cpu):
+        if (options.target, options.cpu, options.disable) != (cls.target, cls.cpu, cls.disable):
             # Otherwise a misspelling would show as regions that fail to compile.
-            fusec.compile("func.func @probe() { return }", options.target, cpu=options.cpu)
+            fusec.compile(
+                "func.func @probe() { return }",
+                options.target,
+                cpu=options.cpu,
+                disable=options.disable,
+            )
         return options
 
     def compile(self, text: str, device: torch.device) -> fusec.Program:
@@ -54,6 +60,7 @@ class Options:
             threads=self.threads or torch.get_num_threads(),
             openmp=True,
             fuse=self.fuse,
+            disable=self.disable,
             save_graphs=self.save_graphs and os.path.join(self.save_graphs, name),
             name=name,
             results="torch",
