@@ -10,9 +10,8 @@ from pathlib import Path
 
 import torch
 
-sys.path[:0] = map(str, (Path(__file__).resolve().parent, Path(__file__).resolve().parents[1]))
-from workloads import Workload, pick
-
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+from bench.workloads import Workload, pick
 from examples.harris import harris
 
 

@@ -10,16 +10,15 @@
 
 namespace fusec::opencl {
 
+// clang-format off
 #define FUSEC_OPENCL_FUNCTIONS(X)                                                                  \
-  X(clBuildProgram)                                                                                \
-  X(clCreateBuffer)                                                                                \
-  X(clCreateCommandQueue) X(clCreateContext) X(clCreateKernel) X(clCreateProgramWithSource)        \
-      X(clEnqueueCopyBuffer) X(clEnqueueFillBuffer) X(clEnqueueNDRangeKernel)                      \
-          X(clEnqueueReadBuffer) X(clEnqueueWriteBuffer) X(clFinish) X(clGetDeviceIDs)             \
-              X(clGetDeviceInfo) X(clGetEventProfilingInfo) X(clGetPlatformIDs)                    \
-                  X(clGetPlatformInfo) X(clGetProgramBuildInfo) X(clReleaseEvent)                  \
-                      X(clReleaseKernel) X(clReleaseMemObject) X(clReleaseProgram)                 \
-                          X(clSetKernelArg)
+  X(clBuildProgram) X(clCreateBuffer) X(clCreateCommandQueue) X(clCreateContext)                   \
+  X(clCreateKernel) X(clCreateProgramWithSource) X(clEnqueueCopyBuffer) X(clEnqueueFillBuffer)     \
+  X(clEnqueueNDRangeKernel) X(clEnqueueReadBuffer) X(clEnqueueWriteBuffer) X(clFinish)             \
+  X(clGetDeviceIDs) X(clGetDeviceInfo) X(clGetEventProfilingInfo) X(clGetPlatformIDs)              \
+  X(clGetPlatformInfo) X(clGetProgramBuildInfo) X(clReleaseEvent) X(clReleaseKernel)               \
+  X(clReleaseMemObject) X(clReleaseProgram) X(clSetKernelArg)
+// clang-format on
 
 struct Api {
 // NOLINTNEXTLINE(bugprone-macro-parentheses)

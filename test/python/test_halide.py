@@ -124,7 +124,8 @@ def test_halide_native_kernels_and_pytorch_survive_a_fork(monkeypatch, tmp_path)
 def test_halide_is_loaded_only_for_a_stencil():
     script = """
 import numpy, fusec
-fusec.compile("examples/add_layernorm.mlir")(*(numpy.ones(s, "f") for s in ((2, 768),) * 2 + (768,) * 2))
+rows = [numpy.ones(shape, "f") for shape in ((2, 768), (2, 768), 768, 768)]
+fusec.compile("examples/add_layernorm.mlir")(*rows)
 print(open("/proc/self/maps").read())
 """
     mapped = run(sys.executable, "-c", script)

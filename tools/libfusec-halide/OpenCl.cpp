@@ -35,7 +35,12 @@ void schedule(Functions &functions) {
   output.reorder(functions.coordinates[2], item, group).never_partition_all();
   output.gpu_blocks(group).gpu_threads(item);
   for (size_t i = 0; i < functions.funcs.size(); ++i) {
-    Function::Place place = functions.pipeline.functions[i].place;
+    const Function &function = functions.pipeline.functions[i];
+    Function::Place place = function.place;
+    // It is needed at one point at a time. Where Halide cannot prove that, it would ask the host
+    // for a buffer.
+    for (unsigned axis = 0; axis < function.rank && place != Function::Place::Shared; ++axis)
+      functions.funcs[i].bound_storage(functions.coordinates[axis], 1);
     if (place == Function::Place::Private)
       functions.funcs[i].compute_at(output, item);
     else if (place == Function::Place::Shared)

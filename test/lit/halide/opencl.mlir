@@ -20,6 +20,9 @@
 // CASTS: uint [[WIDE:_[0-9]+]] = (uint)(_
 // CASTS: (uchar)([[WIDE]])
 
+// Halide loses track of a chunk's length where the row's has a division.
+// RUN: fusec verify --target=opencl %t/halves.mlir --dim m=301
+
 // A scan runs on the CPU, between kernels of the device.
 // RUN: fusec explain --target=opencl %t/scan.mlir | FileCheck %s --check-prefix=SCAN
 // RUN: fusec verify --target=opencl %t/scan.mlir
@@ -49,6 +52,15 @@ func.func @main(%x: tensor<99xf64>) -> tensor<99xi8> {
   %wide = arith.fptoui %x : tensor<99xf64> to tensor<99xi32>
   %narrow = arith.trunci %wide : tensor<99xi32> to tensor<99xi8>
   return %narrow : tensor<99xi8>
+}
+
+//--- halves.mlir
+!x = tensor<?x3xf32, #fuse.sizes<m>>
+!half = tensor<?x3xf32, #fuse.sizes<m - m floordiv 2>>
+func.func @main(%x: !x) -> tensor<3xf32> {
+  %half = fuse.view %x (i, j) -> (i + m floordiv 2, j) : !x -> !half
+  %sum = fuse.reduce sum %half [0] : !half -> tensor<3xf32>
+  return %sum : tensor<3xf32>
 }
 
 //--- scan.mlir
