@@ -1,4 +1,5 @@
-// Attention and RotaryEmbedding, in the primitives that a model would spell them in.
+// Attention and RotaryEmbedding, in the primitives that a model would spell them in. Attention
+// follows the corrections that ONNX made after 1.21 without a new opset (onnx/onnx#7867, #8068).
 #include "compiler/onnx/Ops.h"
 
 #include <limits>
@@ -100,8 +101,8 @@ Operand applyMasks(NodeImporter &n, Operand scores, const Expr &past) {
       invalid("its mask has rank 0");
     int64_t last = mask.rank() - 1;
     Expr covered = mask.size(last);
-    // The keys that a short mask does not cover are hidden.
-    if (!n.sizes().decide(equal(covered, sizes[3]), true)) {
+    // Since opset 24, the keys that a short mask does not cover are hidden.
+    if (n.opset() >= 24 && !n.sizes().decide(equal(covered, sizes[3]), true)) {
       n.sizes().demand(less(covered, sizes[3]), "its mask is longer than its keys");
       mask = padded(n, mask, last, {0, sizes[3] - covered}, "constant");
       scores = keepKeysBefore(n.iota(sizes, covered));
@@ -111,13 +112,17 @@ Operand applyMasks(NodeImporter &n, Operand scores, const Expr &past) {
                  ? keepWhere(mask)
                  : scores.with(n.make<arith::AddFOp>(scores.value, mask.value));
   }
-  if (n.flag("is_causal"))
-    scores = keepKeysBefore(n.iota(sizes, Expr::variable(2) + past + 1));
-  if (n.hasInput(6)) {
-    Value lengths = n.withSizes(n.cast(n.input(6, SignedIntegers), DType::I64), sizes[Batch]);
-    scores = keepKeysBefore(n.view(lengths, sizes, Expr::variable(Batch)));
-  }
-  return scores;
+  bool isCausal = n.flag("is_causal");
+  if (!n.hasInput(6))
+    return isCausal ? keepKeysBefore(n.iota(sizes, Expr::variable(2) + past + 1)) : scores;
+  if (n.hasInput(4))
+    invalid("it has both past_key and nonpad_kv_seqlen");
+  Value lengths = n.withSizes(n.cast(n.input(6, SignedIntegers), DType::I64), sizes[Batch]);
+  Value end = n.view(lengths, sizes, Expr::variable(Batch));
+  // The last query belongs to the last key that is not padding.
+  if (isCausal)
+    end = n.make<arith::SubIOp>(end, n.iota(sizes, sizes[2] - 1 - Expr::variable(2)));
+  return keepKeysBefore(end);
 }
 
 void attention(NodeImporter &n) {
@@ -150,20 +155,28 @@ void attention(NodeImporter &n) {
     return x.with(n.reshape(y, {q[Batch], q[Head], q[Position], sizesOf(y).back()}));
   };
   // Scores may overflow f16 before they are scaled.
-  Operands stages{
-      scaleScores(n, perHead(n.widened(query), "qf", n.widened(key), "qk"), q[Feature])};
-  stages.push_back(applyMasks(n, stages.back(), past));
-  stages.push_back(stages.back());
-  if (double cap = n.real("softcap", 0); cap > 0)
-    stages.back() =
-        times(n, stages[0].with(n.make<math::TanhOp>(times(n, stages[1], 1 / cap).value)), cap);
+  Operand scores =
+      scaleScores(n, perHead(n.widened(query), "qf", n.widened(key), "qk"), q[Feature]);
+  // After the masks, the cap would make the score of a hidden key finite.
+  double cap = n.real("softcap", 0);
+  Operand capped = scores;
+  if (cap > 0)
+    capped = times(n, scores.with(n.make<math::TanhOp>(times(n, scores, 1 / cap).value)), cap);
+  Operand masked = applyMasks(n, capped, past);
   n.ignoreAttribute("softmax_precision");
-  stages.push_back(n.apply("softmax", stages.back(), n.option("axes", ArrayRef<int64_t>{3})));
-  Operand mixed = perHead(stages.back(), "qk", n.cast(value, stages.back().type), "qf");
+  bool hasMasks = masked.value != capped.value;
+  Operand shares = n.apply(hasMasks ? "safe_softmax" : "softmax", masked,
+                           n.option("axes", ArrayRef<int64_t>{3}));
+  Operand mixed = perHead(shares, "qk", n.cast(value, shares.type), "qf");
 
+  Operands stages{scores, cap > 0 ? scores : masked, masked, shares};
   int64_t stage = n.integer("qk_matmul_output_mode", 0);
   if (stage < 0 || stage >= std::ssize(stages))
     invalid("its qk_matmul_output_mode is {}, not 0 to 3", stage);
+  if (cap > 0 && hasMasks && n.wantsOutput(3) && (stage == 1 || stage == 2))
+    fail("qk_matmul_output_mode {} with a softcap and a mask is not supported, since versions of "
+         "ONNX differ on their order; ask for mode 0 or 3",
+         stage);
   n.output(mergeHeads(n, n.cast(mixed, given.type), given));
   n.output(key);
   n.output(value);

@@ -3,6 +3,7 @@
 import itertools
 
 import fusec
+import fusec.onnx_backend
 import numpy as np
 import onnx
 import pytest
@@ -147,3 +148,31 @@ def test_quantization_rounds_to_even_and_saturates():
     text = """(float[n] x) => (int8[] q, float[] y) <float s = {0.5}, int8 z = {-3}> {
         q = QuantizeLinear(x, s, z) y = DequantizeLinear(q, s, z) }"""
     check(text, {"x": np.float32([*np.arange(-70, 70, 0.25), 1e20, -np.inf])}, atol=0)
+
+
+QUERIES, KEYS = np.ogrid[:3, :5]
+LENGTHS = np.int64([4, 2])
+NOT_THE_FIRST_QUERY = (QUERIES > 0) & (KEYS != 1)
+
+
+@pytest.mark.parametrize(
+    ("opset", "causal", "more", "visible"),
+    [
+        (23, 1, {}, KEYS <= QUERIES),
+        (23, 0, {"mask": NOT_THE_FIRST_QUERY}, NOT_THE_FIRST_QUERY),
+        (23, 0, {"mask": np.float32(np.where(KEYS < 2, 0, -1e9))}, KEYS < 2),
+        (23, 0, {"mask": QUERIES != 1}, QUERIES != 1),
+        (24, 0, {"mask": QUERIES != 1}, (QUERIES != 1) & (KEYS == 0)),
+        (24, 1, {"lengths": LENGTHS}, LENGTHS.reshape(2, 1, 1, 1) - 3 + QUERIES >= KEYS),
+    ],
+)
+def test_capped_attention_gives_hidden_keys_no_weight(
+    opset: int, causal: int, more: dict[str, np.ndarray], visible: np.ndarray
+) -> None:
+    q, k, v = normal(2, 2, 3, 4), normal(2, 2, 5, 4), normal(2, 2, 5, 6)
+    names = ["q", "k", "v", *(["", "", ""] if "lengths" in more else []), *more]
+    node = onnx.helper.make_node("Attention", names, ["y"], softcap=2.0, is_causal=causal)
+    actual = fusec.onnx_backend.run_node(node, [q, k, v, *more.values()], opset_version=opset)
+    weights = np.exp(2 * np.tanh(q @ k.swapaxes(2, 3) / 4)) * visible
+    expected = weights @ v / np.maximum(weights.sum(3, keepdims=True), 1e-30)
+    assert_same(actual, [expected], rtol=1e-5, atol=1e-5)
