@@ -18,9 +18,8 @@ namespace {
 
 class MlirModel : public Model {
 public:
-  explicit MlirModel(const std::shared_ptr<const llvm::MemoryBuffer> &file)
-      : name(file->getBufferIdentifier()) {
-    StringRef whole = file->getBuffer();
+  explicit MlirModel(const llvm::MemoryBuffer &file) : name(file.getBufferIdentifier()) {
+    StringRef whole = file.getBuffer();
     whole.consume_front("\xEF\xBB\xBF");
     contents = whole;
     requireShallowNesting(contents, name);
@@ -100,8 +99,9 @@ private:
 
 } // namespace
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): all readers have one signature.
 std::unique_ptr<Model> readMlirModel(std::shared_ptr<const llvm::MemoryBuffer> file) {
-  return std::make_unique<MlirModel>(std::move(file));
+  return std::make_unique<MlirModel>(*file);
 }
 
 } // namespace fusec

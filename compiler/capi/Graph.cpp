@@ -4,6 +4,7 @@
 #include "compiler/capi/CompiledProgram.h"
 #include "compiler/onnx/FlatGraph.h"
 #include "compiler/onnx/OnnxModel.h"
+#include "compiler/onnx/TensorReader.h"
 #include "compiler/reference/Bounded.h"
 #include "runtime/DLPack.h"
 

@@ -317,8 +317,11 @@ void checkSizes(ArrayRef<Expr> sizes) {
   Expr bytes = 8;
   for (const Expr &size : sizes)
     bytes = size == 0 ? bytes : bytes * (size.asConstant() ? size : 1);
-  if (bytes.overflowed() || !llvm::all_of(sizes, isTractable))
+  if (bytes.overflowed() || llvm::any_of(sizes, std::mem_fn(&Expr::overflowed)))
     invalid("the sizes of a tensor are too large");
+  if (!llvm::all_of(sizes, isTractable))
+    fail("a size is too long a formula of symbolic sizes, such as a sum of over 128; export the "
+         "model with some of them fixed, or under one name");
 }
 
 Operand NodeImporter::cast(const Operand &from, DType to) {

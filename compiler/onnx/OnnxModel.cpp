@@ -4,6 +4,7 @@
 #include "compiler/FixedValues.h"
 #include "compiler/Isolation.h"
 #include "compiler/onnx/Ops.h"
+#include "compiler/onnx/TensorReader.h"
 #include "runtime/OutOfMemory.h"
 
 #include <set>
@@ -18,6 +19,7 @@ namespace {
 bool isPlaceholder(std::string_view name) { return name.empty() || name == "?" || name == "None"; }
 
 static_assert(kMaxFixedElements == kMaxSmallElements, "a fixed input is written into the IR");
+static_assert(kNeverSkippedElements >= kMaxSmallElements, "and so is a small weight");
 
 using Example = std::optional<std::span<const Tensor>>;
 

@@ -12,7 +12,4 @@ std::unique_ptr<Model> makeModel(const ModelProto &model, const std::string &nam
 /// Whether an op of the default domain has an importer.
 bool isSupportedOp(llvm::StringRef op);
 
-/// The `TensorProto.DataType` of a type.
-int64_t typeCodeOf(DType type);
-
 } // namespace fusec::onnx

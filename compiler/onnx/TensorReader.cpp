@@ -1,8 +1,6 @@
 #include "compiler/onnx/TensorReader.h"
 
 #include "compiler/FileContents.h"
-#include "compiler/FixedValues.h"
-#include "compiler/onnx/OnnxModel.h"
 #include "runtime/Error.h"
 #include "runtime/MappedFile.h"
 
@@ -204,7 +202,7 @@ StoredTensor TensorReader::read(Fields fields) {
 Tensor TensorReader::load(const Message &message, DType type) {
   uint64_t bytes = byteCount(message.sizes, type);
   // The importer needs what may be a shape or a table of positions.
-  uint64_t mostNeeded = type == DType::I64 ? 1 << 17 : kMaxFixedElements;
+  uint64_t mostNeeded = type == DType::I64 ? 1 << 17 : kNeverSkippedElements;
   if (skipsWeights && bytes / byteWidth(type) > mostNeeded)
     return {type, message.sizes, rowMajorStrides(message.sizes)};
   if (message.isExternal)

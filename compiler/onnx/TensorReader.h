@@ -5,6 +5,8 @@
 
 namespace fusec::onnx {
 
+constexpr int64_t kNeverSkippedElements = 64;
+
 /// Turns each TensorProto of one model into a Tensor, in place wherever its bytes allow.
 class TensorReader {
 public:
@@ -32,5 +34,8 @@ private:
   bool skipsWeights;
   std::map<std::string, File> externalFiles;
 };
+
+/// The `TensorProto.DataType` of a type.
+int64_t typeCodeOf(DType type);
 
 } // namespace fusec::onnx

@@ -54,14 +54,13 @@ def status_field(name, process="self"):
     return next(line.split()[1] for line in lines if line.startswith(f"{name}:"))
 
 
-def in_fresh_process(case, *arguments, **options):
+def in_fresh_process(case, *arguments, under=()):
     """Runs a function of host_cases.py, and gives what it prints. The limit is only for a hang."""
     command = [sys.executable, Path(__file__).with_name("host_cases.py"), case, *arguments]
     return subprocess.run(
-        list(map(str, command)),
+        list(map(str, [*under, *command])),
         check=True,
         stdout=subprocess.PIPE,
         text=True,
         timeout=900,
-        **options,
     ).stdout

@@ -84,10 +84,7 @@ def test_eight_threads_call_while_others_compile():
 
 def test_one_cpu_that_is_not_the_first_gets_no_pool():
     last = max(os.sched_getaffinity(0))
-    started = in_fresh_process(
-        "count_new_threads", preexec_fn=lambda: os.sched_setaffinity(0, [last])
-    )
-    assert started == "0\n"
+    assert in_fresh_process("count_new_threads", under=["taskset", "-c", last]) == "0\n"
 
 
 def test_omp_num_threads_bounds_the_pool(monkeypatch):

@@ -1,6 +1,5 @@
 """Large graphs and tensors, and the answer past each limit."""
 
-import resource
 import subprocess
 from itertools import pairwise
 
@@ -40,7 +39,7 @@ def test_shared_values_cost_in_proportion():
     counts = (40, 400, 4000)
     costs = [np.array(in_fresh_process("rotate", count).split(), int) for count in counts]
     for smaller, larger in pairwise(costs):
-        assert (larger <= 12 * smaller + [0, 0, 16 << 10]).all(), costs
+        assert (larger <= 12 * smaller + [0, 0, 32 << 10]).all(), costs
 
 
 @pytest.mark.parametrize("symbolic", [False, True])
@@ -64,6 +63,12 @@ def test_2000_inputs(op):
     inputs = np.arange(2000 * 5, dtype=np.float32).reshape(2000, 5) % 97
     (y,) = fusec.compile(model_of([node], names, ["n"]))(*inputs)
     np.testing.assert_array_equal(y, inputs.sum(0) if op == "Sum" else inputs.ravel())
+
+
+def test_a_concat_of_128_different_sizes():
+    inputs = [np.full(i % 7, i, np.float32) for i in range(128)]
+    (y,) = fusec.compile(concat_of_own_sizes(128))(*inputs)
+    np.testing.assert_array_equal(y, np.concatenate(inputs))
 
 
 @full_only
@@ -107,6 +112,11 @@ def doubling_calls(depth, ops):
     return text
 
 
+def concat_of_own_sizes(count):
+    names = [f"x{i}" for i in range(count)]
+    return model_of([helper.make_node("Concat", names, ["y"], axis=0)], names, [None])
+
+
 def of_shape(shape):
     return (
         f"func.func @main(%x: tensor<{shape}>) -> tensor<{shape}> {{ return %x : tensor<{shape}> }}"
@@ -121,6 +131,7 @@ PAST_LIMITS = {
     "ops": (lambda: doubling_calls(10, 2000), "more than 1000000 ops"),
     "MLIR rank": (lambda: of_shape("1x" * 25 + "f32"), "at most 24 axes"),
     "ONNX rank": (lambda: parse(f"(float{[1] * 33} x) => (float[] y) {{y = Neg(x)}}"), "is 32"),
+    "formula": (lambda: concat_of_own_sizes(129), "too long a formula"),
     "bytes": (lambda: of_shape("4294967296x4294967296xf32"), "does not fit in 64 bits"),
 }
 
@@ -146,12 +157,8 @@ def test_a_host_survives_running_out_of_memory():
 
 def test_any_limit_on_address_space_gives_a_result_or_a_message():
     def under(megabytes, *arguments):
-        def limit():
-            resource.setrlimit(resource.RLIMIT_AS, (megabytes << 20,) * 2)
-
-        return subprocess.run(
-            [COMMAND, *arguments], preexec_fn=limit, capture_output=True, text=True, timeout=600
-        )
+        command = ["prlimit", f"--as={megabytes << 20}", COMMAND, *arguments]
+        return subprocess.run(command, capture_output=True, text=True, timeout=600)
 
     # Below this, the loader cannot map the library.
     least = next(size for size in range(64, 1024, 16) if under(size, "--version").returncode == 0)

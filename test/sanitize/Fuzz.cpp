@@ -49,14 +49,18 @@ void readArrays(std::string_view bytes) {
     touchEnds(archive.read(array));
 }
 
-/// What was written comes back, and the same bytes in place of the entry's file are a miss.
+/// Any bytes in an entry's file are a miss, unless they are just what a writer would leave.
 void readCache(std::string_view bytes) {
   static const auto kFolder = std::get<CacheFolder>(CacheFolder::open({"cache", 64 << 20}));
   const Digest key{};
+  std::string path = "cache/" + llvm::toHex(key) + ".fusec";
   kFolder.write(key, bytes);
   require(kFolder.read(key) == bytes);
-  std::ofstream("cache/" + llvm::toHex(key) + ".fusec") << bytes;
-  require(!kFolder.read(key));
+  std::ofstream(path) << bytes;
+  if (std::optional<std::string> contents = kFolder.read(key)) {
+    kFolder.write(key, *contents);
+    require((*llvm::MemoryBuffer::getFile(path))->getBuffer() == llvm::StringRef(bytes));
+  }
 }
 
 /// Up to the first kernel, which is machine code and may do anything.

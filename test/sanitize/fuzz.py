@@ -61,7 +61,7 @@ def fuzz(reader: str, seconds: int) -> bool:
         environment = {**os.environ, "FUSEC_READER": reader}
         status = subprocess.run(command, cwd=folder, env=environment, stderr=log).returncode
     lines = (folder / "log").read_text(errors="replace").splitlines()
-    print(f"{reader}:", *(lines[-60:] if status else lines[-2:]), sep="\n  ", flush=True)
+    print(f"{reader}:", *(lines[-60:] if status else lines[-1:]), sep="\n  ", flush=True)
     return status == 0
 
 

@@ -11,7 +11,6 @@
 
 #include <algorithm>
 #include <climits>
-#include <cstring>
 #include <new>
 
 namespace fusec {
@@ -38,7 +37,7 @@ std::string_view slice(std::string_view bytes, uint64_t offset,
 template <typename T>
 uint64_t numberAt(std::string_view bytes, uint64_t offset) {
   T number = 0;
-  std::memcpy(&number, slice(bytes, offset, sizeof(T)).data(), sizeof(T));
+  slice(bytes, offset, sizeof(T)).copy(reinterpret_cast<char *>(&number), sizeof(T));
   return number;
 }
 

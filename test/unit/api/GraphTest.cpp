@@ -153,7 +153,8 @@ struct Heap {
     auto &heap = *static_cast<Heap *>(context);
     if (heap.isFull)
       return nullptr;
-    return heap.live.emplace(new char[bytes + 1] + 1, bytes).first->first;
+    char *block = new char[bytes + 1];
+    return heap.live.emplace(block + 1, bytes).first->first;
   }
   static void deallocate(void *context, void *memory, size_t bytes) {
     EXPECT_EQ(static_cast<Heap *>(context)->live.extract(memory).mapped(), bytes);

@@ -1,0 +1,112 @@
+/* Written by `fusec compile`. The model `stored`, for x86-64.
+ *
+ * Inputs:
+ *   0 x: f32[n, 4]
+ * Outputs:
+ *   0 product: f32[n, 5]
+ *   1 sums: f32[n]
+ * A call is refused with these words if it breaks their condition:
+ *   stored.mlir:10:3: there are too many rows
+ *
+ * Each function but the first does what its namesake in fusec/runtime.h does.
+ */
+#ifndef FUSEC_MODEL_stored_H
+#define FUSEC_MODEL_stored_H
+
+/* The types of fusec's C interface. The header of a compiled artifact holds a copy of this file. */
+#ifndef FUSEC_TYPES_H
+#define FUSEC_TYPES_H
+
+#include <dlpack/dlpack.h>
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* NOLINTBEGIN(readability-identifier-naming, modernize-*, performance-enum-size): this is C. */
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define FUSEC_API __attribute__((visibility("default")))
+
+/* The DLDataType code of a one-byte bool: kDLBool, which DLPack before 0.8 does not name. */
+#define FUSEC_DL_BOOL 6
+
+/* Treat a value that is not listed here as a failure. */
+typedef enum fusec_status {
+  FUSEC_OK = 0,
+  FUSEC_BAD_ARGUMENT = 1, /* A null pointer, a wrong count, or an unknown or malformed option. */
+  FUSEC_BAD_MODEL = 2,    /* The model cannot be read, or cannot be compiled for the target. */
+  FUSEC_BAD_INPUT = 3,    /* The inputs do not fit the model, or hold an index out of range. */
+  FUSEC_WRONG_RESULT = 4, /* A result differs from the interpreter's, or from a known answer. */
+  FUSEC_OUT_OF_MEMORY = 5,
+  FUSEC_INTERNAL_ERROR = 6,
+  FUSEC_FILE_ERROR = 7,  /* A file cannot be written, or the cache cannot be cleared. */
+  FUSEC_STOPPED = 8,     /* One of the host's callbacks has ended the call. */
+  FUSEC_DEVICE_FAULT = 9 /* From fusec_stress and fusec_doctor: a device failed to run a kernel. */
+} fusec_status;
+
+/* Options come as an array that ends with a null key. A null array means no options. */
+typedef struct fusec_option {
+  const char *key;
+  const char *value;
+} fusec_option;
+
+/* An input or output. It belongs to its program, and may gain fields at the end. */
+typedef struct fusec_port {
+  const char *name;
+  DLDataType dtype;
+  int32_t ndim;
+  const int64_t *shape;          /* -1 where a size is symbolic. */
+  const char *const *size_names; /* Each size as text: "384", "batch", "past + 1". */
+  /* For an output, the index of the input that it updates in place, or -1. */
+  int32_t updated_input;
+} fusec_port;
+
+/* Gives `bytes` bytes at any alignment, or null. `bytes` is not 0. */
+typedef void *(*fusec_allocate)(void *context, size_t bytes);
+/* Takes back what fusec_allocate gave for the same `bytes`. */
+typedef void (*fusec_deallocate)(void *context, void *memory, size_t bytes);
+
+/* Calls work(job, index) once for each index below `count`, on any threads and in any order, and
+ * returns when all have. No call waits for another, so they may also run one after the other. */
+typedef void (*fusec_parallel_for)(void *context, unsigned count,
+                                   void (*work)(void *job, unsigned index), void *job);
+
+#ifdef __cplusplus
+}
+#endif
+/* NOLINTEND(readability-identifier-naming, modernize-*, performance-enum-size) */
+
+#endif /* FUSEC_TYPES_H */
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct stored_program stored_program;
+
+/* `options` may be null; the keys are those of fusec_load_file, such as "threads". */
+fusec_status stored_load(const fusec_option *options, stored_program **program);
+/* Inputs may have any strides. Free each output through its `deleter`. */
+fusec_status stored_run(const stored_program *program, const DLTensor *inputs,
+    size_t inputCount, DLManagedTensor **outputs, size_t outputCount);
+fusec_status stored_run_on_stream(const stored_program *program, void *stream,
+    const DLTensor *inputs, size_t inputCount, DLManagedTensor **outputs,
+    size_t outputCount);
+void stored_destroy(stored_program *program);
+const char *stored_last_error(void);
+size_t stored_input_count(const stored_program *program);
+size_t stored_output_count(const stored_program *program);
+const fusec_port *stored_input(const stored_program *program, size_t index);
+const fusec_port *stored_output(const stored_program *program, size_t index);
+fusec_status stored_set_allocator(stored_program *program, fusec_allocate allocate,
+    fusec_deallocate deallocate, void *context);
+fusec_status stored_set_parallel_for(stored_program *program,
+    fusec_parallel_for parallelFor, void *context);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

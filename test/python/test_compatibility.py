@@ -1,0 +1,36 @@
+"""What users have written and stored. A failure here is a broken promise, so mend fusec.
+
+Only a deliberate change of the artifact format, with a new version number, replaces stored.o.
+"""
+
+import sys
+
+import pytest
+from artifact_support import RUNTIME, STRICT, output_of
+from onnx_support import ROOT
+
+COMPAT = ROOT / "test" / "compat"
+LIBRARY = [f"-L{ROOT}/build/lib", "-lfusec", f"-Wl,-rpath,{ROOT}/build/lib"]
+
+
+def test_a_c_program(tmp_path):
+    flags = ["-std=c99", *STRICT, f"-I{ROOT}/include"]
+    output_of("cc", *flags, COMPAT / "program.c", *LIBRARY, "-o", tmp_path / "program")
+    assert output_of("./program", COMPAT / "stored.mlir", cwd=tmp_path).splitlines() == [
+        "file: sums 10",
+        "memory: sums 10",
+        "loaded: sums 10",
+        "loaded from memory: sums 10",
+        "graph: y -1.5",
+    ]
+
+
+def test_a_python_script(tmp_path):
+    assert output_of(sys.executable, COMPAT / "script.py", cwd=tmp_path) == "True\n" * 3
+
+
+@pytest.mark.parametrize("runtime", [RUNTIME, LIBRARY], ids=["archive", "library"])
+def test_a_stored_artifact(tmp_path, runtime):
+    sources = [COMPAT / "stored_caller.c", COMPAT / "stored.o"]
+    output_of("cc", "-std=c99", *STRICT, *sources, *runtime, "-o", tmp_path / "caller")
+    assert output_of(tmp_path / "caller") == "product[n] -1: 20\nsums[n] -1: 10\n1\n"
