@@ -50,7 +50,9 @@ Value Group::reduce(Combiner combiner, Value value) const {
   for (; parts.size() > 1; parts.resize(parts.size() / 2))
     for (size_t i = 0; i < parts.size() / 2; ++i)
       parts[i] = builder.combine(combiner, parts[2 * i], parts[2 * i + 1]);
-  return parts.front();
+  // This moves nothing. Without it LLVM combines the parts at their first use, and those of several
+  // reductions then wait in registers together.
+  return builder.exchange(Shuffle::Xor, parts.front(), builder.index(0));
 }
 
 Group::Scan Group::scan(Combiner combiner, Value value) const {
