@@ -368,7 +368,7 @@ private:
   /// How many steps of a row one thread's registers hold.
   int64_t mostHeld(const Choice &choice) const {
     constexpr int64_t kWords = 64;
-    constexpr double kMostWork = 3200;
+    constexpr double kMostWork = 2400;
     int64_t words = 0;
     for (NodeId id : heldNodes(kernel))
       words += byteWidthOf(kernel.nodes[id].type) > 4 ? 2 : 1;
