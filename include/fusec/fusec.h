@@ -24,11 +24,14 @@ extern "C" {
  *   openmp       "true" runs kernels on the threads of the OpenMP runtime that the process has
  *                loaded, if any, since two pools that spin on the same cores ruin both.
  *   fuse         "false" makes each primitive op a kernel of its own.
- *   disable      Fusions to switch off, with commas between: a kind such as "epilogue", "op:NAME"
- * or "merge:N-M". dry_run      "true" reads no weights and looks for no device. Such a program
- * cannot be run. save_graphs  A folder that gets the IR after each stage. cache        "false"
- * neither reads nor writes the disk cache of machine code. progress     "true" shows a line on
- * standard error, if that is a terminal, while a compile takes over a second.
+ *   halide       "false" forms no stencil kernels.
+ *   disable      Fusions to switch off, with commas between: a kind such as "epilogue",
+ *                "op:NAME" or "merge:N-M".
+ *   dry_run      "true" reads no weights and looks for no device. Such a program cannot be run.
+ *   save_graphs  A folder that gets the IR after each stage.
+ *   cache        "false" neither reads nor writes the disk cache of machine code.
+ *   progress     "true" shows a line on standard error, if that is a terminal, while a compile
+ *                takes over a second.
  */
 FUSEC_API fusec_status fusec_compile_file(const char *path, const fusec_option *options,
                                           fusec_program **program);

@@ -97,7 +97,7 @@ def test_refuses_inputs_that_do_not_fit(subtract, wrong):
         ("absent.onnx", {}, fusec.Error, "absent.onnx"),
         (b"", {}, fusec.Error, "<memory>"),
         ("func.func @main(", {"name": "mine"}, fusec.Error, "mine:1"),
-        (SUBTRACT, {"target": "cuda"}, fusec.Error, "target 'cuda'"),
+        (SUBTRACT, {"device": 1}, ValueError, "no device 1"),
         (SUBTRACT, {"target": "abacus"}, ValueError, "unknown target"),
         (SUBTRACT, {"threads": -1}, ValueError, "threads"),
         (SUBTRACT, {"results": "abacus"}, ValueError, "results"),
