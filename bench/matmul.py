@@ -24,7 +24,7 @@ SHAPES = {
     "Llama-1B up": (128, 2048, 8192),
     "Llama-1B down": (128, 8192, 2048),
 }
-TURNS, CALLS = 5, 3
+TURNS, CALLS = 9, 3
 
 
 def compile_linear(m: int, k: int, n: int, threads: int) -> fusec.Program:

@@ -4,6 +4,7 @@
 #include "compiler/codegen/Llvm.h"
 #include "compiler/cpu/Emit.h"
 #include "compiler/cpu/Link.h"
+#include "compiler/cpu/TernaryLogic.h"
 #include "passes/Passes.h"
 #include "runtime/CpuFeatures.h"
 #include "runtime/Error.h"
@@ -40,6 +41,11 @@ void emitFunction(ModuleOp module, const KernelRecipe &recipe, const Target &tar
   builder.finish(0);
 }
 
+/// See TernaryLogic.h.
+const Target &withoutAvx512(const Target &target) {
+  return target.name == "x86-64-v4" ? *findTarget("x86-64-v3") : target;
+}
+
 /// Kernels as optimised LLVM IR.
 class Unit {
 public:
@@ -66,7 +72,10 @@ public:
     return text;
   }
 
-  std::string generate(llvm::CodeGenFileType type) { return generateCode(*module, *machine, type); }
+  std::string generateAssembly() {
+    return generateCode(*module, *machine, llvm::CodeGenFileType::AssemblyFile);
+  }
+  std::optional<std::string> generateObject() { return generateSoundObject(*module, *machine); }
 
 private:
   std::unique_ptr<llvm::Module> translate(ArrayRef<KernelRecipe> recipes, const Target &target) {
@@ -132,11 +141,13 @@ void loadCodegenDialects(MLIRContext &context) {
 }
 
 Code compileKernel(const KernelRecipe &recipe, const Target &target) {
-  return linkImage(Unit(recipe, target).generate(llvm::CodeGenFileType::ObjectFile), recipe.name);
+  if (std::optional<std::string> object = Unit(recipe, target).generateObject())
+    return linkImage(*object, recipe.name);
+  return compileKernel(recipe, withoutAvx512(target));
 }
 
 Code compileModule(llvm::Module &module, StringRef entry, const Target &target) {
-  std::unique_ptr<llvm::TargetMachine> machine = createMachine(target);
+  std::unique_ptr<llvm::TargetMachine> machine = createMachine(withoutAvx512(target));
   module.setTargetTriple(machine->getTargetTriple());
   module.setDataLayout(machine->createDataLayout());
   return linkImage(generateCode(module, *machine, llvm::CodeGenFileType::ObjectFile), entry);
@@ -147,7 +158,7 @@ std::string listLlvm(ArrayRef<KernelRecipe> recipes, const Target &target) {
 }
 
 std::string listAssembly(ArrayRef<KernelRecipe> recipes, const Target &target) {
-  return Unit(recipes, target).generate(llvm::CodeGenFileType::AssemblyFile);
+  return Unit(recipes, target).generateAssembly();
 }
 
 } // namespace fusec
