@@ -15,9 +15,9 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import fusec
 import torch
 
-import fusec
 from bench.workloads import SUITE, Workload
 
 ROOT = Path(__file__).resolve().parent.parent

@@ -80,6 +80,7 @@ def main() -> None:
     print("|---|---:|---:|---:|---:|")
     for i, (batch, length) in enumerate(SHAPES):
         ours, theirs = (min((r[i] for r in rounds[s]), key=lambda t: t.seconds) for s in SYSTEMS)
+        np.testing.assert_allclose(ours.embeddings, theirs.embeddings, atol=1e-4, equal_nan=False)
         difference = np.abs(ours.embeddings - theirs.embeddings).max()
         print(
             f"| {batch} x {length} | {ours.seconds * 1e3:.2f} | {theirs.seconds * 1e3:.2f} "

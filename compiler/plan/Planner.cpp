@@ -265,6 +265,8 @@ private:
       endWave();
     if (kernel.getFeedsNext())
       addLink(kernel, *staged, startsChain);
+    else if (isInChain(kernel) && blockRowsOf(kernel, *staged) != plan.chains.back().blockRows)
+      fail("internal error: a chain's matmuls cut their rows differently; please report this");
     for (OpResult value : kernel.getResults()) {
       bool outlivesInit = runsOnce && !llvm::all_of(value.getUsers(), [&](Operation *user) {
                             return runOnce.contains(user);
@@ -311,13 +313,16 @@ private:
     }
   }
 
+  SizeId blockRowsOf(KernelOp matmul, const StagedKernel &staged) {
+    auto schedule = cast<ScheduleAttr>(matmul.getVariantsAttr().getValue().back());
+    return sizes.of(TileLayout(staged, schedule).blockRows);
+  }
+
   void addLink(KernelOp kernel, const StagedKernel &staged, bool startsChain) {
-    if (startsChain) {
-      TileLayout tiles(staged, cast<ScheduleAttr>(kernel.getVariantsAttr().getValue().back()));
+    if (startsChain)
       plan.chains.push_back({static_cast<uint32_t>(plan.steps.size()),
                              sizes.of(staged.extent(BatchAxis)), sizes.of(staged.extent(MAxis)),
-                             sizes.of(tiles.blockRows)});
-    }
+                             blockRowsOf(kernel, staged)});
     plan.chains.back().rowBytes.push_back(
         sizes.of(*exactQuotient(bytesOf(kernel.getResult(0)), chainedRows(staged))));
   }

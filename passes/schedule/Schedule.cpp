@@ -105,6 +105,8 @@ private:
             {kFewRows - m, isWide});
     }
     unsigned vectors = panelWidth(target, contraction.type, kernel.extent(NAxis)) / lanes;
+    // Blocks are whole tiles, and both matmuls of a chain must cut their rows alike.
+    int64_t tileRows = rowsFor(surroundings.isInChain ? target.tileVectors : vectors);
     // A second block of a short chain would pack the second operands again.
     bool isLongChain = surroundings.isInChain && !ranges.provesNonNegative(kBlockRows - m);
     auto tiles = [&](int64_t rows, int64_t columns, int64_t panelBytes) {
@@ -121,11 +123,11 @@ private:
     int64_t shallow = target.panelBytes > kNearPanelBytes ? 16 << 10 : target.panelBytes;
     offer(tiles(1, kFewRowsColumns, shallow), {1 - m});
     if (!surroundings.isInChain && shallow != target.panelBytes)
-      offer(tiles(rowsFor(vectors), kFewRowsColumns, shallow), {kMemoryBoundRows - m});
+      offer(tiles(tileRows, kFewRowsColumns, shallow), {kMemoryBoundRows - m});
     // With one block of rows, threads can only share the columns.
     if (!surroundings.isInChain)
-      offer(tiles(rowsFor(vectors), kFewRowsColumns, target.panelBytes), {kBlockRows - m});
-    offer(tiles(rowsFor(vectors), kBlockColumns, target.panelBytes));
+      offer(tiles(tileRows, kFewRowsColumns, target.panelBytes), {kBlockRows - m});
+    offer(tiles(tileRows, kBlockColumns, target.panelBytes));
   }
 
   void scheduleRows() {

@@ -6,15 +6,15 @@ import os
 import re
 import shutil
 import subprocess
-import tarfile
 import sys
+import tarfile
 
+import fusec as package
 import numpy as np
 import pytest
 from onnx_support import FULL, ROOT, full_only, fusec
 from test_onnx_models import minilm  # noqa: F401
 
-import fusec as package
 from bench.workloads import SUITE
 
 SCHEDULE_GRAPHS = sorted((ROOT / "test/cuda/graphs").glob("*.mlir"))

@@ -6,14 +6,13 @@ import warnings
 
 import pytest
 import torch
-from test_cuda_kernels import STAND_IN
-from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.fx.experimental.proxy_tensor import make_fx
-
 from fusec.torch_backend.assembly import assemble
 from fusec.torch_backend.cuda import StreamRegion
 from fusec.torch_backend.decompositions import decomposition_table
 from fusec.torch_backend.options import Options
+from test_cuda_kernels import STAND_IN
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
 
 aten = torch.ops.aten
 

@@ -23,7 +23,9 @@ both_ways = pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dy
 def regions(monkeypatch):
     """The text of each region that is compiled."""
     texts, original = [], Options.compile
-    monkeypatch.setattr(Options, "compile", lambda self, t: texts.append(t) or original(self, t))
+    monkeypatch.setattr(
+        Options, "compile", lambda self, t, device: texts.append(t) or original(self, t, device)
+    )
     return texts
 
 
@@ -307,7 +309,9 @@ def test_a_region_that_fails_to_compile_runs_in_pytorch(monkeypatch):
         return x.sort().values.cos()
 
     original = Options.compile
-    monkeypatch.setattr(Options, "compile", lambda self, t: original(self, t.replace("h.sin", "?")))
+    monkeypatch.setattr(
+        Options, "compile", lambda self, t, device: original(self, t.replace("h.sin", "?"), device)
+    )
     with falling_back(), pytest.raises(RuntimeError, match=r"the region .* cannot be compiled"):
         compiled(lambda x: x.sin())(randn(9))
     monkeypatch.delenv("FUSEC_STRICT", raising=False)

@@ -121,6 +121,16 @@ constexpr std::array kCases = {
         return %y : tensor<203x251xf32>
       })",
          "x86-64-v4"},
+    Case{"AttentionWithTilesOfTwoWidths", "feedsNext", R"(
+      !t = tensor<4x256x32xf32>
+      !s = tensor<4x256x256xf32>
+      func.func @f(%q: !t, %k: !t, %v: !t) -> !t {
+        %scores = fuse.contract "bmk,bnk->bmn" %q, %k : !t, !t -> !s
+        %weights = fuse.composite "softmax"(%scores) {axes = array<i64: 2>} : (!s) -> !s
+        %y = fuse.contract "bmn,bnk->bmk" %weights, %v : !s, !t -> !t
+        return %y : !t
+      })",
+         "x86-64-v4"},
     Case{"BundledRows", "along_row", R"(
       !t = tensor<7x203x101xf32>
       func.func @f(%x: !t) -> !t {

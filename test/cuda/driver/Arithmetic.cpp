@@ -97,7 +97,8 @@ Formula comparison(const Instruction &instruction, Type type) {
       {"eq", "0100"},  {"ne", "1010"},  {"lt", "1000"},  {"le", "1100"},  {"gt", "0010"},
       {"ge", "0110"},  {"equ", "0101"}, {"neu", "1011"}, {"ltu", "1001"}, {"leu", "1101"},
       {"gtu", "0011"}, {"geu", "0111"}, {"num", "1110"}, {"nan", "0001"}};
-  if (instruction.modifiers.size() != (instruction.has("x2") ? 2 : 1) || !kOutcomes.contains(instruction.modifiers.front()))
+  if (instruction.modifiers.size() != (instruction.has("x2") ? 2 : 1) ||
+      !kOutcomes.contains(instruction.modifiers.front()))
     reject(instruction);
   return [type, outcomes = kOutcomes.at(instruction.modifiers.front())](const Sources &s) {
     auto order = [](auto a, auto b) { return a < b ? 0 : a == b ? 1 : a > b ? 2 : 3; };
@@ -153,11 +154,12 @@ Formula bitFormula(const Instruction &instruction, Type type) {
   if (name == "shr")
     return [=](const Sources &s) -> uint64_t { return integerOf(s[0], type) >> amount(s[1]); };
   if (name == "shf")
-    return [left = instruction.has("l"), wraps = instruction.has("wrap"), amount](const Sources &s) {
-      uint64_t both = s[1] << 32 | static_cast<uint32_t>(s[0]);
-      uint32_t count = wraps ? s[2] % 32 : amount(s[2]);
-      return left ? both << count >> 32 : both >> count;
-    };
+    return
+        [left = instruction.has("l"), wraps = instruction.has("wrap"), amount](const Sources &s) {
+          uint64_t both = s[1] << 32 | static_cast<uint32_t>(s[0]);
+          uint32_t count = wraps ? s[2] % 32 : amount(s[2]);
+          return left ? both << count >> 32 : both >> count;
+        };
   if (name == "bfe")
     return [=](const Sources &s) -> uint64_t {
       Type field{type.kind, amount(s[2] & 0xff)};
@@ -212,7 +214,8 @@ Formula integerFormula(const Instruction &instruction, Type type) {
 
 uint64_t extend(uint64_t bits, Type type) {
   unsigned unused = 64 - type.bits;
-  return type.kind == 's' ? static_cast<int64_t>(bits << unused) >> unused : bits << unused >> unused;
+  return type.kind == 's' ? static_cast<int64_t>(bits << unused) >> unused
+                          : bits << unused >> unused;
 }
 
 Formula formulaOf(const Instruction &instruction) {

@@ -1,6 +1,6 @@
 // A stand-in for libcuda.so.1. It ends the process on a call that the driver's documentation rules
-// out, and interprets the PTX that it is given. Work waits in its stream until someone waits for it,
-// so a missing wait gives wrong results.
+// out, and interprets the PTX that it is given. Work waits in its stream until someone waits for
+// it, so a missing wait gives wrong results.
 //
 // These variables are read at each use:
 //   STAND_IN_DEVICES (2), STAND_IN_CAPABILITY (90), STAND_IN_VERSION (12040), STAND_IN_MEMORY,
@@ -223,8 +223,9 @@ Result cuDeviceGetAttribute(int *value, int attribute, int device) {
   return call(__func__, [&] {
     require(device >= 100, "a device's handle comes from cuDeviceGet");
     int capability = setting("CAPABILITY", 90);
-    *value = std::map<int, int>{{75, capability / 10}, {76, capability % 10}, {97, mostSharedBytes()}}
-                 .at(attribute);
+    *value =
+        std::map<int, int>{{75, capability / 10}, {76, capability % 10}, {97, mostSharedBytes()}}
+            .at(attribute);
   });
 }
 

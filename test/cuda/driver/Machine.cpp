@@ -11,7 +11,8 @@ class Kernel::Block {
 public:
   Block(const Kernel &kernel, const Launch &launch)
       : kernel(kernel), launch(launch), shared(launch.sharedBytes),
-        threads(kernel.entry.requiredThreads, {std::vector<uint64_t>(kernel.entry.registerCount)}) {}
+        threads(kernel.entry.requiredThreads, {std::vector<uint64_t>(kernel.entry.registerCount)}) {
+  }
 
   void run(unsigned blockId) {
     for (Thread &thread : threads) {
@@ -154,8 +155,8 @@ private:
 
 Kernel::Kernel(Entry given) : entry(std::move(given)) {
   static const std::map<std::string, Action> kActions = {
-      {"mov", Action::Move},     {"ld", Action::Load},     {"st", Action::Store},
-      {"bra", Action::Branch},   {"ret", Action::Return},  {"bar", Action::Barrier},
+      {"mov", Action::Move},    {"ld", Action::Load},    {"st", Action::Store},
+      {"bra", Action::Branch},  {"ret", Action::Return}, {"bar", Action::Barrier},
       {"shfl", Action::Shuffle}};
   for (const Instruction &instruction : entry.code) {
     auto known = kActions.find(instruction.name);

@@ -109,7 +109,8 @@ private:
     std::vector<std::string> words = split(takeWord(), '.');
     instruction.name = words.front();
     for (const std::string &word : std::vector(words.begin() + 1, words.end())) {
-      bool isType = word.size() > 1 && std::string_view("bsuf").find(word[0]) != std::string::npos &&
+      bool isType = word.size() > 1 &&
+                    std::string_view("bsuf").find(word[0]) != std::string::npos &&
                     std::isdigit(word[1]) != 0;
       if (word == "pred")
         instruction.types.push_back({'p', 1});
