@@ -137,7 +137,8 @@ double estimateCycles(const Stencil &stencil, ScheduleAttr schedule) {
 
 double estimateNativeCycles(const StagedKernel &kernel, const Target &target) {
   double cycles = estimateCycles(kernel);
-  if (kernel.stages.empty())
+  // The domain is not normalised, and the scheduler needs an axis of each kind.
+  if (kernel.stages.empty() || kernel.outerCount == 0 || kernel.outerCount == kernel.axisCount)
     return cycles;
   ScheduleAttr schedule =
       scheduleKernel(kernel, target, {}, kernel.buffers.front().getContext()).back();
