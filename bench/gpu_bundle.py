@@ -14,6 +14,7 @@ import tarfile
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import fusec
 import torch
@@ -28,7 +29,7 @@ SCHEDULE_GRAPHS = ROOT / "test" / "cuda" / "graphs"
 def capture(workload: Workload, folder: Path) -> Path:
     """The MLIR that `torch.compile` hands to fusec."""
     torch.compiler.reset()
-    options = {"save_graphs": str(folder)}
+    options: Any = {"save_graphs": str(folder)}
     torch.compile(workload.torch_fn, backend="fusec", dynamic=False, options=options)(
         *workload.inputs
     )

@@ -82,7 +82,7 @@ class Model:
         inputs = (DLTensor * len(arrays))(*map(to_dlpack, arrays))
         outputs = (ctypes.c_void_p * self.output_count)()
         self.check(self.run(self.program, inputs, len(inputs), outputs, len(outputs)))
-        return [np.asarray(Output(address)) for address in outputs]
+        return [np.asarray(Output(address)) for address in outputs if address]
 
     def check(self, status: int) -> None:
         if status != 0:

@@ -24,7 +24,8 @@ from pathlib import Path
 TOSA = """func.func(tosa-optional-decompositions,tosa-infer-shapes,tosa-to-scf,tosa-to-linalg-named,
   tosa-to-linalg,tosa-to-tensor,tosa-to-arith{include-apply-rescale},canonicalize)"""
 FINISH = """convert-elementwise-to-linalg,convert-tensor-to-linalg,
-  one-shot-bufferize{bufferize-function-boundaries function-boundary-type-conversion=identity-layout-map},
+  one-shot-bufferize{bufferize-function-boundaries \
+function-boundary-type-conversion=identity-layout-map},
   convert-linalg-to-loops,expand-strided-metadata,lower-affine,convert-scf-to-cf,
   convert-math-to-llvm,convert-math-to-libm,convert-to-llvm,reconcile-unrealized-casts"""
 # For each element type, its letter in `struct` and its name in a .npy file.
