@@ -13,7 +13,7 @@ BENCHMARKS = (
     ["chart.py", FIGURES, "build/speed.png"],
     ["dynamic.py"],
     ["compare.py", "--suite", "bench/images.py"],
-    ["compare.py", "--systems", "fusec-onnx,ort", "--suite", "bench/models.py"],
+    ["compare.py", "--systems", "fusec,fusec-onnx,inductor,ort", "--suite", "bench/models.py"],
     ["minilm.py"],
     ["artifact.py"],
     ["matmul.py"],
