@@ -348,9 +348,14 @@ private:
   double work() const {
     constexpr double kPerLoad = 8;
     double total = 1;
-    for (const Node &node : kernel.nodes)
-      total += (node.kind == Node::Kind::Load ? kPerLoad : node.cost()) *
-               (byteWidthOf(node.type) > 4 ? 2 : 1);
+    // Their detour for large arguments takes little time, but many registers.
+    constexpr double kTrigonometric = 6;
+    for (const Node &node : kernel.nodes) {
+      double cost = node.kind == Node::Kind::Load ? kPerLoad : node.cost();
+      if (isa_and_present<math::SinOp, math::CosOp, math::TanOp>(node.op))
+        cost *= kTrigonometric;
+      total += cost * (byteWidthOf(node.type) > 4 ? 2 : 1);
+    }
     return total;
   }
 
@@ -368,7 +373,7 @@ private:
   /// How many steps of a row one thread's registers hold.
   int64_t mostHeld(const Choice &choice) const {
     constexpr int64_t kWords = 64;
-    constexpr double kMostWork = 2400;
+    constexpr double kMostWork = 3200;
     int64_t words = 0;
     for (NodeId id : heldNodes(kernel))
       words += byteWidthOf(kernel.nodes[id].type) > 4 ? 2 : 1;
