@@ -43,7 +43,7 @@ void emitFunction(ModuleOp module, const KernelRecipe &recipe, const Target &tar
 
 /// See TernaryLogic.h.
 const Target &withoutAvx512(const Target &target) {
-  return target.name == "x86-64-v4" ? *findTarget("x86-64-v3") : target;
+  return *findTarget(target.name == "x86-64-v4" ? "x86-64-v3" : target.name);
 }
 
 /// Kernels as optimised LLVM IR.

@@ -70,7 +70,8 @@ std::string compile(const Pipeline &pipeline) {
   ForkGuard guard;
   std::string result;
   if (!backend().compile(pipeline, result))
-    fail("internal error: Halide could not compile kernel '{}': {}; please report this",
+    fail("internal error: Halide could not compile kernel '{}': {}; please report this. On the "
+         "CPU, --no-halide (halide=False) avoids it",
          pipeline.name, result);
   return result;
 }

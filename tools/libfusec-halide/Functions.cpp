@@ -167,6 +167,9 @@ Functions::Functions(const Pipeline &pipeline) : pipeline(pipeline) {
   for (const Write &write : pipeline.writes)
     for (TermId id : {write.condition, write.offset, write.value})
       arguments.push_back(valueOf(id, definition));
+  // Where an index has `lane % 4`, Halide would split the call by lanes, unless it holds an impure
+  // one.
+  arguments.push_back(Call::make(Halide::Int(32), "fusec_keep_whole", {}, Call::Extern));
   output(firstCoordinates(pipeline.extents.size())) = common_subexpression_elimination(
       Call::make(Halide::Int(32), kWrites, arguments, Call::Extern));
   for (size_t axis = 0; axis < pipeline.extents.size(); ++axis)
