@@ -139,10 +139,17 @@ void Row::visit(Sweep &sweep, MutableArrayRef<Point> points, Value firstStep) {
     point.startLoads(sweep.roots);
   for (auto [step, point] : llvm::enumerate(points)) {
     scan(sweep, point);
-    // All of a point's values come before its stores, which may overwrite what they read.
-    point.compute(sweep.roots);
-    for (const Store &store : sweep.stage.stores)
+    // Loads are best in flight together, unless so many results would wait in registers.
+    constexpr size_t kMostWaiting = 16;
+    if (sweep.stage.stores.size() <= kMostWaiting)
+      point.compute(sweep.roots);
+    for (const Store &store : sweep.stage.stores) {
+      // A result may take the place of an operand, at the same offset.
+      for (NodeId id : nodesBelow(kernel, sweep.roots))
+        if (kernel.nodes[id].kind == Node::Kind::Load && kernel.nodes[id].expr == store.offset)
+          point.compute(id);
       sweep.store(point, store, step);
+    }
     accumulate(sweep, point);
   }
   forEachHeld([&](Point &point, NodeId id, Value address) {
