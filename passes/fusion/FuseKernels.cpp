@@ -57,22 +57,16 @@ public:
       : block(block), gate(gate), ranges(rangesAround(block.getParentOp())),
         clusters(block, gate, kOpLimit), candidates(findCandidates()) {}
 
-  unsigned mergeClusters() {
-    unsigned merges = 0;
+  void mergeClusters() {
     for (auto kind : {FusionKind::Scatter, FusionKind::Producer, FusionKind::Epilogue,
                       FusionKind::Sibling, FusionKind::Prologue}) {
       // One merge can clear the way for another that was refused.
       for (bool changed = true; changed;) {
         changed = false;
-        for (const Candidate &candidate : candidates) {
-          if (candidate.kind <= kind && tryMerge(candidate)) {
-            changed = true;
-            ++merges;
-          }
-        }
+        for (const Candidate &candidate : candidates)
+          changed |= candidate.kind <= kind && tryMerge(candidate);
       }
     }
-    return merges;
   }
 
   void outline(unsigned &kernelCount) {
@@ -286,7 +280,7 @@ struct FuseKernelsPass : PassWrapper<FuseKernelsPass, OperationPass<func::FuncOp
     for (Block *block : blocksOutsideKernels(getOperation())) {
       Gate gate(merge, switches, log ? *log : ownLog);
       Fuser fuser(*block, gate);
-      merges += fuser.mergeClusters();
+      fuser.mergeClusters();
       fuser.outline(kernelCount);
     }
   }
@@ -296,7 +290,6 @@ struct FuseKernelsPass : PassWrapper<FuseKernelsPass, OperationPass<func::FuncOp
   Option<std::string> disable{*this, "disable", llvm::cl::desc("The fusions to switch off")};
   size_t mergeLimit = FusionSwitches().mergeLimit;
   FusionLog *log = nullptr;
-  Statistic merges{this, "merges", "Clusters merged by the cost model"};
 };
 
 } // namespace

@@ -235,16 +235,14 @@ public:
   explicit BlockSimplifier(Block &block)
       : block(block), ranges(rangesAround(block.getParentOp())) {}
 
-  unsigned run() {
+  void run() {
     SmallVector<Operation *> pending(llvm::make_pointer_range(llvm::reverse(block)));
-    unsigned rewrites = 0;
     while (!pending.empty()) {
-      rewrites += simplify(pending.pop_back_val()) ? 1 : 0;
+      simplify(pending.pop_back_val());
       llvm::append_range(pending, llvm::reverse(created));
       created.clear();
     }
     eraseDeadOps(block);
-    return rewrites;
   }
 
 private:
@@ -252,25 +250,26 @@ private:
     created.push_back(op);
   }
 
-  bool simplify(Operation *op) {
+  void simplify(Operation *op) {
     if (auto require = dyn_cast<RequireOp>(op)) {
       bool needless = ranges.proves(require.getCondition().getValue()) ||
                       !conditions.insert(require.getCondition()).second;
       if (needless)
         op->erase();
-      return needless;
+      return;
     }
     if (isLowerable(op) && op->getNumResults() == 1) {
       if (Value replacement = Rewriter(op, ranges, *this).rewrite(op)) {
         op->getResult(0).replaceAllUsesWith(replacement);
         op->erase();
-        return true;
+        return;
       }
     }
-    return (isLowerable(op) || isa<ParameterOp, arith::ConstantOp>(op)) && mergeWithEqual(op);
+    if (isLowerable(op) || isa<ParameterOp, arith::ConstantOp>(op))
+      mergeWithEqual(op);
   }
 
-  bool mergeWithEqual(Operation *op) {
+  void mergeWithEqual(Operation *op) {
     size_t hash = OperationEquivalence::computeHash(op, OperationEquivalence::directHashValue,
                                                     OperationEquivalence::ignoreHashValue,
                                                     OperationEquivalence::IgnoreLocations);
@@ -278,11 +277,10 @@ private:
       if (OperationEquivalence::isEquivalentTo(op, other, OperationEquivalence::IgnoreLocations)) {
         op->replaceAllUsesWith(other);
         op->erase();
-        return true;
+        return;
       }
     }
     seen[hash].push_back(op);
-    return false;
   }
 
   Block &block;
@@ -295,9 +293,6 @@ private:
 struct SimplifyPass : PassWrapper<SimplifyPass, OperationPass<func::FuncOp>> {
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(SimplifyPass)
 
-  SimplifyPass() = default;
-  SimplifyPass(const SimplifyPass &other) : PassWrapper(other) {}
-
   StringRef getArgument() const override { return "fuse-simplify"; }
   StringRef getDescription() const override {
     return "Compose views, fold constants, and remove repeated and dead ops";
@@ -308,10 +303,8 @@ struct SimplifyPass : PassWrapper<SimplifyPass, OperationPass<func::FuncOp>> {
 
   void runOnOperation() override {
     for (Block *block : blocksOutsideKernels(getOperation()))
-      rewrites += BlockSimplifier(*block).run();
+      BlockSimplifier(*block).run();
   }
-
-  Statistic rewrites{this, "rewrites", "Ops rewritten or merged"};
 };
 
 } // namespace

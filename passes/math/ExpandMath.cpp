@@ -82,8 +82,7 @@ class Expander {
 public:
   Expander(Region &region, MathFeatures features) : emitter(region, features) {}
 
-  /// Returns whether the op had to change.
-  bool expand(Operation *op);
+  void expand(Operation *op);
   /// Removes the casts between i16 and narrow floats that only joined expanded ops.
   void cancelCasts();
 
@@ -185,11 +184,11 @@ Value Expander::roundToBf16(Operation *op) {
   return result;
 }
 
-bool Expander::expand(Operation *op) {
+void Expander::expand(Operation *op) {
   dropFlags(op);
   bool isNarrow = hasNarrowFloats(op);
   if (!isNarrow && !formulaFor(op))
-    return false;
+    return;
   emitter.setLoc(op->getLoc());
   emitter.setInsertionPoint(op);
   Type element = resultElement(op);
@@ -204,7 +203,6 @@ bool Expander::expand(Operation *op) {
           fromBits(isNarrowFloat(element) ? narrow(result, element) : result, element));
   op->replaceAllUsesWith(replacements);
   op->erase();
-  return true;
 }
 
 void Expander::cancelCasts() {
@@ -256,7 +254,7 @@ public:
     for (auto &[region, ops] : work) {
       Expander expander(*region, {fusedMultiplyAdd, rounding, halfConversion, keepsPayloads});
       for (Operation *op : ops)
-        expandedOps += expander.expand(op);
+        expander.expand(op);
       expander.cancelCasts();
       if (region->getParentOp()->hasTrait<OpTrait::SingleBlock>() && !region->hasOneBlock()) {
         region->getParentOp()->emitOpError(
@@ -275,7 +273,6 @@ private:
                               llvm::cl::desc("The target converts between f16 and f32")};
   Option<bool> keepsPayloads{*this, "keeps-payloads",
                              llvm::cl::desc("A NaN result has the payload of an operand, or none")};
-  Statistic expandedOps{this, "expanded-ops", "Ops replaced by inline code"};
 };
 
 } // namespace

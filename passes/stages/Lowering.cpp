@@ -273,7 +273,12 @@ bool isLowerable(Operation *op) {
 std::variant<StagedKernel, Refusal> lowerToStages(ArrayRef<Operation *> ops, ArrayRef<Value> inputs,
                                                   ArrayRef<Value> outputs, const Ranges &symbols,
                                                   RearrangementCache &cache, size_t nodeLimit) {
-  return Lowering({ops, inputs, nodeLimit}, outputs, symbols, cache).run();
+  constexpr size_t kMostIndexComplexity = 600;
+  Body body{ops, inputs, nodeLimit};
+  // Without a limit the kernel is settled, and must be built whatever it takes.
+  if (nodeLimit != std::numeric_limits<size_t>::max())
+    body.indexLimit = kMostIndexComplexity;
+  return Lowering(body, outputs, symbols, cache).run();
 }
 
 std::variant<StagedKernel, Refusal> lowerToStages(KernelOp kernel) {

@@ -77,8 +77,8 @@ public:
   NodeBuilder(const Body &body, StagedKernel &kernel, const DenseMap<Value, Placement> &placements)
       : members(body.ops.begin(), body.ops.end()), buffers(body.inputs.begin(), body.inputs.end()),
         kernel(kernel), ranges(kernel.ranges), placements(placements), nodeLimit(body.nodeLimit),
-        writesOutTiny(body.writesOutTiny), writesOutAll(body.writesOutAll),
-        loadIndices(body.loadIndices) {}
+        indexLimit(body.indexLimit), writesOutTiny(body.writesOutTiny),
+        writesOutAll(body.writesOutAll), loadIndices(body.loadIndices) {}
 
   std::optional<Store> lowerOutput(const Output &output) {
     const Exprs &index = output.placement.index;
@@ -233,13 +233,21 @@ private:
 
   const Point *sourcePoint(ViewOp view, const Point &point) {
     const Point *&source = sourcePoints[{view, &point}];
-    if (!source)
-      source = intern({llvm::map_to_vector<4>(view.getMap().getResults(),
-                                              [&](const Expr &result) {
-                                                return ranges.simplify(result.compose(point.index));
-                                              }),
-                       point.predicate});
-    return source;
+    if (source)
+      return source;
+    Exprs index = llvm::map_to_vector<4>(view.getMap().getResults(), [&](const Expr &result) {
+      return result.compose(point.index);
+    });
+    auto complexity = [&] {
+      return llvm::sum_of(llvm::map_range(index, std::mem_fn(&Expr::complexity)));
+    };
+    // Simplifying is what takes the time, and it seldom gains more than this.
+    constexpr size_t kLikelyGain = 8;
+    if (complexity() <= kLikelyGain * indexLimit)
+      index = ranges.simplify(index);
+    if (complexity() > indexLimit)
+      refusal = "the kernel's indices would grow too involved";
+    return source = intern({std::move(index), point.predicate});
   }
 
   std::optional<NodeId> buildElementwise(OpResult value, const Point &point) {
@@ -440,6 +448,7 @@ private:
   Ranges &ranges;
   const DenseMap<Value, Placement> &placements;
   size_t nodeLimit;
+  size_t indexLimit;
   bool writesOutTiny;
   bool writesOutAll;
   DenseMap<NodeId, Exprs> *loadIndices;

@@ -10,6 +10,8 @@ struct Body {
   llvm::ArrayRef<mlir::Operation *> ops;
   llvm::ArrayRef<mlir::Value> inputs;
   size_t nodeLimit;
+  /// For the complexity of an index, which each view on the way to a load can double.
+  size_t indexLimit = std::numeric_limits<unsigned>::max();
   /// Whether reductions over a few elements are computed wherever they are read, term by term.
   bool writesOutTiny = false;
   /// The same for every reduction. All must have a constant length.

@@ -13,6 +13,7 @@ namespace {
 // These bound the time that Halide takes.
 constexpr size_t kMostStages = 32;
 constexpr size_t kMostNodes = 2048;
+constexpr size_t kMostIndexComplexity = 200;
 constexpr int64_t kLargestWindow = 121;
 /// Reads that lie further apart get a stage each.
 constexpr int64_t kLongestShift = 32;
@@ -183,6 +184,7 @@ private:
     auto stores = buildStores({.ops = ops,
                                .inputs = operands,
                                .nodeLimit = nodesLeft,
+                               .indexLimit = kMostIndexComplexity,
                                .writesOutAll = true,
                                .loadIndices = &indices},
                               outputs, DenseMap<Value, Placement>(), stage.body);
