@@ -5,6 +5,7 @@
 #include "runtime/Memory.h"
 #include "runtime/OutOfMemory.h"
 
+#include "llvm/Support/Compiler.h"
 #include "llvm/Support/ErrorHandling.h"
 
 #include <sys/mman.h>
@@ -52,13 +53,30 @@ struct Call {
 /// makecontext can pass no pointer.
 constinit thread_local Call *starting = nullptr;
 
+/// AddressSanitizer must know the current stack, to clean it after an exception.
+void announceSwitch(void **notes, const stack_t &to) {
+#if LLVM_ADDRESS_SANITIZER_BUILD
+  __sanitizer_start_switch_fiber(notes, to.ss_sp, to.ss_size);
+#endif
+}
+
+stack_t confirmSwitch(void *notes) {
+  stack_t from{};
+#if LLVM_ADDRESS_SANITIZER_BUILD
+  __sanitizer_finish_switch_fiber(notes, const_cast<const void **>(&from.ss_sp), &from.ss_size);
+#endif
+  return from;
+}
+
 void enter() {
+  stack_t outside = confirmSwitch(nullptr);
   Call &call = *starting;
   try {
     call.step();
   } catch (...) {
     call.failure = std::current_exception();
   }
+  announceSwitch(nullptr, outside);
 }
 
 /// The library's LLVM is its own, so these reach no other in the process.
@@ -93,7 +111,10 @@ void isolated(llvm::function_ref<void()> step) {
   inside.uc_stack = stack.extent();
   inside.uc_link = &outside;
   makecontext(&inside, enter, 0);
+  void *sanitizerNotes = nullptr;
+  announceSwitch(&sanitizerNotes, stack.extent());
   swapcontext(&outside, &inside);
+  confirmSwitch(sanitizerNotes);
   starting = nullptr;
   fesetenv(&hostsMode);
   if (call.failure)

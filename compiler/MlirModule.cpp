@@ -57,9 +57,16 @@ void inlineCalls(func::FuncOp entry) {
     if (calls.empty())
       return;
     for (auto [call, callee] : calls) {
-      if (depth == kDeepestCall || ++count > kMostCalls || callee == entry)
+      if (callee == entry)
         fail("{}: error: the calls of '{}' do not end; a graph has no recursion",
              describe(call.getLoc()), call.getCallee().str());
+      if (depth == kDeepestCall)
+        fail("{}: error: the calls of '{}' do not end within {} levels; a graph has no recursion, "
+             "and deeper calls must be inlined first",
+             describe(call.getLoc()), call.getCallee().str(), kDeepestCall);
+      if (++count > kMostCalls)
+        fail("{}: error: the function makes more than {} calls; split it", describe(entry.getLoc()),
+             kMostCalls);
       countOpsOf(callee);
       IRMapping values;
       values.map(callee.getArguments(), call.getOperands());

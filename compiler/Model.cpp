@@ -22,6 +22,9 @@ constexpr const char *kPickle =
     "this is a Python pickle, such as an old PyTorch checkpoint; export the model with "
     "torch.onnx.export";
 constexpr const char *kJson = "this is JSON, such as a model's configuration; give its .onnx file";
+constexpr const char *kOnnxText =
+    "this is ONNX as text; load it with onnx.load, and save it under a name that ends in .onnx";
+constexpr const char *kWebPage = "this is a web page, not the model; download the file itself";
 
 constexpr std::array kLookalikes = {
     // First, since it starts with a length, which may look like any other magic number.
@@ -34,6 +37,10 @@ constexpr std::array kLookalikes = {
     Lookalike{0, "\x80\x05", kPickle},
     Lookalike{0, "{\"", kJson},
     Lookalike{0, "{\n", kJson},
+    Lookalike{0, "{\r", kJson},
+    Lookalike{0, "ir_version:", kOnnxText},
+    Lookalike{0, "<\n   ir_version:", kOnnxText},
+    Lookalike{0, "<ir_version:", kOnnxText},
     Lookalike{0, "\x1F\x8B", "this is compressed with gzip; unpack it first"},
     Lookalike{0, "\x89HDF",
               "this is an HDF5 file, such as a Keras model; export the model to ONNX"},
@@ -53,7 +60,9 @@ constexpr std::array kLookalikes = {
               "run`, fusec.load or fusec_load_file"},
     Lookalike{0, "GGUF",
               "this is a GGUF file, which holds weights but no graph; export the model to ONNX"},
-    Lookalike{0, "<!DOCTYPE", "this is a web page, not the model; download the file itself"},
+    Lookalike{0, "<!DOCTYPE", kWebPage},
+    Lookalike{0, "<!doctype", kWebPage},
+    Lookalike{0, "<html", kWebPage},
     Lookalike{0, "\xFF\xFE", "this is UTF-16 text; save it as UTF-8"},
     Lookalike{0, "\xFE\xFF", "this is UTF-16 text; save it as UTF-8"}};
 
@@ -71,6 +80,9 @@ std::unique_ptr<Model> readModel(std::shared_ptr<const llvm::MemoryBuffer> file,
   llvm::StringRef name = file->getBufferIdentifier();
   if (contents.empty())
     fail("{}: error: the file is empty; export or download the model again", name.str());
+  if (name.ends_with_insensitive(".keras") && contents.starts_with("PK"))
+    fail("{}: error: this is a Keras model; export it with model.export(path, format=\"onnx\")",
+         name.str());
   for (const Lookalike &lookalike : kLookalikes)
     if (contents.substr(lookalike.offset).starts_with(lookalike.magic))
       fail("{}: error: {}", name.str(), lookalike.message);

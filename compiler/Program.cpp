@@ -25,7 +25,7 @@ std::string describeSizes(const Compilation &compilation, std::span<const Tensor
 
 } // namespace
 
-Program::Program(std::unique_ptr<Model> model, std::string name, Options options)
+Program::Program(std::shared_ptr<const Model> model, std::string name, Options options)
     : model(std::move(model)), modelName(std::move(name)), options(std::move(options)),
       hostThreads(this->options.openMp ? findOpenMp() : nullptr),
       first{Compilation(*this->model, modelName, this->options, std::nullopt)} {

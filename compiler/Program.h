@@ -21,7 +21,7 @@ namespace fusec {
 /// throws Error.
 class Program {
 public:
-  Program(std::unique_ptr<Model> model, std::string name, Options options);
+  Program(std::shared_ptr<const Model> model, std::string name, Options options);
 
   const std::string &name() const { return modelName; }
   /// The compilation made without example inputs, for its signature. If `needsValues`, it has
@@ -50,7 +50,7 @@ private:
   bool isMadeFor(const Entry &entry, std::span<const Tensor> inputs) const;
   void keep(std::shared_ptr<const Entry> entry) const;
 
-  std::unique_ptr<Model> model;
+  std::shared_ptr<const Model> model;
   std::string modelName;
   Options options;
   LentThreads::Runner hostThreads;

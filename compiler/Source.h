@@ -2,7 +2,6 @@
 
 #include "compiler/Program.h"
 
-#include <functional>
 #include <memory>
 #include <string>
 
@@ -11,13 +10,12 @@ namespace fusec {
 /// All that it takes to compile a model again.
 struct Source {
   std::string name;
-  std::function<std::unique_ptr<Model>()> read;
+  std::shared_ptr<const Model> model;
   Options options;
 
   static Source of(const std::shared_ptr<const llvm::MemoryBuffer> &file, Options options) {
     Weights weights = options.dryRun ? Weights::Skipped : Weights::Read;
-    return {file->getBufferIdentifier().str(), [=] { return readModel(file, weights); },
-            std::move(options)};
+    return {file->getBufferIdentifier().str(), readModel(file, weights), std::move(options)};
   }
 
   static Source ofText(llvm::StringRef mlir, llvm::StringRef name, Options options) {
@@ -25,7 +23,7 @@ struct Source {
   }
 
   std::unique_ptr<Program> compile() const {
-    return std::make_unique<Program>(read(), name, options);
+    return std::make_unique<Program>(model, name, options);
   }
 };
 

@@ -3,6 +3,7 @@
 #include "runtime/CodeTable.h"
 #include "runtime/CpuFeatures.h"
 #include "runtime/Error.h"
+#include "runtime/FloatTraps.h"
 #include "runtime/Fork.h"
 #include "runtime/Frame.h"
 #include "runtime/MappedFile.h"
@@ -190,6 +191,7 @@ void Executable::prepare(std::span<const Tensor> inputs) const {
 
 std::variant<std::vector<Tensor>, Mismatch> Executable::run(std::span<const Tensor> inputs,
                                                             const LaunchObserver &observer) const {
+  [[maybe_unused]] NoFloatTraps noTraps;
   state->weightFiles.requireUnchanged();
   if (state->device) {
     std::vector<int64_t> sizes;

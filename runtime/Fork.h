@@ -7,7 +7,8 @@
 namespace fusec {
 
 /// While one exists, `fork` on another thread waits. Guards nest, and extend to the threads of a
-/// parallelFor. A thread must not fork while it holds one.
+/// parallelFor. If a thread forks while it holds one, as a signal handler may, nothing waits, and
+/// the child is only good for `exec` or `_exit`.
 class ForkGuard {
 public:
   ForkGuard();
@@ -25,6 +26,19 @@ public:
     ~Borrow();
     Borrow(const Borrow &) = delete;
     Borrow &operator=(const Borrow &) = delete;
+
+  private:
+    bool held;
+  };
+
+  /// Lets other threads take guards in spite of a waiting fork. It is for a holder that waits for
+  /// the host's threads, which may first have to finish other calls.
+  class Admit {
+  public:
+    Admit();
+    ~Admit();
+    Admit(const Admit &) = delete;
+    Admit &operator=(const Admit &) = delete;
 
   private:
     bool held;

@@ -1,6 +1,5 @@
 #include "runtime/Memory.h"
 
-#include "runtime/Fork.h"
 #include "runtime/OutOfMemory.h"
 
 #include <algorithm>
@@ -11,6 +10,7 @@
 #include <mutex>
 #include <span>
 
+#include <pthread.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -49,7 +49,7 @@ std::byte *mapPages(size_t bytes) {
 class BlockCache {
 public:
   std::byte *take(size_t bytes) {
-    ForkSafeLock lock(mutex);
+    std::scoped_lock lock(mutex);
     // The newest is the likeliest to be in the CPU's caches.
     for (size_t i = count; i-- > 0;)
       if (blocks[i].size() == bytes)
@@ -60,7 +60,7 @@ public:
   void give(std::span<std::byte> block) {
     if (block.size() > MemoryBlock::maxCachedBytes)
       return unmap(block);
-    ForkSafeLock lock(mutex);
+    std::scoped_lock lock(mutex);
     while (count == blocks.size() || totalBytes + block.size() > MemoryBlock::maxCachedBytes)
       unmap(remove(0));
     blocks[count++] = block;
@@ -68,15 +68,17 @@ public:
   }
 
   void clear() {
-    ForkSafeLock lock(mutex);
+    std::scoped_lock lock(mutex);
     while (count != 0)
       unmap(remove(count - 1));
   }
 
   size_t bytes() {
-    ForkSafeLock lock(mutex);
+    std::scoped_lock lock(mutex);
     return totalBytes;
   }
+
+  std::mutex mutex;
 
 private:
   static void unmap(std::span<std::byte> block) { munmap(block.data(), block.size()); }
@@ -88,7 +90,6 @@ private:
     return block;
   }
 
-  std::mutex mutex;
   std::array<std::span<std::byte>, MemoryBlock::maxCachedBlocks> blocks{};
   size_t count = 0;
   size_t totalBytes = 0;
@@ -96,6 +97,13 @@ private:
 
 constinit BlockCache cache;
 constinit thread_local HostAllocator lentAllocator;
+
+/// With a ForkGuard, every large call would stand still while a fork waits for some compile. This
+/// is registered early, so it runs after that wait.
+[[gnu::constructor(101)]] void lockCacheAcrossForks() {
+  auto unlock = [] { cache.mutex.unlock(); };
+  pthread_atfork([] { cache.mutex.lock(); }, unlock, unlock);
+}
 
 std::byte *tryAllocate(size_t capacity) {
   // Aligning by hand is several times as fast as glibc's aligned_alloc.

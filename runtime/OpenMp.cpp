@@ -16,6 +16,7 @@ using Query = int (*)();
 constinit std::atomic<Parallel> parallel = nullptr;
 constinit std::atomic<Query> threadNumber = nullptr;
 constinit std::atomic<Query> teamSize = nullptr;
+constinit std::atomic<Query> mostThreads = nullptr;
 
 template <typename Function>
 bool find(std::atomic<Function> &function, const char *name) {
@@ -55,6 +56,10 @@ LentThreads::Runner findOpenMp() {
   bool found = find(parallel, "GOMP_parallel") && find(threadNumber, "omp_get_thread_num") &&
                find(teamSize, "omp_get_num_threads");
   return found && !isForkedChild() ? runOnTeam : nullptr;
+}
+
+unsigned openMpTeamSize() {
+  return findOpenMp() && find(mostThreads, "omp_get_max_threads") ? mostThreads.load()() : 0;
 }
 
 } // namespace fusec

@@ -9,4 +9,8 @@ namespace fusec {
 /// process's global symbols. Nothing is loaded. Null in a forked child too, where libgomp hangs.
 LentThreads::Runner findOpenMp();
 
+/// The size of that runtime's teams, or 0 if there is none. The affinity would not do: under
+/// OMP_PROC_BIND it is one core.
+unsigned openMpTeamSize();
+
 } // namespace fusec

@@ -112,6 +112,7 @@ public:
   int callerCore() const { return core; }
 
   void runOn(LentThreads::Runner runner, void *host) {
+    ForkGuard::Admit admit;
     runner(
         host, shares.size(), [](void *job, unsigned i) { static_cast<Job *>(job)->help(i); }, this);
   }

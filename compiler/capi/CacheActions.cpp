@@ -18,14 +18,21 @@ constexpr uint64_t kMegabyte = 1 << 20;
 
 llvm::StringRef variable(const char *name) { return secure_getenv(name); }
 
+/// Under sudo, the variables may be another user's, who could not use the folders that we make.
+bool liesInAnothersFolder(std::filesystem::path path) {
+  struct stat status{};
+  while (stat(path.c_str(), &status) != 0 && path.has_relative_path())
+    path = path.parent_path();
+  return status.st_uid != geteuid() && status.st_uid != 0;
+}
+
 std::string chooseFolder() {
   // The process may change its working folder before a call needs code.
   std::error_code ignored;
   if (llvm::StringRef chosen = variable("FUSEC_CACHE_DIR"); !chosen.empty())
     return std::filesystem::absolute(chosen.str(), ignored);
   if (llvm::StringRef caches = variable("XDG_CACHE_HOME"); caches.starts_with("/"))
-    return (caches + "/fusec").str();
-  // Under sudo, HOME may be another user's, who could not use the folders that we would make there.
+    return liesInAnothersFolder(caches.str()) ? "" : (caches + "/fusec").str();
   struct stat status{};
   llvm::StringRef home = variable("HOME");
   if (home.starts_with("/") && stat(home.str().c_str(), &status) == 0 && status.st_uid == geteuid())

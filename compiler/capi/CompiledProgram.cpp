@@ -5,6 +5,7 @@
 #include "compiler/reference/Bounded.h"
 #include "passes/gpu/Architecture.h"
 #include "passes/schedule/Target.h"
+#include "runtime/OpenMp.h"
 #include "runtime/device/Cuda.h"
 
 #include "llvm/ADT/STLExtras.h"
@@ -55,6 +56,8 @@ Options parseCompileOptions(const fusec_option *given) {
   options.cpu = list.takeText("cpu", options.cpu);
   options.threads = list.takeCount("threads", options.threads, std::numeric_limits<int>::max());
   options.openMp = list.takeFlag("openmp", options.openMp);
+  if (options.openMp && options.threads == 0)
+    options.threads = openMpTeamSize();
   options.fuse = list.takeFlag("fuse", options.fuse);
   if (std::optional<std::string> problem = options.disabled.add(list.takeText("disable", "")))
     throw BadArgument(*problem);

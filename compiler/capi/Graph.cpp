@@ -206,9 +206,9 @@ fusec_status fusec_compile_graph(const fusec_graph *graph, const fusec_option *o
     requirePointer(program, "program");
     if (graph->model.graph.outputs.empty())
       fail("the graph has no outputs; add one with fusec_graph_add_output");
-    auto read = [model = graph->model, name = graph->name] { return onnx::makeModel(model, name); };
+    Options parsed = parseCompileOptions(options);
     auto made = std::make_unique<CompiledProgram>(
-        Source{graph->name, std::move(read), parseCompileOptions(options)});
+        Source{graph->name, onnx::makeModel(graph->model, graph->name), std::move(parsed)});
     if (FixedValues values(made->program->signature().unfused()); values.missingInput())
       fail("sizes depend on the values of input '{}'; make it a constant", *values.missingInput());
     *program = made.release();

@@ -82,7 +82,7 @@ private:
   enum class Scope : uint8_t { Suspects, Everything };
 
   bool fails(const Options &options, Scope scope) const {
-    std::unique_ptr<Program> program = Source{source.name, source.read, options}.compile();
+    std::unique_ptr<Program> program = Source{source.name, source.model, options}.compile();
     std::shared_ptr<const Compilation> compilation = program->compilationFor(inputs);
     bool anyWrong = false;
     auto checkKernel = [&](const LaunchEvent &event, const std::function<void()> &run) {

@@ -4,8 +4,14 @@
 #include "runtime/Error.h"
 #include "runtime/Fork.h"
 
-#include <dlfcn.h>
+#include "llvm/ADT/ScopeExit.h"
 
+#include <dlfcn.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cstdlib>
 #include <filesystem>
 #include <variant>
 
@@ -25,10 +31,37 @@ std::filesystem::path libraryPath() {
   return (file.parent_path() / "libfusec-halide.so").lexically_normal();
 }
 
+/// Were it loaded into the last of the address space, nothing at all could be compiled.
+bool hasRoomForHalide() {
+  constexpr size_t kBytes = size_t{512} << 20;
+  void *room = mmap(nullptr, kBytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  return room != MAP_FAILED && munmap(room, kBytes) == 0;
+}
+
+constinit std::atomic<unsigned> compiling = 0;
+constinit std::atomic<bool> exiting = false;
+
+/// Halide's LLVM destroys its tables at exit, even if another thread is using them. Handlers run
+/// last to first and Halide adds some as it works, so ours is added again after the first compiles.
+void finishCompilesBeforeExit() {
+  constexpr unsigned kMostHandlers = 16;
+  static constinit std::atomic<unsigned> handlers = 0;
+  auto wait = [](int, void *) {
+    exiting = true;
+    while (compiling != 0 && !ForkGuard::heldByThisThread())
+      usleep(1000);
+  };
+  // libfusec drops what is given to atexit.
+  if (handlers++ < kMostHandlers)
+    on_exit(wait, nullptr);
+}
+
 std::variant<const Backend *, std::string> load() {
   std::string path = libraryPath();
   if (std::error_code error; !std::filesystem::exists(path, error))
     return fmt::format("the Halide back end {} is missing; {}", path, kRemedy);
+  if (!hasRoomForHalide())
+    return "the limit on address space leaves no room for Halide; raise it";
   // Local, so that no symbol of its LLVM can stand in for one of another.
   void *library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (!library)
@@ -40,6 +73,7 @@ std::variant<const Backend *, std::string> load() {
   if (std::string found = backend->loadedVersion(); found != backend->halideVersion)
     return fmt::format("{} needs Halide {}, and found {}; {}", path, backend->halideVersion, found,
                        kRemedy);
+  finishCompilesBeforeExit();
   return backend;
 }
 
@@ -68,8 +102,17 @@ std::string identity() { return version() + " " + buildIdOf(&backend()).str(); }
 
 std::string compile(const Pipeline &pipeline) {
   ForkGuard guard;
+  const Backend &halide = backend();
+  ++compiling;
+  llvm::scope_exit done([] { --compiling; });
+  if (exiting)
+    fail("the process is exiting, so Halide can no longer compile kernel '{}'; call the program "
+         "once before that, or use --no-halide (halide=False)",
+         pipeline.name);
   std::string result;
-  if (!backend().compile(pipeline, result))
+  bool succeeded = halide.compile(pipeline, result);
+  finishCompilesBeforeExit();
+  if (!succeeded)
     fail("internal error: Halide could not compile kernel '{}': {}; please report this. On the "
          "CPU, --no-halide (halide=False) avoids it",
          pipeline.name, result);

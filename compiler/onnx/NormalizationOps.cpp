@@ -155,11 +155,15 @@ void localResponseNormalization(NodeImporter &n) {
   if (window < 1)
     invalid("its size is {}, and must be positive", window);
   Operand squares = x.with(n.make<arith::MulFOp>(x.value, x.value));
-  squares = padded(n, squares, 1, {(window - 1) / 2, window / 2}, "constant");
+  // Past the last channel there are only zeros.
+  int64_t reach = x.sizes()[1].asConstant().value_or(window);
+  int64_t before = std::min((window - 1) / 2, reach);
+  int64_t after = std::min(window / 2, reach);
+  squares = padded(n, squares, 1, {before, after}, "constant");
   Exprs sizes = x.sizes();
   Exprs map = identityIndex(sizes.size());
   map[1] = map[1] + Expr::variable(sizes.size());
-  sizes.push_back(window);
+  sizes.push_back(before + 1 + after);
   Value total = n.reduce(Combiner::Sum, n.view(squares, sizes, map), x.rank());
 
   double weight = n.real("alpha", 1e-4F) / static_cast<double>(window);

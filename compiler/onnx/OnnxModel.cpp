@@ -237,7 +237,7 @@ auto namingFile(const std::string &file, Work work) {
 
 class OnnxModel : public Model {
 public:
-  OnnxModel(const ModelProto &model, std::string file) : name(std::move(file)) {
+  OnnxModel(const ModelProto &model, std::string file) : name(std::move(file)), files(model.files) {
     namingFile(name, [&] {
       isolated([&] {
         graph = flatten(model);
@@ -247,6 +247,7 @@ public:
   }
 
   Graph import(MLIRContext &context, Example example) const override {
+    files.requireUnchanged();
     context.loadDialect<FuseDialect, arith::ArithDialect, func::FuncDialect, math::MathDialect>();
     Location location = NameLoc::get(StringAttr::get(&context, name));
     return namingFile(name, [&] { return importGraph(graph, location, example); });
@@ -254,6 +255,7 @@ public:
 
 private:
   std::string name;
+  MappedFileWatch files;
   FlatGraph graph;
 };
 

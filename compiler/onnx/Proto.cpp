@@ -225,6 +225,7 @@ ModelProto parseModel(std::shared_ptr<const llvm::MemoryBuffer> file, bool skips
   }
   if (!hasGraph)
     fail("the file is cut short or is not an ONNX model: it has no graph; {}", kRemedy);
+  model.files = tensors.watchFiles();
   return model;
 }
 

@@ -1,7 +1,7 @@
 // The parts of an ONNX file that bear on its meaning, as onnx.proto lays them out.
 #pragma once
 
-#include "runtime/Tensor.h"
+#include "runtime/MappedFile.h"
 
 #include "llvm/Support/MemoryBuffer.h"
 
@@ -83,6 +83,7 @@ struct ModelProto {
   std::optional<int64_t> opset;
   GraphProto graph;
   std::vector<FunctionProto> functions;
+  MappedFileWatch files;
 };
 
 /// Tensors point into `file`, or into external data beside it, and keep it alive. Throws Error.

@@ -97,6 +97,17 @@ std::optional<DType> findElementType(int64_t code) {
   return isListed(code) ? kElementTypes[code].type : std::nullopt;
 }
 
+std::string remedyForMissingData(const std::string &model, const std::filesystem::path &data) {
+  namespace fs = std::filesystem;
+  std::error_code ignored;
+  if (fs::is_fifo(model, ignored))
+    return "a model with external data cannot come through a pipe, so give its path";
+  if (fs::path target = fs::canonical(model, ignored);
+      fs::is_symlink(model, ignored) && fs::exists(target.parent_path() / data, ignored))
+    return fmt::format("link it too, or give the model as '{}'", target.string());
+  return "put the file that came with the model there";
+}
+
 } // namespace
 
 DType elementTypeFor(int64_t code, std::string_view what) {
@@ -121,6 +132,18 @@ TensorReader::File TensorReader::hold(std::shared_ptr<const llvm::MemoryBuffer> 
     file.owner = ownerOfMappedFile(std::move(file.owner), file.contents->getBuffer(),
                                    file.contents->getBufferIdentifier().str());
   return file;
+}
+
+MappedFileWatch TensorReader::watchFiles() const {
+  MappedFileWatch watch;
+  auto add = [&](const File &file) {
+    // Unless a tensor lies in it, the file is no longer needed.
+    if (file.owner.use_count() > 1)
+      watch.add({.owner = file.owner});
+  };
+  add(model);
+  llvm::for_each(llvm::make_second_range(externalFiles), add);
+  return watch;
 }
 
 Tensor TensorReader::inPlace(const File &file, const char *data, DType type,
@@ -268,8 +291,9 @@ const TensorReader::File &TensorReader::openExternal(const std::string &location
   std::error_code problem;
   // Opening a pipe could wait for ever.
   if (!std::filesystem::is_regular_file(path, problem))
-    fail("cannot read its external data '{}': {}; put the file that came with the model there",
-         path, problem ? problem.message() : "not a regular file");
+    fail("cannot read its external data '{}': {}; {}", path,
+         problem ? problem.message() : "not a regular file",
+         remedyForMissingData(model.contents->getBufferIdentifier().str(), relative));
   auto opened = readOrMap(path);
   if (!opened)
     fail("cannot read its external data '{}': {}; make that file readable", path,

@@ -14,6 +14,7 @@ public:
       : model(hold(std::move(model))), skipsWeights(skipsWeights) {}
 
   StoredTensor read(Fields fields);
+  MappedFileWatch watchFiles() const;
 
 private:
   struct File {

@@ -31,6 +31,7 @@ constexpr auto kRemedies = std::to_array<Remedy>({
     {"computing it again",
      "storing it is faster; only cheaper ops or fewer uses would change that"},
     {"too many different indices", "read the value through fewer shifts, slices or transposes"},
+    {"indices would grow", "none is needed: a buffer costs less than computing such indices"},
     {"is read at other indices",
      "move the transpose, slice, gather or broadcast that reads it to before it"},
     {"runs over other axes", "reduce over the same axes, or write the two as one reduction"},

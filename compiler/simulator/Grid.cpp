@@ -5,6 +5,7 @@
 #include "compiler/simulator/TrafficCounter.h"
 #include "runtime/Error.h"
 #include "runtime/Memory.h"
+#include "runtime/PerThread.h"
 
 #include <algorithm>
 #include <deque>
@@ -57,7 +58,7 @@ public:
       races.emplace_back(buffer.size(), false);
     if (!grid.traffic.empty())
       traffic.emplace(grid.traffic);
-    thread_local std::deque<Fiber> fibers;
+    auto &fibers = perThread<std::deque<Fiber>>();
     while (fibers.size() < grid.threadsPerBlock)
       fibers.emplace_back();
     for (uint32_t id = 0; id < grid.threadsPerBlock; ++id)

@@ -5,6 +5,8 @@
 
 #include <nanobind/stl/optional.h>
 
+#include <numeric>
+
 namespace fusec {
 namespace {
 
@@ -90,6 +92,7 @@ Inputs::Inputs(std::span<const nb::handle> values, nb::handle ports, Negation ne
 
 void Inputs::add(const DLTensor &tensor) {
   tensors.push_back(tensor);
+  elements += std::reduce(tensor.shape, tensor.shape + tensor.ndim, uint64_t{1}, std::multiplies());
   extents.insert(extents.end(), tensor.shape, tensor.shape + tensor.ndim);
   if (tensor.strides)
     extents.insert(extents.end(), tensor.strides, tensor.strides + tensor.ndim);

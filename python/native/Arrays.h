@@ -26,6 +26,7 @@ public:
 
   const DLTensor *data() const { return tensors.data(); }
   size_t size() const { return tensors.size(); }
+  uint64_t elementCount() const { return elements; }
   /// For `toPython`: that of the first input that is not NumPy's.
   nb::handle resultKind() const { return kind; }
   /// For PyTorch's CUDA tensors, the stream that PyTorch is using for their device.
@@ -38,6 +39,7 @@ private:
   void add(const DLTensor &tensor);
 
   std::vector<DLTensor> tensors;
+  uint64_t elements = 0;
   /// The shape and then the strides of each tensor, which another thread may change in the
   /// original.
   std::vector<int64_t> extents;

@@ -29,6 +29,18 @@ void raiseFromHook();
 /// Raises that, or else the latest error, unless `status` is FUSEC_OK.
 void check(fusec_status status);
 
+/// For work that takes the GIL. If Python is exiting, that ends a daemon thread, and unwinding
+/// would touch objects without the GIL.
+template <typename Work>
+auto parkingAtExit(Work work) {
+  try {
+    return work();
+  } catch (const abi::__forced_unwind &) {
+    for (;;)
+      pause();
+  }
+}
+
 template <typename Call>
 fusec_status withoutGil(Call call, CtrlC::Listen listen = CtrlC::Listen::AtOnce) {
   PyThreadState *state = PyEval_SaveThread();
@@ -36,20 +48,14 @@ fusec_status withoutGil(Call call, CtrlC::Listen listen = CtrlC::Listen::AtOnce)
   fusec_status status = call();
   bool wasInterrupted = status == FUSEC_STOPPED && ctrlC->hasStoppedTheCall();
   ctrlC.reset();
-  try {
-    PyEval_RestoreThread(state);
-  } catch (const abi::__forced_unwind &) {
-    // Python is exiting and ends this daemon thread. Unwinding would touch objects without the GIL.
-    for (;;)
-      pause();
-  }
+  parkingAtExit([&] { PyEval_RestoreThread(state); });
   if (!wasInterrupted)
     return status;
   raiseFromHook();
   if (PyErr_CheckSignals() != 0)
     throw nb::python_error();
-  // The script's own handler wants the work to go on, so it is not lost a second time.
-  return withoutGil(call, CtrlC::Listen::Never);
+  // The script's own handler wants the work to go on. Some, such as asyncio's, raise the next time.
+  return withoutGil(call);
 }
 
 /// Hooks, the corruption check, stress and doctor.

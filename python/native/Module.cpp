@@ -139,7 +139,9 @@ private:
                                  given.size(), results.data(), results.size());
     };
     // An update in place can be neither left half done nor done again.
-    check(withoutGil(call, updates.empty() ? CtrlC::Listen::IfLong : CtrlC::Listen::Never));
+    lengths.listenTo(given.elementCount(), [&](CtrlC::Listen listen) {
+      check(withoutGil(call, updates.empty() ? listen : CtrlC::Listen::Never));
+    });
     std::vector<ManagedTensor> owned(results.begin(), results.end());
     nb::handle kind = given.resultKind().is_none() ? nb::handle(resultKind) : given.resultKind();
     nb::list arrays;
@@ -186,6 +188,7 @@ private:
   std::map<size_t, size_t> updates;
   /// For calls in which no input has a kind other than NumPy's.
   nb::object resultKind;
+  mutable CallLengths lengths;
 };
 
 nb::bytes libraryPath() {

@@ -19,11 +19,15 @@ const fusec_launch &launchIn(const nb::capsule &capsule) {
 }
 
 fusec_status callHook(void *function, const fusec_launch *launch) {
-  nb::gil_scoped_acquire gil;
+  auto gil = parkingAtExit([] { return nb::gil_scoped_acquire(); });
   try {
-    nb::object goesOn = nb::handle(static_cast<PyObject *>(function))(
+    nb::tuple arguments = nb::make_tuple(
         nb::capsule(launch), decode(launch->name), decode(launch->device),
         decodeAll(launch->ops, launch->op_count), decodeAll(launch->nodes, launch->node_count));
+    nb::object goesOn = nb::steal(parkingAtExit(
+        [&] { return PyObject_CallObject(static_cast<PyObject *>(function), arguments.ptr()); }));
+    if (!goesOn)
+      throw nb::python_error();
     return goesOn.is(Py_True) ? FUSEC_OK : FUSEC_STOPPED;
   } catch (nb::python_error &error) {
     error.discard_as_unraisable("a hook of fusec");

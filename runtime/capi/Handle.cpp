@@ -2,6 +2,7 @@
 #include "runtime/capi/Handle.h"
 
 #include "runtime/DLPack.h"
+#include "runtime/PerThread.h"
 #include "runtime/ThreadPool.h"
 #include "runtime/device/Device.h"
 
@@ -10,7 +11,9 @@
 namespace fusec {
 namespace {
 
-thread_local std::string lastError;
+struct LastError {
+  std::string text;
+};
 
 /// Kept between a thread's calls, since each new view costs two allocations. A call takes them
 /// away, because a host's callback may make another.
@@ -18,7 +21,6 @@ struct Spares {
   std::vector<Tensor> views;
   std::vector<ManagedTensor> results;
 };
-thread_local Spares spares;
 
 } // namespace
 
@@ -39,6 +41,7 @@ PortList::PortList(const Plan &plan, std::span<const Port> source, bool sizesAre
 }
 
 fusec_status record(fusec_status status, std::string_view file, std::string_view message) noexcept {
+  std::string &lastError = perThread<LastError>().text;
   try {
     bool located = message.find(": error: ") != std::string_view::npos;
     lastError = located ? std::string(message) : fmt::format("{}: error: {}", file, message);
@@ -69,7 +72,7 @@ fusec_program::fusec_program(std::string name, const Plan &plan, bool outputSize
 
 const char *fusec_version() { return FUSEC_VERSION; }
 
-const char *fusec_last_error() { return lastError.c_str(); }
+const char *fusec_last_error() { return perThread<LastError>().text.c_str(); }
 
 void fusec_set_interrupt(int (*shouldStop)(void *context), void *context) {
   setInterruptCheck(shouldStop, context);
@@ -98,6 +101,7 @@ fusec_status fusec_run(const fusec_program *program, const DLTensor *inputs, siz
   return guarded(program, [&] {
     requireArray(outputs, outputCount, program->outputs, "outputs");
     requireArray(inputs, inputCount, program->inputs, "inputs");
+    auto &spares = perThread<Spares>();
     Spares own = std::move(spares);
     own.views.resize(std::max(own.views.size(), inputCount));
     std::span views(own.views.data(), inputCount);

@@ -17,6 +17,8 @@ fusec_program *load(const char *path, const fusec_option *options, Read read) {
   auto device = list.takeCount("device", 0, std::numeric_limits<int32_t>::max());
   bool openMp = list.takeFlag("openmp", false);
   list.finish();
+  if (openMp && threads == 0)
+    threads = openMpTeamSize();
   Artifact artifact = read();
   std::string name = path ? path : artifact.name;
   return new LoadedProgram(std::move(name),

@@ -2,6 +2,7 @@
 #include "runtime/CorruptionCheck.h"
 #include "runtime/DLPack.h"
 #include "runtime/Hooks.h"
+#include "runtime/PerThread.h"
 #include "runtime/capi/Handle.h"
 
 #include <exception>
@@ -89,7 +90,6 @@ struct KeptResult {
   std::vector<const fusec_corruption *> pointers;
   fusec_corruption_result result;
 };
-thread_local KeptResult kept;
 
 } // namespace
 
@@ -138,6 +138,7 @@ void fusec_stop_corruption_check() { stopCorruptionCheck(); }
 fusec_status fusec_get_corruption_result(const fusec_corruption_result **result) {
   return guarded("fusec", FUSEC_INTERNAL_ERROR, [&] {
     requirePointer(result, "result");
+    auto &kept = perThread<KeptResult>();
     kept = {corruptionResult()};
     for (const Corruption &found : kept.source.corruptions)
       kept.entries.push_back(

@@ -9,7 +9,6 @@
 
 #include <array>
 #include <filesystem>
-#include <iostream>
 
 namespace fusec {
 namespace {
@@ -37,8 +36,8 @@ void printValues(const Tensor &tensor) {
 
 void printText(const Arguments &arguments, llvm::ArrayRef<Output> outputs) {
   for (const Output &output : outputs) {
-    writeStandardOutput(fmt::format("{}: {}{}{}\n", output.name, describe(output.tensor),
-                                    output.file.empty() ? "" : " in ", output.file));
+    writeStandardOutput(printable(fmt::format("{}: {}{}{}\n", output.name, describe(output.tensor),
+                                              output.file.empty() ? "" : " in ", output.file)));
     if (arguments.print)
       printValues(output.tensor);
   }
@@ -79,19 +78,19 @@ void printAsJson(const Arguments &arguments, llvm::ArrayRef<Output> outputs) {
         json.object([&] { writeJsonOutput(json, output, arguments.print); });
     });
   });
-  writeStandardOutput(text + '\n');
+  writeStandardOutput(printable(text + '\n'));
 }
 
 void reportCorruption(const std::string &model) {
   const fusec_corruption_result *result = nullptr;
   check(fusec_get_corruption_result(&result));
   for (const fusec_corruption *found : std::span(result->corruptions, result->corruption_count))
-    std::cerr << fmt::format("{}: error: {}\n", model, found->message);
+    tell(fmt::format("{}: error: {}\n", model, found->message));
   if (result->corrupt > 0)
     fail("{}: error: {} of {} checked launches are corrupt; run `fusec stress`", model,
          result->corrupt, result->checked);
-  std::cerr << fmt::format("{}: note: {} of {} launches ran twice, with the same bits\n", model,
-                           result->checked, result->launches);
+  tell(fmt::format("{}: note: {} of {} launches ran twice, with the same bits\n", model,
+                   result->checked, result->launches));
 }
 
 void run(const Arguments &arguments) {
@@ -155,7 +154,7 @@ void report(const Arguments &arguments, const std::string &kind, Session::Need n
   options["json"] = arguments.json ? "true" : "false";
   std::string text;
   fusec_status status = Session(arguments, need).report(kind, options, text);
-  writeStandardOutput(text);
+  writeStandardOutput(printable(text));
   check(status);
 }
 
@@ -166,7 +165,7 @@ void examineMachine(const Arguments &arguments, decltype(&fusec_stress) examine)
   options.push_back({});
   char *text = nullptr;
   fusec_status status = examine(options.data(), &text);
-  writeStandardOutput(takeText(text));
+  writeStandardOutput(printable(takeText(text)));
   check(status);
 }
 
@@ -174,7 +173,7 @@ void cache(const Arguments &arguments) {
   std::array<fusec_option, 2> options = {{{"json", arguments.json ? "true" : "false"}}};
   char *text = nullptr;
   check(fusec_cache(arguments.action.c_str(), options.data(), &text));
-  writeStandardOutput(takeText(text));
+  writeStandardOutput(printable(takeText(text)));
 }
 
 } // namespace

@@ -69,4 +69,19 @@ void writeStandardOutput(std::string_view text) {
     fail("fusec: error: cannot write to standard output: {}", error.message());
 }
 
+std::string printable(std::string_view text) {
+  std::string shown;
+  for (char letter : text) {
+    if (static_cast<unsigned char>(letter) < ' ' && letter != '\n' && letter != '\t')
+      shown += fmt::format("\\x{:02x}", letter);
+    else
+      shown += letter;
+  }
+  return shown;
+}
+
+void tell(std::string_view text) {
+  std::ignore = writeParts(STDERR_FILENO, /*close=*/false, {printable(text)});
+}
+
 } // namespace fusec

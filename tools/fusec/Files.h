@@ -20,5 +20,9 @@ void makeFolder(const std::string &path);
 /// The reader of standard output has left, as `head` does. That needs no message.
 struct ClosedPipe : std::exception {};
 void writeStandardOutput(std::string_view text);
+/// Spells out the control bytes, with which a name from a model could command the terminal.
+std::string printable(std::string_view text);
+/// Writes that form to standard error.
+void tell(std::string_view text);
 
 } // namespace fusec

@@ -1,24 +1,23 @@
 #include "tools/fusec/InputFiles.h"
 
+#include "compiler/FileContents.h"
 #include "tools/fusec/Convert.h"
+#include "tools/fusec/Files.h"
 #include "tools/fusec/Npy.h"
 #include "tools/fusec/Npz.h"
 #include "tools/fusec/Print.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/FileSystem.h"
-#include "llvm/Support/MemoryBuffer.h"
 
 #include <fmt/ranges.h>
-
-#include <iostream>
 
 namespace fusec {
 namespace {
 
 /// The path may be a pipe.
 std::unique_ptr<llvm::MemoryBuffer> openInput(const std::string &path) {
-  auto file = llvm::MemoryBuffer::getFile(path, /*IsText=*/false, /*RequiresNullTerminator=*/false);
+  auto file = readOrMap(path);
   if (!file)
     fail("{}: error: cannot read the input: {}; check the path", path, file.getError().message());
   return std::move(*file);
@@ -58,8 +57,8 @@ public:
       return addFile(*index, file.str());
     if (file.empty() || llvm::sys::fs::exists(argument))
       return addArchive(argument.str());
-    fail("{}: error: there is no input '{}'; the model takes {}", model, name.str(),
-         quotedList(names));
+    fail("{}: error: there is no input '{}'; the model takes {}, and weights are no inputs", model,
+         name.str(), quotedList(names));
   }
 
   std::vector<ManagedTensor> finish() && { return std::move(inputs); }
@@ -88,9 +87,14 @@ private:
     if (!isZip(file->getBuffer()))
       return set(index, parseNpy(file->getBuffer(), path), path);
     Npz archive(file->getBuffer(), path);
-    for (const Npz::Array &array : archive.arrays())
-      if (archive.arrays().size() == 1 || inputFor(array) == index)
-        return set(index, archive.read(array), path);
+    for (const Npz::Array &array : archive.arrays()) {
+      if (archive.arrays().size() != 1 && inputFor(array) != index)
+        continue;
+      if (findName(array.name).value_or(index) != index)
+        tell(fmt::format("{}: note: the array '{}' goes to input '{}'\n", path, array.name,
+                         names[index]));
+      return set(index, archive.read(array), path);
+    }
     fail("{}: error: there is no array '{}'; the archive holds {}", path, names[index],
          listArrays(archive));
   }
@@ -111,8 +115,7 @@ private:
       fail("{}: error: the archive holds {}, but {} takes {}; save the arrays under those names",
            path, quotedList(unused), model, quotedList(names));
     if (!unused.empty())
-      std::cerr << fmt::format("{}: note: the model has no input for {}\n", path,
-                               quotedList(unused));
+      tell(fmt::format("{}: note: the model has no input for {}\n", path, quotedList(unused)));
   }
 
   void set(size_t index, const Tensor &tensor, const std::string &path) {
@@ -132,9 +135,9 @@ private:
            path, toString(tensor.type), formatElement(tensor, *misfit), names[index], model,
            toString(wanted), numpyName(wanted));
     const Converted &converted = std::get<Converted>(result);
-    std::cerr << fmt::format("{}: note: the array for input '{}' is {} from {} to {}\n", path,
-                             names[index], converted.isRounded ? "rounded" : "converted",
-                             toString(tensor.type), toString(wanted));
+    tell(fmt::format("{}: note: the array for input '{}' is {} from {} to {}\n", path, names[index],
+                     converted.isRounded ? "rounded" : "converted", toString(tensor.type),
+                     toString(wanted)));
     return converted.tensor;
   }
 

@@ -232,10 +232,10 @@ int main(int argc, char **argv) {
   } catch (const fusec::ClosedPipe &) {
     return 1;
   } catch (const fusec::UsageError &error) {
-    std::cerr << error.what() << '\n';
+    fusec::tell(fmt::format("{}\n", error.what()));
     return 2;
   } catch (const fusec::Error &error) {
-    std::cerr << error.what() << '\n';
+    fusec::tell(fmt::format("{}\n", error.what()));
   } catch (const std::bad_alloc &) {
     std::cerr << "fusec: error: out of memory\n";
   } catch (const std::exception &error) {

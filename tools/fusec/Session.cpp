@@ -1,13 +1,12 @@
 #include "tools/fusec/Session.h"
 
+#include "tools/fusec/Files.h"
 #include "tools/fusec/InputFiles.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringRef.h"
 #include "llvm/BinaryFormat/Magic.h"
 #include "llvm/Support/FileSystem.h"
-
-#include <iostream>
 
 namespace fusec {
 namespace {
@@ -88,7 +87,7 @@ Session::Session(const Arguments &arguments, Need need) {
       owner.reset(tensor);
     inputs.push_back(tensor->dl_tensor);
   }
-  std::cerr << takeText(notes);
+  tell(takeText(notes));
 }
 
 std::vector<Tensor> Session::run() const {

@@ -34,6 +34,9 @@ def _repeat(module: GraphModule, inputs: Sequence[Any], error: fusec.Error) -> A
 
     If the inputs are at fault instead, this raises eager's own exception.
     """
+    # On a GPU, eager's answer to this is an assertion that leaves the process without CUDA.
+    if cuda.device_of(module.graph.nodes).type == "cuda" and "is out of range" in str(error):
+        raise IndexError(str(error)) from error
     with torch.no_grad(), torch._C._DisableAutocast():
         outputs = module(*inputs)
     fallbacks.report("a graph", str(error))

@@ -79,17 +79,21 @@ class Symbols:
 
     def __init__(self, environment: ShapeEnv | None) -> None:
         self._environment = environment or ShapeEnv()
+        # PyTorch 2.11 renames it, and warns of the old name.
+        name = "backed_var_to_val"
+        self._examples = getattr(
+            self._environment, name if hasattr(self._environment, name) else "var_to_val"
+        )
 
     def example(self, size: Size) -> int:
         """The value while tracing. It holds for later calls as far as PyTorch has guarded it."""
         if isinstance(size, int):
             return size
-        known = self._environment.var_to_val
-        return int(size.xreplace({s: known.get(s, _LARGE) for s in size.free_symbols}))
+        return int(size.xreplace({s: self._examples.get(s, _LARGE) for s in size.free_symbols}))
 
     def is_negative(self, size: Size) -> bool:
         """For an index whose sign PyTorch had to know in order to trace the op."""
-        if not symbols_of(size) <= self._environment.var_to_val.keys():
+        if not symbols_of(size) <= self._examples.keys():
             if self._environment.bound_sympy(size).lower < 0:
                 raise Unsupported("the sign of an index depends on data")
             return False
