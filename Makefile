@@ -1,19 +1,18 @@
 # The short way in; docs/building.md describes each target. The build itself is CMake's.
 .PHONY: all demo test test-full bench gpu-bundle python env lint format clean packages configure
-.PHONY: tsan asan asan-compiler fuzz packages-full
+.PHONY: tsan asan fuzz packages-full
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
 COMPILE := cmake --build build --parallel $(shell nproc)
 FUZZ_SECONDS ?= 1200
 
-# $(call sanitized,FOLDER,SANITIZERS,RUNTIME_ONLY,TARGET)
-sanitized = { test -f $1/build.ninja || \
-  cmake --fresh -B $1 -G Ninja -DFUSEC_SANITIZE=$2 -DFUSEC_RUNTIME_ONLY=$3; } && \
-  cmake --build $1 --parallel $(shell nproc) --target $4
-ASAN := address,undefined
+# $(call sanitized,FOLDER,SETTINGS,TARGET)
+sanitized = { test -f $1/build.ninja || cmake --fresh -B $1 -G Ninja $2; } && \
+  cmake --build $1 --parallel $(shell nproc) --target $3
+TSAN := -DFUSEC_SANITIZE=thread -DFUSEC_RUNTIME_ONLY=ON
 # With coverage, so that the fuzzers can share its objects.
-ASAN_FUZZ := $(ASAN),fuzzer-no-link
+ASAN := -DFUSEC_SANITIZE=address,undefined,fuzzer-no-link -DFUSEC_HALIDE_DIR=$(CURDIR)/build/halide
 
 all: configure
 	@$(COMPILE)
@@ -31,21 +30,15 @@ test-full: all python packages-full tsan asan
 	@FUSEC_FULL=1 tools/run_tests.py
 
 tsan: packages-full
-	@$(call sanitized,build/tsan,thread,ON,runtime-tests)
+	@$(call sanitized,build/tsan,$(TSAN),runtime-tests)
 	build/tsan/bin/runtime-tests --gtest_brief=1
 
-asan: packages-full
-	@$(call sanitized,build/asan,$(ASAN_FUZZ),ON,runtime-tests)
-	build/asan/bin/runtime-tests --gtest_brief=1
-
-# LLVM's allocators poison memory in their headers, which its own archives would never undo.
-asan-compiler: packages-full
-	@$(call sanitized,build/asan-compiler,$(ASAN),OFF,fusec-tests)
-	ASAN_OPTIONS=allow_user_poisoning=0:allocator_may_return_null=1 \
-	  build/asan-compiler/bin/fusec-tests --gtest_brief=1
+asan: configure packages-full
+	@$(call sanitized,build/asan,$(ASAN),fusec-tests)
+	ctest --test-dir build/asan -L unit -j$(shell nproc) --output-on-failure --progress
 
 fuzz: all env packages-full
-	@$(call sanitized,build/asan,$(ASAN_FUZZ),ON,fuzz-readers)
+	@$(call sanitized,build/asan,$(ASAN),fuzz-readers)
 	build/env/bin/python test/sanitize/fuzz.py --seconds $(FUZZ_SECONDS) $(READERS)
 
 bench: all python

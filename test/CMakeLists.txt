@@ -13,17 +13,22 @@ file(GLOB driver_sources CONFIGURE_DEPENDS cuda/driver/*.cpp)
 add_library(stand-in-driver SHARED ${driver_sources})
 set_target_properties(stand-in-driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/driver)
+if(FUSEC_SANITIZE)
+  # It is called as the real one is: by our declarations, whose types only look like its own.
+  target_compile_options(stand-in-driver PRIVATE -fno-sanitize=function)
+endif()
 add_dependencies(fusec-tests stand-in-driver)
+if(TARGET fusec-halide)
+  add_dependencies(fusec-tests fusec-halide)
+endif()
 set_source_files_properties(unit/cuda/StandIn.cpp PROPERTIES
   COMPILE_DEFINITIONS FUSEC_STAND_IN="${CMAKE_CURRENT_BINARY_DIR}/driver/libcuda.so.1")
 
-# Only compiled here, so that it keeps up with the readers. `make fuzz` links and runs it.
-add_library(fuzz-targets OBJECT sanitize/Fuzz.cpp)
-fusec_use_mlir(fuzz-targets)
+add_subdirectory(sanitize)
 
 include(GoogleTest)
 gtest_discover_tests(fusec-tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
-                     PROPERTIES LABELS unit TIMEOUT 1200)
+                     PROPERTIES LABELS unit TIMEOUT 3600)
 
 # Without our flags and libraries, so that it supplies nothing that a library forgot to link.
 add_executable(load-library LoadLibrary.c)

@@ -40,3 +40,30 @@ assert {"seconds", "compile_seconds"} <= program.bench(x).keys()
 assert program.verify(x)["passed"]
 assert all(program.text(kind) for kind in ("explain", "fused", "llvm", "asm"))
 assert fusec.__version__
+assert fusec.dry_run(HERE / "stored.mlir", "cpu", dims={"n": 2}).keys() == program.dry_run(x).keys()
+assert "sm_90" in fusec.compile(HERE / "stored.mlir", "cuda", arch="sm_90").text("ptx")
+assert fusec.compile(HERE / "stored.mlir", disable="epilogue")(x)[1].tolist() == [1, 10]
+assert issubclass(fusec.WrongResult, fusec.Error)
+
+seen = []
+
+
+def watch(launch: fusec.Launch):
+    seen.append((launch.name, launch.device, launch.ops, launch.nodes, len(launch.inputs)))
+    launch.run()
+    launch.outputs[0][...] = 0
+
+
+with fusec.hook(watch), fusec.record() as calls:
+    assert not any(output.any() for output in program(x))
+assert {device for _, device, *_ in seen} == {"cpu"}
+assert isinstance(calls[0], fusec.Call)
+assert (calls[0].program, calls[0].inputs[0].tolist()) == (program, x.tolist())
+
+fusec.start_corruption_check(share=1)
+program(x)
+fusec.stop_corruption_check()
+result = fusec.corruption_result()
+assert (result["checked"], result["corrupt"], result["corruptions"]) == (result["launches"], 0, [])
+assert fusec.stress(seconds=0.01) == 0
+assert {"passed", "cpu", "features", "cores", "checks"} <= fusec.doctor().keys()

@@ -10,6 +10,7 @@ SOFTMAX = EXAMPLES / "library" / "softmax.mlir"
 SOFTMAX_ROWS = "0.0900 0.2447 0.6652\n0.3333 0.3333 0.3333\n"
 STRICT = ["-pedantic", "-Wall", "-Wextra", "-Werror"]
 RUNTIME = [ROOT / "build" / "lib" / "libfusec_runtime.a", "-lstdc++", "-lm", "-ldl", "-pthread"]
+LIBRARY = [f"-L{ROOT}/build/lib", "-lfusec", f"-Wl,-rpath,{ROOT}/build/lib"]
 
 
 def output_of(*command, **options):

@@ -16,7 +16,16 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from host_support import ENDLESS, FULL, chain, function, status_field, varied_chain
+from host_support import (
+    ENDLESS,
+    FULL,
+    chain,
+    function,
+    onnx_model,
+    status_field,
+    stencil_model,
+    varied_chain,
+)
 
 # Long enough for a call to use every thread.
 LONG = np.arange(1 << 19, dtype=np.float32) % 64
@@ -38,8 +47,10 @@ def keep_compiling():
         while compile_and_check(30, LONG[:8]):
             started.set()
 
-    threading.Thread(target=work, daemon=True).start()
+    thread = threading.Thread(target=work, daemon=True)
+    thread.start()
     started.wait()
+    return thread
 
 
 def use_libgomp():
@@ -55,7 +66,8 @@ def in_forked_child(work):
         work()
         # Through every handler of a normal exit.
         sys.exit(0)
-    assert os.waitpid(child, 0)[1] == 0
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    assert status == 0, status
 
 
 def fork_while_compiling(threads):
@@ -63,7 +75,8 @@ def fork_while_compiling(threads):
     if openmp:
         use_libgomp()
     program = compile_and_check(2, threads=2, openmp=openmp)
-    keep_compiling()
+    assert not (openmp and workers())
+    compiler = keep_compiling()
 
     def work():
         assert (program(LONG)[0] == 3 * LONG).all()
@@ -71,6 +84,7 @@ def fork_while_compiling(threads):
 
     for _ in range(30 if FULL else 3):
         in_forked_child(work)
+    assert compiler.is_alive()
 
 
 def import_after_fork():
@@ -123,6 +137,34 @@ def exit_while_compiling(path):
     libc.exit(0)
 
 
+def exit_while(activity):
+    import fusec
+
+    started = threading.Event()
+
+    def run_a_kernel():
+        program = fusec.compile(ENDLESS)
+        program(LONG[:5000])
+        started.set()
+        program(np.zeros(1 << 22, np.float32))
+
+    def sleep_in_a_hook():
+        program = compile_and_check(2)
+        with fusec.hook(lambda _: time.sleep(0.001)):
+            while program(LONG[:8]):
+                started.set()
+
+    def compile_stencils():
+        while fusec.compile(stencil_model(), cache=False)(np.ones((1, 1, 99, 99), np.float32)):
+            started.set()
+
+    libc = ctypes.CDLL(None)
+    libc["__cxa_atexit"](libc.usleep, ctypes.c_void_p(300_000), None)
+    threading.Thread(target=locals()[activity], daemon=True).start()
+    assert started.wait(300)
+    time.sleep(0.05)
+
+
 def press_ctrl_c_when(condition):
     def work():
         while not condition():
@@ -149,6 +191,69 @@ def interrupt_a_run():
     press_ctrl_c_when(lambda: time.process_time() > start + 0.3)
     assert is_interrupted(lambda: program(x))
     assert program(x[:9])[0].tolist() == [0] * 9
+
+
+def interrupt_at_the_start():
+    """The press comes within the first kernel, or its compile. Missed, it leaves hours of work."""
+    import fusec
+
+    program = fusec.compile(ENDLESS, cache=False)
+    assert is_interrupted(lambda: with_presses([0.003], program))
+
+
+def interrupt_under_asyncio():
+    """Its handler only cancels the task, and raises at the second press."""
+    import asyncio
+
+    import fusec
+
+    async def main():
+        with_presses([0.3, 0.6], fusec.compile(ENDLESS))
+
+    assert is_interrupted(lambda: asyncio.run(main()))
+
+
+def with_presses(delays, program):
+    x = np.zeros(1 << 22, np.float32)
+    for delay in delays:
+        threading.Timer(delay, os.kill, [os.getpid(), signal.SIGINT]).start()
+    program(x)
+
+
+def trap_float_exceptions():
+    import fusec
+
+    program = fusec.compile(onnx_model("(float[n, m] x) => (float[] y) { y = Div(x, x) }"))
+    x = np.full((3, 13), 1.5, np.float32)
+    libm = ctypes.CDLL("libm.so.6")
+    before, after = (ctypes.create_string_buffer(8) for _ in range(2))
+    invalid_or_zero_divisor, toward_zero = 0x5, 0xC00
+    libm.feclearexcept(invalid_or_zero_divisor)
+    libm.feenableexcept(invalid_or_zero_divisor)
+    libm.fesetround(toward_zero)
+    libm.fegetmode(before)
+    (y,) = program(x)
+    libm.fegetmode(after)
+    libm.fedisableexcept(invalid_or_zero_divisor)
+    assert (y.tolist(), after.raw) == ([[1] * 13] * 3, before.raw)
+
+
+def rewrite_a_mapped_model(folder):
+    import fusec
+
+    onnx_file, mlir_file = Path(folder, "model.onnx"), Path(folder, "model.mlir")
+    text = "(float[n, m] x) => (float[] y) { y = MatMul(x, w) }"
+    onnx_file.write_bytes(onnx_model(text, w=np.eye(4, 300_000, dtype=np.float32)))
+    mlir_file.write_text(chain(1) + " " * (5 << 20))
+    of_onnx, of_mlir = map(fusec.compile, (onnx_file, mlir_file))
+    for path in (onnx_file, mlir_file):
+        path.write_bytes(b"")
+    assert of_mlir.bench(LONG[:8])["seconds"] > 0
+    for use in (of_onnx, of_onnx.bench, of_onnx.verify):
+        try:
+            use(np.ones((2, 4), np.float32))
+        except fusec.Error as error:
+            print("has been rewritten" in str(error))
 
 
 def interrupt_a_compile(handler):
@@ -187,6 +292,21 @@ def count_new_threads():
     before = int(status_field("Threads"))
     compile_and_check(2)
     print(int(status_field("Threads")) - before)
+
+
+def work_beside_a_bound_team():
+    import fusec
+
+    use_libgomp()
+
+    def others_time():
+        return time.process_time() - time.thread_time()
+
+    program = fusec.compile(ENDLESS, openmp=True)
+    program(LONG[:5000])
+    before, own = others_time(), time.thread_time()
+    program(LONG[:30_000])
+    print(others_time() - before > 0.05 * (time.thread_time() - own))
 
 
 def idle():
@@ -249,6 +369,10 @@ def level_off():
     assert_levels_off(lambda _: program(small), 1_000_000 if FULL else 200_000)
     sizes = np.random.default_rng(0).permutation(1000) * 30
     assert_levels_off(lambda i: program(LONG[: sizes[i]]), 1000)
+    # These reach the store of freed blocks, which keeps a few of each class of sizes.
+    for size in sizes:
+        program(LONG[: 16 * size])
+    assert_levels_off(lambda i: program(LONG[: 16 * sizes[-i] + 1]), 1000)
 
 
 def on_small_stack(length):
@@ -265,7 +389,7 @@ def on_small_stack(length):
 
 
 def rotate(count):
-    """Prints the launches, the bytes of fused IR, and the kilobytes that it all took."""
+    """Prints the launches, the bytes of fused IR, and the kilobytes and CPU ms that it all took."""
     import fusec
 
     lines = []
@@ -278,15 +402,16 @@ def rotate(count):
         ]
     a, b, g = np.random.default_rng(0).uniform(0, [[1], [1], [0.01]], (3, 99)).astype(np.float32)
     compile_and_check(1, a[:0])
-    before = int(status_field("VmHWM"))
+    before, start = int(status_field("VmHWM")), time.process_time()
     text = function(lines, ["%a0", "%b0", "%g"], [f"%a{count}", f"%b{count}"])
     program = fusec.compile(text, cache=False, threads=1)
     results = program(a, b, g)
     grown = int(status_field("VmHWM")) - before
+    taken = round(1000 * (time.process_time() - start))
     for _ in range(int(count)):
         a, b = a + g * b, b - g * a
     assert np.array_equal(results, [a, b])
-    print(len(program.explain()["kernels"]), len(program.text("fused")), grown)
+    print(len(program.explain()["kernels"]), len(program.text("fused")), grown, taken)
 
 
 def run_out_of_memory():

@@ -22,6 +22,21 @@ func.func @main(%x: {ROWS}) -> {ROWS} {{
 }}"""
 
 
+def onnx_model(text, **weights):
+    import onnx
+
+    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 20]> graph {text}')
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(w, n) for n, w in weights.items())
+    return model.SerializeToString()
+
+
+def stencil_model():
+    import numpy as np
+
+    text = "(float[1,1,h,w] x) => (float[] y) { p = Conv(x, k) q = Mul(p, p) y = Conv(q, k) }"
+    return onnx_model(text, k=np.ones((1, 1, 3, 3), np.float32))
+
+
 def function(lines, arguments=("%v0",), results=None):
     """MLIR text over vectors. By default the result is what the last line defines."""
     results = results or [lines[-1].split()[0]]

@@ -84,9 +84,9 @@ def test_another_build_misses(folder, tmp_path):
     assert len(entries(folder)) == 2 * count
 
 
-@pytest.mark.parametrize("size", [1, 40, 1000])
+@pytest.mark.parametrize("size", [1, 40, 1000, 1 << 21])
 def test_changed_weights_are_never_stale(size, tmp_path):
-    """The importer folds one value, writes a few into the graph, and keeps many outside it."""
+    """The importer folds one value, writes a few into the graph, and reads or maps more."""
     model = onnx.parser.parse_model(
         f"""<ir_version: 9, opset_import: ["": 20]>
         graph (float[{size}] x) => (float[{size}] y) {{ s = Neg(w) y = Sub(x, s) }}"""
@@ -98,6 +98,7 @@ def test_changed_weights_are_never_stale(size, tmp_path):
     for weights in (x + 1, 3 * x + 2, np.full_like(x, 5), np.full_like(x, 6)):
         (tmp_path / "weights").write_bytes(weights.tobytes())
         assert_same(run(path, {"x": x}), [x + weights])
+    assert json.loads(fusec("bench", path, "--seconds=0", "--json"))["cache"] == "warm"
 
 
 def test_eight_processes_fill_it_at_once(expected):
@@ -173,6 +174,23 @@ def test_a_folder_of_another_user_is_not_used(folder):
     os.chown(folder, 12345, -1)
     assert warmth() == "cold"
     assert "another user" in info()["reason"]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+def test_an_entry_of_another_user_is_a_miss(folder):
+    results()
+    os.chown(entries(folder)[0], 12345, -1)
+    assert warmth() == "partial"
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a folder away")
+@pytest.mark.parametrize("variable", ["HOME", "XDG_CACHE_HOME"])
+def test_under_sudo_nothing_is_made_in_the_users_home(variable, tmp_path, monkeypatch, expected):
+    os.chown(tmp_path, 12345, -1)
+    monkeypatch.delenv("FUSEC_CACHE_DIR")
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    monkeypatch.setenv(variable, str(tmp_path if variable == "HOME" else tmp_path / ".cache"))
+    assert (results(), os.listdir(tmp_path)) == (expected, [])
 
 
 def test_the_default_folder(tmp_path, monkeypatch, expected):

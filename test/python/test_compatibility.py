@@ -6,16 +6,16 @@ Only a deliberate change of the artifact format, with a new version number, repl
 import sys
 
 import pytest
-from artifact_support import RUNTIME, STRICT, output_of
+from artifact_support import LIBRARY, RUNTIME, STRICT, output_of
 from onnx_support import ROOT
 
 COMPAT = ROOT / "test" / "compat"
-LIBRARY = [f"-L{ROOT}/build/lib", "-lfusec", f"-Wl,-rpath,{ROOT}/build/lib"]
 
 
 def test_a_c_program(tmp_path):
     flags = ["-std=c99", *STRICT, f"-I{ROOT}/include"]
-    output_of("cc", *flags, COMPAT / "program.c", *LIBRARY, "-o", tmp_path / "program")
+    sources = [COMPAT / "program.c", COMPAT / "layout.c"]
+    output_of("cc", *flags, *sources, *LIBRARY, "-o", tmp_path / "program")
     assert output_of("./program", COMPAT / "stored.mlir", cwd=tmp_path).splitlines() == [
         "file: sums 10",
         "memory: sums 10",
@@ -27,6 +27,10 @@ def test_a_c_program(tmp_path):
 
 def test_a_python_script(tmp_path):
     assert output_of(sys.executable, COMPAT / "script.py", cwd=tmp_path) == "True\n" * 3
+
+
+def test_a_script_for_pytorch_and_onnx(tmp_path):
+    assert output_of(sys.executable, COMPAT / "frameworks.py", cwd=tmp_path) == "[3.0, 5.0]\n" * 3
 
 
 @pytest.mark.parametrize("runtime", [RUNTIME, LIBRARY], ids=["archive", "library"])

@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import fusec
 import numpy as np
@@ -131,6 +132,15 @@ print(open("/proc/self/maps").read())
     mapped = run(sys.executable, "-c", script)
     assert "libfusec.so" in mapped
     assert "libHalide" not in mapped
+
+
+def test_halides_code_does_not_stay_resident(monkeypatch, tmp_path):
+    monkeypatch.setenv("FUSEC_CACHE_DIR", str(tmp_path / "cache"))
+    pixels = torch.zeros(300, 1400, 3, dtype=torch.uint8)
+    assert compiled(harris.harris, tmp_path, pixels)[1] == ["stencil"]
+    mappings = Path("/proc/self/smaps").read_text()
+    (kilobytes,) = re.findall(r" r-xp [^\n]*libHalide.*?\nRss: +(\d+)", mappings, re.DOTALL)
+    assert int(kilobytes) < 8 << 10
 
 
 def test_an_artifact_runs_its_stencil_without_halide(tmp_path):

@@ -7,20 +7,34 @@ import time
 from pathlib import Path
 
 import pytest
-from artifact_support import RUNTIME, SOFTMAX, export, output_of
+from artifact_support import LIBRARY as LINK_LIBRARY
+from artifact_support import RUNTIME, SOFTMAX, STRICT, export, output_of
 from host_support import ENDLESS, in_fresh_process
 from onnx_support import ROOT, full_only
 
 COMMAND = ROOT / "build" / "bin" / "fusec"
 LIBRARY = ROOT / "build" / "lib" / "libfusec.so"
+needs_two_cores = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="there is one core")
 
 
-@pytest.mark.parametrize("threads", ["own", "libgomp"])
-def test_fork_while_another_thread_compiles(threads):
-    in_fresh_process("fork_while_compiling", threads)
+@pytest.fixture(params=["gnu", "installed"])
+def openmp(request, monkeypatch):
+    """Under conda, the libgomp.so.1 that is installed is LLVM's runtime."""
+    # Importing scikit-learn sets it, and that runtime then hangs in a child's exit by itself.
+    monkeypatch.delenv("KMP_INIT_AT_FORK", raising=False)
+    if request.param == "gnu":
+        monkeypatch.setenv("LD_PRELOAD", output_of("gcc", "-print-file-name=libgomp.so.1").strip())
 
 
-def test_a_first_import_in_a_child_whose_parent_used_libgomp():
+def test_fork_while_another_thread_compiles():
+    in_fresh_process("fork_while_compiling", "own")
+
+
+def test_fork_while_another_thread_compiles_beside_openmp(openmp):
+    in_fresh_process("fork_while_compiling", "libgomp")
+
+
+def test_a_first_import_in_a_child_whose_parent_used_openmp(openmp):
     in_fresh_process("import_after_fork")
 
 
@@ -35,6 +49,32 @@ def test_a_first_compile_in_a_data_loader():
 
 def test_exit_while_another_thread_compiles():
     in_fresh_process("exit_while_compiling", LIBRARY)
+
+
+@pytest.mark.parametrize("activity", ["run_a_kernel", "sleep_in_a_hook", "compile_stencils"])
+def test_exit_while_another_thread_works(activity):
+    in_fresh_process("exit_while", activity)
+
+
+@pytest.mark.parametrize("host", ["last-calls", "fork-in-handler", "fork-beside-lent-threads"])
+def test_a_host_in_c(host, tmp_path):
+    source = Path(__file__).parent / "host_inputs" / "hosts.c"
+    flags = ["-std=c99", *STRICT, "-pthread", f"-I{ROOT}/include"]
+    output_of("cc", *flags, source, *LINK_LIBRARY, "-o", tmp_path / "hosts")
+    output_of(tmp_path / "hosts", host, timeout=300)
+
+
+def test_the_floating_point_mode_is_kept_and_no_spare_lane_traps():
+    in_fresh_process("trap_float_exceptions")
+
+
+def test_a_model_that_is_rewritten_is_never_read_again(tmp_path):
+    assert in_fresh_process("rewrite_a_mapped_model", tmp_path) == "True\n" * 3
+
+
+@pytest.mark.parametrize("case", ["interrupt_at_the_start", "interrupt_under_asyncio"])
+def test_ctrl_c_is_not_lost(case):
+    in_fresh_process(case)
 
 
 def test_ctrl_c_ends_a_call_and_the_program_goes_on():
@@ -87,9 +127,33 @@ def test_one_cpu_that_is_not_the_first_gets_no_pool():
     assert in_fresh_process("count_new_threads", under=["taskset", "-c", last]) == "0\n"
 
 
-def test_omp_num_threads_bounds_the_pool(monkeypatch):
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    assert in_fresh_process("count_new_threads") == "0\n"
+@needs_two_cores
+@pytest.mark.parametrize("threads", [1, 2])
+def test_omp_num_threads_bounds_the_pool(threads, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", str(threads))
+    assert in_fresh_process("count_new_threads") == f"{threads - 1}\n"
+
+
+@needs_two_cores
+@pytest.mark.parametrize("cores", [1, 2])
+def test_a_cgroups_quota_bounds_the_pool(cores, monkeypatch):
+    """The quota is a plain file, mounted in a namespace of the host's own."""
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    shell = ["unshare", "--map-root-user", "--mount", "sh", "-ec"]
+    mount = f"""mount -t tmpfs tmpfs /sys/fs/cgroup; mkdir /sys/fs/cgroup/cpu
+        echo {cores}00000 100000 | tee /sys/fs/cgroup/cpu.max > /sys/fs/cgroup/cpu/cpu.max"""
+    if subprocess.run([*shell, mount], capture_output=True).returncode != 0:
+        pytest.skip("this system lets no user mount a file system")
+    under = [*shell, f'{mount}; exec "$0" "$@"']
+    assert in_fresh_process("count_new_threads", under=under) == f"{cores - 1}\n"
+
+
+@needs_two_cores
+def test_a_bound_openmp_team_is_used_whole(openmp, monkeypatch):
+    monkeypatch.setenv("OMP_PROC_BIND", "true")
+    monkeypatch.setenv("OMP_WAIT_POLICY", "passive")
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
+    assert in_fresh_process("work_beside_a_bound_team") == "True\n"
 
 
 def test_an_idle_pool_never_wakes():

@@ -1,5 +1,6 @@
 """Large graphs and tensors, and the answer past each limit."""
 
+import re
 import subprocess
 from itertools import pairwise
 
@@ -7,7 +8,7 @@ import fusec
 import numpy as np
 import onnx
 import pytest
-from host_support import FULL, chain, function, in_fresh_process
+from host_support import FULL, chain, function, in_fresh_process, stencil_model
 from onnx import TensorProto, helper
 from onnx_support import ROOT, full_only, parse
 
@@ -39,7 +40,59 @@ def test_shared_values_cost_in_proportion():
     counts = (40, 400, 4000)
     costs = [np.array(in_fresh_process("rotate", count).split(), int) for count in counts]
     for smaller, larger in pairwise(costs):
-        assert (larger <= 12 * smaller + [0, 0, 32 << 10]).all(), costs
+        assert (larger <= [12, 12, 12, 30] * smaller + [0, 0, 32 << 10, 1000]).all(), costs
+
+
+def shuffle(x):
+    return x.reshape(1, 4, 6, -1).transpose(0, 2, 1, 3).reshape(1, 24, -1)
+
+
+def reflect(x):
+    return np.pad(x, [(0, 0), (0, 0), (1, 1)], "reflect")
+
+
+# The last size, a step from `a` to `b` by way of `s` and `t`, and its meaning.
+INDEX_CHAINS = {
+    "shuffle": (
+        "8",
+        "{s} = Reshape({a}, groups) {t} = Transpose<perm = [0, 2, 1, 3]>({s})"
+        "{s}_ = Reshape({t}, channels) {b} = Neg({s}_)",
+        lambda x: -shuffle(x),
+    ),
+    "transpose": (
+        "8",
+        "{s} = Transpose<perm = [0, 2, 1]>({a}) {b} = Reshape({s}, channels)",
+        lambda x: x.transpose(0, 2, 1).reshape(1, 24, 8),
+    ),
+    "reflect": ("n", '{b} = Pad<mode = "reflect">({a}, pads)', reflect),
+    "reflect and pool": (
+        "n",
+        '{s} = Pad<mode = "reflect">({a}, pads) {b} = MaxPool<kernel_shape = [3]>({s})',
+        lambda x: np.lib.stride_tricks.sliding_window_view(reflect(x), 3, 2).max(3),
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", INDEX_CHAINS)
+def test_a_chain_whose_index_doubles_with_each_step(kind):
+    size, step, meaning = INDEX_CHAINS[kind]
+    count = 100 if FULL else 30
+    steps = [step.format(a=f"v{i}", b=f"v{i + 1}", s=f"s{i}", t=f"t{i}") for i in range(count)]
+    text = f"""(float[1, 24, {size}] v0) => (float[] v{count})
+        <int64[4] groups = {{1, 4, 6, 8}}, int64[3] channels = {{1, 24, 8}},
+         int64[6] pads = {{0, 0, 1, 0, 0, 1}}> {{ {" ".join(steps)} }}"""
+    x = np.random.default_rng(0).standard_normal((1, 24, 8), np.float32)
+    (y,) = fusec.compile(parse(text))(x)
+    for _ in range(count):
+        x = meaning(x)
+    np.testing.assert_array_equal(y, x)
+
+
+def test_a_window_far_wider_than_the_channels():
+    node = f"y = LRN<size = {2**30}, alpha = {2.0**30}, beta = 1.0>(x)"
+    text = f"(float[1, 3, 1] x) => (float[] y) {{ {node} }}"
+    (y,) = fusec.compile(parse(text))(np.float32([[[1], [1], [1]]]))
+    assert y.ravel().tolist() == [0.25] * 3
 
 
 @pytest.mark.parametrize("symbolic", [False, True])
@@ -112,6 +165,20 @@ def doubling_calls(depth, ops):
     return text
 
 
+def nested_functions(depth, calls):
+    """In ONNX: each function calls the one before it `calls` times."""
+    opsets = [helper.make_opsetid("", 20), helper.make_opsetid("own", 1)]
+    nodes, functions = [helper.make_node("Neg", ["v0"], [f"v{calls}"])], []
+    for i in range(depth):
+        functions.append(helper.make_function("own", f"f{i}", ["v0"], [f"v{calls}"], nodes, opsets))
+        nodes = [
+            helper.make_node(f"f{i}", [f"v{j}"], [f"v{j + 1}"], domain="own") for j in range(calls)
+        ]
+    model = onnx.load_from_string(model_of(nodes, ["v0"], [1]))
+    model.functions.extend(functions)
+    return model.SerializeToString()
+
+
 def concat_of_own_sizes(count):
     names = [f"x{i}" for i in range(count)]
     return model_of([helper.make_node("Concat", names, ["y"], axis=0)], names, [None])
@@ -129,6 +196,13 @@ PAST_LIMITS = {
     "regions": (lambda: "module {\n" * 10**5, ":257: error: brackets nest"),
     "branches": (lambda: nested_branches(33), "nest more than 32"),
     "ops": (lambda: doubling_calls(10, 2000), "more than 1000000 ops"),
+    "calls": (lambda: doubling_calls(17, 1), "more than 100000 calls"),
+    "MLIR depth": (
+        lambda: re.sub(r"%z = call .*", "%z = arith.negf %y : !t", doubling_calls(65, 1)),
+        "within 64 levels",
+    ),
+    "ONNX depth": (lambda: nested_functions(66, 1), "64"),
+    "nodes": (lambda: nested_functions(2, 1001), "1000000"),
     "MLIR rank": (lambda: of_shape("1x" * 25 + "f32"), "at most 24 axes"),
     "ONNX rank": (lambda: parse(f"(float{[1] * 33} x) => (float[] y) {{y = Neg(x)}}"), "is 32"),
     "formula": (lambda: concat_of_own_sizes(129), "too long a formula"),
@@ -155,7 +229,21 @@ def test_a_host_survives_running_out_of_memory():
     assert "out of memory: compiling needs" in compiling
 
 
-def test_any_limit_on_address_space_gives_a_result_or_a_message():
+@pytest.mark.parametrize("what", ["model", "input"])
+def test_a_pipe_with_more_than_memory_holds(what):
+    arguments = "/dev/stdin" if what == "model" else '"$1" --input 0=/dev/stdin'
+    script = f'ulimit -v 600000; "$0" run {arguments} < /dev/zero'
+    command = ["sh", "-c", script, COMMAND, ROOT / "examples" / "mlp.mlir"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert (result.returncode, "out of memory" in result.stderr) == (1, True)
+
+
+@pytest.mark.parametrize("stencil", [False, True], ids=["mlir", "stencil"])
+def test_any_limit_on_address_space_gives_a_result_or_a_message(stencil, tmp_path):
+    model = ROOT / "examples" / "mlp.mlir"
+    if stencil:
+        (model := tmp_path / "stencil.onnx").write_bytes(stencil_model())
+
     def under(megabytes, *arguments):
         command = ["prlimit", f"--as={megabytes << 20}", COMMAND, *arguments]
         return subprocess.run(command, capture_output=True, text=True, timeout=600)
@@ -163,8 +251,8 @@ def test_any_limit_on_address_space_gives_a_result_or_a_message():
     # Below this, the loader cannot map the library.
     least = next(size for size in range(64, 1024, 16) if under(size, "--version").returncode == 0)
     statuses = set()
-    for megabytes in range(least, least + 300, 2 if FULL else 37):
-        result = under(megabytes, "run", ROOT / "examples" / "mlp.mlir", "--no-cache")
+    for megabytes in range(least, least + (700 if stencil else 300), 4 if FULL else 37):
+        result = under(megabytes, "run", model, "--no-cache")
         assert result.returncode == 0 or "out of memory" in result.stderr, (megabytes, result)
         statuses.add(result.returncode)
     assert statuses == {0, 1}

@@ -1,7 +1,10 @@
 """The inputs of torch_cases.py, on which other fusion compilers have gone wrong."""
 
+import contextlib
+
 import pytest
 import torch
+from torch.utils._pytree import tree_map_only
 from torch_cases import CASES
 from torch_support import compiled, falling_back, layout, sharing, tensors
 
@@ -13,9 +16,20 @@ def fresh(name):
     return fn, inputs, options[0] if options else {}
 
 
-@pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
-@pytest.mark.parametrize("name", CASES)
-def test_case(name, dynamic):
+def moved(group, device):
+    """With their offsets, strides and overlap, which `to` would lose."""
+    storages = {x.untyped_storage()._cdata: x.untyped_storage() for x in tensors(group)}
+    copies = {key: storage.to(device=device) for key, storage in storages.items()}
+
+    def move(x):
+        storage = copies[x.untyped_storage()._cdata]
+        return x.new_empty(0, device=device).set_(storage, x.storage_offset(), x.shape, x.stride())
+
+    return group if device == "cpu" else tree_map_only(torch.Tensor, move, group)
+
+
+def check_case(name, dynamic, device):
+    """Eager on the CPU gives the right answer for every device."""
     fn, eager_inputs, options = fresh(name)
     eager = tensors(fn(*eager_inputs))
     expected = eager
@@ -24,15 +38,22 @@ def test_case(name, dynamic):
         expected = [w.to(e.dtype) for w, e in zip(wide, eager, strict=True)]
 
     fn, inputs, _ = fresh(name)
-    with falling_back():
+    inputs = moved(inputs, device)
+    with falling_back(), contextlib.nullcontext() if device == "cpu" else torch.device(device):
         actual = tensors(compiled(fn, dynamic=dynamic)(*inputs))
 
     bounds = {key: options[key] for key in ("rtol", "atol") if key in options}
     if options.get("exact"):
         bounds = {"rtol": 0, "atol": 0}
     for got, want in zip([*actual, *inputs], [*expected, *eager_inputs], strict=True):
-        torch.testing.assert_close(got, want, equal_nan=True, **bounds)
+        torch.testing.assert_close(got.cpu(), want, equal_nan=True, **bounds)
         if options.get("signed_zero") and want.is_floating_point():
-            assert torch.equal(got.signbit()[want == 0], want.signbit()[want == 0])
+            assert torch.equal(got.cpu().signbit()[want == 0], want.signbit()[want == 0])
     assert [*map(layout, actual)] == [*map(layout, eager)]
     assert sharing([*inputs, *actual]) == sharing([*eager_inputs, *eager])
+
+
+@pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
+@pytest.mark.parametrize("name", CASES)
+def test_case(name, dynamic):
+    check_case(name, dynamic, "cpu")

@@ -175,6 +175,12 @@ SAFETENSORS = struct.pack("<Q", 640) + b"{}".ljust(640)
         ("model.h5", b"\x89HDF\r\n\x1a\n", "Keras"),
         ("model.onnx.gz", gzip.compress(SUBTRACT), "unpack it"),
         ("config.json", b'{\n  "a": 1\n}', "JSON"),
+        ("windows.json", b'{\r\n  "a": 1\r\n}', "JSON"),
+        ("model.keras", b"PK\x03\x04", "Keras model; export"),
+        ("page.onnx", b"<!doctype html>", "web page"),
+        ("model.textproto", b"ir_version: 9\ngraph {", "ONNX as text"),
+        ("model.onnxtxt", b"<\n   ir_version: 9,", "ONNX as text"),
+        ("model.ONNX", b"Entry not found", "ONNX"),
         ("jax.mlir", STABLEHLO, "--stablehlo-legalize-to-linalg"),
         ("jax.txt", STABLEHLO.replace(b"stablehlo.sine %x :", GENERIC), "this is StableHLO"),
         ("torch.mlir", b"func.func @f(%x: !torch.vtensor<[2],f32>) { return }", "torch-mlir"),
@@ -239,3 +245,52 @@ def test_a_file_that_is_rewritten_under_a_program(kind, size, tmp_path):
     for indices in (at, at[:3]):
         with pytest.raises(fusec.Error, match="has been rewritten"):
             rewritten(indices)
+
+
+def test_a_name_cannot_command_the_terminal():
+    model = onnx.load_from_string(SUBTRACT)
+    model.graph.node[0].output[0] = model.graph.output[0].name = "y\x1b[2J"
+    for port in model.graph.input:
+        port.type.tensor_type.shape.dim[0].dim_param = "n\x1b[31m"
+    onnx.save(model, "model.onnx")
+    for action in ("run", "explain", "verify"):
+        shown = subprocess.check_output([COMMAND, action, "model.onnx"], stderr=subprocess.STDOUT)
+        assert (b"\x1b" in shown, b"\\x1b" in shown) == (False, True), shown
+
+
+def test_external_data_that_is_not_beside_a_link_or_a_pipe():
+    lookup_in(100)
+    write("w.bin", bytes(400))
+    os.mkdir("links")
+    os.symlink("../model.onnx", "links/model.onnx")
+    assert f"give the model as '{Path('model.onnx').resolve()}'" in refusal(
+        model="links/model.onnx"
+    )
+    piped = Path("model.onnx").read_text("latin-1")
+    complaint = complaint_of(COMMAND, "run", "/dev/stdin", input=piped, encoding="latin-1")
+    assert "cannot come through a pipe" in complaint
+
+
+def test_a_lone_array_under_another_inputs_name_gets_a_note():
+    np.savez("x.npz", x=X)
+    assert "the array 'x' goes to input 'w/=:0'" in run("--input", "1=x.npz", "--input=x.npz")[1]
+
+
+@full_only
+def test_one_file_of_over_2_gb():
+    """Protobuf's own writers stop at 2 GB, so a second graph field with the weight is appended."""
+
+    def header(field, length):
+        digits = [length >> shift & 127 for shift in range(0, 35, 7)]
+        return bytes([field << 3 | 2, *(digit | 128 for digit in digits[:-1]), digits[-1]])
+
+    size = 2**29 + 9
+    tensor = onnx.TensorProto(name="w", dims=[size], data_type=onnx.TensorProto.INT32)
+    start = tensor.SerializeToString() + header(9, 4 * size)
+    for field in (5, 7):
+        start = header(field, len(start) + 4 * size) + start
+    with open("model.onnx", "wb") as file:
+        file.write(parse("(int64[n] at) => (int32[n] y) { y = Gather(w, at) }") + start)
+        file.seek(4 * (size - 1), os.SEEK_CUR)
+        file.write(np.int32(7).tobytes())
+    assert fusec.compile("model.onnx")(np.int64([0, -1]))[0].tolist() == [0, 7]

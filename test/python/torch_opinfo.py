@@ -81,13 +81,18 @@ def has_dropout(name, sample):
     return sample.kwargs.get("dropout_p", 0) > 0
 
 
-def make_calls(name, dtype):
+def make_calls(name, dtype, device):
     """The same on every call, so that no run sees what another has mutated."""
-    for seed in (torch.default_generator.manual_seed, np.random.seed, random.seed):
+    for seed in (
+        torch.default_generator.manual_seed,
+        torch.cuda.manual_seed,
+        np.random.seed,
+        random.seed,
+    ):
         seed(0)
     entry = ENTRIES[name]
     # `sample_inputs` gives the same, but spends longer on walking the stack than we do on a test.
-    samples = entry.sample_inputs_func(entry, "cpu", dtype, False)
+    samples = entry.sample_inputs_func(entry, device, dtype, False)
     samples = [sample for sample in samples if not has_dropout(name, sample)]
     if dtype != torch.float32 and len(samples) > SAMPLES:
         samples = random.Random(f"{name} {dtype}").sample(samples, SAMPLES)
@@ -108,9 +113,9 @@ def assert_close(got, want, exact):
     torch.testing.assert_close(got, want, **bounds)
 
 
-def check(name, dtype):
+def check(name, dtype, device="cpu"):
     """Needs FUSEC_STRICT=1, under which a fallback raises fusec.Error."""
-    calls = make_calls(name, dtype)
+    calls = make_calls(name, dtype, device)
     with torch.no_grad():
         try:
             fast = backend(calls, calls.inputs())
@@ -119,13 +124,13 @@ def check(name, dtype):
         except Exception as error:
             raise Untraceable(repr(error)) from error
         got = [*calls.inputs(), *fast(*calls.inputs())]
-        calls = make_calls(name, dtype)
+        calls = make_calls(name, dtype, device)
         want = [*calls.inputs(), *calls(*calls.inputs())]
         if len(want) == len(calls.inputs()):
             raise Untraceable("it gives no tensor")
 
         def exact(position):
-            inputs = tree_map_only(torch.Tensor, widened, make_calls(name, dtype).inputs())
+            inputs = tree_map_only(torch.Tensor, widened, make_calls(name, dtype, device).inputs())
             return [*inputs, *calls(*inputs)][position]
 
         for position, (ours, eager) in enumerate(zip(got, want, strict=True)):

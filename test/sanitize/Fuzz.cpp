@@ -1,13 +1,15 @@
 // libFuzzer's entry point for the reader that FUSEC_READER names. A reader may refuse any bytes
 // with an Error. What it accepts must be safe to use.
+#include "compiler/Isolation.h"
 #include "compiler/cache/CacheFolder.h"
-#include "compiler/onnx/FlatGraph.h"
+#include "compiler/onnx/OnnxModel.h"
 #include "runtime/Error.h"
 #include "runtime/artifact/ArtifactFile.h"
 #include "runtime/artifact/LoadedModel.h"
 #include "tools/fusec/Npy.h"
 #include "tools/fusec/Npz.h"
 
+#include "mlir/IR/Verifier.h"
 #include "llvm/ADT/StringExtras.h"
 
 #include <cstdlib>
@@ -29,6 +31,16 @@ void touchEnds(const Tensor &tensor) {
     std::ignore = bytes[0] + bytes[count - 1];
 }
 
+/// A context takes longer to make than a small model to import, but it only grows.
+mlir::MLIRContext &sharedContext() {
+  constexpr unsigned kUses = 500;
+  static std::optional<mlir::MLIRContext> context;
+  static unsigned uses = 0;
+  if (uses++ % kUses == 0)
+    context.emplace(mlir::MLIRContext::Threading::DISABLED);
+  return *context;
+}
+
 void readOnnx(std::string_view bytes) {
   onnx::ModelProto model = onnx::parseModel(
       llvm::MemoryBuffer::getMemBuffer(bytes, "model.onnx", /*RequiresNullTerminator=*/false),
@@ -36,9 +48,13 @@ void readOnnx(std::string_view bytes) {
   for (const onnx::StoredTensor &stored : model.graph.initializers)
     if (stored.tensor)
       touchEnds(*stored.tensor);
-  onnx::FlatGraph graph = onnx::flatten(model);
-  for (onnx::ValueId output : graph.outputs)
-    require(output < graph.valueNames.size());
+  std::unique_ptr<Model> flattened = onnx::makeModel(model, "model.onnx");
+  isolated([&] {
+    Graph graph = flattened->import(sharedContext(), std::nullopt);
+    require(succeeded(mlir::verify(*graph.module)));
+    for (const auto &[name, weight] : graph.parameters)
+      touchEnds(weight);
+  });
 }
 
 void readArrays(std::string_view bytes) {

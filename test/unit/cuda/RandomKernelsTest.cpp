@@ -26,6 +26,13 @@ TEST(RandomGpuKernels, MatchTheInterpreterAsPtx) {
   tryGraphs({generateGraph, optionsFor<DeviceKind::Cuda>, 30, 300});
 }
 
+// Only on request, since a process has either the real driver or the stand-in.
+TEST(RandomGpuKernels, MatchTheInterpreterOnAGpu) {
+  if (!setting("FUSEC_GPU", 0))
+    GTEST_SKIP() << "FUSEC_GPU=1 runs it";
+  tryGraphs({generateGraph, optionsFor<DeviceKind::Cuda>, 60, 1000});
+}
+
 TEST(RandomGpuKernels, AssembleWithoutSpills) {
   llvm::ErrorOr<std::string> ptxas = llvm::sys::findProgramByName("ptxas");
   if (!ptxas)
