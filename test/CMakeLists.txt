@@ -26,9 +26,13 @@ set_source_files_properties(unit/cuda/StandIn.cpp PROPERTIES
 
 add_subdirectory(sanitize)
 
+set(unit_timeout 1200)
+if(FUSEC_SANITIZE)
+  set(unit_timeout 3600)
+endif()
 include(GoogleTest)
 gtest_discover_tests(fusec-tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
-                     PROPERTIES LABELS unit TIMEOUT 3600)
+                     PROPERTIES LABELS unit TIMEOUT ${unit_timeout})
 
 # Without our flags and libraries, so that it supplies nothing that a library forgot to link.
 add_executable(load-library LoadLibrary.c)

@@ -251,7 +251,7 @@ def test_any_limit_on_address_space_gives_a_result_or_a_message(stencil, tmp_pat
     # Below this, the loader cannot map the library.
     least = next(size for size in range(64, 1024, 16) if under(size, "--version").returncode == 0)
     statuses = set()
-    for megabytes in range(least, least + (700 if stencil else 300), 4 if FULL else 37):
+    for megabytes in range(least, least + (700 if stencil else 300), 2 if FULL else 37):
         result = under(megabytes, "run", model, "--no-cache")
         assert result.returncode == 0 or "out of memory" in result.stderr, (megabytes, result)
         statuses.add(result.returncode)
