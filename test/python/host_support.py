@@ -24,8 +24,9 @@ func.func @main(%x: {ROWS}) -> {ROWS} {{
 
 def onnx_model(text, **weights):
     import onnx
+    from onnx_support import parse
 
-    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 20]> graph {text}')
+    model = onnx.load_from_string(parse(text))
     model.graph.initializer.extend(onnx.numpy_helper.from_array(w, n) for n, w in weights.items())
     return model.SerializeToString()
 
