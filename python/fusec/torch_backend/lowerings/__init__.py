@@ -17,17 +17,28 @@ from fusec.torch_backend.builder import ELEMENT_TYPES, Builder, Value
 from fusec.torch_backend.fallbacks import Unsupported
 from fusec.torch_backend.lowerings import (
     assignment,
+    attention,
     elementwise,
     indexing,
     layout,
     networks,
+    random,
     reductions,
 )
 from fusec.torch_backend.lowerings.registry import LOWERINGS, VIEWS
 from fusec.torch_backend.sizes import Symbols, is_spellable, shape_of, size_of
 
 # Importing a family fills the table.
-__all__ = ["assignment", "elementwise", "indexing", "layout", "networks", "reductions"]
+__all__ = [
+    "assignment",
+    "attention",
+    "elementwise",
+    "indexing",
+    "layout",
+    "networks",
+    "random",
+    "reductions",
+]
 
 _RESULT_KEYWORDS = {"device", "dtype", "layout", "memory_format", "non_blocking", "pin_memory"}
 _RESULT_KEYWORDS |= {"output_dtype", "requires_grad"}

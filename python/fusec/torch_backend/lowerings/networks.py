@@ -1,4 +1,4 @@
-"""Normalisation, convolution, attention, pooling and dropout."""
+"""Normalisation, convolution and pooling."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.utils._sympy.functions import FloorDiv
 
-from fusec.torch_backend.builder import SEED, Builder, Operand, Value, indices, replaced, wide
+from fusec.torch_backend.builder import Builder, Operand, Value, indices, replaced, wide
 from fusec.torch_backend.fallbacks import Unsupported
 from fusec.torch_backend.lowerings.elementwise import divide
 from fusec.torch_backend.lowerings.reductions import constant
@@ -59,43 +59,6 @@ def batch_norm(
     ]
     unused = b.operand(0, x.dtype)
     return [b.composite("batch_norm", x, *operands, epsilon=constant(epsilon)), unused, unused]
-
-
-@lowers(aten._scaled_dot_product_flash_attention_for_cpu)
-def attention(
-    b: Builder,
-    query: Value,
-    key: Value,
-    value: Value,
-    dropout_p: float = 0.0,
-    is_causal: bool = False,
-    *,
-    attn_mask: Value | None = None,
-    scale: Operand = None,
-) -> list[Value]:
-    """Also gives the logsumexp, which PyTorch's backward op reads."""
-    if dropout_p != 0:
-        raise Unsupported("eager has no dropout in this op either")
-
-    def per_query_head(x: Value) -> Value:
-        heads = query.shape[1]
-        if x.shape[1] != heads:
-            head = f"d1 floordiv ({b.text(heads)} floordiv {b.text(x.shape[1])})"
-            x = b.view(x, replaced(x.shape, 1, heads), replaced(indices(4), 1, head))
-        return b.widen(x)
-
-    scores = b.contract("bhqd,bhkd->bhqk", b.widen(query), per_query_head(key))
-    if scale is None:
-        scale = b.apply("math.rsqrt", b.operand(query.shape[3], torch.float64))
-    scores = b.apply("arith.mulf", scores, scale)
-    if attn_mask is not None:
-        scores = b.apply("arith.addf", scores, attn_mask)
-    if is_causal:
-        is_seen = b.compare("le", b.iota(scores.shape, "d3"), b.iota(scores.shape, "d2"))
-        scores = b.select(is_seen, scores, -math.inf)
-    results = [(scores.dtype, scores.shape), (scores.dtype, scores.shape[:3])]
-    weights, logsumexp = b.composite_all("safe_softmax", [scores], results, axes=[3])
-    return [b.contract("bhqk,bhkd->bhqd", weights, per_query_head(value)), logsumexp]
 
 
 @lowers(aten.convolution.default)
@@ -246,26 +209,3 @@ def adaptive_average_pool(b: Builder, x: Value, counts: Sequence[Size]) -> Value
         totals = b.reduce("sum", b.select(is_inside, terms, 0), [x.rank])
         x = b.apply("arith.divf", totals, b.iota(pooled, length))
     return x
-
-
-@lowers(aten.bernoulli.p)
-def bernoulli(b: Builder, x: Value, p: Operand, *, generator: None = None) -> Value:
-    if generator is not None:
-        raise Unsupported("it has a generator of its own")
-    # All ops of a graph share a seed, and each has a stream of its own.
-    stream = list(b.node.graph.nodes).index(b.node)
-    counters = b.reshape(b.iota((size_of(math.prod(x.shape)),), "d0"), x.shape)
-    result = (torch.float32, x.shape)
-    uniform = b.composite_all("random_uniform", [counters, SEED], [result], stream=stream)[0]
-    return b.compare("lt", uniform, p)
-
-
-@lowers(aten.native_dropout)
-def dropout(b: Builder, x: Value, p: Operand, train: bool | None) -> list[Value]:
-    if train is False:
-        return [x, b.operand(True, torch.bool)]
-    share = 1 - constant(p)
-    keep = bernoulli(b, x, share)
-    # A product, as in eager: a dropped infinity or NaN gives NaN.
-    masked = b.apply("arith.mulf", b.widen(x), keep)
-    return [b.apply("arith.mulf", masked, 1 / share if share else 0), keep]
