@@ -1,12 +1,11 @@
 """What docs/pytorch-ops.md claims, on PyTorch's own samples."""
 
-import os
 import random
 
 import pytest
+from host_support import FULL
 from torch_opinfo import TYPES, check, read_table
 
-FULL = bool(os.environ.get("FUSEC_FULL"))
 CLAIMS = [(name, short) for name, types in read_table().items() for short in types]
 
 

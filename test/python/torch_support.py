@@ -1,29 +1,29 @@
 """Compares `torch.compile(backend="fusec")` with eager PyTorch."""
 
 import contextlib
-import os
 import re
 import warnings
 
 import pytest
 import torch
 from fusec.torch_backend import FallbackWarning
+from host_support import FULL
 from torch.utils._pytree import tree_leaves
 
-slow = pytest.mark.skipif(not os.environ.get("FUSEC_FULL"), reason="FUSEC_FULL=1 runs it")
+slow = pytest.mark.skipif(not FULL, reason="FUSEC_FULL=1 runs it")
 
 
 @contextlib.contextmanager
-def falling_back(*ops):
-    """Starts afresh, and checks that exactly these ATen ops ran in PyTorch."""
+def falling_back(*ops, optional=()):
+    """Starts afresh, and checks that these ATen ops ran in PyTorch, and at most `optional` too."""
     torch.compiler.reset()
     with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings(record=True) as caught:
-        patch.setenv("FUSEC_STRICT", "0" if ops else "1")
+        patch.setenv("FUSEC_STRICT", "0" if ops or optional else "1")
         warnings.simplefilter("always", FallbackWarning)
         yield
     messages = [str(w.message) for w in caught if w.category is FallbackWarning]
     names = {re.sub(r"aten\.(\w+)\.\w+ runs in PyTorch: .*", r"\1", text) for text in messages}
-    assert names == set(ops)
+    assert names - set(optional) == set(ops), messages
 
 
 def tensors(result):

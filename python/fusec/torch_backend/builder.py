@@ -12,8 +12,9 @@ import sympy
 import torch
 from torch.fx import Node
 
+from fusec.torch_backend.fallbacks import BetterInPyTorch
 from fusec.torch_backend.naming import location_of
-from fusec.torch_backend.sizes import Shape, Size, Symbols, shape_of, size_of, spell, symbols_of
+from fusec.torch_backend.sizes import Shape, Size, Symbols, shape_of, size_of
 
 ELEMENT_TYPES = {
     torch.bool: "i1",
@@ -116,8 +117,8 @@ class Builder:
         return self.result.dtype
 
     def text(self, size: Size) -> str:
-        text = spell(size)
-        self.used_symbols |= symbols_of(size)
+        text, symbols = self.symbols.spell(size)
+        self.used_symbols |= symbols
         return text
 
     def sizes(self, sizes: Sequence[Size]) -> str:
@@ -148,6 +149,26 @@ class Builder:
 
     def emit(self, text: str, dtype: torch.dtype, shape: Shape) -> Value:
         return self.emit_all(text, (dtype, shape))[0]
+
+    def require_elements(self, *sizes: Size) -> None:
+        """For an extreme along axes of these sizes, which eager refuses if one is empty."""
+        if 0 in sizes:
+            raise BetterInPyTorch("PyTorch raises its own error")
+        for size in sizes:
+            if not self.symbols.is_at_least(size, 1):
+                message = "a maximum or minimum needs at least one element"
+                self.lines.append(
+                    f'fuse.require 0 lt {self.text(size)}, "{message}" {location_of(self.node)}'
+                )
+
+    def checked(self, x: Value, is_valid: Value, message: str) -> Value:
+        """`x`, but a call fails if it needs an element that is not valid."""
+        # Kernels report one kind of bad data, an index. So a failure reads element 1 of 1.
+        position = self.cast(self.compare("eq", is_valid, False), torch.int64)
+        passed = self.gather(self.operand(True, torch.bool, (1,)), [position])
+        text, _, location = self.lines[-1].partition(" loc")
+        self.lines[-1] = f'{text} loc("{message}"{location})'
+        return self.select(passed, x, 0)
 
     # Sources
 
@@ -293,11 +314,12 @@ class Builder:
         op = f"fuse.reduce {self.combiner(combiner, x.dtype)}"
         return self.emit(f"{op} {self.names(x)} {axes} : {self.types(x)} ->", x.dtype, shape)
 
-    def contract(self, equation: str, a: Value, b: Value) -> Value:
+    def contract(self, equation: str, a: Value, b: Value, *, skip_zeros: bool = False) -> Value:
         left, right, result = equation.replace("->", ",").split(",")
         sizes = dict(zip(right + left, b.shape + a.shape, strict=True))
         b = self.broadcast(b, tuple(sizes[letter] for letter in right))
-        text = f'fuse.contract "{equation}" {self.names(a, b)} : {self.types(a, b)} ->'
+        operands = self.names(a, b) + " {fuse.skip_zeros}" * skip_zeros
+        text = f'fuse.contract "{equation}" {operands} : {self.types(a, b)} ->'
         return self.emit(text, a.dtype, tuple(sizes[letter] for letter in result))
 
     def concat(self, axis: int, parts: Sequence[Value]) -> Value:
@@ -321,6 +343,10 @@ class Builder:
         *,
         wrap: bool = False,
     ) -> Value:
+        if combiner in ("sum", "product") and wide(x.dtype) != x.dtype:
+            # Rounded at each update, a bfloat16 count would stop at 256.
+            total = self.scatter(self.widen(x), index, updates, combiner, wrap=wrap)
+            return self.cast(total, x.dtype)
         updates = self.operand(updates, x.dtype, index[0].shape)
         op = f"fuse.scatter {'wrap ' * wrap}{self.combiner(combiner, x.dtype)}"
         operands = f"{self.names(x)}[{self.names(*index)}], {self.names(updates)}"

@@ -8,28 +8,29 @@ from typing import Any
 
 import torch
 from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
+from torch._decomp.decompositions import pw_cast_for_opmath
 from torch._ops import OpOverload
 
 from fusec.torch_backend.fallbacks import Unsupported
 from fusec.torch_backend.lowerings import check_tensors
-from fusec.torch_backend.lowerings.registry import LOWERINGS, aten, overloads
+from fusec.torch_backend.lowerings.losses import MEAN
+from fusec.torch_backend.lowerings.registry import DECOMPOSED, LOWERINGS, aten, overloads
+from fusec.torch_backend.refusals import eager_refuses
 
 Decomposition = Callable[..., Any]
 
 _BEYOND_CORE = """
     _batch_norm_no_update _batch_norm_with_update_functional _native_batch_norm_legit
-    _native_batch_norm_legit_functional _upsample_nearest_exact1d _upsample_nearest_exact2d
-    _upsample_nearest_exact3d as_strided_copy batch_norm_backward dist elu grid_sampler_2d hardtanh
-    isinf leaky_relu linalg_vector_norm narrow_copy native_batch_norm native_group_norm permute_copy
-    tril_indices triu_indices unbind_copy upsample_bicubic2d upsample_bilinear2d upsample_nearest1d
-    upsample_nearest2d upsample_nearest3d upsample_trilinear3d view_copy
+    _native_batch_norm_legit_functional as_strided_copy batch_norm_backward dist elu hardtanh isinf
+    leaky_relu narrow_copy native_batch_norm permute_copy tril_indices triu_indices unbind_copy
+    view_copy
 """
 
 # These decompose into ops that fusec lacks too, into something far slower than their own kernel, or
 # into a result with other strides.
 _KEPT_WHOLE = """
-    _embedding_bag _fused_moving_avg_obs_fq_helper avg_pool2d_backward bernoulli isin
-    max_unpool2d mvlgamma rrelu_with_noise special_log_ndtr view_as_complex
+    _embedding_bag _fused_moving_avg_obs_fq_helper avg_pool2d_backward bernoulli isin mvlgamma
+    rrelu_with_noise special_log_ndtr view_as_complex
 """
 
 # In other types, eager rounds the ends first and the decomposition does not.
@@ -70,19 +71,26 @@ def _foreach_decompositions() -> dict[OpOverload, Decomposition]:
     return table
 
 
-def _where_it_helps(name: str, decomposition: Decomposition, *args: Any, **keywords: Any) -> Any:
-    if name in _WIDE_FLOATS_ONLY and keywords.get("dtype") not in (
-        None,
-        torch.float32,
-        torch.float64,
-    ):
+@pw_cast_for_opmath
+def _smooth_l1_loss_backward(
+    gradient: torch.Tensor, x: torch.Tensor, target: torch.Tensor, reduction: int, beta: float
+) -> torch.Tensor:
+    slope = ((x - target) / beta).clamp(-1, 1) if beta else (x - target).sign()
+    return gradient * slope / (x.numel() if reduction == MEAN else 1)
+
+
+def _where_it_helps(
+    op: OpOverload, decomposition: Decomposition, /, *args: Any, **keywords: Any
+) -> Any:
+    is_wide = keywords.get("dtype") in (None, torch.float32, torch.float64)
+    if op.overloadpacket.__name__ in _WIDE_FLOATS_ONLY and not is_wide:
         return NotImplemented
     try:
         # An op on tensors that fusec cannot take runs faster in one piece.
         check_tensors([args, keywords])
     except Unsupported:
         return NotImplemented
-    return decomposition(*args, **keywords)
+    return NotImplemented if eager_refuses(op, args, keywords) else decomposition(*args, **keywords)
 
 
 @functools.cache
@@ -96,9 +104,12 @@ def decomposition_table() -> dict[OpOverload, Decomposition]:
         **_core_aten_decompositions_post_autograd(),
         **get_decompositions([getattr(aten, name) for name in _BEYOND_CORE.split()]),
         **_foreach_decompositions(),
+        # PyTorch's own turns a NaN into a gradient of 0.
+        aten.smooth_l1_loss_backward.default: _smooth_l1_loss_backward,
     }
-    return {
-        op: functools.partial(_where_it_helps, op.overloadpacket.__name__, decomposition)
-        for op, decomposition in table.items()
+    DECOMPOSED.update(
+        op
+        for op in table
         if op not in LOWERINGS and op.overloadpacket.__name__ not in _KEPT_WHOLE.split()
-    }
+    )
+    return {op: functools.partial(_where_it_helps, op, table[op]) for op in DECOMPOSED}

@@ -6,15 +6,15 @@ Nothing here compares a SymInt: that would add a guard, and with it a recompilat
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import sympy
 import torch
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._sympy import functions
-
-from fusec.torch_backend.fallbacks import Unsupported
+from torch.utils._sympy.printers import PythonPrinter
 
 # An int, or a SymPy expression that is not a number.
 Size: TypeAlias = Any
@@ -41,41 +41,30 @@ def at_least_zero(size: Size) -> Size:
     return max(size, 0) if isinstance(size, int) else size_of(functions.Max(size, sympy.S.Zero))
 
 
-@functools.lru_cache(maxsize=4096)
-def spell(size: Size) -> str:
-    """The text is safe as an operand of any operator."""
-    if isinstance(size, int | sympy.Integer):
-        return str(size) if size >= 0 else f"({size})"
-    if isinstance(size, sympy.Symbol) and size.is_integer:
-        return str(size.name)
-    if not isinstance(size, sympy.Expr):
-        raise Unsupported("a size or an offset is only known at run time, and may be negative")
-    parts = [spell(part) for part in size.args]
-    if isinstance(size, sympy.Pow | functions.PowByNatural) and parts[1].isdigit():
-        return f"({' * '.join([parts[0]] * int(parts[1]))})"
+def at_most(size: Size, limit: Size) -> Size:
+    return size_of(functions.Min(size, limit))
+
+
+def _operator_of(size: sympy.Expr) -> str | None:
+    """The IR's word for the outermost operation, if it has one."""
     if isinstance(size, sympy.Add | sympy.Mul):
-        return f"({(' + ' if size.is_Add else ' * ').join(parts)})"
+        return "+" if size.is_Add else "*"
     if isinstance(size, sympy.Max | functions.Max | sympy.Min | functions.Min):
-        name = type(size).__name__.lower()
-        return functools.reduce(lambda a, b: f"{name}({a}, {b})", parts)
-    if isinstance(size, functions.FloorDiv) and not size.args[1].is_negative:
-        return f"({parts[0]} floordiv {parts[1]})"
-    is_remainder = isinstance(size, sympy.Mod | functions.Mod | functions.PythonMod)
-    if is_remainder and not size.args[1].is_negative:
-        return f"({parts[0]} mod {parts[1]})"
-    raise Unsupported(f"the size {size} is no polynomial with floor division")
-
-
-def is_spellable(size: Size) -> bool:
-    try:
-        spell(size)
-    except Unsupported:
-        return False
-    return True
+        return type(size).__name__.lower()
+    if isinstance(size, sympy.Pow | functions.PowByNatural):
+        return "^" if size.args[1].is_Integer and size.args[1] > 0 else None
+    if isinstance(size, functions.FloorDiv):
+        return "floordiv"
+    return "mod" if isinstance(size, sympy.Mod | functions.Mod | functions.PythonMod) else None
 
 
 class Symbols:
-    """What tracing has learnt about the symbols of one graph."""
+    """What tracing has learnt about the symbols of one graph.
+
+    The IR's symbols are never negative, and its expressions are polynomials with floor division.
+    Whatever else PyTorch has, such as a negative Python int or `int(size * 2.1)`, is spelled with
+    stand-ins: symbols whose values are worked out in Python at each call.
+    """
 
     def __init__(self, environment: ShapeEnv | None) -> None:
         self._environment = environment or ShapeEnv()
@@ -84,6 +73,9 @@ class Symbols:
         self._examples = getattr(
             self._environment, name if hasattr(self._environment, name) else "var_to_val"
         )
+        self._stand_ins: dict[sympy.Expr, sympy.Symbol] = {}
+        self._meanings: dict[sympy.Symbol, sympy.Expr] = {}
+        self._spellings: dict[Size, tuple[str, frozenset[sympy.Symbol]]] = {}
 
     def example(self, size: Size) -> int:
         """The value while tracing. It holds for later calls as far as PyTorch has guarded it."""
@@ -91,21 +83,71 @@ class Symbols:
             return size
         return int(size.xreplace({s: self._examples.get(s, _LARGE) for s in size.free_symbols}))
 
-    def is_negative(self, size: Size) -> bool:
-        """For an index whose sign PyTorch had to know in order to trace the op."""
-        if not symbols_of(size) <= self._examples.keys():
-            if self._environment.bound_sympy(size).lower < 0:
-                raise Unsupported("the sign of an index depends on data")
-            return False
-        return self.example(size) < 0
+    def is_at_least(self, size: Size, least: int) -> bool:
+        """Whether that is known for every call."""
+        if isinstance(size, int):
+            return size >= least
+        return bool(self._environment._maybe_evaluate_static(sympy.Ge(size, least)))
 
-    def can_be_size(self, size: Size) -> bool:
-        """The IR's symbols are never negative, unlike a Python int that Dynamo made dynamic."""
-        ranges = self._environment.var_to_range
-        return all(symbol in ranges and ranges[symbol].lower >= 0 for symbol in symbols_of(size))
+    def spell(self, size: Size) -> tuple[str, frozenset[sympy.Symbol]]:
+        """Text that is safe as an operand of any operator, and the IR's symbols in it."""
+        if isinstance(size, int | sympy.Integer):
+            return str(size) if size >= 0 else f"({size})", frozenset()
+        if size not in self._spellings:
+            self._spellings[size] = self._spell(size)
+        return self._spellings[size]
+
+    def needs_stand_in(self, size: Size) -> bool:
+        return not self.spell(size)[1].isdisjoint(self._meanings)
+
+    def _spell(self, size: sympy.Expr) -> tuple[str, frozenset[sympy.Symbol]]:
+        if size.is_Symbol and (size in self._meanings or self._lowest(size) >= 0):
+            return size.name, frozenset([size])
+        operator = _operator_of(size)
+        if operator is None or not all(part.is_integer for part in size.args):
+            return self.spell(self._with_stand_ins(size))
+        if operator in ("floordiv", "mod") and not self.is_at_least(size.args[1], 0):
+            return self.spell(self._with_stand_ins(size))
+        parts, symbols = zip(*map(self.spell, size.args), strict=True)
+        if operator == "^":
+            operator, parts = "*", parts[:1] * int(parts[1])
+        if operator in ("min", "max"):
+            text = functools.reduce(lambda a, b: f"{operator}({a}, {b})", parts)
+        else:
+            text = f"({f' {operator} '.join(parts)})"
+        return text, frozenset().union(*symbols)
+
+    def _lowest(self, size: sympy.Expr) -> Any:
+        return self._environment.bound_sympy(size).lower
+
+    def _with_stand_ins(self, size: sympy.Expr) -> sympy.Expr:
+        """Its positive part less its negative part, where it may have them."""
+        total = sympy.S.Zero
+        for sign in (1, -1):
+            if self._lowest(-sign * size) < 0:
+                fresh = sympy.Symbol(f"e{len(self._stand_ins)}", integer=True)
+                stand_in = self._stand_ins.setdefault(sign * size, fresh)
+                self._meanings[stand_in] = sign * size
+                total += sign * stand_in
+        return total
+
+    def sources(self, symbol: sympy.Symbol) -> list[sympy.Symbol]:
+        """PyTorch's symbols that decide one of the IR's."""
+        return sorted(self._meanings.get(symbol, symbol).free_symbols, key=str)
+
+    def formula(self, symbol: sympy.Symbol) -> Callable[..., int] | None:
+        """For a stand-in, its value as a function of its sources."""
+        if symbol not in self._meanings:
+            return None
+        parameters = ", ".join(map(str, self.sources(symbol)))
+        text = f"lambda {parameters}: max({PythonPrinter().doprint(self._meanings[symbol])}, 0)"
+        scope = {"__name__": __name__, "math": math, "torch": torch}
+        function: Callable[..., int] = eval(text, scope)
+        function.__name__ = function.__qualname__ = f"work_out_{symbol}"
+        return function
 
     def declaration(self, symbol: sympy.Symbol) -> str:
-        return f"{symbol} from {max(self._environment.var_to_range[symbol].lower, 0)}"
+        return f"{symbol} from {0 if symbol in self._meanings else self._lowest(symbol)}"
 
     def dense_order(self, tensor: torch.Tensor) -> list[int] | None:
         """The axes from slowest in memory to fastest, unless there are gaps or overlaps."""

@@ -14,19 +14,23 @@ from torch.utils._pytree import tree_leaves
 
 from fusec.torch_backend import cuda
 from fusec.torch_backend.builder import ELEMENT_TYPES, Builder, Value
-from fusec.torch_backend.fallbacks import Unsupported
+from fusec.torch_backend.fallbacks import BetterInPyTorch, Unsupported
 from fusec.torch_backend.lowerings import (
     assignment,
     attention,
     elementwise,
     indexing,
     layout,
+    losses,
     networks,
     random,
     reductions,
+    resampling,
+    sampling,
 )
-from fusec.torch_backend.lowerings.registry import LOWERINGS, VIEWS
-from fusec.torch_backend.sizes import Symbols, is_spellable, shape_of, size_of
+from fusec.torch_backend.lowerings.registry import DECOMPOSED, LOWERINGS, VIEWS, arguments_of
+from fusec.torch_backend.refusals import eager_refuses
+from fusec.torch_backend.sizes import Symbols, shape_of, size_of
 
 # Importing a family fills the table.
 __all__ = [
@@ -35,13 +39,14 @@ __all__ = [
     "elementwise",
     "indexing",
     "layout",
+    "losses",
     "networks",
     "random",
     "reductions",
+    "resampling",
+    "sampling",
 ]
 
-_RESULT_KEYWORDS = {"device", "dtype", "layout", "memory_format", "non_blocking", "pin_memory"}
-_RESULT_KEYWORDS |= {"output_dtype", "requires_grad"}
 _NUMBER_TYPES = {
     torch.SymBool: torch.bool,
     torch.SymInt: torch.int64,
@@ -88,10 +93,8 @@ class GraphLowering:
         example = traced(node)
         if isinstance(example, torch.Tensor):
             return Value(f"%{node.name}", example.dtype, shape_of(example.shape), node)
-        if isinstance(example, torch.SymInt):
-            size = size_of(example)
-            if self.symbols.can_be_size(size) and is_spellable(size):
-                return size
+        if isinstance(example, torch.SymInt) and not self.symbols.needs_stand_in(size_of(example)):
+            return size_of(example)
         if type(example) in _NUMBER_TYPES:
             return Value(f"%{node.name}", _NUMBER_TYPES[type(example)], (), node)
         if isinstance(example, int | float):
@@ -110,14 +113,17 @@ class GraphLowering:
             return
         if self.device.type == "cuda":
             cuda.check_placement(node, self.device)
+        if node.target in LOWERINGS or node.target in DECOMPOSED:
+            operands = map_arg((node.args, node.kwargs), traced)
+            check_tensors([traced(node), operands])
+            if eager_refuses(node.target, *operands):
+                raise BetterInPyTorch("PyTorch raises its own error")
         if node.target not in LOWERINGS:
             raise Unsupported("fusec has no lowering for it")
-        check_tensors([traced(node), node.args, *map(traced, node.all_input_nodes)])
         if isinstance(traced(node), torch.Tensor) and 0 in b.shape and node.target not in VIEWS:
             result: Any = b.operand(0, b.dtype)
         else:
-            keywords = {k: v for k, v in node.kwargs.items() if k not in _RESULT_KEYWORDS}
-            args, keywords = map_arg((node.args, keywords), self.value)
+            args, keywords = arguments_of(node, self.value)
             result = LOWERINGS[node.target](b, *args, **keywords)
         is_single = isinstance(traced(node), torch.Tensor)
         self._results[node] = self._conform(b, result, traced(node)) if is_single else result

@@ -6,21 +6,19 @@ result goes back into an input, the nest becomes one scatter, which touches noth
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch.fx.node import map_arg
 
-from fusec.torch_backend.builder import Builder, Value, indices, replaced
+from fusec.torch_backend.builder import Builder, Operand, Value, indices, replaced
 from fusec.torch_backend.fallbacks import Unsupported
-from fusec.torch_backend.lowerings.elementwise import ADD, compute
-from fusec.torch_backend.lowerings.indexing import MASK_TYPES, advanced_index
+from fusec.torch_backend.lowerings.elementwise import ADD, MULTIPLY, compute
+from fusec.torch_backend.lowerings.indexing import MASK_TYPES, advanced_index, at_least_1d
 from fusec.torch_backend.lowerings.layout import from_start
-from fusec.torch_backend.lowerings.registry import aten, axis_of, lowers
+from fusec.torch_backend.lowerings.registry import arguments_of, aten, axis_of, lowers
 from fusec.torch_backend.sizes import Size
 
-_PUTS = (aten.index_put.default, aten._unsafe_index_put.default)
 _VIEW_OF = {
     aten.slice_scatter.default: aten.slice.Tensor,
     aten.select_scatter.default: aten.select.int,
@@ -28,11 +26,15 @@ _VIEW_OF = {
 
 
 class _Update(NamedTuple):
-    """The operands of a scatter whose indices wrap."""
+    """The operands of a scatter."""
 
     place: Sequence[Value]
-    values: Value
+    values: Operand
     combiner: str = ""
+    wrap: bool = True
+
+    def of(self, b: Builder, x: Value) -> Value:
+        return b.scatter(x, self.place, self.values, self.combiner, wrap=self.wrap)
 
 
 def _put_update(
@@ -41,6 +43,35 @@ def _put_update(
     place = advanced_index(b, x, given)
     values = b.reshape(values, values.shape[max(values.rank - place[0].rank, 0) :])
     return _Update(place, values, "sum" if accumulate else "")
+
+
+def _slices(b: Builder, x: Value, dim: int, index: Value) -> list[Value]:
+    return advanced_index(b, x, [*[None] * axis_of(x, dim), at_least_1d(b, index)])
+
+
+def _copy_update(b: Builder, x: Value, dim: int, index: Value, source: Value) -> _Update:
+    return _Update(_slices(b, x, dim, index), source, wrap=False)
+
+
+def _add_update(
+    b: Builder, x: Value, dim: int, index: Value, source: Value, *, alpha: Operand = 1
+) -> _Update:
+    terms = source if alpha == 1 else compute(b, MULTIPLY, b.widen(source), alpha)
+    return _Update(_slices(b, x, dim, index), terms, "sum", wrap=False)
+
+
+def _fill_update(b: Builder, x: Value, dim: int, index: Value, value: Operand) -> _Update:
+    return _Update(_slices(b, x, dim, index), value)
+
+
+_PUTS = (aten.index_put.default, aten._unsafe_index_put.default)
+_SLICE_UPDATES: dict[Any, Callable[..., _Update]] = {
+    aten.index_copy.default: _copy_update,
+    aten.index_add.default: _add_update,
+    aten.index_fill.int_Scalar: _fill_update,
+    aten.index_fill.int_Tensor: _fill_update,
+}
+_ASSIGNMENTS = (*_PUTS, *_SLICE_UPDATES, *_VIEW_OF)
 
 
 def _has_mask(given: Sequence[Value | None]) -> bool:
@@ -57,14 +88,16 @@ def _are_same_part(a: Any, b: Any) -> bool:
 def _inner_update(b: Builder, node: Any) -> _Update | None:
     """If what `node` assigns is the very part that it replaces, changed in some elements."""
     inner = node.args[1]
-    if inner.target not in (*_PUTS, *_VIEW_OF) or inner.kwargs:
+    if inner.target not in _ASSIGNMENTS or inner.kwargs:
         return None
     view = inner.args[0]
     if (view.target, view.args[1:]) != (_VIEW_OF[node.target], node.args[2:]):
         return None
     if not _are_same_part(view.args[0], node.args[0]):
         return None
-    args: Any = map_arg(inner.args, b.value_of)
+    args, _ = arguments_of(inner, b.value_of)
+    if inner.target in _SLICE_UPDATES:
+        return _SLICE_UPDATES[inner.target](b, *args) if args[0].rank else None
     if inner.target in _PUTS:
         return None if _has_mask(args[1]) else _put_update(b, *args)
     return _part_update(b, inner, *args)
@@ -90,12 +123,12 @@ def _part_update(
     else:
         # A gather also checks the inner index against the part's own size.
         positions = b.iota((source.shape[axis],), f"d0 * {b.text(step)} + {first}")
-        place[axis] = b.gather(positions, [place[axis]], wrap=True)
+        place[axis] = b.gather(positions, [place[axis]], wrap=update.wrap)
     return update._replace(place=place)
 
 
 def _goes_back_into_input(node: Any) -> bool:
-    while node.target in (*_PUTS, *_VIEW_OF):
+    while node.target in _ASSIGNMENTS:
         node = node.args[0]
     return any(user.target == aten.copy_.default and user.args[0] is node for user in node.users)
 
@@ -112,11 +145,12 @@ def assign_part(
 ) -> Value:
     if 0 in source.shape:
         return x
-    if _goes_back_into_input(b.node):
-        return b.scatter(x, *_part_update(b, b.node, x, source, dim, start, end, step), wrap=True)
-
-    # Unlike a scatter, a select fuses with what follows.
     axis = axis_of(x, dim)
+    may_be_empty = source.rank == x.rank and not b.symbols.is_at_least(source.shape[axis], 1)
+    if _goes_back_into_input(b.node) or may_be_empty:
+        return _part_update(b, b.node, x, source, dim, start, end, step).of(b, x)
+
+    # Unlike a scatter, a select fuses with what follows. It reads the source everywhere.
     if source.rank < x.rank:
         source = b.reshape(source, (*source.shape[:axis], 1, *source.shape[axis:]))
     source = b.cast(source, x.dtype)
@@ -148,4 +182,11 @@ def index_put(
     tensors = [(axis, index) for axis, index in enumerate(given) if index is not None]
     if len(tensors) == 1 and _has_mask(given):
         return _put_under_mask(b, x, *tensors[0], values, accumulate)
-    return b.scatter(x, *_put_update(b, x, given, values, accumulate), wrap=True)
+    return _put_update(b, x, given, values, accumulate).of(b, x)
+
+
+@lowers(*_SLICE_UPDATES)
+def update_slices(b: Builder, x: Value, *args: Any, **keywords: Any) -> Value:
+    target = at_least_1d(b, x)
+    update = _SLICE_UPDATES[b.node.target](b, target, *args, **keywords)
+    return b.reshape(update.of(b, target), x.shape)

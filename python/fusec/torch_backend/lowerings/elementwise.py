@@ -256,6 +256,11 @@ def fill(b: Builder, *args: Operand) -> Value:
     return b.operand(args[-1], b.dtype)
 
 
+@lowers(aten.eye)
+def eye(b: Builder, *_: Any) -> Value:
+    return b.compare("eq", b.iota(b.shape, "d0"), b.iota(b.shape, "d1"))
+
+
 @lowers(aten.arange.start, aten.arange.start_step)
 def arange(b: Builder, start: Operand, _end: Operand, step: Operand = 1) -> Value:
     dtype = torch.float64 if b.dtype.is_floating_point else torch.int64

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from fusec.torch_backend.builder import Builder, Operand, Value, indices
 from fusec.torch_backend.fallbacks import Unsupported
 from fusec.torch_backend.lowerings.elementwise import divide
 from fusec.torch_backend.lowerings.registry import aten, axis_of, lowers
-from fusec.torch_backend.sizes import Shape
+from fusec.torch_backend.sizes import Shape, Size, size_of
 
 MASK_TYPES = (torch.bool, torch.uint8)
 
@@ -47,12 +48,12 @@ def advanced_index(b: Builder, x: Value, given: Sequence[Value | None]) -> list[
     ]
 
 
-def _at_least_1d(b: Builder, x: Value) -> Value:
+def at_least_1d(b: Builder, x: Value) -> Value:
     return b.reshape(x, x.shape or (1,))
 
 
 def _along_axis(b: Builder, axis: int, index: Value) -> list[Value]:
-    index = b.cast(_at_least_1d(b, index), torch.int64)
+    index = b.cast(at_least_1d(b, index), torch.int64)
     return [index if i == axis else b.iota(index.shape, f"d{i}") for i in range(index.rank)]
 
 
@@ -68,14 +69,14 @@ def embedding(b: Builder, table: Value, ids: Value, *_: Any) -> Value:
 
 @lowers(aten.index_select.default)
 def index_select(b: Builder, x: Value, dim: int, index: Value) -> Value:
-    x = _at_least_1d(b, x)
-    given = [*[None] * axis_of(x, dim), _at_least_1d(b, index)]
+    x = at_least_1d(b, x)
+    given = [*[None] * axis_of(x, dim), at_least_1d(b, index)]
     return b.reshape(b.gather(x, advanced_index(b, x, given)), b.shape)
 
 
 @lowers(aten.gather.default)
 def gather(b: Builder, x: Value, dim: int, index: Value, *, sparse_grad: bool = False) -> Value:
-    gathered = b.gather(_at_least_1d(b, x), _along_axis(b, axis_of(x, dim), index))
+    gathered = b.gather(at_least_1d(b, x), _along_axis(b, axis_of(x, dim), index))
     return b.reshape(gathered, b.shape)
 
 
@@ -86,7 +87,7 @@ def _scatter(b: Builder, x: Value, dim: int, index: Value, source: Operand, comb
     if isinstance(source, Value) and source.rank > 0:
         # The source may be larger than the index.
         source = b.view(source, place[0].shape, indices(source.rank))
-    return b.reshape(b.scatter(_at_least_1d(b, x), place, source, combiner), x.shape)
+    return b.reshape(b.scatter(at_least_1d(b, x), place, source, combiner), x.shape)
 
 
 @lowers(aten.scatter.src, aten.scatter.value, aten.scatter.reduce, aten.scatter.value_reduce)
@@ -124,3 +125,12 @@ def scatter_reduce(
     counts = _scatter(b, b.operand(include_self, torch.int64, x.shape), dim, index, 1, "sum")
     mode = None if x.dtype.is_floating_point else "floor"
     return divide(b, total, b.apply("arith.maxsi", counts, 1), rounding_mode=mode)
+
+
+@lowers(aten.max_unpool2d, aten.max_unpool3d)
+def unpool(b: Builder, x: Value, index: Value, sizes: Sequence[Size], *_: Any) -> Value:
+    """An index counts within its channel, and may not leave it."""
+    channels = x.shape[: -len(sizes)]
+    zeros = b.operand(0, x.dtype, (*channels, size_of(math.prod(sizes))))
+    place = [b.iota(x.shape, variable) for variable in indices(len(channels))]
+    return b.reshape(b.scatter(zeros, [*place, b.broadcast(index, x.shape)], x), b.shape)

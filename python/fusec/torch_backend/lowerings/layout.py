@@ -14,10 +14,11 @@ from torch.fx import Node
 from fusec.torch_backend.builder import Builder, Operand, Value, indices, replaced
 from fusec.torch_backend.fallbacks import Unsupported
 from fusec.torch_backend.lowerings.registry import VIEWS, aten, axis_of, lowers, prims
-from fusec.torch_backend.sizes import Size, at_least_zero, shape_of, size_of
+from fusec.torch_backend.sizes import Size, at_least_zero, at_most, shape_of, size_of
 
 
 @lowers(aten.clone, aten._to_copy, aten.lift_fresh_copy, prims.clone, prims.convert_element_type)
+@lowers(prims.copy_strided)
 @lowers(aten.alias, aten.detach, aten.expand, aten.lift_fresh, prims.view_of, view=True)
 def identity(b: Builder, x: Value, *_: Any, **__: Any) -> Value:
     return x
@@ -61,11 +62,11 @@ def transpose(b: Builder, x: Value, dim0: int = 0, dim1: int = -1) -> Value:
 
 
 def from_start(b: Builder, index: Size | None, size: Size) -> Size:
-    if isinstance(index, Value):
-        raise Unsupported("an index is only known at run time, and may be negative")
-    if index is None:
-        return 0
-    return at_least_zero(size_of(index + size)) if b.symbols.is_negative(index) else index
+    """A negative index counts from the end, and stops at the start."""
+    if index is None or b.symbols.is_at_least(index, 0):
+        return index or 0
+    is_negative = 1 if b.symbols.is_at_least(-index, 1) else at_most(at_least_zero(-index), 1)
+    return at_least_zero(size_of(index + size * is_negative))
 
 
 @lowers(aten.slice.Tensor, view=True)
@@ -141,6 +142,15 @@ def flip(b: Builder, x: Value, dims: Sequence[int]) -> Value:
         for axis, size in enumerate(x.shape)
     ]
     return b.view(x, x.shape, index)
+
+
+@lowers(aten.roll)
+def roll(b: Builder, x: Value, shifts: Sequence[Size], dims: Sequence[int] = ()) -> Value:
+    rolled = x if dims else b.reshape(x, (size_of(math.prod(x.shape)),))
+    index = indices(rolled.rank)
+    for shift, dim in zip(shifts, dims or [0], strict=True):
+        index[dim] = f"({index[dim]} - {b.text(shift)}) mod {b.text(rolled.shape[dim])}"
+    return b.reshape(b.view(rolled, rolled.shape, index), x.shape)
 
 
 @lowers(aten.repeat)

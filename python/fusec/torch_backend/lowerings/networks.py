@@ -15,7 +15,7 @@ from fusec.torch_backend.fallbacks import Unsupported
 from fusec.torch_backend.lowerings.elementwise import divide
 from fusec.torch_backend.lowerings.reductions import constant
 from fusec.torch_backend.lowerings.registry import aten, lowers
-from fusec.torch_backend.sizes import Size, at_least_zero, size_of
+from fusec.torch_backend.sizes import Size, at_least_zero, size_of, symbols_of
 
 
 def _affine(b: Builder, x: Value, weight: Value | None, bias: Value | None) -> list[Value]:
@@ -27,7 +27,12 @@ def _affine(b: Builder, x: Value, weight: Value | None, bias: Value | None) -> l
 
 @lowers(aten.native_layer_norm)
 def layer_norm(
-    b: Builder, x: Value, sizes: Sequence[Size], weight: Value, bias: Value, epsilon: Operand
+    b: Builder,
+    x: Value,
+    sizes: Sequence[Size],
+    weight: Value | None,
+    bias: Value | None,
+    epsilon: Operand,
 ) -> list[Value]:
     first = x.rank - len(sizes)
     affine = [b.broadcast(operand, x.shape) for operand in _affine(b, x, weight, bias)]
@@ -39,6 +44,26 @@ def layer_norm(
         axes=list(range(first, x.rank)),
         epsilon=constant(epsilon),
     )
+
+
+@lowers(aten.native_group_norm.default)
+def group_norm(
+    b: Builder,
+    x: Value,
+    weight: Value | None,
+    bias: Value | None,
+    _batch: Size,
+    _channels: Size,
+    _places: Size,
+    groups: Size,
+    epsilon: Operand,
+) -> list[Value]:
+    group = (groups, size_of(FloorDiv(x.shape[1], groups)))
+    grouped = b.reshape(x, (x.shape[0], *group, *x.shape[2:]))
+    channels = (*group, *[1] * (x.rank - 2))
+    weight, bias = (operand and b.reshape(operand, channels) for operand in (weight, bias))
+    y, *statistics = layer_norm(b, grouped, grouped.shape[2:], weight, bias, epsilon)
+    return [b.reshape(y, x.shape), *(b.reshape(s, grouped.shape[:2]) for s in statistics)]
 
 
 @lowers(aten._native_batch_norm_legit_no_training)
@@ -54,7 +79,7 @@ def batch_norm(
 ) -> list[Value]:
     channels = (x.shape[1], *[1] * (x.rank - 2))
     operands = [
-        b.view(operand, channels, ["d0"] * operand.rank)
+        b.reshape(operand, channels) if operand.rank else operand
         for operand in (mean, variance, *_affine(b, x, weight, bias))
     ]
     unused = b.operand(0, x.dtype)
@@ -196,13 +221,12 @@ def adaptive_average_pool(b: Builder, x: Value, counts: Sequence[Size]) -> Value
     x = b.widen(x)
     for axis in range(x.rank - len(counts), x.rank):
         size, count = x.shape[axis], b.shape[axis]
-        if not isinstance(count, int):
-            raise Unsupported("the size of its result is symbolic")
-        start = f"(d{axis} * {b.text(size)}) floordiv {count}"
-        length = f"((d{axis} + 1) * {b.text(size)}) ceildiv {count} - {start}"
-        longest = size // count + 2 * (size % count != 0) if isinstance(size, int) else None
+        start = f"(d{axis} * {b.text(size)}) floordiv {b.text(count)}"
+        length = f"((d{axis} + 1) * {b.text(size)}) ceildiv {b.text(count)} - {start}"
+        is_static = not symbols_of(size, count)
+        longest = size // count + 2 * (size % count != 0) if is_static else None
         pooled = replaced(x.shape, axis, count)
-        shape = (*pooled, longest or FloorDiv(size, count) + 2)
+        shape = (*pooled, longest or size_of(FloorDiv(size, count) + 2))
         position = f"min({start} + d{x.rank}, {b.text(size - 1)})"
         terms = b.view(x, shape, replaced(indices(x.rank), axis, position))
         is_inside = b.compare("lt", b.iota(shape, f"d{x.rank}"), b.iota(shape, length))

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import torch
 
-from fusec.torch_backend.builder import Builder, Operand, Value, replaced, wide
+from fusec.torch_backend.builder import Builder, Operand, Value, indices, replaced, wide
 from fusec.torch_backend.fallbacks import Unsupported
 from fusec.torch_backend.lowerings.elementwise import ADD, MULTIPLY, compute
 from fusec.torch_backend.lowerings.registry import aten, axes_of, axis_of, lowers, prims
@@ -19,7 +19,10 @@ Dims: TypeAlias = int | Sequence[int] | None
 
 
 def _reduce(combiner: str, b: Builder, x: Value, dim: Dims = None, _keep: bool = False) -> Value:
-    return b.reshape(b.reduce(combiner, b.cast(x, b.dtype), axes_of(x, dim)), b.shape)
+    axes = axes_of(x, dim)
+    if combiner in ("max", "min"):
+        b.require_elements(*(x.shape[axis] for axis in axes))
+    return b.reshape(b.reduce(combiner, b.cast(x, b.dtype), axes), b.shape)
 
 
 for _combiner, _ops in {
@@ -44,6 +47,7 @@ def _index_of(name: str, b: Builder, x: Value, dim: Dims = None, _keep: bool = F
     if not isinstance(dim, int) or x.rank == 0:
         x, dim = b.reshape(x, (size_of(math.prod(x.shape)),)), 0
     axis = axis_of(x, dim)
+    b.require_elements(x.shape[axis])
     options = {"unsigned": True} if x.dtype == torch.uint8 else {}
     result = (torch.int64, replaced(x.shape, axis))
     return b.reshape(b.composite_all(f"arg{name}", [x], [result], axis=axis, **options)[0], b.shape)
@@ -61,7 +65,7 @@ for _name in ("max", "min"):
 def _statistic(name: str, b: Builder, x: Value, dim: Dims, **options: Any) -> Value:
     """In the wide type, so that what follows rounds once."""
     axes = axes_of(x, dim)
-    x = b.widen(b.cast(x, b.dtype))
+    x = b.cast(x, wide(b.dtype))
     kept = tuple(size for axis, size in enumerate(x.shape) if axis not in axes)
     return b.reshape(
         b.composite_all(name, [x], [(x.dtype, kept)], axes=axes, **options)[0], b.shape
@@ -84,6 +88,30 @@ def constant(number: Operand) -> float:
     return float(number)
 
 
+@lowers(aten.linalg_vector_norm)
+def norm(b: Builder, x: Value, order: Operand = 2, dim: Dims = None, _keep: bool = False) -> Value:
+    order = constant(order)
+    if order == 2:
+        return _statistic("l2_norm", b, x, dim)
+    axes, x = axes_of(x, dim), b.apply("math.absf", b.cast(x, wide(b.dtype)))
+    if order < 0 or order == math.inf:
+        b.require_elements(*(x.shape[axis] for axis in axes))
+    if order in (0, 1):
+        terms = x if order else b.cast(b.compare("ne", x, 0), x.dtype)
+        return b.reshape(b.reduce("sum", terms, axes), b.shape)
+    extreme = b.reduce("max" if order > 0 else "min", x, axes)
+    if math.isinf(order):
+        return b.reshape(extreme, b.shape)
+    # In units of the term that counts most, no power overflows.
+    is_unit = b.apply("arith.andi", b.compare("gt", extreme, 0), b.compare("lt", extreme, math.inf))
+    unit = b.select(is_unit, extreme, 1)
+    kept = [variable for axis, variable in enumerate(indices(x.rank)) if axis not in axes]
+    shares = b.apply("arith.divf", x, b.view(unit, x.shape, kept))
+    total = b.reduce("sum", b.composite("pow", shares, b.like(x, order)), axes)
+    root = b.composite("pow", total, b.like(total, 1 / order))
+    return b.reshape(compute(b, MULTIPLY, root, unit), b.shape)
+
+
 @lowers(aten.var.correction, prims.var)
 def variance(
     b: Builder, x: Value, dim: Dims = None, correction: Operand = None, keepdim: bool = False
@@ -92,19 +120,35 @@ def variance(
     return _statistic("variance", b, x, dim, correction=constant(correction))
 
 
+def _centre(b: Builder, x: Value, dim: Dims) -> Value:
+    """The mean with its axes kept. Unlike a sum over a count, it is exact for constant data."""
+    axes = axes_of(x, dim)
+    x = b.cast(x, wide(b.dtype))
+    statistic = (x.dtype, tuple(1 if axis in axes else n for axis, n in enumerate(x.shape)))
+    results = [(x.dtype, x.shape), statistic, statistic]
+    return b.composite_all("layer_norm", [x], results, axes=axes, epsilon=0.0)[1]
+
+
 @lowers(aten.std.correction)
-def deviation(b: Builder, *args: Any, **keywords: Any) -> Value:
-    return b.apply("math.sqrt", variance(b, *args, **keywords))
+def deviation(
+    b: Builder, x: Value, dim: Dims = None, correction: Operand = None, keepdim: bool = False
+) -> Value:
+    """By way of a norm, as it may fit the type where the variance does not."""
+    centred = b.apply("arith.subf", b.cast(x, wide(b.dtype)), _centre(b, x, dim))
+    count = b.operand(size_of(math.prod(x.shape[axis] for axis in axes_of(x, dim))), centred.dtype)
+    freedom = b.apply("arith.subf", count, 1 if correction is None else correction)
+    root = b.apply("math.sqrt", b.apply("arith.maximumf", freedom, 0))
+    return b.apply("arith.divf", _statistic("l2_norm", b, centred, dim), root)
 
 
-@lowers(aten.var_mean.correction)
-def variance_and_mean(b: Builder, x: Value, dim: Dims = None, **keywords: Any) -> list[Value]:
-    return [variance(b, x, dim, **keywords), mean(b, x, dim)]
+def _with_mean(
+    spread: Callable[..., Value], b: Builder, x: Value, dim: Dims = None, **keywords: Any
+) -> list[Value]:
+    return [spread(b, x, dim, **keywords), b.reshape(_centre(b, x, dim), b.shape)]
 
 
-@lowers(aten.std_mean.correction)
-def deviation_and_mean(b: Builder, x: Value, dim: Dims = None, **keywords: Any) -> list[Value]:
-    return [deviation(b, x, dim, **keywords), mean(b, x, dim)]
+lowers(aten.var_mean.correction)(functools.partial(_with_mean, variance))
+lowers(aten.std_mean.correction)(functools.partial(_with_mean, deviation))
 
 
 def _softmax(name: str, b: Builder, x: Value, dim: int, _widening: Any = None) -> Value:
@@ -131,16 +175,25 @@ def _product(equation: str, b: Builder, x: Value, y: Value) -> Value:
     return b.contract(equation, x, y)
 
 
+def _scaled(b: Builder, term: Value, factor: Operand) -> Value:
+    """A factor of 0 leaves the term out, even where that is NaN."""
+    product = term if factor == 1 else compute(b, MULTIPLY, term, factor)
+    if isinstance(factor, int | float):
+        return product
+    return b.select(b.compare("ne", b.operand(factor, term.dtype), 0), product, 0)
+
+
 def _add_product(
     equation: str, b: Builder, z: Value, x: Value, y: Value, *, beta: Any = 1, alpha: Any = 1
 ) -> Value:
-    result = b.contract(equation, b.widen(x), b.widen(y))
-    if alpha != 1:
-        result = compute(b, MULTIPLY, result, alpha)
-    if beta == 0:
-        return result
-    z = b.cast(z, wide(b.dtype))
-    return compute(b, ADD, result, z if beta == 1 else compute(b, MULTIPLY, z, beta))
+    terms = []
+    if alpha != 0:
+        terms.append(_scaled(b, b.contract(equation, b.widen(x), b.widen(y)), alpha))
+    if beta != 0:
+        terms.append(_scaled(b, b.cast(z, wide(b.dtype)), beta))
+    if len(terms) == 2:
+        return compute(b, ADD, *terms)
+    return terms[0] if terms else b.operand(0, b.dtype)
 
 
 for _equation, _plain, _adding in (

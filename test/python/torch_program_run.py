@@ -1,0 +1,110 @@
+"""What the source of a random program refers to: its arguments, and the comparison with eager."""
+
+import functools
+from math import inf, nan
+
+import torch
+import torch.nn.functional as F
+from torch.utils.checkpoint import checkpoint
+from torch_rounding import assert_within_rounding
+from torch_support import falling_back, layout, sharing
+
+__all__ = [
+    "F",
+    "check",
+    "checkpoint",
+    "floats",
+    "inf",
+    "integers",
+    "mask",
+    "nan",
+    "run_in_eager",
+    "torch",
+]
+
+
+# The ops of these programs that docs/pytorch.md lists as running in PyTorch.
+IN_PYTORCH = {
+    "_adaptive_avg_pool2d_backward",
+    "avg_pool2d_backward",
+    "convolution_backward",
+    "max_pool2d_with_indices_backward",
+    "replication_pad1d_backward",
+}
+
+
+def seeded(seed):
+    return torch.Generator().manual_seed(seed)
+
+
+def floats(shape, dtype, seed, layout="dense", *, plant=None, requires_grad=False):
+    generator = seeded(seed)
+    values = torch.randn(shape, generator=generator, dtype=torch.float64)
+    if plant is not None and values.numel():
+        values.view(-1)[torch.randint(values.numel(), (), generator=generator)] = plant
+    # Whatever lies around the elements is NaN, which shows if it is read.
+    memory = torch.full([2 * values.numel() + 3], nan, dtype=dtype)
+    start, step = {"offset": (3, 1), "gapped": (1, 2)}.get(layout, (0, 1))
+    x = memory[start::step][: values.numel()]
+    if layout == "transposed":
+        x = x.view(shape[::-1]).permute([*reversed(range(len(shape)))])
+    else:
+        x = x.view(shape)
+    x.copy_(values)
+    return (x.clone() if start == 0 else x).requires_grad_(requires_grad)
+
+
+def integers(shape, low, high, seed):
+    return torch.randint(low, high, shape, generator=seeded(seed))
+
+
+def mask(shape, seed):
+    return integers(shape, 0, 2, seed) == 1
+
+
+def observe(function, make_arguments, reentrant=None):
+    """The results, arguments and gradients of one call by name, and what else must be eager's."""
+    arguments = make_arguments()
+    given = {f"argument {i}": x for i, x in enumerate(arguments) if isinstance(x, torch.Tensor)}
+    leaves = {name: x for name, x in given.items() if x.requires_grad}
+    if reentrant is not None:
+        function = functools.partial(checkpoint, function, use_reentrant=reentrant)
+    seen = {f"result {i}": x for i, x in enumerate(function(*arguments))} | given
+    shared = sharing([*seen.values()])
+    facts = {
+        name: {
+            "type": x.dtype,
+            "shape": x.shape,
+            "strides": layout(x),
+            "memory": [*seen][first],
+            "requires_grad": x.requires_grad,
+        }
+        for (name, x), first in zip(seen.items(), shared, strict=True)
+    }
+    values = {name: x.detach().clone() for name, x in seen.items()}
+    if roots := [x for x in seen.values() if x.requires_grad]:
+        weights = [floats(x.shape, x.dtype, seed) for seed, x in enumerate(roots)]
+        torch.autograd.backward(roots, weights)
+    return values | {f"the gradient of {name}": x.grad for name, x in leaves.items()}, facts
+
+
+def run_in_eager(program, calls, dynamic=False, reentrant=None):
+    for make_arguments in calls:
+        observe(program, make_arguments, reentrant)
+
+
+def check(program, calls, dynamic=False, reentrant=None, backend="fusec"):
+    """With `reentrant`, a checkpoint of that kind is around the compiled program."""
+    with falling_back(optional=IN_PYTORCH):
+        fast = torch.compile(program, backend=backend, dynamic=dynamic, fullgraph=True)
+        for make_arguments in calls:
+            in_eager = functools.partial(observe, program, make_arguments, reentrant)
+            want, eager_facts = in_eager()
+            got, facts = observe(fast, make_arguments, reentrant)
+            for name, eager in eager_facts.items():
+                for fact, value in facts[name].items():
+                    assert value == eager[fact], f"{fact} of {name}: {value}, not {eager[fact]}"
+            assert_within_rounding(got, want, lambda in_eager=in_eager: in_eager()[0])
+
+
+SCOPE = {name: globals()[name] for name in __all__}

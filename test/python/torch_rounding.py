@@ -1,0 +1,95 @@
+"""Tells a rounding error from a wrong result, in any program and its gradients.
+
+A good implementation of an op gives nearly the result of nearly its operands. So the program runs
+in eager some more times, each op in float64 with its operands and its result moved by a few
+roundings. A result is right if it lies among those runs. That follows cancellation, overflow and
+comparisons that could go either way through the program, and needs no bound for any op.
+"""
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+RUNS = 40
+# Elementary functions are within 4 ulp.
+ULPS = 4
+# These have one right answer.
+_EXACT = """
+    _to_copy _unsafe_view abs add amax amin argmax argmin bernoulli cat ceil clamp clamp_max
+    clamp_min clone constant_pad_nd copy div embedding empty empty_like empty_strided eq fill flip
+    floor full full_like gather ge gt index index_copy index_fill index_select le lt masked_fill max
+    maximum min minimum mul ne neg new_empty new_empty_strided new_zeros ones ones_like relu repeat
+    roll round scalar_tensor select_backward sgn sign slice_backward stack sub threshold_backward
+    tril triu trunc where zero zeros zeros_like
+"""
+EXACT = frozenset(_EXACT.split())
+
+
+def computing_error(dtype):
+    return ULPS * torch.finfo(torch.promote_types(dtype, torch.float32)).eps
+
+
+class Jitter(TorchDispatchMode):
+    def __init__(self, seed):
+        super().__init__()
+        self.generator = torch.Generator().manual_seed(seed)
+
+    def noise(self, x, size):
+        return torch.empty(x.shape, dtype=torch.float64).uniform_(
+            -size, size, generator=self.generator
+        )
+
+    def operand(self, x):
+        if not x.is_floating_point():
+            return x.clone()
+        return x.double() * (1 + self.noise(x, computing_error(x.dtype)))
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        kwargs = kwargs or {}
+        is_exact = op.overloadpacket.__name__.rstrip("_") in EXACT and "alpha" not in kwargs
+        if is_exact or op.is_view:
+            return op(*args, **kwargs)
+        wide_args, wide_kwargs = tree_map_only(torch.Tensor, self.operand, (args, kwargs))
+        wide_kwargs.pop("dtype", None)
+        results = op(*args, **kwargs)
+        wide_results = op(*wide_args, **wide_kwargs)
+        for result, wide in zip(tree_leaves(results), tree_leaves(wide_results), strict=True):
+            if isinstance(result, torch.Tensor) and result.is_floating_point():
+                error = computing_error(result.dtype)
+                # Formulas such as 1 + erf(x) are only accurate beside 1.
+                wide = wide + (wide != 0) * self.noise(wide, error)
+                result.copy_(
+                    wide * (1 + self.noise(wide, max(error, torch.finfo(result.dtype).eps)))
+                )
+        return results
+
+
+def outliers(got, runs):
+    """The elements of `got` that are far from what the runs gave."""
+    error = computing_error(got.dtype) if got.is_floating_point() else 0
+    runs = torch.stack(runs)
+    is_seen = ((runs == got) | (runs.isnan() & got.isnan())).any(0)
+    got, runs = got.double(), runs.double()
+    # A run that overflowed leaves that side open.
+    low = runs.where(~runs.isnan(), torch.inf).amin(0)
+    high = runs.where(~runs.isnan(), -torch.inf).amax(0)
+    margin = (high - low).nan_to_num(0, 0, 0) + error * (1 + got.abs())
+    return ~(is_seen | (got.isfinite() & (low - margin <= got) & (got <= high + margin)))
+
+
+def assert_within_rounding(got, eager, run):
+    """`got` and `eager` are tensors by name, and `run` gives eager's anew."""
+    runs = [eager]
+    for seed in range(RUNS + 1):
+        wrong = {name: outliers(x, [r[name] for r in runs]) for name, x in got.items()}
+        got = {name: x for name, x in got.items() if wrong[name].any()}
+        if not got:
+            return
+        with Jitter(seed):
+            runs.append(run())
+    name = next(iter(got))
+    place = tuple(wrong[name].nonzero()[0].tolist())
+    raise AssertionError(
+        f"{name} is {got[name][place].item()} at {list(place)}, but {eager[name][place].item()} in "
+        f"eager; {int(wrong[name].sum())} of {wrong[name].numel()} elements differ beyond rounding"
+    )
