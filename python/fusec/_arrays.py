@@ -11,7 +11,7 @@ import re
 import sys
 from typing import Any, NamedTuple, TypeAlias
 
-from fusec import _native
+from fusec import _native, _storages
 
 # None for NumPy, the capsule of a DLPack exchange table, or a library's `from_dlpack`.
 ResultKind: TypeAlias = Any
@@ -47,7 +47,8 @@ def bfloat16() -> Any:
 def torch_kind() -> ResultKind:
     torch = importlib.import_module("torch")
     api = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
-    if api is not None and _native.register_torch(torch.Tensor, torch.nn.Parameter, api):
+    types = torch.Tensor, torch.nn.Parameter
+    if api is not None and _native.register_torch(*types, api, _storages.find_layout()):
         return api
     return torch.from_dlpack
 
@@ -71,13 +72,19 @@ def adapt(value: Any, port: Port) -> tuple[object, ResultKind]:
         raise TypeError(f"input {port.name!r} takes an array of {port.dtype}: {error}") from error
 
 
-def require_writable(value: object, port: Port) -> None:
+def begin_update(value: Any, port: Port) -> None:
     """An update would be lost in a copy, and must not reach an immutable array."""
-    import numpy as np
-
     torch = sys.modules.get("torch")
     if torch and isinstance(value, torch.Tensor) and not value.is_neg():
+        if value.requires_grad and value.grad_fn and torch.is_grad_enabled():
+            raise TypeError(
+                f"input {port.name!r} is updated in place, which its gradient would not account "
+                "for; pass it detached, or call under torch.no_grad()"
+            )
+        torch.autograd.graph.increment_version(value)
         return
+    import numpy as np
+
     if not (isinstance(value, np.ndarray) and value.flags.behaved and value.dtype.isnative):
         raise TypeError(
             f"input {port.name!r} is updated in place; pass a PyTorch tensor, or a NumPy array "

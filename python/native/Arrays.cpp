@@ -5,10 +5,20 @@
 
 #include <nanobind/stl/optional.h>
 
+#include <algorithm>
+#include <array>
 #include <numeric>
 
 namespace fusec {
 namespace {
+
+/// Offsets in bytes, which fusec/_storages.py describes.
+struct StorageLayout {
+  size_t tensor;
+  size_t storage;
+  size_t resizable;
+  size_t allocator;
+};
 
 /// Set once. The references are never dropped, as static destructors run after Python has ended.
 struct {
@@ -17,6 +27,7 @@ struct {
   nb::handle kind;
   nb::handle isNeg;
   const ExchangeApi *api = nullptr;
+  std::optional<StorageLayout> storageLayout;
 } torch;
 
 bool isPlainTorch(nb::handle value, Negation negation) {
@@ -57,6 +68,30 @@ nb::object toCapsule(ManagedTensor tensor) {
     throw nb::python_error();
   std::ignore = tensor.release();
   return nb::steal(capsule);
+}
+
+template <typename Field>
+Field &fieldAt(void *object, size_t offset) {
+  return *reinterpret_cast<Field *>(static_cast<std::byte *>(object) + offset);
+}
+
+/// PyTorch's allocator for the CPU or for CUDA.
+uintptr_t allocatorFor(bool isOnHost) {
+  static std::array<uintptr_t, 2> known{};
+  if (!known[isOnHost])
+    known[isOnHost] = nb::cast<uintptr_t>(
+        nb::module_::import_("fusec._storages").attr("allocator_of")(isOnHost ? "cpu" : "cuda"));
+  return known[isOnHost];
+}
+
+/// For a tensor fresh from DLPack. To grow, its storage then moves to PyTorch's own memory.
+void makeResizable(nb::handle tensor, DLDevice device) {
+  if (!torch.storageLayout)
+    return;
+  const StorageLayout &layout = *torch.storageLayout;
+  void *storage = fieldAt<void *>(fieldAt<void *>(tensor.ptr(), layout.tensor), layout.storage);
+  fieldAt<uintptr_t>(storage, layout.allocator) = allocatorFor(device.device_type == kDLCPU);
+  fieldAt<bool>(storage, layout.resizable) = true;
 }
 
 nb::object exchange(ManagedTensor tensor, const ExchangeApi &api) {
@@ -140,9 +175,8 @@ std::optional<uintptr_t> Inputs::currentStream() const {
   return std::nullopt;
 }
 
-void requireWritable(nb::handle value, nb::handle port, Negation negation) {
-  if (!isPlainTorch(value, negation))
-    nb::module_::import_("fusec._arrays").attr("require_writable")(value, port);
+void beginUpdate(nb::handle value, nb::handle port) {
+  nb::module_::import_("fusec._arrays").attr("begin_update")(value, port);
 }
 
 nb::object toPython(ManagedTensor tensor, nb::handle kind) {
@@ -151,8 +185,12 @@ nb::object toPython(ManagedTensor tensor, nb::handle kind) {
     DLTensor layout = tensor->dl_tensor;
     return toNumPy(layout, toCapsule(std::move(tensor)));
   }
-  if (PyCapsule_CheckExact(kind.ptr()))
-    return exchange(std::move(tensor), *openApi(kind));
+  if (PyCapsule_CheckExact(kind.ptr())) {
+    nb::object result = exchange(std::move(tensor), *openApi(kind));
+    if (result.type().is(torch.tensorType))
+      makeResizable(result, device);
+    return result;
+  }
   nb::object result =
       nb::module_::import_("fusec._arrays")
           .attr("Result")(toCapsule(std::move(tensor)),
@@ -160,7 +198,43 @@ nb::object toPython(ManagedTensor tensor, nb::handle kind) {
   return kind.is_none() ? result : kind(result);
 }
 
-bool registerTorch(nb::handle tensorType, nb::handle parameterType, nb::handle api) {
+std::vector<std::pair<size_t, size_t>> overlappingPairs(size_t updatedCount,
+                                                        const nb::tuple &tensors) {
+  struct Range {
+    uintptr_t begin;
+    uintptr_t end;
+    size_t position;
+  };
+  std::vector<Range> ranges;
+  ranges.reserve(tensors.size());
+  for (size_t position = 0; position < tensors.size(); ++position) {
+    DLTensor tensor;
+    nb::handle value = tensors[position];
+    if (!torch.api || !nb::isinstance(value, torch.tensorType) ||
+        torch.api->borrow(value.ptr(), &tensor) != 0) {
+      PyErr_Clear();
+      continue;
+    }
+    if (std::ranges::count(std::span(tensor.shape, tensor.ndim), 0) != 0)
+      continue;
+    int64_t reach = 1;
+    for (int axis = 0; axis < tensor.ndim; ++axis)
+      reach += (tensor.shape[axis] - 1) * (tensor.strides ? tensor.strides[axis] : reach);
+    uintptr_t begin = reinterpret_cast<uintptr_t>(tensor.data) + tensor.byte_offset;
+    ranges.push_back({begin, begin + reach * tensor.dtype.bits * tensor.dtype.lanes / 8, position});
+  }
+
+  std::ranges::sort(ranges, {}, &Range::begin);
+  std::vector<std::pair<size_t, size_t>> pairs;
+  for (auto first = ranges.begin(); first != ranges.end(); ++first)
+    for (auto next = first + 1; next != ranges.end() && next->begin < first->end; ++next)
+      if (std::min(first->position, next->position) < updatedCount)
+        pairs.emplace_back(first->position, next->position);
+  return pairs;
+}
+
+bool registerTorch(nb::handle tensorType, nb::handle parameterType, nb::handle api,
+                   nb::handle storageLayout) {
   const ExchangeApi *table = openApi(api);
   if (table->version.major != kDLVersion.major || !table->borrow)
     return false;
@@ -168,7 +242,14 @@ bool registerTorch(nb::handle tensorType, nb::handle parameterType, nb::handle a
            .parameterType = parameterType.inc_ref(),
            .kind = api.inc_ref(),
            .isNeg = nb::getattr(tensorType, "is_neg").release(),
-           .api = table};
+           .api = table,
+           .storageLayout = std::nullopt};
+  auto offset = [&](const char *name) { return nb::cast<size_t>(storageLayout.attr(name)); };
+  if (!storageLayout.is_none())
+    torch.storageLayout = {.tensor = offset("tensor"),
+                           .storage = offset("storage"),
+                           .resizable = offset("resizable"),
+                           .allocator = offset("allocator")};
   return true;
 }
 

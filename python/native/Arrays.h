@@ -9,6 +9,7 @@
 
 #include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 namespace fusec {
@@ -50,10 +51,18 @@ private:
 /// `kind` is None for NumPy, the capsule of an ExchangeApi, or a library's `from_dlpack`.
 nb::object toPython(ManagedTensor tensor, nb::handle kind);
 
-/// Raises unless the memory that `Inputs` gives for `value` is its own, and may be changed.
-void requireWritable(nb::handle value, nb::handle port, Negation negation);
+/// Raises unless the memory that `Inputs` gives for `value` is its own, and may be changed. Tells
+/// autograd that it will be.
+void beginUpdate(nb::handle value, nb::handle port);
+
+/// The pairs of PyTorch tensors whose ranges of addresses meet, where one of the two is among the
+/// first `updatedCount`.
+std::vector<std::pair<size_t, size_t>> overlappingPairs(size_t updatedCount,
+                                                        const nb::tuple &tensors);
 
 /// Opens the quick way for these two exact types. False if `api` is of no use to us.
-bool registerTorch(nb::handle tensorType, nb::handle parameterType, nb::handle api);
+/// `storageLayout` is a StorageLayout of fusec/_storages.py, or None.
+bool registerTorch(nb::handle tensorType, nb::handle parameterType, nb::handle api,
+                   nb::handle storageLayout);
 
 } // namespace fusec

@@ -5,6 +5,8 @@
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/vector.h>
 
 #include <dlfcn.h>
 
@@ -69,9 +71,13 @@ public:
   nb::object outputs() const { return outputPorts; }
 
   nb::list call(const nb::args &args, const nb::kwargs &kwargs) const {
-    return run(bind(args, kwargs), Negation::Possible);
+    std::vector<nb::handle> values = bind(args, kwargs);
+    for (auto [output, input] : updates)
+      beginUpdate(values[input], nb::object(inputPorts[input]));
+    return run(values, Negation::Possible);
   }
 
+  /// This and the next are for torch.compile, which tells autograd of updates itself.
   nb::list callUnnegated(const nb::args &args) const {
     return run(bind(args, nb::dict()), Negation::RuledOut);
   }
@@ -123,8 +129,6 @@ private:
 
   nb::list run(std::span<const nb::handle> values, Negation negation,
                std::optional<uintptr_t> stream = std::nullopt) const {
-    for (auto [output, input] : updates)
-      requireWritable(values[input], nb::object(inputPorts[input]), negation);
     if (recorder)
       recordCall(values);
     Inputs given(values, inputPorts, negation);
@@ -208,7 +212,9 @@ NB_MODULE(_native, module) {
   nb::set_leak_warnings(false);
   module.def("version", fusec_version);
   module.def("library_path", libraryPath);
-  module.def("register_torch", registerTorch);
+  module.def("register_torch", registerTorch, "tensor"_a, "parameter"_a, "api"_a,
+             "storage_layout"_a.none());
+  module.def("overlapping_pairs", overlappingPairs);
   module.def("swap_recorder", swapRecorder, "recorder"_a.none());
   defineWatching(module);
   nb::class_<Program>(module, "Program")

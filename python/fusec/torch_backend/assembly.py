@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import sympy
 import torch
@@ -15,11 +15,11 @@ from torch.fx.node import map_arg
 
 import fusec
 from fusec.torch_backend import cuda, fallbacks
-from fusec.torch_backend.freezing import FrozenRegion, find_parameters
+from fusec.torch_backend.freezing import Call, FrozenRegion, find_parameters
 from fusec.torch_backend.lowerings import GraphLowering, traced
 from fusec.torch_backend.options import Options
 from fusec.torch_backend.partition import Partition, Region, lower_graph
-from fusec.torch_backend.regions import Function
+from fusec.torch_backend.regions import Function, Source
 from fusec.torch_backend.sizes import Symbols, shape_of, size_of
 
 
@@ -32,10 +32,6 @@ class _RegionFailed(Exception):
     def __init__(self, nodes: Iterable[Node], reason: str) -> None:
         super().__init__(reason)
         self.nodes = list(nodes)
-
-
-def draw_seed(device: torch.device) -> torch.Tensor:
-    return torch.empty((), dtype=torch.int64, device=device).random_()
 
 
 def carry_size(size: int, device: torch.device) -> torch.Tensor:
@@ -53,6 +49,10 @@ def restride(dense: torch.Tensor, strides: list[int], offset: int) -> torch.Tens
     return memory.as_strided(dense.shape, strides, offset).copy_(dense)
 
 
+def _recompile(options: Options, source: Source, frozen: list[int]) -> fusec.Program:
+    return options.compile(source.text(frozen), torch.device("cpu"))
+
+
 class _Assembler:
     def __init__(self, partition: Partition, options: Options, frozen: set[Node]) -> None:
         self._frozen = frozen
@@ -63,12 +63,11 @@ class _Assembler:
         self._graph = Graph()
         self._made: dict[Node, Node] = {}
         self._symbol_sources: dict[sympy.Symbol, tuple[Node, int | None]] = {}
-        self._seed: Node | None = None
 
     def assemble(self) -> Graph:
         # Backwards, since what a region must give is what later steps need.
         needed: set[Node] = set()
-        calls: dict[Region, tuple[Callable[..., Function], list[Node], list[Node]]] = {}
+        calls: dict[Region, tuple[Function, list[Node], list[Node]]] = {}
         for step in reversed(self._partition.steps):
             if isinstance(step, Node):
                 needed.update(self._partition.host_needs(step.all_input_nodes))
@@ -77,10 +76,8 @@ class _Assembler:
             if results or step.updates:
                 updated = [node for update in step.updates for node in update.all_input_nodes]
                 nodes, arguments = self._partition.contents(step, results + updated)
-                write = functools.partial(
-                    Function, self._lowering, nodes, arguments, results, step.updates
-                )
-                calls[step] = write, arguments, results
+                function = Function(self._lowering, nodes, arguments, results, step.updates)
+                calls[step] = function, arguments, results
                 needed.update(self._partition.host_needs(arguments))
 
         for step in self._partition.steps:
@@ -116,17 +113,23 @@ class _Assembler:
         dtype = self._lowering.value(node).dtype
         return self._graph.call_function(carry_number, (self._get(node), dtype, self._device))
 
-    def _symbol(self, symbol: sympy.Symbol) -> Node:
+    def _size(self, symbol: sympy.Symbol) -> Node:
         source, axis = self._symbol_sources[symbol]
-        size = source if axis is None else self._graph.call_method("size", (source, axis))
+        return source if axis is None else self._graph.call_method("size", (source, axis))
+
+    def _symbol(self, symbol: sympy.Symbol) -> Node:
+        sizes = tuple(map(self._size, self._lowering.symbols.sources(symbol)))
+        formula = self._lowering.symbols.formula(symbol)
+        size = self._graph.call_function(formula, sizes) if formula else sizes[0]
         return self._graph.call_function(carry_size, (size, self._device))
 
-    def _compile(self, region: Region, function: Function) -> Callable[..., list[Any]]:
+    def _compile(self, region: Region, function: Function, frozen: list[int]) -> Call:
         nodes = [*region.nodes, *(update.all_input_nodes[-1] for update in region.updates)]
-        for symbol in set(function.missing_symbols) - self._symbol_sources.keys():
+        sources = map(self._lowering.symbols.sources, function.missing_symbols)
+        for symbol in set().union(*sources) - self._symbol_sources.keys():
             raise _RegionFailed(nodes, f"no input gives the size {symbol}")
         try:
-            program = self._options.compile(function.text, self._device)
+            program = self._options.compile(function.source.text(frozen), self._device)
         except fusec.Error as error:
             raise _RegionFailed(nodes, str(error)) from error
         if self._device.type == "cuda":
@@ -138,19 +141,16 @@ class _Assembler:
     def _call(
         self,
         region: Region,
-        write: Callable[..., Function],
+        function: Function,
         arguments: list[Node],
         results: list[Node],
     ) -> None:
-        function = write(self._frozen)
-        program = self._compile(region, function)
-        if positions := [i for i, node in enumerate(arguments) if node in self._frozen]:
-            plain = functools.partial(self._options.compile, write().text, self._device)
-            program = FrozenRegion(program, positions, plain)
+        positions = [i for i, node in enumerate(arguments) if node in self._frozen]
+        program = self._compile(region, function, positions)
+        if positions:
+            recompile = functools.partial(_recompile, self._options, function.source)
+            program = FrozenRegion(program, positions, recompile)
         inputs = [self._argument(node) for node in arguments]
-        if function.needs_seed:
-            self._seed = self._seed or self._graph.call_function(draw_seed, (self._device,))
-            inputs.append(self._seed)
         inputs += map(self._symbol, function.missing_symbols)
         outputs = self._graph.call_function(program, tuple(inputs))
         for position, node in enumerate(results):

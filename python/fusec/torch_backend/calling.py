@@ -4,20 +4,35 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import torch
 from torch._functorch._aot_autograd.descriptors import PlainAOTInput, PlainAOTOutput
 from torch._guards import TracingContext
+from torch.autograd import forward_ad
 from torch.fx import Graph, GraphModule
 from torch.fx.graph import _BoxedCodeGen
+from torch.utils._pytree import tree_leaves
 
 import fusec
 from fusec.torch_backend import cuda, fallbacks, naming
+from fusec.torch_backend.fallbacks import Unsupported
 from fusec.torch_backend.lowerings import traced
 from fusec.torch_backend.partition import has_effects
 
 Function: TypeAlias = Callable[..., Any]
+
+
+class IndexOutOfRange(fusec.Error, IndexError):
+    """Eager raises an IndexError for some ops and a RuntimeError for others. This is both."""
+
+
+def _is_bad_index(error: fusec.Error) -> bool:
+    return "is out of range" in str(error)
+
+
+def _raise_as_eager(error: fusec.Error) -> NoReturn:
+    raise (IndexOutOfRange(*error.args) if _is_bad_index(error) else error) from None
 
 
 def _function_of(module: GraphModule, assembled: Graph) -> Function:
@@ -25,47 +40,48 @@ def _function_of(module: GraphModule, assembled: Graph) -> Function:
     return naming.shown_in_profiler(GraphModule(module, assembled).forward, device)
 
 
-def _can_repeat(module: GraphModule) -> bool:
-    return not any(map(has_effects, module.graph.nodes))
-
-
-def _repeat(module: GraphModule, inputs: Sequence[Any], error: fusec.Error) -> Any:
-    """Machine code is made on first use, and may fail only then.
-
-    If the inputs are at fault instead, this raises eager's own exception.
-    """
-    # On a GPU, eager's answer to this is an assertion that leaves the process without CUDA.
-    if cuda.device_of(module.graph.nodes).type == "cuda" and "is out of range" in str(error):
-        raise IndexError(str(error)) from error
-    with torch.no_grad(), torch._C._DisableAutocast():
-        outputs = module(*inputs)
-    fallbacks.report("a graph", str(error))
-    return outputs
+def _skip_checks(module: GraphModule, assembled: Graph) -> None:
+    """In a forward graph, Dynamo's guards rule out negated views, and versions are counted."""
+    values = tree_leaves([*map(traced, module.graph.nodes)])
+    if not any(isinstance(x, torch.Tensor) and x.is_neg() for x in values):
+        for node in assembled.nodes:
+            if isinstance(node.target, fusec.Program):
+                node.target = functools.partial(node.target._call_unnegated)
+                vars(node.target)["__name__"] = "region"
 
 
 def boxed(module: GraphModule, assembled: Graph, *, is_backward: bool = False) -> Function:
-    """For AOTAutograd: takes a list, and may empty it to free each input after its last use."""
+    """For AOTAutograd: takes a list, and empties it to free each input after its last use."""
+    if not is_backward:
+        _skip_checks(module, assembled)
     assembled.set_codegen(_BoxedCodeGen())
     compiled = _function_of(module, assembled)
 
     def run(inputs: list[Any]) -> Any:
-        return compiled(inputs)
-
-    def run_or_repeat(inputs: list[Any]) -> Any:
         try:
-            return compiled(inputs.copy())
+            return compiled(inputs)
         except fusec.Error as error:
-            return _repeat(module, inputs, error)
+            # To repeat a backward graph, all saved tensors would have to outlive it.
+            if is_backward:
+                _raise_as_eager(error)
+            raise
 
-    # To repeat a backward graph, all saved tensors would have to outlive it.
-    chosen = run_or_repeat if not is_backward and _can_repeat(module) else run
-    vars(chosen)["_boxed_call"] = True
-    return chosen
+    vars(run)["_boxed_call"] = True
+    return run
 
 
 def _traced_facts() -> Any:
     context = TracingContext.try_get()
     return context and context.fw_metadata
+
+
+def _has_lists(dynamo_inputs: Sequence[Any]) -> bool:
+    """Compiled autograd passes lists, which a call empties."""
+    return any(isinstance(value, list | tuple | dict) for value in dynamo_inputs)
+
+
+def can_repeat(module: GraphModule, dynamo_inputs: Sequence[Any]) -> bool:
+    return not _has_lists(dynamo_inputs) and not any(map(has_effects, module.graph.nodes))
 
 
 def can_call_directly(module: GraphModule, dynamo_inputs: Sequence[Any]) -> bool:
@@ -78,7 +94,7 @@ def can_call_directly(module: GraphModule, dynamo_inputs: Sequence[Any]) -> bool
     inputs = [node.meta.get("desc") for node in module.graph.find_nodes(op="placeholder")]
     return (
         facts is not None
-        and not any(isinstance(value, list | tuple | dict) for value in dynamo_inputs)
+        and not _has_lists(dynamo_inputs)
         and inputs == [*map(PlainAOTInput, range(len(dynamo_inputs)))]
         and module.graph.output_node().meta.get("desc")
         == [*map(PlainAOTOutput, range(facts.num_outputs))]
@@ -95,18 +111,45 @@ def direct(module: GraphModule, assembled: Graph) -> Function:
         with assembled.inserting_after(placeholders[-1]):
             targets = [placeholders[position] for position in mutated]
             assembled.call_function(torch.autograd.graph.increment_version, (targets,))
-    # Dynamo's guards keep it so.
-    if not any(isinstance(x, torch.Tensor) and x.is_neg() for x in map(traced, module.graph.nodes)):
-        for node in assembled.nodes:
-            if isinstance(node.target, fusec.Program):
-                node.target = functools.partial(node.target._call_unnegated)
-                vars(node.target)["__name__"] = "region"
-    compiled = _function_of(module, assembled)
+    _skip_checks(module, assembled)
+    return _function_of(module, assembled)
 
-    def run_or_repeat(*inputs: Any) -> Any:
+
+def eager(dynamo_graph: GraphModule, reason: str) -> Function:
+    """Reports after the call, so that inputs which are at fault get eager's own exception."""
+
+    def run(*inputs: Any) -> Any:
+        outputs = dynamo_graph(*inputs)
+        fallbacks.report("a graph", reason)
+        return outputs
+
+    return run
+
+
+def _has_tangent(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and forward_ad.unpack_dual(value).tangent is not None
+
+
+def guarded(compiled: Function, dynamo_graph: GraphModule, is_repeatable: bool) -> Function:
+    """Hands the calls that `compiled` cannot make to eager.
+
+    Machine code is made on first use, and may fail only then.
+    """
+    examples = [node.meta.get("example_value") for node in dynamo_graph.graph.nodes]
+    is_on_gpu = any(isinstance(x, torch.Tensor) and x.is_cuda for x in examples)
+
+    def run(*inputs: Any) -> Any:
         try:
+            if forward_ad._current_level >= 0 and any(map(_has_tangent, inputs)):
+                raise Unsupported("an input has a tangent of forward-mode differentiation")
             return compiled(*inputs)
+        except Unsupported as refusal:
+            reason = str(refusal)
         except fusec.Error as error:
-            return _repeat(module, inputs, error)
+            # On a GPU, eager's answer is an assertion that leaves the process without CUDA.
+            if not is_repeatable or (is_on_gpu and _is_bad_index(error)):
+                _raise_as_eager(error)
+            reason = str(error)
+        return eager(dynamo_graph, reason)(*inputs)
 
-    return run_or_repeat if _can_repeat(module) else compiled
+    return run

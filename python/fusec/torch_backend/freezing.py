@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -11,17 +11,22 @@ import torch
 from torch._guards import TracingContext
 from torch.fx import Graph, Node
 
+from fusec.torch_backend import watching
 from fusec.torch_backend.lowerings import traced
 from fusec.torch_backend.partition import has_effects
 from fusec.torch_backend.sizes import shape_of
 
 Call: TypeAlias = Callable[..., list[Any]]
 
+# The calls in a row that find other parameters before those are frozen.
+_LEAST_PATIENCE = 8
+_freezing = threading.RLock()
+
 
 def find_parameters(graph: Graph) -> set[Node]:
     """The inputs of an inference graph that are matrices of parameters, which it does not update.
 
-    Vectors gain nothing, and running statistics change without a trace.
+    Vectors gain nothing.
     """
     context = TracingContext.try_get()
     if not context or not context.fw_metadata or any(map(has_effects, graph.nodes)):
@@ -37,37 +42,75 @@ def find_parameters(graph: Graph) -> set[Node]:
     }
 
 
-def _fingerprint(tensor: torch.Tensor) -> tuple[int, int, bytes]:
-    """Fused optimizers and inference tensors count no versions, so the first bytes are read too."""
-    address = tensor.data_ptr()
-    length = tensor.nbytes if tensor.is_contiguous() else min(tensor.nbytes, tensor.itemsize)
-    version = 0 if tensor.is_inference() else tensor._version
-    return address, version, ctypes.string_at(address, min(length, 256))
+class _Frozen:
+    """A program that has prepared the inputs at `positions`, and the proof that they still hold."""
+
+    def __init__(self, program: Call, positions: list[int], inputs: Sequence[torch.Tensor]) -> None:
+        self._program = program
+        self._positions = positions
+        parameters = [inputs[position] for position in positions]
+        self._watch = watching.Watch(parameters)
+        self._aliases = [*map(watching.for_reading, parameters)]
+
+    def run(self, inputs: Sequence[torch.Tensor]) -> list[Any] | None:
+        """Nothing if the parameters have changed."""
+        if not self._watch.sees_no_change([inputs[position] for position in self._positions]):
+            return None
+        arguments = list(inputs)
+        for position, alias in zip(self._positions, self._aliases, strict=True):
+            arguments[position] = alias
+        return self._program(*arguments)
 
 
 class FrozenRegion:
-    """Runs `frozen` for as long as the parameters are those of the first call.
+    """Runs a frozen program for as long as the parameters are those that it has prepared.
 
-    Dynamo uses one graph for all modules of a class, and a checkpoint may be loaded later. Such
-    calls get the program that reads its parameters each time.
+    Dynamo uses one graph for all modules of a class, and training may go on between calls. Such
+    calls get the program that reads its parameters each time. After a run of them it freezes anew.
     """
 
     __name__ = "region"
 
     def __init__(
-        self, frozen: Call, positions: Sequence[int], compile_plain: Callable[[], Call]
+        self, program: Call, positions: list[int], compile_frozen: Callable[[list[int]], Call]
     ) -> None:
-        self._frozen = frozen
+        """`program` is what `compile_frozen` gives for `positions`."""
+        self._unused: Call | None = program
         self._positions = positions
-        self._plain = functools.cache(compile_plain)
-        self._first: list[tuple[int, int, bytes]] | None = None
-        self._storages: list[torch.UntypedStorage] = []
+        self._compile = compile_frozen
+        self._plain = functools.cache(lambda: compile_frozen([]))
+        self._frozen: _Frozen | None = None
+        self._former_storages: list[torch.UntypedStorage] = []
+        self._hits = self._misses = self._patience = 0
 
     def __call__(self, *inputs: torch.Tensor) -> list[Any]:
-        parameters = [inputs[position] for position in self._positions]
-        state = [*map(_fingerprint, parameters)]
-        if self._first is None:
-            self._first = state
-            # So that no other tensor gets their addresses.
-            self._storages = [p.untyped_storage() for p in parameters]
-        return self._frozen(*inputs) if state == self._first else self._plain()(*inputs)
+        frozen = self._frozen
+        if frozen and (outputs := frozen.run(inputs)) is not None:
+            self._hits += 1
+            self._misses = 0
+            return outputs
+        self._misses += 1
+        if self._misses > self._patience and (outputs := self._freeze(inputs)) is not None:
+            return outputs
+        arguments = list(inputs)
+        for position in self._positions:
+            arguments[position] = watching.for_reading(inputs[position])
+        return self._plain()(*arguments)
+
+    def _freeze(self, inputs: Sequence[torch.Tensor]) -> list[Any] | None:
+        with _freezing:
+            # Freezing compiles, so it gets rarer each time that it has not paid.
+            has_paid = self._hits >= self._patience
+            self._patience = _LEAST_PATIENCE if has_paid else 2 * self._patience
+            self._hits = self._misses = 0
+            self._former_storages += watching.load_mapped([inputs[i] for i in self._positions])
+            positions = [i for i in self._positions if watching.make_clean(inputs[i])]
+            program, self._unused, self._frozen = self._unused, None, None
+            if not positions:
+                return None
+            if program is None or positions != self._positions:
+                program = self._compile(positions)
+            frozen = _Frozen(program, positions, inputs)
+            outputs = frozen.run(inputs)
+            self._frozen = frozen
+            return outputs

@@ -39,12 +39,13 @@ class Options:
                     f"fusec's option {name!r} takes a {kinds[name].__name__}, got {value!r}"
                 )
         options = cls(**values)
-        if (options.target, options.cpu, options.disable) != (cls.target, cls.cpu, cls.disable):
+        if values.keys() & {"target", "cpu", "threads", "disable"}:
             # Otherwise a misspelling would show as regions that fail to compile.
             fusec.compile(
                 "func.func @probe() { return }",
                 options.target,
                 cpu=options.cpu,
+                threads=options.threads,
                 disable=options.disable,
             )
         return options

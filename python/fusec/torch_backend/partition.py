@@ -18,8 +18,11 @@ from torch.fx import Graph, Node
 from torch.utils._pytree import tree_leaves
 
 from fusec.torch_backend import fallbacks
+from fusec.torch_backend.aliasing import storages_of
+from fusec.torch_backend.double_backward import make_anchor
 from fusec.torch_backend.fallbacks import BetterInPyTorch, Unsupported
 from fusec.torch_backend.lowerings import GraphLowering, check_tensors, traced
+from fusec.torch_backend.lowerings.random import SEED
 from fusec.torch_backend.lowerings.registry import aten
 from fusec.torch_backend.sizes import size_of
 
@@ -85,7 +88,7 @@ def lower_graph(graph: Graph, lowering: GraphLowering) -> None:
         except BetterInPyTorch:
             continue
         except Unsupported as reason:
-            is_glue = node.target in (operator.getitem, aten.copy_.default)
+            is_glue = node.target in (operator.getitem, aten.copy_.default, SEED, make_anchor)
             if not is_glue and not _passes_through(node):
                 fallbacks.report(str(node.target), str(reason))
         except Exception as error:
@@ -184,11 +187,14 @@ class Partition:
         except Unsupported:
             return False
         old, new = self.lowering.value(target), self.lowering.value(source)
+        readers = self._readers(target, node)
         return (
             (old.dtype, old.shape) == (new.dtype, new.shape)
             and traced(target).device == self.lowering.device
             and self.lowering.symbols.dense_order(traced(target)) is not None
             and all(update.args[0] is not target for update in self._open.updates)
+            # A view that PyTorch makes could be another argument of the same region.
+            and not storages_of(traced(target)) & storages_of([*map(traced, readers)])
         )
 
     def _readers(self, node: Node, update: Node) -> list[Node]:
@@ -213,7 +219,7 @@ class Partition:
         can_move = (
             strides[0] == strides[1]
             and size_of(traced(source).storage_offset()) == 0
-            and all(self.home.get(node) in so_far for node in self._readers(target, update))
+            and all(self.home.get(node, node) in so_far for node in self._readers(target, update))
             and all(n in self.home or _gives_fresh(n) for n in self._readers(source, update))
         )
         if can_move:

@@ -4,19 +4,40 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import sympy
 import torch
 from torch.fx import Node
 
-from fusec.torch_backend.builder import SEED, Builder, Value
+from fusec.torch_backend.builder import Builder, Value
 from fusec.torch_backend.lowerings import GraphLowering, traced
 from fusec.torch_backend.sizes import Shape, shape_of
 
 
+class Port(NamedTuple):
+    text: str
+    attributes: list[str]
+
+    def spell(self, *more: str) -> str:
+        return f"{self.text} {{{', '.join([*more, *self.attributes])}}}"
+
+
+class Source(NamedTuple):
+    arguments: list[Port]
+    rest: str
+
+    def text(self, frozen: Collection[int]) -> str:
+        """With the arguments at these positions frozen."""
+        ports = (
+            port.spell("fuse.frozen") if position in frozen else port.spell()
+            for position, port in enumerate(self.arguments)
+        )
+        return f"func.func @main({', '.join(ports)})\n{self.rest}"
+
+
 class Function:
-    """Its arguments are `arguments`, the seed if it `needs_seed`, then `missing_symbols`.
+    """Its arguments are `arguments`, then `missing_symbols`.
 
     Its results are `results`, then the target of each of `updates`.
     """
@@ -28,47 +49,43 @@ class Function:
         arguments: Sequence[Node],
         results: Sequence[Node],
         updates: Sequence[Node],
-        frozen: Collection[Node] = (),
     ) -> None:
         self._lowering = lowering
-        self._writer = Builder(nodes[0], lowering.symbols, lowering.value)
+        self._writer = Builder([*nodes, *arguments][0], lowering.symbols, lowering.value)
         builders = [lowering.nodes[node].builder for node in nodes]
-        self.needs_seed = any(SEED in b.used_values for b in builders)
 
         values = [lowering.value(node) for node in arguments]
-        ports = []
-        for node, value in zip(arguments, values, strict=True):
-            marks = ["fuse.frozen"] if node in frozen else []
-            ports.append(f"{value.name}: {self._port(value, self._input_strides(value), *marks)}")
-        if self.needs_seed:
-            ports.append(f"{SEED.name}: {self._port(SEED, None)}")
+        ports = [self._port(v, self._input_strides(v), f"{v.name}: ") for v in values]
 
         returned = [lowering.value(node) for node in results]
         dense_strides = lowering.symbols.dense_strides
-        result_ports = [self._port(lowering.value(n), dense_strides(traced(n))) for n in results]
+        result_ports = [
+            self._port(lowering.value(n), dense_strides(traced(n))).spell() for n in results
+        ]
         for update in updates:
             target: Any = update.args[0]
             returned.append(lowering.value(update.all_input_nodes[-1]))
             into = f"fuse.into = {arguments.index(target)} : i64"
-            result_ports.append(self._port(returned[-1], dense_strides(traced(target)), into))
+            result_ports.append(self._port(returned[-1], dense_strides(traced(target))).spell(into))
 
         symbols = self._writer.used_symbols.union(*(b.used_symbols for b in builders))
         given = {size for value in values for size in value.shape}
         self.missing_symbols: list[sympy.Symbol] = sorted(symbols - given, key=str)
         """Each is passed as the first size of an empty tensor."""
-        ports += [f"%.{s}: {self._writer.type(torch.bool, (s, 0))}" for s in self.missing_symbols]
+        for symbol in self.missing_symbols:
+            ports.append(Port(f"%.{symbol}: {self._writer.type(torch.bool, (symbol, 0))}", []))
 
         bounds = ", ".join(map(lowering.symbols.declaration, sorted(symbols, key=str)))
         attributes = f"attributes {{fuse.symbols = #fuse.symbols<{bounds}>}}" if bounds else ""
-        self.text = "\n".join(
+        rest = "\n".join(
             [
-                f"func.func @main({', '.join(ports)})",
                 f"-> ({', '.join(result_ports)}) {attributes} {{",
                 *(line for b in builders for line in b.lines),
                 f"return {self._writer.names(*returned)} : {self._writer.types(*returned)}",
                 "}",
             ]
         )
+        self.source = Source(ports, rest)
 
     def _input_strides(self, value: Value) -> Shape | None:
         """A layout that is not declared costs a second compilation, and nothing else."""
@@ -79,11 +96,11 @@ class Function:
         is_static = all(isinstance(size, int) for size in strides)
         return self._lowering.symbols.dense_strides(example) or (strides if is_static else None)
 
-    def _port(self, value: Value, strides: Shape | None, *more: str) -> str:
-        attributes = list(more)
+    def _port(self, value: Value, strides: Shape | None, label: str = "") -> Port:
+        attributes = []
         if value.dtype == torch.uint8:
             attributes.append("fuse.unsigned")
         row_major = tuple(math.prod(value.shape[axis + 1 :]) for axis in range(value.rank))
         if strides and strides != row_major:
             attributes.append(f"fuse.strides = {self._writer.sizes(strides)}")
-        return f"{self._writer.types(value)} {{{', '.join(attributes)}}}"
+        return Port(label + self._writer.types(value), attributes)

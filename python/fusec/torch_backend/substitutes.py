@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 from torch._C import DispatchKey
-from torch._decomp.decompositions import upsample_compute_output_size
+from torch._decomp.decompositions import dropout, upsample_compute_output_size
 from torch._ops import OpOverload
 from torch._prims_common import suggest_memory_format
 from torch.fx import GraphModule
@@ -50,8 +50,14 @@ def _batch_norm(x: torch.Tensor, *args: Any) -> Any:
     return y.contiguous(memory_format=layout) if x.device.type == "cpu" else y
 
 
+def _dropout(x: torch.Tensor, p: float, train: bool) -> Any:
+    """PyTorch 2.10 traces a copy where eager returns its very input."""
+    return dropout(x, p, train) if train and p != 0 else x
+
+
 # What runs above autograd while PyTorch traces. With None, the op stays whole.
 _KERNELS: dict[OpOverload, Callable[..., Any] | None] = {
+    aten.dropout.default: _dropout,
     aten.one_hot.default: _one_hot,
     aten.batch_norm.default: _batch_norm,
     aten.group_norm.default: functools.partial(_normalize, aten.group_norm.default),

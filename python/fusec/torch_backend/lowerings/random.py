@@ -1,36 +1,56 @@
-"""Dropout and `bernoulli`."""
+"""The two ops that dropout is traced into: one draws a seed, and one makes numbers of it."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 
-from fusec.torch_backend.builder import SEED, Builder, Operand, Value
-from fusec.torch_backend.fallbacks import Unsupported
-from fusec.torch_backend.lowerings.reductions import constant
-from fusec.torch_backend.lowerings.registry import aten, lowers
+from fusec.torch_backend.builder import Builder, Value
+from fusec.torch_backend.lowerings.registry import lowers
 from fusec.torch_backend.sizes import size_of
 
+_WORD = 2**32 - 1
 
-@lowers(aten.bernoulli.p)
-def bernoulli(b: Builder, x: Value, p: Operand, *, generator: None = None) -> Value:
-    if generator is not None:
-        raise Unsupported("it has a generator of its own")
-    # All ops of a graph share a seed, and each has a stream of its own.
-    stream = list(b.node.graph.nodes).index(b.node)
-    counters = b.reshape(b.iota((size_of(math.prod(x.shape)),), "d0"), x.shape)
-    result = (torch.float32, x.shape)
-    uniform = b.composite_all("random_uniform", [counters, SEED], [result], stream=stream)[0]
-    return b.compare("lt", uniform, p)
+_library = torch.library.Library("fusec", "FRAGMENT")
+# Without a number of its own, one draw would pass for a common subexpression of another.
+_library.define(
+    "seed(int number, Device device) -> Tensor", tags=[torch.Tag.nondeterministic_seeded]
+)
+_library.define("uniform(Tensor seed, SymInt[] size) -> Tensor")
+SEED: Any = torch.ops.fusec.seed.default
+UNIFORM: Any = torch.ops.fusec.uniform.default
 
 
-@lowers(aten.native_dropout)
-def dropout(b: Builder, x: Value, p: Operand, train: bool | None) -> list[Value]:
-    if train is False:
-        return [x, b.operand(True, torch.bool)]
-    share = 1 - constant(p)
-    keep = bernoulli(b, x, share)
-    # A product, as in eager: a dropped infinity or NaN gives NaN.
-    masked = b.apply("arith.mulf", b.widen(x), keep)
-    return [b.apply("arith.mulf", masked, 1 / share if share else 0), keep]
+def _blank_seed(_number: int, device: torch.device) -> torch.Tensor:
+    return torch.empty((), dtype=torch.int64, device=device)
+
+
+def _philox(seed: torch.Tensor, size: Sequence[int]) -> torch.Tensor:
+    """The very numbers of the composite, for a pass that falls back while the other does not."""
+    counters = torch.arange(math.prod(size), device=seed.device).view(size)
+    block: list[Any] = [counters & _WORD, counters >> 32, 0, 0]
+    key = [seed & _WORD, seed >> 32]
+    for _ in range(10):
+        first, second = block[0] * 0xD2511F53, block[2] * 0xCD9E8D57
+        mixed = (second >> 32) ^ block[1] ^ key[0], second, (first >> 32) ^ block[3] ^ key[1], first
+        block = [word & _WORD for word in mixed]
+        key = [key[0] + 0x9E3779B9, key[1] + 0xBB67AE85]
+    numbers: torch.Tensor = (block[0] >> 8).float() / 2**24
+    return numbers
+
+
+_library.impl("seed", lambda *args: _blank_seed(*args).random_(), "CompositeExplicitAutograd")
+_library.impl("uniform", _philox, "CompositeExplicitAutograd")
+torch.library.register_fake(SEED, _blank_seed, lib=_library)
+torch.library.register_fake(
+    UNIFORM, lambda seed, size: seed.new_empty(size, dtype=torch.float32), lib=_library
+)
+
+
+@lowers(UNIFORM)
+def uniform(b: Builder, seed: Value, _size: Any) -> Value:
+    counters = b.reshape(b.iota((size_of(math.prod(b.shape)),), "d0"), b.shape)
+    return b.composite_all("random_uniform", [counters, seed], [(b.dtype, b.shape)])[0]

@@ -1,0 +1,120 @@
+"""What the forward graph saves for the backward graph.
+
+PyTorch's min-cut weighs saving each value against recomputing it. Here the values are added that
+would come out differently the second time: random ones, and those of a tensor that may have changed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+from unittest import mock
+
+import torch
+from torch._functorch import partitioners
+from torch._functorch._aot_autograd.descriptors import PlainAOTInput
+from torch._guards import TracingContext
+from torch.fx import Graph, GraphModule, Node
+from torch.utils._pytree import tree_leaves
+
+from fusec.torch_backend import double_backward
+from fusec.torch_backend.aliasing import storages_of, updates_of
+from fusec.torch_backend.lowerings import traced
+from fusec.torch_backend.partition import reachable
+
+
+class Inputs(NamedTuple):
+    """What is known of the inputs of Dynamo's graph, as AOTAutograd's descriptions of them."""
+
+    differentiable: set[PlainAOTInput]
+    parameters: set[PlainAOTInput]
+    """An optimizer's, which nobody updates between the two passes."""
+
+    @classmethod
+    def of(cls, examples: Sequence[Any]) -> Inputs:
+        tensors = {PlainAOTInput(i): x for i, x in enumerate(examples) if torch.is_tensor(x)}
+        differentiable = {key for key, x in tensors.items() if x.requires_grad}
+        parameters = {key for key, x in tensors.items() if isinstance(x, torch.nn.Parameter)}
+        return cls(differentiable, parameters | {k for k in differentiable if tensors[k].is_leaf})
+
+
+def _is_random(node: Any) -> bool:
+    if torch.Tag.nondeterministic_seeded not in getattr(node.target, "tags", ()):
+        return False
+    # Attention has the tag whether or not it drops anything.
+    names = [argument.name for argument in node.target._schema.arguments]
+    given = dict(zip(names, node.args, strict=False)) | node.kwargs
+    return "dropout_p" not in names or given.get("dropout_p", 0) != 0
+
+
+def _storages(nodes: Any) -> set[int]:
+    return storages_of([traced(node) for node in nodes if isinstance(node, Node)])
+
+
+def _free_to_change(graph: Graph, sides: Any, inputs: Inputs, output_count: int) -> set[int]:
+    """The storages of the inputs and outputs that eager would not save, so a caller may update."""
+    visible = [node for node in sides.inputs if node.meta.get("desc") not in inputs.parameters]
+    visible += tree_leaves(graph.output_node().args)[:output_count]
+    readers = (
+        node
+        for node in graph.nodes
+        if node.op == "call_function"
+        and _storages([node])
+        and (not sides.is_required_fw(node) or partitioners.must_recompute(node))
+    )
+    return _storages(visible) - _storages(x for node in readers for x in node.all_input_nodes)
+
+
+def _not_to_recompute(graph: Graph, sides: Any, changing: set[int]) -> Iterator[Node]:
+    for node in graph.nodes:
+        if node.op == "call_function" and node not in sides.required_bw_nodes:
+            is_stable = not _storages([node]) & changing
+            if _is_random(node) or (is_stable and _storages(node.all_input_nodes) & changing):
+                yield node
+
+
+def _entries(node: Node) -> Iterator[Node]:
+    """A list is saved entry by entry."""
+    if isinstance(traced(node), list | tuple):
+        for user in node.users:
+            yield from _entries(user)
+    elif traced(node) is not None:
+        yield node
+
+
+def split(
+    inputs: Inputs, joint: GraphModule, joint_inputs: Any, *, num_fwd_outputs: int, **settings: Any
+) -> tuple[GraphModule, GraphModule]:
+    """AOTAutograd's `partition_fn`. The saved values that turn out to be unused are dropped."""
+    choose_cheapest = partitioners.choose_saved_values_set
+
+    def choose(graph: Graph, sides: Any, memory_budget: float = 1) -> list[Node]:
+        saved = dict.fromkeys(choose_cheapest(graph, sides, memory_budget=memory_budget))
+        changing = _storages(updates_of(graph))
+        # A smaller budget asks for recomputation from the inputs, as a checkpoint does.
+        if memory_budget == 1:
+            changing |= _free_to_change(graph, sides, inputs, num_fwd_outputs)
+        backward = [node for node in sides.required_bw_nodes if node.op != "output"]
+        needed = set(reachable(backward, lambda n: () if n in saved else n.all_input_nodes))
+        for node in _not_to_recompute(graph, sides, changing):
+            if node in needed:
+                saved |= dict.fromkeys(_entries(node))
+        return list(saved)
+
+    with (
+        mock.patch.object(partitioners, "choose_saved_values_set", choose),
+        # None is recomputed, so none needs the generator's state replayed.
+        mock.patch.object(partitioners, "has_recomputable_rng_ops", return_value=False),
+    ):
+        forward, backward = partitioners.min_cut_rematerialization_partition(
+            joint, joint_inputs, num_fwd_outputs=num_fwd_outputs, **settings
+        )
+    double_backward.save_anchor(forward, backward, num_fwd_outputs, inputs.differentiable)
+    return forward, backward
+
+
+def decline_donations() -> None:
+    """No region reuses the memory of a saved tensor, so `retain_graph=True` need not be refused."""
+    context = TracingContext.try_get()
+    if context and context.fw_metadata and context.fw_metadata.bw_donated_idxs:
+        context.fw_metadata.bw_donated_idxs.clear()

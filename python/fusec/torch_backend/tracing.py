@@ -1,0 +1,121 @@
+"""Takes Dynamo's graph through AOTAutograd, and compiles the graphs that come of it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from torch._dynamo import exc
+from torch._dynamo.backends.common import aot_autograd
+from torch.fx import GraphModule
+
+import fusec
+from fusec.torch_backend import aliasing, calling, dropout, fallbacks, saving, substitutes
+from fusec.torch_backend.assembly import assemble
+from fusec.torch_backend.decompositions import decomposition_table
+from fusec.torch_backend.fallbacks import FallbackWarning, Unsupported
+from fusec.torch_backend.options import Options
+
+# Dynamo acts on the first three, and the others are what the user has asked for.
+_NO_FAILURES = (
+    exc.RestartAnalysis,
+    exc.SkipFrame,
+    *exc.exceptions_allowed_to_be_fallback,
+    fusec.Error,
+    FallbackWarning,
+)
+
+
+class _Compilation:
+    """Of one graph of Dynamo's."""
+
+    def __init__(self, module: GraphModule, inputs: Sequence[Any], options: Options) -> None:
+        self._module = module
+        self._inputs = inputs
+        self._options = options
+        self._shortcut: calling.Function | None = None
+        self._can_repeat = False
+
+    def run(self) -> calling.Function:
+        aliasing.guard_storage_offsets(self._module)
+        trace = aot_autograd(
+            inference_compiler=functools.partial(self._forward, is_inference=True),
+            fw_compiler=functools.partial(self._forward, is_inference=False),
+            bw_compiler=functools.partial(_backward, self._options),
+            partition_fn=functools.partial(saving.split, saving.Inputs.of(self._inputs)),
+            decompositions=decomposition_table() | dropout.DECOMPOSITIONS,
+            keep_inference_input_mutations=True,
+        )
+        with substitutes.applied(self._module), aliasing.inputs_taken_apart():
+            wrapped = trace(self._module, self._inputs)
+        # AOTAutograd keeps this object, and with it would keep the tensors of the first call.
+        self._inputs = ()
+        return calling.guarded(self._shortcut or wrapped, self._module, self._can_repeat)
+
+    def _forward(
+        self, graph: GraphModule, _inputs: Sequence[Any], *, is_inference: bool
+    ) -> calling.Function:
+        if updates := aliasing.updates_of(graph.graph):
+            aliasing.require_whole_storages(self._module)
+            aliasing.leave_versions_as_eager(self._module, graph.graph)
+            aliasing.return_views_of_inputs(graph.graph, updates)
+        self._can_repeat = calling.can_repeat(graph, self._inputs)
+        saving.decline_donations()
+        assembly = assemble(graph, self._options, is_inference=is_inference)
+        if updates:
+            aliasing.check_overlap_first(assembly.graph, graph.graph, updates)
+        if (
+            is_inference
+            and assembly.is_all_compiled
+            and calling.can_call_directly(graph, self._inputs)
+        ):
+            self._shortcut = calling.direct(graph, assembly.graph)
+            return self._shortcut
+        return calling.boxed(graph, assembly.graph)
+
+
+def _backward(options: Options, graph: GraphModule, _inputs: Sequence[Any]) -> calling.Function:
+    try:
+        assembled = assemble(graph, options).graph
+    except _NO_FAILURES:
+        raise
+    except Exception as error:
+        fallbacks.report("a backward graph", _reason(error))
+        assembled = graph.graph
+    return calling.boxed(graph, assembled, is_backward=True)
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, Unsupported):
+        return str(error)
+    first_line = str(error).strip().partition("\n")[0]
+    return f"compiling it failed with {type(error).__name__}: {first_line}"
+
+
+class Backend:
+    __name__ = "fusec"
+
+    def __call__(
+        self,
+        module: GraphModule,
+        example_inputs: Sequence[Any],
+        *,
+        options: Mapping[str, Any] | None = None,
+        **_others: Any,
+    ) -> calling.Function:
+        """The other keywords, such as `mode` and `name`, are PyTorch's and change no result."""
+        settings = Options.parse(options or {})
+        try:
+            return _Compilation(module, example_inputs, settings).run()
+        except _NO_FAILURES:
+            raise
+        except Exception as error:
+            return calling.eager(module, _reason(error))
+
+    def reset(self) -> None:
+        """Called by `torch.compiler.reset`."""
+        fallbacks.forget()
+
+
+backend = Backend()

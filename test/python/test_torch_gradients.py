@@ -1,0 +1,264 @@
+"""Training gives eager's gradients, whatever is recomputed and whatever is updated meanwhile."""
+
+import functools
+import warnings
+
+import pytest
+import torch
+from fusec.torch_backend import FallbackWarning
+from fusec.torch_backend.lowerings.random import UNIFORM
+from torch import randn
+from torch.autograd import forward_ad
+from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
+from torch_support import compiled, falling_back
+
+F = torch.nn.functional
+
+
+def budget(share):
+    return torch._functorch.config.patch(activation_memory_budget=share)
+
+
+def masks(x):
+    """Linear in x, so that the gradient of its sum at ones is its very result."""
+    unused = F.dropout(x * 5, 0.5)  # noqa: F841
+    rows = F.dropout1d(F.dropout(x * 3, 0.25), 0.25)
+    return rows * torch.bernoulli(x.detach(), 0.75)
+
+
+def noises(x):
+    return F.dropout(F.dropout(x, 0.25) * torch.rand_like(x), 0.25) * randn(x.shape)
+
+
+def assert_gradient_has_the_same_numbers(fn):
+    x = torch.ones(16, 24, requires_grad=True)
+    y = fn(x)
+    y.sum().backward()
+    assert 0.2 < (y == 0).float().mean() < 0.9
+    assert_close(x.grad, y.detach())
+
+
+RANDOM = pytest.mark.parametrize(("fn", "ops"), [(masks, []), (noises, ["rand_like", "randn"])])
+
+
+@RANDOM
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_random_numbers_repeat_in_a_checkpoint_around_compiled_code(fn, ops, reentrant):
+    with falling_back(*ops):
+        block = functools.partial(checkpoint, compiled(fn), use_reentrant=reentrant)
+        assert_gradient_has_the_same_numbers(block)
+
+
+@RANDOM
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_random_numbers_repeat_in_a_compiled_checkpoint(fn, ops, reentrant):
+    with falling_back(*ops):
+        block = compiled(lambda x: checkpoint(fn, x, use_reentrant=reentrant), dynamic=reentrant)
+        assert_gradient_has_the_same_numbers(block)
+
+
+@RANDOM
+@pytest.mark.parametrize("share", [0, 0.3])
+def test_random_numbers_repeat_under_a_memory_budget(fn, ops, share):
+    with falling_back(*ops), budget(share):
+        assert_gradient_has_the_same_numbers(compiled(fn))
+
+
+def saved_bytes(fn, *inputs):
+    sizes = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: sizes.append(t.nbytes), lambda _: None):
+        fn(*inputs)
+    return sum(sizes)
+
+
+def test_a_checkpoint_saves_the_seed_and_not_the_mask():
+    x = randn(4096, requires_grad=True)
+    with falling_back():
+        block = compiled(lambda x: checkpoint(lambda x: F.dropout(x.sin()), x, use_reentrant=False))
+        assert saved_bytes(block, x) == x.nbytes + 8
+
+
+def test_attention_in_a_checkpoint_is_compiled():
+    def block(x):
+        return checkpoint(F.scaled_dot_product_attention, x, x * 2, x * 3, use_reentrant=False)
+
+    x = randn(1, 2, 6, 8, requires_grad=True)
+    with falling_back("_scaled_dot_product_flash_attention_for_cpu_backward"):
+        got, want = (torch.autograd.grad(f(x).sum(), x) for f in (compiled(block), block))
+    assert_close(got, want)
+
+
+def test_masks_depend_only_on_the_state_of_the_generator():
+    def twice(x):
+        return F.dropout(F.dropout(x, 0.25) + 1, 0.25)
+
+    x = torch.ones(40, 50)
+    with falling_back():
+        whole, half = compiled(twice), compiled(lambda x: F.dropout(x, 0.25))
+        state = torch.get_rng_state()
+        with torch.random.fork_rng():
+            first = whole(x)
+        assert_close(whole(x.clone().requires_grad_()), first)
+        assert not torch.equal(whole(x), first)
+        torch.set_rng_state(state)
+        assert_close(half(half(x.t().contiguous().t()) + 1), first)
+
+
+def test_the_generator_may_be_rewound_in_compiled_code():
+    def fn(x):
+        state = torch.get_rng_state()
+        first = F.dropout(x)
+        torch.set_rng_state(state)
+        second = F.dropout(x)
+        torch.manual_seed(3)
+        third = F.dropout(x)
+        with torch.random.fork_rng():
+            torch.manual_seed(3)
+            return first, second, third, F.dropout(x)
+
+    torch.manual_seed(0)
+    with falling_back():
+        first, second, third, fourth = torch.compile(fn, backend="fusec")(torch.ones(99))
+    assert_close((first, third), (second, fourth))
+    assert not torch.equal(first, third)
+
+
+def test_a_pass_that_falls_back_has_the_numbers_of_a_compiled_one():
+    with falling_back():
+        fast = compiled(lambda seed: UNIFORM(seed, [7, 9]))
+        for seed in torch.tensor([0, 12345, 2**62 + 2**33 + 7]):
+            assert torch.equal(fast(seed), UNIFORM(seed, [7, 9]))
+
+
+def reads_then_updates(x, state):
+    y = x * (state + 1)
+    state.mul_(0.5)
+    return y
+
+
+def updates_then_reads(x, state):
+    return x * state.add_(2)
+
+
+def reads_a_copy_of_a_part(x, state):
+    y = x[:3] * state[2:5].clone() * state.view(2, 4).max(1).values.sum()
+    state[3:].neg_()
+    return y
+
+
+def averages_its_input(x, state):
+    y = (x - state).square()
+    with torch.no_grad():
+        state.lerp_(x, 0.25)
+    return y
+
+
+def updates_an_activation(x, state):
+    return x.sin_() * state
+
+
+def reads_before_a_graph_break(x, state):
+    y = (x + state).sin() * state.exp()
+    torch._dynamo.graph_break()
+    state.zero_()
+    return y
+
+
+def gradient_of_two_steps(step):
+    x, state = torch.linspace(-1, 1, 8, requires_grad=True), torch.arange(8.0)
+    sum(step(x * 1, state).sum() for _ in range(2)).backward()
+    return x.grad, state
+
+
+@pytest.mark.parametrize(
+    ("step", "share"),
+    [
+        *(
+            (step, share)
+            for step in (reads_then_updates, updates_an_activation)
+            for share in (0, 1)
+        ),
+        (reads_a_copy_of_a_part, 1),
+        (averages_its_input, 1),
+        (reads_before_a_graph_break, 1),
+    ],
+)
+def test_a_value_read_before_an_update_is_saved(step, share):
+    with falling_back(), budget(share):
+        got = gradient_of_two_steps(torch.compile(step, backend="fusec"))
+    assert_close(got, gradient_of_two_steps(step))
+
+
+def test_a_value_read_after_an_update_is_not_updated_twice():
+    x, state = torch.ones(8, requires_grad=True), torch.arange(8.0)
+    with falling_back():
+        compiled(updates_then_reads, dynamic=True)(x, state).sum().backward()
+    assert_close(x.grad, torch.arange(8.0) + 2)
+
+
+def test_a_caller_may_update_what_eager_does_not_save():
+    def fn(x):
+        y = x * 2
+        return y, (y + 1).sin() + (x - 1).cos()
+
+    def gradient(fn):
+        leaf = torch.linspace(-1, 1, 8, requires_grad=True)
+        x = leaf * 1
+        y, z = fn(x)
+        x += z
+        y *= 3
+        return torch.autograd.grad((x + y).sum(), leaf)
+
+    with falling_back():
+        assert_close(gradient(compiled(fn)), gradient(fn))
+
+
+def test_an_update_of_what_eager_saves_is_refused():
+    x = randn(8, requires_grad=True) * 1
+    with falling_back():
+        y = compiled(torch.sin)(x)
+        x.add_(1)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            y.sum().backward()
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("wanted", [0, 1], ids=["leaf", "activation"])
+def test_a_second_derivative_raises(dynamic, wanted):
+    def fn(x, w):
+        return (x @ w.softmax(0)).tanh() * 2
+
+    x, leaf = randn(4, 6, requires_grad=True), randn(6, 6, requires_grad=True)
+    w = leaf * 2
+    with falling_back():
+        (slope,) = torch.autograd.grad(
+            compiled(fn, dynamic=dynamic)(x, w).sum(), x, create_graph=True
+        )
+    assert_close(slope, torch.autograd.grad(fn(x, w).sum(), x)[0])
+    with pytest.raises(RuntimeError, match="double backward"):
+        torch.autograd.grad(w.sum() + slope.square().sum(), [leaf, w][wanted])
+
+
+def test_a_graph_may_be_retained_in_a_later_step():
+    def fn(x, w):
+        return (x @ w).softmax(1) @ w
+
+    x, w = randn(4, 6), randn(6, 6, requires_grad=True)
+    with falling_back():
+        fast = compiled(fn)
+        for retain in (False, True):
+            loss = fast(x, w).square().sum()
+            first = torch.autograd.grad(loss, w, retain_graph=retain)
+        assert_close(torch.autograd.grad(loss, w), first)
+
+
+def test_forward_mode_keeps_its_tangent():
+    torch.compiler.reset()
+    fast, x = compiled(lambda x: x.sin() * 2), randn(5)
+    fast(x)
+    with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings(), forward_ad.dual_level():
+        patch.delenv("FUSEC_STRICT", raising=False)
+        warnings.simplefilter("ignore", FallbackWarning)
+        result = fast(forward_ad.make_dual(x, torch.ones(5)))
+        assert_close(forward_ad.unpack_dual(result).tangent, x.cos() * 2)
