@@ -1,6 +1,6 @@
 # The short way in; docs/building.md describes each target. The build itself is CMake's.
 .PHONY: all demo test test-full bench gpu-bundle python env lint format clean packages configure
-.PHONY: tsan asan fuzz packages-full
+.PHONY: tsan asan fuzz packages-full newest test-newest
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
@@ -13,6 +13,11 @@ sanitized = { test -f $1/build.ninja || cmake --fresh -B $1 -G Ninja $2; } && \
 TSAN := -DFUSEC_SANITIZE=thread -DFUSEC_RUNTIME_ONLY=ON
 # With coverage, so that the fuzzers can share its objects.
 ASAN := -DFUSEC_SANITIZE=address,undefined,fuzzer-no-link -DFUSEC_HALIDE_DIR=$(CURDIR)/build/halide
+
+# $(call editable,ENVIRONMENT,FOLDER). On top of the library in build/: only the extension is compiled.
+editable = $1/bin/python -m pip install --quiet --no-build-isolation --no-deps --no-index \
+  --root-user-action=ignore --config-settings=build-dir=$2 \
+  --config-settings="cmake.define.FUSEC_BUILD_DIR=$(CURDIR)/build" --editable .
 
 all: configure
 	@$(COMPILE)
@@ -41,18 +46,23 @@ fuzz: all env packages-full
 	@$(call sanitized,build/asan,$(ASAN),fuzz-readers)
 	build/env/bin/python test/sanitize/fuzz.py --seconds $(FUZZ_SECONDS) $(READERS)
 
-bench: all python
-	build/env/bin/python bench/run.py
+test-newest: all newest
+	build/newest/bin/python -m pytest -q -n$(shell nproc)
+
+bench: all newest
+	build/newest/bin/python bench/run.py
 
 gpu-bundle: all python
 	build/env/bin/python -m bench.gpu_bundle build/fusec-gpu-check.tar.gz
 
-# Editable, and on top of the library in build/: only the extension is compiled here.
 python: configure env
 	@$(COMPILE) --target fusec
-	@build/env/bin/python -m pip install --quiet --no-build-isolation --no-deps --no-index \
-	  --root-user-action=ignore --config-settings=build-dir=build/extension \
-	  --config-settings="cmake.define.FUSEC_BUILD_DIR=$(CURDIR)/build" --editable .
+	@$(call editable,build/env,build/extension)
+
+newest: configure
+	@tools/setup/make-python-env.sh build/newest --newest
+	@$(COMPILE) --target fusec
+	@$(call editable,build/newest,build/newest/extension)
 
 env: packages
 	@tools/setup/make-python-env.sh build/env
