@@ -6,6 +6,7 @@
 // Upstream's own pipeline will not do. It fails on an op that it cannot lower, where we leave a
 // barrier, and it folds `x * 0` and the like.
 #include "passes/Passes.h"
+#include "passes/linalg/UnsignedTosa.h"
 
 #include "mlir/Conversion/TosaToArith/TosaToArith.h"
 #include "mlir/Conversion/TosaToLinalg/TosaToLinalg.h"
@@ -43,12 +44,32 @@ LogicalResult convert(func::FuncOp function, RewritePatternSet patterns,
   ConversionTarget target(*function.getContext());
   // An op that is neither legal nor illegal is converted if it can be.
   target.markUnknownOpDynamicallyLegal([&](Operation *op) -> std::optional<bool> {
-    bool stays = !isTosa(op) || !hasPlainTypes(op) || isForLater(op);
+    bool stays = !isTosa(op) || !hasPlainTypes(op) || needsUnsignedArithmetic(op) || isForLater(op);
     return stays ? std::optional(true) : std::nullopt;
   });
   ConversionConfig config;
   config.foldingMode = DialectConversionFoldingMode::Never;
   return applyPartialConversion(function, target, std::move(patterns), config);
+}
+
+bool findsExtreme(Operation *op) {
+  return isa<tosa::ArgMaxOp, tosa::MaxPool2dOp, tosa::ReduceMaxOp, tosa::ReduceMinOp>(op);
+}
+
+/// The patterns start an extreme from the last finite float, where TOSA starts from the infinity.
+LogicalResult convertExtremes(func::FuncOp function, RewritePatternSet patterns) {
+  DenseSet<Operation *> given;
+  function.walk([&](arith::ConstantOp constant) { given.insert(constant); });
+  if (failed(convert(function, std::move(patterns), std::not_fn(findsExtreme))))
+    return failure();
+  function.walk([&](arith::ConstantOp constant) {
+    auto start = dyn_cast<FloatAttr>(constant.getValue());
+    if (start && start.getValue().isLargest() && !given.contains(constant))
+      constant.setValueAttr(
+          FloatAttr::get(start.getType(), APFloat::getInf(start.getValue().getSemantics(),
+                                                          start.getValue().isNegative())));
+  });
+  return success();
 }
 
 struct LowerTosaPass : PassWrapper<LowerTosaPass, OperationPass<func::FuncOp>> {
@@ -77,23 +98,28 @@ struct LowerTosaPass : PassWrapper<LowerTosaPass, OperationPass<func::FuncOp>> {
 
   static LogicalResult lower(func::FuncOp function) {
     MLIRContext *context = function.getContext();
+    widenUnsignedTosa(function);
     RewritePatternSet decompositions(context);
     tosa::populateTosaDecomposeTransposeConv(context, decompositions);
     walkAndApplyPatterns(function, std::move(decompositions));
 
     TypeConverter converter;
     tosa::populateTosaTypeConversion(converter);
-    RewritePatternSet tensors(context);
-    tosa::populateTosaToLinalgNamedConversionPatterns(converter, &tensors, {});
-    tosa::populateTosaToLinalgConversionPatterns(converter, &tensors);
-    tosa::populateTosaToTensorConversionPatterns(converter, &tensors);
+    auto tensors = [&] {
+      RewritePatternSet patterns(context);
+      tosa::populateTosaToLinalgNamedConversionPatterns(converter, &patterns, {});
+      tosa::populateTosaToLinalgConversionPatterns(converter, &patterns);
+      tosa::populateTosaToTensorConversionPatterns(converter, &patterns);
+      return patterns;
+    };
     // The patterns above read constants, and make more of them.
     RewritePatternSet rest(context);
     tosa::populateTosaToArithConversionPatterns(&rest);
     tosa::populateTosaRescaleToArithConversionPatterns(&rest);
     tosa::populateTosaToSCFConversionPatterns(&rest);
     return failure(
-        failed(convert(function, std::move(tensors),
+        failed(convertExtremes(function, tensors())) ||
+        failed(convert(function, tensors(),
                        llvm::IsaPred<tosa::ConstOp, tosa::ConstShapeOp, tosa::ApplyScaleOp>)) ||
         failed(convert(function, std::move(rest),
                        llvm::IsaPred<tosa::ScatterOp, tosa::ConstShapeOp>)));
