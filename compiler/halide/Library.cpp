@@ -41,19 +41,15 @@ bool hasRoomForHalide() {
 constinit std::atomic<unsigned> compiling = 0;
 constinit std::atomic<bool> exiting = false;
 
-/// Halide's LLVM destroys its tables at exit, even if another thread is using them. Handlers run
-/// last to first and Halide adds some as it works, so ours is added again after the first compiles.
+/// A host that has loaded Halide before us has its destructors at exit, and this comes after them.
 void finishCompilesBeforeExit() {
-  constexpr unsigned kMostHandlers = 16;
-  static constinit std::atomic<unsigned> handlers = 0;
   auto wait = [](int, void *) {
     exiting = true;
     while (compiling != 0 && !ForkGuard::heldByThisThread())
       usleep(1000);
   };
   // libfusec drops what is given to atexit.
-  if (handlers++ < kMostHandlers)
-    on_exit(wait, nullptr);
+  on_exit(wait, nullptr);
 }
 
 std::variant<const Backend *, std::string> load() {
@@ -110,9 +106,7 @@ std::string compile(const Pipeline &pipeline) {
          "once before that, or use --no-halide (halide=False)",
          pipeline.name);
   std::string result;
-  bool succeeded = halide.compile(pipeline, result);
-  finishCompilesBeforeExit();
-  if (!succeeded)
+  if (!halide.compile(pipeline, result))
     fail("internal error: Halide could not compile kernel '{}': {}; please report this. On the "
          "CPU, --no-halide (halide=False) avoids it",
          pipeline.name, result);

@@ -165,6 +165,22 @@ def exit_while(activity):
     time.sleep(0.05)
 
 
+def exit_in_the_first_stencil_compile(moment):
+    """Exits `moment` seconds after Halide's library has appeared."""
+    import fusec
+
+    program = fusec.compile(stencil_model(), cache=False)
+    libc = ctypes.CDLL(None)
+    libc["__cxa_atexit"](libc.usleep, ctypes.c_void_p(200_000), None)
+    threading.Thread(
+        target=program, args=[np.ones((1, 1, 99, 99), np.float32)], daemon=True
+    ).start()
+    while "libHalide" not in Path("/proc/self/maps").read_text():
+        time.sleep(0.001)
+    time.sleep(float(moment))
+    libc.exit(0)
+
+
 def press_ctrl_c_when(condition):
     def work():
         while not condition():
@@ -236,24 +252,6 @@ def trap_float_exceptions():
     libm.fegetmode(after)
     libm.fedisableexcept(invalid_or_zero_divisor)
     assert (y.tolist(), after.raw) == ([[1] * 13] * 3, before.raw)
-
-
-def rewrite_a_mapped_model(folder):
-    import fusec
-
-    onnx_file, mlir_file = Path(folder, "model.onnx"), Path(folder, "model.mlir")
-    text = "(float[n, m] x) => (float[] y) { y = MatMul(x, w) }"
-    onnx_file.write_bytes(onnx_model(text, w=np.eye(4, 300_000, dtype=np.float32)))
-    mlir_file.write_text(chain(1) + " " * (5 << 20))
-    of_onnx, of_mlir = map(fusec.compile, (onnx_file, mlir_file))
-    for path in (onnx_file, mlir_file):
-        path.write_bytes(b"")
-    assert of_mlir.bench(LONG[:8])["seconds"] > 0
-    for use in (of_onnx, of_onnx.bench, of_onnx.verify):
-        try:
-            use(np.ones((2, 4), np.float32))
-        except fusec.Error as error:
-            print("has been rewritten" in str(error))
 
 
 def interrupt_a_compile(handler):

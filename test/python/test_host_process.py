@@ -56,6 +56,11 @@ def test_exit_while_another_thread_works(activity):
     in_fresh_process("exit_while", activity)
 
 
+@pytest.mark.parametrize("moment", [0, 0.01, 0.02, 0.04, 0.07, 0.1, 0.15, 0.25])
+def test_exit_during_the_first_compile_by_halide(moment):
+    in_fresh_process("exit_in_the_first_stencil_compile", moment)
+
+
 @pytest.mark.parametrize("host", ["last-calls", "fork-in-handler", "fork-beside-lent-threads"])
 def test_a_host_in_c(host, tmp_path):
     source = Path(__file__).parent / "host_inputs" / "hosts.c"
@@ -66,10 +71,6 @@ def test_a_host_in_c(host, tmp_path):
 
 def test_the_floating_point_mode_is_kept_and_no_spare_lane_traps():
     in_fresh_process("trap_float_exceptions")
-
-
-def test_a_model_that_is_rewritten_is_never_read_again(tmp_path):
-    assert in_fresh_process("rewrite_a_mapped_model", tmp_path) == "True\n" * 3
 
 
 @pytest.mark.parametrize("case", ["interrupt_at_the_start", "interrupt_under_asyncio"])

@@ -14,7 +14,9 @@ if(NOT halide_library)
   return()
 endif()
 
-add_library(fusec-halide MODULE Cpu.cpp Entry.cpp Functions.cpp OpenCl.cpp)
+add_library(fusec-halide MODULE Cpu.cpp Entry.cpp Functions.cpp LoadedHalide.cpp OpenCl.cpp
+  ../libfusec/NoDestructors.cpp)
+target_link_options(fusec-halide PRIVATE LINKER:--wrap=__cxa_atexit LINKER:-z,initfirst)
 target_include_directories(fusec-halide SYSTEM PRIVATE ${FUSEC_HALIDE_DIR}/include)
 target_link_libraries(fusec-halide PRIVATE ${halide_library})
 # Part of the keys in the disk cache.
