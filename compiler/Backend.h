@@ -29,6 +29,8 @@ public:
 
   /// What code generation needs of a context, which must have it before any thread compiles.
   virtual void loadDialects(mlir::MLIRContext &context) const = 0;
+  /// Whether a matmul skips the rows that its kernel discards. Winograd's fallback counts on that.
+  virtual bool skipsDiscardedRows() const { return false; }
   /// Null where weights stay as they are.
   virtual std::unique_ptr<mlir::Pass> createPackPass() const { return nullptr; }
   /// Null where each stencil stays a kernel of its own.

@@ -1,6 +1,7 @@
 #include "dialects/Fuse.h"
 
 #include "dialects/HostOps.h"
+#include "dialects/SkipZeros.h"
 
 #include "mlir/IR/Matchers.h"
 
@@ -54,6 +55,12 @@ void FuseDialect::initialize() {
 }
 
 LogicalResult FuseDialect::verifyOperationAttribute(Operation *op, NamedAttribute attribute) {
+  if (attribute.getName() == kSkipZerosAttr) {
+    if (!isa<ContractOp>(op) || !isa<UnitAttr>(attribute.getValue()) ||
+        !isa<FloatType>(elementTypeOf(op->getResult(0))))
+      return op->emitError("fuse.skip_zeros takes no value, and is for a fuse.contract of floats");
+    return success();
+  }
   if (attribute.getName() != kSymbolsAttr || !isa<SymbolsAttr>(attribute.getValue()))
     return op->emitError(
         "the only fuse attribute of a function is fuse.symbols = #fuse.symbols<...>");

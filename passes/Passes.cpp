@@ -15,7 +15,7 @@ void registerPasses() {
   mlir::registerPass(createLowerToLoopsPass);
   mlir::registerPass(createInferSizesPass);
   mlir::registerPass(createCheckGraphPass);
-  mlir::registerPass(createExpandCompositesPass);
+  mlir::registerPass([] { return createExpandCompositesPass(); });
   mlir::registerPass(createApplyStridesPass);
   mlir::registerPass(createSimplifyPass);
   mlir::registerPass([] { return createPackWeightsPass(); });

@@ -1,6 +1,7 @@
 #include "compiler/codegen/NodeOps.h"
 
 #include "dialects/GraphBuilder.h"
+#include "dialects/SkipZeros.h"
 #include "runtime/Error.h"
 
 using namespace mlir;
@@ -36,10 +37,17 @@ Value emitArithmetic(CodeBuilder &builder, const Node &node, Values operands) {
   return builder.create(state)->getResult(node.slot);
 }
 
-Value multiplyAdd(CodeBuilder &builder, Value a, Value b, Value sum) {
-  if (isa<FloatType>(elementTypeOf(sum)))
-    return builder.make<math::FmaOp>(a, b, sum);
-  return builder.add(builder.mul(a, b), sum);
+Value multiplyAdd(CodeBuilder &builder, const Node &contraction, Value a, Value b, Value sum) {
+  if (!isa<FloatType>(contraction.type))
+    return builder.add(builder.mul(a, b), sum);
+  Value after = builder.make<math::FmaOp>(a, b, sum);
+  return skipsZeros(contraction.op) ? builder.select(isZero(builder, a), sum, after) : after;
+}
+
+Value isZero(CodeBuilder &builder, Value value) {
+  Value zero =
+      builder.constant(builder.getZeroAttr(elementTypeOf(value)), CodeBuilder::lanesOf(value));
+  return builder.make<arith::CmpFOp>(arith::CmpFPredicate::OEQ, value, zero);
 }
 
 Value emitBinaryAtom(CodeBuilder &builder, const Atom &atom, const Ranges &ranges, Value lhs,

@@ -52,6 +52,7 @@ public:
   }
 
   void loadDialects(MLIRContext &context) const override { loadCodegenDialects(context); }
+  bool skipsDiscardedRows() const override { return true; }
   std::unique_ptr<Pass> createPackPass() const override {
     return createPackWeightsPass(schedules.name);
   }

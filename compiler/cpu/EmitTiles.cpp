@@ -7,10 +7,13 @@
 //     for each tile of rows: multiply, and add to the sums in scratch
 //
 // Packing evaluates the prologues, and a last sweep over the sums evaluates the epilogue.
+#include "compiler/codegen/NodeOps.h"
 #include "compiler/cpu/Emit.h"
 #include "compiler/cpu/Scope.h"
 #include "dialects/GraphBuilder.h"
+#include "dialects/SkipZeros.h"
 #include "passes/schedule/Layout.h"
+#include "passes/schedule/Schedule.h"
 
 using namespace mlir;
 
@@ -48,8 +51,7 @@ public:
                                          layout.blockColumns, layout.columnAxis);
                           rows = span(builder.mul(coordinates[1], size(layout.blockRows)),
                                       layout.blockRows, layout.rowAxis);
-                          // An empty depth still makes one pass, which stores zeros.
-                          builder.loop(builder.index(0), size(max(kernel.extent(KAxis), 1)),
+                          builder.loop(builder.index(0), depthToSweep(batch),
                                        size(layout.blockDepth), [&](Value k) {
                                          depth = span(k, layout.blockDepth, KAxis);
                                          multiplyBlock(batch);
@@ -63,6 +65,23 @@ private:
 
   Span span(Value begin, const Expr &length, MatmulAxis axis) {
     return {begin, builder.min(builder.add(begin, size(length)), size(kernel.extent(axis)))};
+  }
+
+  /// An empty depth still makes one pass, which stores zeros. A block of which the epilogue
+  /// discards every sum makes none.
+  Value depthToSweep(const Scope &batch) {
+    Value whole = size(max(kernel.extent(KAxis), 1));
+    std::optional<NodeId> isKept = conditionOfRows(kernel);
+    if (!isKept)
+      return whole;
+    const Span &ms = layout.rowAxis == MAxis ? rows : columns;
+    return builder
+        .loop(ms.begin, ms.end, builder.index(1), {builder.index(0)},
+              [&](Value m, const Values &soFar) {
+                return Values{
+                    builder.select(batch.at(MAxis, m).vectorOf(*isKept), whole, soFar.front())};
+              })
+        .front();
   }
 
   /// Element (row, column) of a matrix in scratch.
@@ -103,10 +122,27 @@ private:
                    [&](Value m, const Values &ahead) {
                      Values state = multiplyTile(batch, m, panel, ahead.front());
                      Value further = state.pop_back_val();
+                     if (skipsZeros(kernel.nodes[*kernel.contraction].op))
+                       state = withoutZeroTerms(batch, m, panel, state);
                      addTile(state, m, n);
                      return Values{further};
                    });
     });
+  }
+
+  /// A zero changes a sum only by making it NaN, so only such a tile is multiplied again.
+  Values withoutZeroTerms(const Scope &batch, Value m, Value panel, const Values &sums) {
+    Value total = sums.front();
+    for (Value sum : llvm::drop_begin(sums))
+      total = createCombine(builder, Combiner::Sum, total, sum);
+    return builder.branch(
+        builder.any(builder.make<arith::CmpFOp>(arith::CmpFPredicate::UNO, total, total)),
+        [&] {
+          Values again = multiplyTile(batch, m, panel, panel, /*testsZeros=*/true);
+          again.pop_back();
+          return again;
+        },
+        [&] { return sums; });
   }
 
   /// Where packed weights are likely to be read after the panel at column `n`.
@@ -210,7 +246,8 @@ private:
 
   /// Gives the sums, then how far `ahead` has got. The tiles of a panel share the work of fetching
   /// the next one, so that memory stays busy while all but the first read the cache.
-  Values multiplyTile(const Scope &batch, Value m, Value panel, Value ahead) {
+  Values multiplyTile(const Scope &batch, Value m, Value panel, Value ahead,
+                      bool testsZeros = false) {
     unsigned width = layout.tileColumns;
     Value tileCount = builder.make<LLVM::UDivOp>(
         builder.add(builder.sub(rows.end, rows.begin), builder.index(layout.tileRows - 1)),
@@ -236,8 +273,10 @@ private:
                 builder.address(lines, type, builder.mul(k, builder.index(width))), type, width);
             for (auto [row, sum] : llvm::zip(lhsRows, state)) {
               Value a = builder.splat(builder.load(builder.address(row, type, k), type, 1), width);
-              sum = isa<FloatType>(type) ? builder.make<LLVM::FMulAddOp>(a, b, sum)
-                                         : builder.add(builder.mul(a, b), sum);
+              Value after = isa<FloatType>(type) ? builder.make<LLVM::FMulAddOp>(a, b, sum)
+                                                 : builder.add(builder.mul(a, b), sum);
+              Value first = layout.rowAxis == MAxis ? a : b;
+              sum = testsZeros ? builder.select(isZero(builder, first), sum, after) : after;
             }
             if (rhsInPlace) {
               for (int64_t line = 0; line < linesPerStep(); ++line)

@@ -119,7 +119,7 @@ private:
         for (unsigned lane = 0; lane < runLength(0); ++lane) {
           Value factor = builder.splat(builder.slice(rows, lane, 1), kRun);
           for (Value columns : runs[1]) {
-            *sum = multiplyAdd(builder, factor, columns, *sum);
+            *sum = multiplyAdd(builder, kernel.nodes[*kernel.contraction], factor, columns, *sum);
             ++sum;
           }
         }

@@ -178,9 +178,10 @@ void Row::accumulate(const Sweep &sweep, Point &point) const {
     const Node &node = kernel.nodes[id];
     Value before = builder.get(partial);
     Value term = point.vectorOf(node.operands.front());
-    Value after = node.kind == Node::Kind::Contracted
-                      ? multiplyAdd(builder, term, point.vectorOf(node.operands.back()), before)
-                      : builder.combine(node.combiner, before, term);
+    Value after =
+        node.kind == Node::Kind::Contracted
+            ? multiplyAdd(builder, node, term, point.vectorOf(node.operands.back()), before)
+            : builder.combine(node.combiner, before, term);
     builder.set(partial, builder.select(point.isActive(), after, before));
   }
 }

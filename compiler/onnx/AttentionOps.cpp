@@ -1,6 +1,6 @@
-// Attention and RotaryEmbedding, in the primitives that a model would spell them in. Attention
-// follows the corrections that ONNX made after 1.21 without a new opset (onnx/onnx#7867, #8068).
+// Attention and RotaryEmbedding, in the primitives that a model would spell them in.
 #include "compiler/onnx/Ops.h"
+#include "dialects/SkipZeros.h"
 
 #include <limits>
 
@@ -84,6 +84,15 @@ Operand scaleScores(NodeImporter &n, const Operand &scores, const Expr &features
   return scores.with(n.make<arith::MulFOp>(scores.value, n.broadcast(scale, scores.sizes())));
 }
 
+/// Nothing if that side has no bound.
+std::optional<int64_t> windowSize(NodeImporter &n, StringRef name) {
+  constexpr int64_t kBeyondAnyLength = int64_t{1} << 60;
+  int64_t size = n.opset() >= 25 ? n.integer(name, -1) : -1;
+  if (size < -1)
+    invalid("its {} is {}, not -1 or more", name.str(), size);
+  return size == -1 || size > kBeyondAnyLength ? std::nullopt : std::optional(size);
+}
+
 /// `scores` is `[batch, head, query, key]`, and the first `past` keys come before every query.
 Operand applyMasks(NodeImporter &n, Operand scores, const Expr &past) {
   Exprs sizes = scores.sizes();
@@ -112,17 +121,27 @@ Operand applyMasks(NodeImporter &n, Operand scores, const Expr &past) {
                  ? keepWhere(mask)
                  : scores.with(n.make<arith::AddFOp>(scores.value, mask.value));
   }
-  bool isCausal = n.flag("is_causal");
-  if (!n.hasInput(6))
-    return isCausal ? keepKeysBefore(n.iota(sizes, Expr::variable(2) + past + 1)) : scores;
-  if (n.hasInput(4))
-    invalid("it has both past_key and nonpad_kv_seqlen");
-  Value lengths = n.withSizes(n.cast(n.input(6, SignedIntegers), DType::I64), sizes[Batch]);
-  Value end = n.view(lengths, sizes, Expr::variable(Batch));
-  // The last query belongs to the last key that is not padding.
-  if (isCausal)
-    end = n.make<arith::SubIOp>(end, n.iota(sizes, sizes[2] - 1 - Expr::variable(2)));
-  return keepKeysBefore(end);
+  // Keys are measured from each query's own position. With padding, the last query belongs to the
+  // last key that is not padding.
+  Value position = n.iota(sizes, Expr::variable(2) + past);
+  if (n.hasInput(6)) {
+    if (n.hasInput(4))
+      invalid("it has both past_key and nonpad_kv_seqlen");
+    Value lengths = n.withSizes(n.cast(n.input(6, SignedIntegers), DType::I64), sizes[Batch]);
+    Value end = n.view(lengths, sizes, Expr::variable(Batch));
+    scores = keepKeysBefore(end);
+    position = n.make<arith::SubIOp>(end, n.iota(sizes, sizes[2] - Expr::variable(2)));
+  }
+  auto keyPlus = [&](int64_t offset) { return n.iota(sizes, Expr::variable(3) + offset); };
+  std::optional<int64_t> right = windowSize(n, "right_window_size");
+  if (n.flag("is_causal"))
+    right = 0;
+  if (right)
+    scores =
+        keepWhere(n.make<arith::CmpIOp>(arith::CmpIPredicate::sle, keyPlus(-*right), position));
+  if (std::optional<int64_t> left = windowSize(n, "left_window_size"))
+    scores = keepWhere(n.make<arith::CmpIOp>(arith::CmpIPredicate::sge, keyPlus(*left), position));
+  return scores;
 }
 
 void attention(NodeImporter &n) {
@@ -146,13 +165,16 @@ void attention(NodeImporter &n) {
   value = n.withSizes(value, {q[Batch], shared, keys, value.size(Feature)});
 
   // Query heads that share a key head get an axis of their own, so keys are not repeated.
-  auto perHead = [&](const Operand &x, StringRef axes, const Operand &other, StringRef result) {
-    if (group == 1)
-      return x.with(n.contract(fmt::format("bh{},bhkf->bh{}", axes.str(), result.str()), x, other));
-    Value grouped = n.reshape(x, {q[Batch], shared, group, q[Position], x.size(3)});
-    Value y =
-        n.contract(fmt::format("bhg{},bhkf->bhg{}", axes.str(), result.str()), grouped, other);
-    return x.with(n.reshape(y, {q[Batch], q[Head], q[Position], sizesOf(y).back()}));
+  auto perHead = [&](const Operand &x, StringRef axes, const Operand &other, StringRef result,
+                     bool skipsZeros = false) {
+    StringRef heads = group == 1 ? "bh" : "bhg";
+    Value y = n.contract(
+        fmt::format("{0}{1},bhkf->{0}{2}", heads.str(), axes.str(), result.str()),
+        group == 1 ? x : n.reshape(x, {q[Batch], shared, group, q[Position], x.size(3)}), other);
+    if (skipsZeros)
+      y.getDefiningOp()->setAttr(kSkipZerosAttr, n.getUnitAttr());
+    return x.with(group == 1 ? y
+                             : n.reshape(y, {q[Batch], q[Head], q[Position], sizesOf(y).back()}));
   };
   // Scores may overflow f16 before they are scaled.
   Operand scores =
@@ -167,16 +189,12 @@ void attention(NodeImporter &n) {
   bool hasMasks = masked.value != capped.value;
   Operand shares = n.apply(hasMasks ? "safe_softmax" : "softmax", masked,
                            n.option("axes", ArrayRef<int64_t>{3}));
-  Operand mixed = perHead(shares, "qk", n.cast(value, shares.type), "qf");
+  Operand mixed = perHead(shares, "qk", n.cast(value, shares.type), "qf", hasMasks);
 
-  Operands stages{scores, cap > 0 ? scores : masked, masked, shares};
+  Operands stages{scores, capped, masked, shares};
   int64_t stage = n.integer("qk_matmul_output_mode", 0);
   if (stage < 0 || stage >= std::ssize(stages))
     invalid("its qk_matmul_output_mode is {}, not 0 to 3", stage);
-  if (cap > 0 && hasMasks && n.wantsOutput(3) && (stage == 1 || stage == 2))
-    fail("qk_matmul_output_mode {} with a softcap and a mask is not supported, since versions of "
-         "ONNX differ on their order; ask for mode 0 or 3",
-         stage);
   n.output(mergeHeads(n, n.cast(mixed, given.type), given));
   n.output(key);
   n.output(value);

@@ -3,6 +3,7 @@
 #include "compiler/halide/Point.h"
 #include "compiler/opencl/WorkGroups.h"
 #include "dialects/GraphBuilder.h"
+#include "dialects/SkipZeros.h"
 #include "runtime/opencl/OpenCl.h"
 
 namespace fusec::opencl {
@@ -167,6 +168,10 @@ private:
         after = terms.add({Op::FloatFma, terms.typeOf(a), {a, b, before}});
       else
         after = multiplyAdd(a, b, before);
+      if (node.kind == Node::Kind::Contracted && skipsZeros(node.op)) {
+        TermId zero = terms.constant(mlir::FloatAttr::get(node.type, 0.0));
+        after = terms.select(terms.compare(Op::FloatEqual, a, zero), before, after);
+      }
       updates.push_back(terms.select(isInRow, after, before));
     }
     return updates;

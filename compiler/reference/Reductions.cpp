@@ -256,8 +256,27 @@ void contractIntegers(const MatrixProducts &shape, const Bounded &lhs, const Bou
         i, Integer{static_cast<int64_t>(values[i]), std::cmp_equal(knownTerms[i], shape.depth)});
 }
 
+/// A sum again, without the terms whose first factor is zero. Nothing if that is in doubt for a
+/// term that is not finite.
+std::optional<double> sumWithoutZeros(const MatrixProducts &shape, const Bounded &lhs,
+                                      const Bounded &rhs, int64_t position) {
+  int64_t row = position / shape.columns;
+  int64_t column = (row / shape.rows * shape.depth * shape.columns) + (position % shape.columns);
+  double sum = 0;
+  for (int64_t k = 0; k < shape.depth; ++k) {
+    Real a = lhs.real((row * shape.depth) + k);
+    Real b = rhs.real(column + (k * shape.columns));
+    if (a.lower == 0 && a.upper == 0)
+      continue;
+    if (!std::isfinite(b.value) && a.lower <= 0 && a.upper >= 0)
+      return std::nullopt;
+    sum += a.value * b.value;
+  }
+  return sum;
+}
+
 void contractFloats(const MatrixProducts &shape, const Bounded &lhs, const Bounded &rhs,
-                    Freedom freedom, Bounded &result) {
+                    bool skipsZeros, Freedom freedom, Bounded &result) {
   auto valueOf = [](const Bounded &x, int64_t i) { return x.real(i).value; };
   auto radiusOf = [](const Bounded &x, int64_t i) { return x.real(i).radius(); };
   // An infinity or a NaN shows in the value. Here it need only not hide its partner's radius.
@@ -282,10 +301,13 @@ void contractFloats(const MatrixProducts &shape, const Bounded &lhs, const Bound
   long double usual = usualGrowth(shape.depth + 1, format.epsilon);
   long double underflow = static_cast<long double>(shape.depth) * format.ulp(0);
   for (int64_t i = 0, count = result.count(); i < count; ++i) {
-    double value = values[i];
+    std::optional<double> sum =
+        skipsZeros && !std::isfinite(values[i]) ? sumWithoutZeros(shape, lhs, rhs, i) : values[i];
+    double value = sum.value_or(values[i]);
     double inherited = fromLeft[i] + fromRight[i];
     long double error = (relative * (magnitudes[i] + inherited)) + inherited + underflow;
-    if (!(magnitudes[i] + error <= format.largest) || (!std::isfinite(value) && inherited > 0))
+    if (!sum || !(magnitudes[i] + error <= format.largest) ||
+        (!std::isfinite(value) && inherited > 0))
       result.set(i, Real::unknown(roundTo(result.type(), value)));
     else if (shape.depth == 0 || !std::isfinite(value))
       result.set(i, Real::exactly(value));
@@ -344,7 +366,7 @@ Bounded sumInAnyOrder(const Bounded &row, Freedom freedom) {
   return result;
 }
 
-Bounded contract(const Equation &equation, const Bounded &lhs, const Bounded &rhs,
+Bounded contract(const Equation &equation, const Bounded &lhs, const Bounded &rhs, bool skipsZeros,
                  Freedom freedom) {
   auto sizeOf = [&](char letter) {
     size_t axis = equation.lhs.find(letter);
@@ -377,7 +399,7 @@ Bounded contract(const Equation &equation, const Bounded &lhs, const Bounded &rh
     sizes.push_back(sizeOf(letter));
   Bounded result(lhs.type(), sizes);
   if (isFloat(lhs.type()))
-    contractFloats(shape, left, right, freedom, result);
+    contractFloats(shape, left, right, skipsZeros, freedom, result);
   else
     contractIntegers(shape, left, right, result);
   return arrange(result, letters, equation.result);

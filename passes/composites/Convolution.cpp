@@ -5,6 +5,8 @@
 #include "passes/composites/Winograd.h"
 #include "runtime/Error.h"
 
+#include "llvm/ADT/SetVector.h"
+
 using namespace mlir;
 
 namespace fusec::composites {
@@ -138,11 +140,34 @@ private:
       high[axis] = high[axis] + ceilDiv(places[axis], 2) * 2 - places[axis];
     x = padWith(b, x, low, high, b.constant(b.getZeroAttr(elementTypeOf(x))));
     if (byWinograd)
-      return convolveByWinograd(b, x, weights, places);
+      return byWinogradWhereAccurate(x, weights);
     constexpr double kNarrowestPanel = 16;
     return inputs == 1 && ranges.typical(outputs) < kNarrowestPanel
                ? sumProducts(x, weights, outputs)
                : multiply(x, weights, inputs, outputs);
+  }
+
+  Value byWinogradWhereAccurate(Value x, Value weights) {
+    Value isOutlier = findOutlierWindows(b, x, weights, places);
+    Value plain = multiply(x, weights, sizesOf(weights)[1], sizesOf(weights)[0]);
+    Value takesPlain = b.view(isOutlier, sizesOf(plain), identityIndex(places.size()));
+    // A kernel, since the matmul skips rows only if the select stays with it. Its weights are not
+    // packed either, as it seldom runs.
+    plain = outline("outliers", {x, b.operand(1), isOutlier}, b.select(takesPlain, plain, 0.0));
+    return b.select(takesPlain, plain, convolveByWinograd(b, x, weights, places));
+  }
+
+  /// Makes a kernel of the ops between `inputs` and `result`.
+  Value outline(StringRef label, ArrayRef<Value> inputs, Value result) {
+    llvm::SetVector<Operation *> found;
+    found.insert(result.getDefiningOp());
+    for (size_t next = 0; next < found.size(); ++next)
+      for (Value operand : found[next]->getOperands())
+        if (!llvm::is_contained(inputs, operand))
+          found.insert(operand.getDefiningOp());
+    SmallVector<Operation *> ops = llvm::to_vector(found);
+    llvm::sort(ops, [](Operation *one, Operation *other) { return one->isBeforeInBlock(other); });
+    return outlineKernel(b, b.getLoc(), label, ops, inputs, result).getResult(0);
   }
 
   /// The transforms must be small beside the matmul, and that of the weights must run only once.
@@ -153,8 +178,8 @@ private:
     auto batch = static_cast<double>(places.front().asConstant().value_or(1));
     Value given = b.operand(1);
     Exprs sizes = sizesOf(weights);
-    return window == Exprs{3, 3} && strides == Axes{1, 1} && dilations == Axes{1, 1} &&
-           groups == 1 && elementTypeOf(weights).isF32() &&
+    return b.mayUseWinograd && window == Exprs{3, 3} && strides == Axes{1, 1} &&
+           dilations == Axes{1, 1} && groups == 1 && elementTypeOf(weights).isF32() &&
            (isFrozen(given) ||
             isa_and_present<ParameterOp, arith::ConstantOp>(given.getDefiningOp())) &&
            std::min(ranges.typical(sizes[0]), ranges.typical(sizes[1])) >= kLeastChannels &&
@@ -202,8 +227,7 @@ private:
     weightIndex.append(identityIndex(rank));
     Value turned = b.view(weights, inner, weightIndex);
     // As a kernel, or it would be composed away, and each lane would load a weight of its own.
-    turned = outlineKernel(b, b.getLoc(), "rearrange", turned.getDefiningOp(), weights, turned)
-                 .getResult(0);
+    turned = outline("rearrange", weights, turned);
     Value products =
         createCombine(b, Combiner::Product, windows, b.view(turned, placesAnd(inner), index));
     return b.reduce(Combiner::Sum, products,

@@ -42,7 +42,7 @@ const Composite &findComposite(std::string_view name) {
   return found->second;
 }
 
-composites::Values buildFormula(CompositeOp op, composites::MinorAxes &minorAxes) {
+composites::Values buildFormula(CompositeOp op, composites::Expansion &expansion) {
   const Composite &composite = findComposite(op.getCallee());
   size_t count = op.getNumOperands();
   if (count < composite.leastOperands || count > composite.mostOperands)
@@ -53,17 +53,16 @@ composites::Values buildFormula(CompositeOp op, composites::MinorAxes &minorAxes
          composite.mostOperands == 1 ? "" : "s", count);
   if (!llvm::all_of(op.getOperandTypes(), hasSizes))
     fail("needs the size of each '?' of its operands, as in tensor<?xf32, #fuse.sizes<n>>");
-  composites::Expansion expansion(op, minorAxes);
   composites::Values results = composite.expand(expansion);
   expansion.checkOptionsUsed();
   return results;
 }
 
-LogicalResult expand(CompositeOp op, composites::MinorAxes &minorAxes) {
+LogicalResult expand(CompositeOp op, composites::Expansion &expansion) {
   auto error = [&] { return emitError(op.getLoc(), "composite \"") << op.getCallee() << "\" "; };
   composites::Values results;
   try {
-    results = buildFormula(op, minorAxes);
+    results = buildFormula(op, expansion);
   } catch (const Error &misuse) {
     return error() << misuse.what();
   }
@@ -79,6 +78,9 @@ LogicalResult expand(CompositeOp op, composites::MinorAxes &minorAxes) {
 struct ExpandCompositesPass : PassWrapper<ExpandCompositesPass, OperationPass<func::FuncOp>> {
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(ExpandCompositesPass)
 
+  ExpandCompositesPass() = default;
+  ExpandCompositesPass(const ExpandCompositesPass &other) : PassWrapper(other) {}
+
   StringRef getArgument() const override { return "fuse-expand-composites"; }
   StringRef getDescription() const override { return "Expand composites into primitive ops"; }
   void getDependentDialects(DialectRegistry &registry) const override {
@@ -88,19 +90,26 @@ struct ExpandCompositesPass : PassWrapper<ExpandCompositesPass, OperationPass<fu
   void runOnOperation() override {
     composites::MinorAxes minorAxes;
     getOperation().walk([&](CompositeOp op) {
-      if (failed(expand(op, minorAxes)))
+      composites::Expansion expansion(op, minorAxes, winograd);
+      if (failed(expand(op, expansion)))
         signalPassFailure();
     });
     if (!minorAxes.empty())
       for (Block *block : blocksOutsideKernels(getOperation()))
         composites::keepMinorAxes(*block, minorAxes);
   }
+
+  Option<bool> winograd{
+      *this, "winograd",
+      llvm::cl::desc("Convolve by Winograd, for a target whose matmuls skip discarded rows")};
 };
 
 } // namespace
 
-std::unique_ptr<Pass> createExpandCompositesPass() {
-  return std::make_unique<ExpandCompositesPass>();
+std::unique_ptr<Pass> createExpandCompositesPass(bool winograd) {
+  auto pass = std::make_unique<ExpandCompositesPass>();
+  pass->winograd = winograd;
+  return pass;
 }
 
 } // namespace fusec

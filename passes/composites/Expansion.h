@@ -16,8 +16,9 @@ using Values = llvm::SmallVector<mlir::Value, 3>;
 /// Builds in front of one composite. Accessors throw Error on misuse, which the pass reports.
 class Expansion : public GraphBuilder {
 public:
-  Expansion(CompositeOp op, MinorAxes &minorAxes)
-      : GraphBuilder(op.getOperation()), minorAxes(minorAxes), op(op) {}
+  Expansion(CompositeOp op, MinorAxes &minorAxes, bool mayUseWinograd)
+      : GraphBuilder(op.getOperation()), minorAxes(minorAxes), mayUseWinograd(mayUseWinograd),
+        op(op) {}
 
   size_t operandCount() { return op.getNumOperands(); }
   size_t resultCount() { return op.getNumResults(); }
@@ -81,6 +82,7 @@ public:
 
   /// A formula may enter its result here.
   MinorAxes &minorAxes;
+  const bool mayUseWinograd;
 
 private:
   mlir::Attribute option(llvm::StringRef name);

@@ -35,6 +35,17 @@ public:
     return b.divide(total, b.broadcast(count, sizesOf(total)));
   }
 
+  /// The mean from which to measure deviations. Where a row's elements lie near its first, their
+  /// distances from that sum with less error than they do, and with none if all are equal.
+  Value center(Value x) {
+    Value origin = first(x);
+    Value plain = mean(x);
+    Value offset = mean(b.subtract(x, spread(origin)));
+    Value isNear =
+        b.less(b.make<math::AbsFOp>(offset), b.multiply(b.make<math::AbsFOp>(origin), 0.5));
+    return b.select(isNear, b.add(origin, offset), plain);
+  }
+
   /// Repeats each row's value along the row.
   Value spread(Value perRow) { return b.view(perRow, sizes, rowIndex); }
 
@@ -47,6 +58,25 @@ public:
   }
 
 private:
+  /// Each row's first element, or 0 if it is empty.
+  Value first(Value x) {
+    Ranges ranges = rangesAround(b.getInsertionBlock()->getParentOp());
+    Exprs none(sizes.size());
+    Exprs spare = none;
+    Exprs kept;
+    Exprs map;
+    for (auto [axis, size] : llvm::enumerate(sizes)) {
+      bool isReduced = llvm::is_contained(axes, static_cast<int64_t>(axis));
+      map.push_back(isReduced ? 0 : Expr::variable(kept.size()));
+      if (!isReduced)
+        kept.push_back(size);
+      else if (!ranges.provesNonNegative(size - 1))
+        spare[axis] = 1;
+    }
+    return b.view(padWith(b, x, none, spare, b.constant(b.getZeroAttr(elementTypeOf(x)))), kept,
+                  map);
+  }
+
   Expansion &b;
   Axes axes;
   Exprs sizes;
@@ -85,13 +115,24 @@ Values mean(Expansion &b) { return {b.narrow(Rows(b).mean(b.wideOperand(0)))}; }
 Values variance(Expansion &b) {
   Value x = b.wideOperand(0);
   Rows rows(b);
-  Value centered = b.subtract(x, rows.spread(rows.mean(x)));
+  Value centered = b.subtract(x, rows.spread(rows.center(x)));
   return {b.narrow(rows.mean(b.multiply(centered, centered), b.number("correction", 0)))};
 }
 
+/// Where the squares overflow or vanish, a power of two brings them into range.
 Values l2Norm(Expansion &b) {
   Value x = b.wideOperand(0);
-  return {b.narrow(b.make<math::SqrtOp>(Rows(b).sum(b.multiply(x, x))))};
+  Rows rows(b);
+  Value plain = rows.sum(b.multiply(x, x));
+  if (elementTypeOf(b.operand(0)).isF16())
+    return {b.narrow(b.make<math::SqrtOp>(plain))};
+  bool isDouble = elementTypeOf(x).isF64();
+  double step = isDouble ? 0x1p600 : 0x1p90;
+  Value scale =
+      b.select(b.less(plain, isDouble ? 0x1p-512 : 0x1p-64), step, b.constantLike(plain, 1));
+  scale = b.select(b.equal(plain, std::numeric_limits<double>::infinity()), 1 / step, scale);
+  Value scaled = b.multiply(x, rows.spread(scale));
+  return {b.narrow(b.divide(b.make<math::SqrtOp>(rows.sum(b.multiply(scaled, scaled))), scale))};
 }
 
 Value inverseDeviation(Expansion &b, Value variance) {
@@ -110,7 +151,7 @@ Value scaleAndShift(Expansion &b, Value x, size_t first) {
 Values layerNorm(Expansion &b) {
   Value x = b.wideOperand(0);
   Rows rows(b);
-  Value mean = rows.mean(x);
+  Value mean = rows.center(x);
   Value centered = b.subtract(x, rows.spread(mean));
   Value inverse = inverseDeviation(b, rows.mean(b.multiply(centered, centered)));
   Value y = scaleAndShift(b, b.multiply(centered, rows.spread(inverse)), 1);

@@ -1,6 +1,7 @@
 #include "passes/composites/Winograd.h"
 
 #include <array>
+#include <limits>
 
 using namespace mlir;
 
@@ -25,7 +26,48 @@ Value transformWeights(Expansion &b, Value weights) {
   return b.contract("xyij,mcij->xycm", table(b, {4, 4, 3, 3}, products), weights);
 }
 
+/// The transforms add up to 16 terms, and the matmul multiplies two such sums.
+constexpr double kMostMagnitude = 0x1p48;
+
+/// False for NaN.
+Value atMost(Expansion &b, Expansion::Float low, Expansion::Float high) {
+  return b.binary<arith::CmpFOp>(low, high, arith::CmpFPredicate::OLE);
+}
+
+/// Of rank 0. A trained layer's largest weight is tens or hundreds of times its mean.
+Value hasEvenWeights(Expansion &b, Value weights) {
+  constexpr double kMostRatio = 4096;
+  Value magnitudes = b.make<math::AbsFOp>(weights);
+  Value peak = b.reduce(Combiner::Max, magnitudes, {0, 1, 2, 3});
+  Value total = b.reduce(Combiner::Sum, magnitudes, {0, 1, 2, 3});
+  Value count = b.convert(b.iota({}, product(sizesOf(weights))), b.getF32Type());
+  return b.make<arith::AndIOp>(atMost(b, b.multiply(peak, count), b.multiply(total, kMostRatio)),
+                               atMost(b, peak, kMostMagnitude));
+}
+
 } // namespace
+
+Value findOutlierWindows(Expansion &b, Value x, Value weights, ArrayRef<Expr> places) {
+  constexpr double kMostRatio = 64;
+  Exprs at = identityIndex(5);
+  Value pixels =
+      b.view(b.reduce(Combiner::Sum, b.make<math::AbsFOp>(x), 3),
+             {places[0], places[1], places[2], 3, 3}, {at[0], at[1] + at[3], at[2] + at[4]});
+  auto overWindow = [&](Combiner combiner, Value terms) {
+    return b.reduce(combiner, terms, {3, 4});
+  };
+  Value peak = overWindow(Combiner::Max, pixels);
+  // Padding is zero, also where a model does its own, so a zero makes no neighbour an outlier
+  // unless that stands alone.
+  Value least =
+      overWindow(Combiner::Min,
+                 b.select(b.equal(pixels, 0.0), std::numeric_limits<double>::infinity(), pixels));
+  Value others = b.subtract(overWindow(Combiner::Sum, pixels), peak);
+  Value limit = b.minimum(b.multiply(b.minimum(least, others), kMostRatio), kMostMagnitude);
+  Value isEven = b.make<arith::AndIOp>(atMost(b, peak, limit),
+                                       b.broadcast(hasEvenWeights(b, weights), places));
+  return b.make<arith::XOrIOp>(isEven, b.constant(b.getBoolAttr(true), places));
+}
 
 Value convolveByWinograd(Expansion &b, Value x, Value weights, ArrayRef<Expr> places) {
   // [4, 4, batch, tiles down, tiles across, channels].

@@ -5,6 +5,9 @@
 //   u = (g0,       (g0 + g1 + g2) / 2,  (g0 - g1 + g2) / 2,  g2)
 //   m = u v, summed over the channels by a matmul
 //   y = (m1 + m2 + m0,  m1 - m2 + m3)
+//
+// A result reads only its own window, but each element of that with the error of the largest
+// weight, and an infinity meets its own negative. So some windows must be summed the plain way.
 #pragma once
 
 #include "passes/composites/Expansion.h"
@@ -14,6 +17,10 @@ namespace fusec::composites {
 /// `x` is f32 [batch, height, width, channels], padded so that both sizes are even. `places` has
 /// the first three sizes of the result, which may leave out the last row and column.
 mlir::Value convolveByWinograd(Expansion &b, mlir::Value x, mlir::Value weights,
+                               llvm::ArrayRef<Expr> places);
+
+/// For the same operands, true at the places whose results Winograd may spoil.
+mlir::Value findOutlierWindows(Expansion &b, mlir::Value x, mlir::Value weights,
                                llvm::ArrayRef<Expr> places);
 
 } // namespace fusec::composites

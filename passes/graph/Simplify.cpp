@@ -7,6 +7,7 @@
 // No rewrite changes a bit of any result. Upstream's folders are not used: they make constants of
 // dynamic shape, and fold elementary functions to other bits than the kernels give.
 #include "dialects/GraphBuilder.h"
+#include "dialects/SkipZeros.h"
 #include "passes/GraphUtils.h"
 #include "passes/Passes.h"
 #include "passes/graph/Fold.h"
@@ -146,6 +147,11 @@ private:
     Value lhs = spread(contract.getLhs(), letters.lhs);
     Value terms =
         createCombine(builder, Combiner::Product, lhs, spread(contract.getRhs(), letters.rhs));
+    if (skipsZeros(contract)) {
+      Value zero = builder.constantLike(lhs, 0);
+      Value isZero = builder.make<arith::CmpFOp>(arith::CmpFPredicate::OEQ, lhs, zero);
+      terms = builder.make<arith::SelectOp>(isZero, zero, terms);
+    }
     auto summed = llvm::to_vector(llvm::seq<int64_t>(std::ssize(sizes), std::ssize(domain)));
     return builder.convert(builder.reduce(Combiner::Sum, terms, summed), element);
   }

@@ -5,6 +5,7 @@
 
 #include "dialects/ExprDivision.h"
 #include "dialects/GraphBuilder.h"
+#include "dialects/SkipZeros.h"
 
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
@@ -248,7 +249,7 @@ private:
           const Node &node = kernel.nodes[id];
           Value term = compute(point, node.operands.front());
           if (node.kind == Node::Kind::Contracted)
-            term = createCombine(b, Combiner::Product, term, compute(point, node.operands.back()));
+            term = multiply(node, term, compute(point, node.operands.back()));
           total = createCombine(b, node.combiner, total, convert(term, total.getType()));
           if (node.kind == Node::Kind::Scanned)
             point.nodes[id] = total;
@@ -262,6 +263,15 @@ private:
       if (!stage.stores.empty())
         tensors.assign(carried.begin() + running.size(), carried.end());
     }
+  }
+
+  Value multiply(const Node &contraction, Value lhs, Value rhs) {
+    Value product = createCombine(b, Combiner::Product, lhs, rhs);
+    if (!skipsZeros(contraction.op))
+      return product;
+    Value zero = constant(b.getZeroAttr(contraction.type));
+    Value isZero = arith::CmpFOp::create(b, arith::CmpFPredicate::OEQ, lhs, zero);
+    return arith::SelectOp::create(b, isZero, zero, product);
   }
 
   void store(Scope &scope, ArrayRef<Store> stores, MutableArrayRef<Value> tensors) {

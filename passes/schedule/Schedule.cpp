@@ -361,6 +361,23 @@ unsigned panelWidth(const Target &target, Type accumulator, const Expr &columns)
                                                                                       : wide;
 }
 
+std::optional<NodeId> conditionOfRows(const StagedKernel &kernel) {
+  // A fault in an operand must be reported whether or not its row is kept.
+  if (!kernel.contraction || !kernel.faults().empty())
+    return std::nullopt;
+  NodeId sums = *kernel.contraction;
+  auto users = llvm::make_filter_range(
+      kernel.nodes, [&](const Node &node) { return llvm::is_contained(node.operands, sums); });
+  if (!llvm::hasSingleElement(users) ||
+      llvm::any_of(kernel.rowStores, [&](const Store &store) { return store.value == sums; }))
+    return std::nullopt;
+  const Node &user = *users.begin();
+  if (user.kind != Node::Kind::Compute || !isa<arith::SelectOp>(user.op) ||
+      user.operands[2] == sums || kernel.nodes[user.operands[0]].variesAlong(NAxis))
+    return std::nullopt;
+  return user.operands[0];
+}
+
 Expr bytesMoved(const StagedKernel &kernel) {
   Exprs touched(kernel.buffers.size());
   for (const Node &node : kernel.nodes)
@@ -378,8 +395,9 @@ Expr bytesMoved(const StagedKernel &kernel) {
 
 Expr operationCount(const StagedKernel &kernel) {
   Expr count;
+  bool maySkip = conditionOfRows(kernel).has_value();
   for (const Node &node : kernel.nodes) {
-    if (node.isReduction())
+    if (node.isReduction() && !maySkip)
       count = count + pointCount(kernel, ~AxisSet{0}) * std::ssize(node.operands);
     else if (node.kind == Node::Kind::Compute || node.kind == Node::Kind::Combine)
       count = count + pointCount(kernel, node.axes) * std::lround(node.cost());

@@ -3,6 +3,7 @@
 //   Before:  d0 < 6, d1 < 4    x[d0*4 + d1] * scale[d0 floordiv 2]
 //   After:   d0 < 3, d1 < 8    x[d0*8 + d1] * scale[d0]
 #include "dialects/ExprDivision.h"
+#include "dialects/SkipZeros.h"
 #include "passes/stages/Unroll.h"
 
 using namespace mlir;
@@ -44,7 +45,7 @@ public:
       if ((node.axes & kernel.innerAxes()) != 0)
         node.expr.walk([&](const Atom &atom) { divides |= atom.kind == Atom::Kind::FloorDiv; });
     // Lanes run along N, so that is the side which the result is contiguous in.
-    if (!divides && llvm::any_of(outer, [&](unsigned axis) {
+    if (!divides && !skipsZeros(contraction.op) && llvm::any_of(outer, [&](unsigned axis) {
           return uses(0, axis) && !uses(1, axis) &&
                  kernel.rowStores.front().offset.strideAlong(axis) == Expr(1);
         }))

@@ -104,6 +104,27 @@ def test_variance_survives_a_large_mean(tmp_path):
     check(tmp_path, "variance", options, lambda x: x.var(1), x, rtol=1e-3)
 
 
+@pytest.mark.parametrize("length", [1, 7, 1000])
+def test_a_row_of_equal_values_has_no_deviation(length, tmp_path):
+    x = floats(0, 0.1, -1234.567, 1e6 / 3, 7.7e9, 3e38, 1e-40)[:, None].repeat(length, 1)
+    check(tmp_path, "variance", "{axes = array<i64: 1>}", lambda x: 0 * x[:, 0], x, atol=0)
+    options = "{axes = array<i64: 1>, epsilon = 1.0e-12}"
+    check(tmp_path, "layer_norm", options, torch.zeros_like, x, atol=0)
+
+
+def test_an_outlier_in_front_does_not_move_the_mean(tmp_path):
+    x = np.random.default_rng(0).normal(0, 1, (3, 1031)).astype(np.float32)
+    x[:, 0] = [1e4, -1e9, INF]
+    options = "{axes = array<i64: 1>, epsilon = 1.0e-5}"
+    check(tmp_path, "layer_norm", options, lambda x: F.layer_norm(x, [1031]), x, rtol=1e-5)
+
+
+def test_a_norm_that_fits_its_type_is_accurate(tmp_path):
+    scales = floats(0, 1e-37, 1e-25, 1e-10, 1, 1e19, 1e25, 5e37, INF, NAN)
+    x = scales[:, None] * floats(3, -4, 1e-3)
+    check(tmp_path, "l2_norm", "{axes = array<i64: 1>}", lambda x: x.norm(dim=1), x, atol=0)
+
+
 def test_half_precision_norm_computes_in_f32(tmp_path):
     # The squares overflow f16.
     x = np.random.default_rng(0).normal(0, 1000, (3, 67)).astype(np.float16)

@@ -45,4 +45,5 @@ def attention(
         scores = b.select(is_seen, scores, -math.inf)
     results = [(scores.dtype, scores.shape), (scores.dtype, scores.shape[:3])]
     weights, logsumexp = b.composite_all("safe_softmax", [scores], results, axes=[3])
-    return [b.contract("bhqk,bhkd->bhqd", weights, per_query_head(value)), logsumexp]
+    mixed = b.contract("bhqk,bhkd->bhqd", weights, per_query_head(value), skip_zeros=is_causal)
+    return [mixed, logsumexp]
