@@ -1,6 +1,5 @@
 #include "compiler/FileContents.h"
 
-#include "runtime/MappedFile.h"
 #include "runtime/OutOfMemory.h"
 
 #include "llvm/Support/Errno.h"
@@ -13,8 +12,6 @@
 
 namespace fusec {
 namespace {
-
-using Contents = llvm::ErrorOr<std::unique_ptr<llvm::MemoryBuffer>>;
 
 class StringBuffer : public llvm::MemoryBuffer {
 public:
@@ -30,8 +27,24 @@ private:
   std::string name;
 };
 
+class WeightBuffer : public llvm::MemoryBuffer {
+public:
+  WeightBuffer(WeightFile read, std::string name) : file(std::move(read)), name(std::move(name)) {
+    const auto *start = reinterpret_cast<const char *>(file.bytes.data());
+    init(start, start + file.bytes.size(), /*RequiresNullTerminator=*/false);
+  }
+
+  llvm::StringRef getBufferIdentifier() const override { return name; }
+  BufferKind getBufferKind() const override { return MemoryBuffer_Malloc; }
+
+  const WeightFile file;
+
+private:
+  std::string name;
+};
+
 /// LLVM's own reader of streams ends the process when memory runs out.
-Contents readToTheEnd(const std::string &path) try {
+FileContents readToTheEnd(const std::string &path) try {
   std::unique_ptr<FILE, int (*)(FILE *)> file(
       llvm::sys::RetryAfterSignal(nullptr, std::fopen, path.c_str(), "re"), std::fclose);
   if (!file)
@@ -49,18 +62,36 @@ Contents readToTheEnd(const std::string &path) try {
   return std::make_error_code(std::errc::not_enough_memory);
 }
 
-} // namespace
+FileContents readLarge(const std::string &path) {
+  std::variant<WeightFile, std::error_code> file = readWeightFile(path);
+  if (const auto *error = std::get_if<std::error_code>(&file))
+    return *error;
+  return std::make_unique<WeightBuffer>(std::get<WeightFile>(std::move(file)), path);
+}
 
-Contents readOrMap(const std::string &path) {
+FileContents mapLarge(const std::string &path) {
+  return llvm::MemoryBuffer::getFile(path, /*IsText=*/false, /*RequiresNullTerminator=*/false);
+}
+
+FileContents load(const std::string &path, FileContents (*ifLarge)(const std::string &)) {
   uint64_t bytes = 0;
-  bool reads = llvm::sys::fs::file_size(path, bytes) || bytes < leastMappedBytes;
-  Contents contents =
-      reads ? readToTheEnd(path)
-            : llvm::MemoryBuffer::getFile(path, /*IsText=*/false, /*RequiresNullTerminator=*/false);
+  bool isSmall = llvm::sys::fs::file_size(path, bytes) || bytes < leastWeightFileBytes;
+  FileContents contents = isSmall ? readToTheEnd(path) : ifLarge(path);
   if (contents.getError() == std::errc::not_enough_memory)
     throw OutOfMemory(
         fmt::format("{}: error: out of memory while reading it; raise the memory limit", path));
   return contents;
+}
+
+} // namespace
+
+FileContents readFile(const std::string &path) { return load(path, readLarge); }
+
+FileContents mapFile(const std::string &path) { return load(path, mapLarge); }
+
+const WeightFile *weightFileOf(const llvm::MemoryBuffer &contents) {
+  const auto *buffer = dynamic_cast<const WeightBuffer *>(&contents);
+  return buffer ? &buffer->file : nullptr;
 }
 
 } // namespace fusec

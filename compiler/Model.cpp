@@ -95,8 +95,8 @@ std::unique_ptr<Model> readModel(std::shared_ptr<const llvm::MemoryBuffer> file,
   return readOnnxModel(std::move(file), weights);
 }
 
-std::shared_ptr<const llvm::MemoryBuffer> openFile(const std::string &path) {
-  auto file = readOrMap(path);
+std::shared_ptr<const llvm::MemoryBuffer> openFile(const std::string &path, Weights weights) {
+  auto file = weights == Weights::Skipped ? mapFile(path) : readFile(path);
   if (!file)
     fail("{}: error: cannot read the file: {}; check the path", path, file.getError().message());
   return std::move(*file);

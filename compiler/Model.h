@@ -31,6 +31,10 @@ public:
   /// Error.
   virtual Graph import(mlir::MLIRContext &context,
                        std::optional<std::span<const Tensor>> example) const = 0;
+  /// Whether an import might take `inputs`, although sizes of one name differ among them.
+  virtual bool mayTake(std::span<const Tensor> inputs) const { return false; }
+  /// The paths of the other files that hold its weights.
+  virtual std::vector<std::string> dataFiles() const { return {}; }
 };
 
 /// A dry run skips them: a weight then has no data, and its external file may be absent.
@@ -44,7 +48,8 @@ std::unique_ptr<Model> readMlirModel(std::shared_ptr<const llvm::MemoryBuffer> f
 /// Tells the format by content. Throws Error, with a remedy, for a file that is neither.
 std::unique_ptr<Model> readModel(std::shared_ptr<const llvm::MemoryBuffer> file,
                                  Weights weights = Weights::Read);
-/// Maps the file, or reads it if it is a pipe.
-std::shared_ptr<const llvm::MemoryBuffer> openFile(const std::string &path);
+/// The path may be a pipe.
+std::shared_ptr<const llvm::MemoryBuffer> openFile(const std::string &path,
+                                                   Weights weights = Weights::Read);
 
 } // namespace fusec

@@ -6,6 +6,7 @@
 
 #include <functional>
 #include <string>
+#include <vector>
 
 namespace mlir {
 class Operation;
@@ -38,6 +39,8 @@ struct Options {
   Stencils stencils = Stencils::Worthwhile;
   /// A folder to get the IR after each stage.
   std::string saveGraphs;
+  /// The absolute paths of the model and its external data, which no output may replace.
+  std::vector<std::string> sourceFiles;
   /// Gets the function after each stage of each compilation.
   std::function<void(std::string_view stage, mlir::Operation *function)> afterStage;
   /// Runs the verifier after every pass, and parses the printed IR again.

@@ -2,6 +2,7 @@
 
 #include "compiler/Diagnostics.h"
 #include "compiler/PendingFile.h"
+#include "compiler/SourceFiles.h"
 #include "passes/Passes.h"
 #include "passes/fusion/FuseKernels.h"
 #include "runtime/Error.h"
@@ -12,6 +13,8 @@
 #include "mlir/Pass/PassManager.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FileSystem.h"
+
+#include <fstream>
 
 using namespace mlir;
 
@@ -33,7 +36,7 @@ std::vector<PipelineStage> stagesFor(const Backend &backend, const Options &opti
       stages.push_back({name, std::move(pass)});
   };
   stages.push_back({"imported"});
-  add("expanded", createExpandCompositesPass());
+  add("expanded", createExpandCompositesPass(backend.skipsDiscardedRows()));
   add("strided", createApplyStridesPass());
   add("simplified", createSimplifyPass());
   // After simplification, which composes the views between a weight and its matmul.
@@ -46,6 +49,8 @@ std::vector<PipelineStage> stagesFor(const Backend &backend, const Options &opti
   return stages;
 }
 
+constexpr std::string_view kResumeMark = "// To resume: fusec-opt";
+
 /// A comment with the passes that are left, as far as fusec-opt has them.
 std::string sayHowToResume(ArrayRef<PipelineStage> rest) {
   SmallVector<std::string> passes;
@@ -56,9 +61,23 @@ std::string sayHowToResume(ArrayRef<PipelineStage> rest) {
     stage.pass->printAsTextualPipeline(stream);
   }
   if (passes.empty())
-    return "// To resume: fusec-opt\n";
-  return fmt::format("// To resume: fusec-opt --pass-pipeline='builtin.module(func.func({}))'\n",
+    return fmt::format("{}\n", kResumeMark);
+  return fmt::format("{} --pass-pipeline='builtin.module(func.func({}))'\n", kResumeMark,
                      llvm::join(passes, ","));
+}
+
+/// An earlier compile may have had other stages, or got further than this one will.
+void removeSavedGraphs(const Options &options) {
+  std::vector<std::string> earlier = filesNamed(kSavedGraphNames, options.saveGraphs);
+  for (const std::string &path : earlier)
+    requireNotSource(path, options.sourceFiles);
+  for (const std::string &path : earlier) {
+    std::string line;
+    if (llvm::sys::fs::get_file_type(path, /*Follow=*/false) ==
+            llvm::sys::fs::file_type::regular_file &&
+        std::getline(std::ifstream(path), line) && line.starts_with(kResumeMark))
+      std::ignore = llvm::sys::fs::remove(path);
+  }
 }
 
 void save(const std::string &folder, const std::string &name, StringRef text) {
@@ -100,6 +119,8 @@ PipelineRecord runPipeline(func::FuncOp function, const Backend &backend, const 
   // Schedules in the input may be for another target, and a stencil is known by its schedule.
   function.walk([](KernelOp kernel) { kernel.removeVariantsAttr(); });
   std::vector<PipelineStage> stages = stagesFor(backend, options, record.fusions);
+  if (!options.saveGraphs.empty())
+    removeSavedGraphs(options);
   for (auto [index, stage] : llvm::enumerate(stages)) {
     // A stencil could join again what a switch has kept apart.
     if (stage.pass && (stage.name != "stencils" || record.fusions.usedSwitches.empty()))

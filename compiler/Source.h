@@ -2,6 +2,7 @@
 
 #include "compiler/Program.h"
 
+#include <filesystem>
 #include <memory>
 #include <string>
 
@@ -15,7 +16,13 @@ struct Source {
 
   static Source of(const std::shared_ptr<const llvm::MemoryBuffer> &file, Options options) {
     Weights weights = options.dryRun ? Weights::Skipped : Weights::Read;
-    return {file->getBufferIdentifier().str(), readModel(file, weights), std::move(options)};
+    Source source{file->getBufferIdentifier().str(), readModel(file, weights), std::move(options)};
+    std::vector<std::string> &files = source.options.sourceFiles = source.model->dataFiles();
+    files.insert(files.begin(), source.name);
+    // The process may change its working folder.
+    for (std::error_code ignored; std::string &path : files)
+      path = std::filesystem::absolute(path, ignored);
+    return source;
   }
 
   static Source ofText(llvm::StringRef mlir, llvm::StringRef name, Options options) {

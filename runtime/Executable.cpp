@@ -6,10 +6,10 @@
 #include "runtime/FloatTraps.h"
 #include "runtime/Fork.h"
 #include "runtime/Frame.h"
-#include "runtime/MappedFile.h"
 #include "runtime/Memory.h"
 #include "runtime/PlanValidation.h"
 #include "runtime/Signature.h"
+#include "runtime/WeightFile.h"
 #include "runtime/device/DeviceRunner.h"
 
 #include <fmt/ranges.h>
@@ -17,6 +17,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <deque>
 #include <iterator>
 #include <mutex>
 #include <utility>
@@ -58,6 +59,14 @@ private:
   std::array<std::atomic<Frame *>, 64> slots{};
 };
 
+std::vector<BufferId> weightsOf(const Plan &plan, const Step &step) {
+  const auto *launch = std::get_if<Launch>(&step);
+  std::vector<BufferId> buffers = launch ? launch->buffers : std::vector{std::get<Copy>(step).from};
+  std::erase_if(buffers,
+                [&](BufferId id) { return plan.buffers[id].kind != Buffer::Kind::Parameter; });
+  return buffers;
+}
+
 void requireCpuFeatures(const Plan &plan) {
   std::vector<std::string> missing;
   std::ranges::remove_copy_if(plan.cpuFeatures, std::back_inserter(missing), hostSupports);
@@ -81,7 +90,6 @@ struct Executable::State {
       if (buffer.kind == Buffer::Kind::Parameter) {
         Tensor &parameter = parameterFor(buffer);
         parameter = parameter.rowMajor();
-        weightFiles.add(parameter);
         shared[id] = parameter.data;
       } else if (buffer.kind == Buffer::Kind::Constant) {
         shared[id] = constants.emplace_back(buffer.contents.size()).data();
@@ -112,12 +120,15 @@ struct Executable::State {
     return blocks;
   }
 
-  /// Step by step, so that the weights are never resident twice, as stored and as prepared.
-  void releaseWeightsOf(const Step &step) {
-    if (const auto *launch = std::get_if<Launch>(&step))
-      for (BufferId id : launch->buffers)
-        if (plan.buffers[id].kind == Buffer::Kind::Parameter)
-          releaseMappedPages(parameterFor(plan.buffers[id]));
+  /// Pins the weights that each step reads.
+  std::deque<std::vector<Tensor>> pinWeights(const std::vector<Step> &steps) {
+    std::deque<std::vector<Tensor>> weights;
+    for (const Step &step : steps) {
+      weights.emplace_back();
+      for (BufferId id : weightsOf(plan, step))
+        weights.back().push_back(pinned(parameterFor(plan.buffers[id])));
+    }
+    return weights;
   }
 
   /// Runs Plan::init unless that is done. After a failure the next call tries again.
@@ -133,7 +144,14 @@ struct Executable::State {
     requireWeightsFit(plan, parameters, frame.sizes());
     prepared = placePrepared(frame.sizes());
     frame.bind(inputs, shared);
-    frame.runInit(inputs, [&](const Step &step) { releaseWeightsOf(step); });
+    weightsOfCalls = pinWeights(plan.steps);
+    std::deque<std::vector<Tensor>> toPrepare = pinWeights(plan.init);
+    // Step by step, so that the weights are never resident twice, as stored and as prepared.
+    frame.runInit(inputs, [&](const Step &step) {
+      toPrepare.pop_front();
+      for (BufferId id : weightsOf(plan, step))
+        evict(parameterFor(plan.buffers[id]));
+    });
     initialized.store(true, std::memory_order_release);
   }
 
@@ -146,7 +164,7 @@ struct Executable::State {
 
   const Plan plan;
   Parameters parameters;
-  MappedFileWatch weightFiles;
+  std::deque<std::vector<Tensor>> weightsOfCalls;
   const unsigned threads;
   CodeTable code;
   /// By BufferId, the address of each buffer that outlives a call. Fixed once `initialized`.
@@ -192,7 +210,6 @@ void Executable::prepare(std::span<const Tensor> inputs) const {
 std::variant<std::vector<Tensor>, Mismatch> Executable::run(std::span<const Tensor> inputs,
                                                             const LaunchObserver &observer) const {
   [[maybe_unused]] NoFloatTraps noTraps;
-  state->weightFiles.requireUnchanged();
   if (state->device) {
     std::vector<int64_t> sizes;
     if (std::optional<Mismatch> mismatch = matchInputs(state->plan, inputs, sizes))

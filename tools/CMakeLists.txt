@@ -1,4 +1,4 @@
-add_executable(fusec-opt fusec-opt/Main.cpp)
+add_executable(fusec-opt fusec-opt/Main.cpp ${PROJECT_SOURCE_DIR}/compiler/SourceFiles.cpp)
 fusec_use_mlir(fusec-opt)
 target_link_libraries(fusec-opt PRIVATE fusec_passes fusec_dialects fusec_mlir_archives)
 

@@ -7,6 +7,7 @@
 #include "compiler/artifact/SharedLibrary.h"
 #include "compiler/report/SampleInputs.h"
 #include "runtime/Error.h"
+#include "runtime/WeightFile.h"
 
 #include "llvm/Support/MemoryBuffer.h"
 
@@ -66,7 +67,7 @@ Artifact makeArtifact(const Program &program, std::optional<std::span<const Tens
                     .outline = outlineOf(compilation->unfused())};
   for (const Buffer &buffer : artifact.plan.buffers)
     if (buffer.kind == Buffer::Kind::Parameter)
-      artifact.weights.emplace(buffer.name, compilation->parameters().at(buffer.name));
+      artifact.weights.emplace(buffer.name, pinned(compilation->parameters().at(buffer.name)));
   return artifact;
 }
 

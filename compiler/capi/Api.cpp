@@ -18,7 +18,8 @@ fusec_status fusec_compile_file(const char *path, const fusec_option *options,
     requirePointer(path, "path");
     requirePointer(program, "program");
     Options parsed = parseCompileOptions(options);
-    *program = new CompiledProgram(Source::of(openFile(path), std::move(parsed)));
+    Weights weights = parsed.dryRun ? Weights::Skipped : Weights::Read;
+    *program = new CompiledProgram(Source::of(openFile(path, weights), std::move(parsed)));
     return FUSEC_OK;
   });
 }
@@ -38,6 +39,13 @@ fusec_status fusec_compile_memory(const void *bytes, size_t size, const char *na
     *program = new CompiledProgram(Source::of(std::move(copy), std::move(parsed)));
     return FUSEC_OK;
   });
+}
+
+const char *fusec_source_file(const fusec_program *program, size_t index) {
+  const auto *handle = dynamic_cast<const CompiledProgram *>(program);
+  return handle && index < handle->source.options.sourceFiles.size()
+             ? handle->source.options.sourceFiles[index].c_str()
+             : nullptr;
 }
 
 fusec_status fusec_fill_inputs(const fusec_program *program, const fusec_option *options,

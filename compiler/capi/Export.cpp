@@ -1,6 +1,7 @@
 // fusec_export.
 #include "compiler/artifact/Export.h"
 
+#include "compiler/SourceFiles.h"
 #include "compiler/artifact/Interface.h"
 #include "compiler/artifact/ObjectFile.h"
 #include "compiler/capi/CompiledProgram.h"
@@ -53,6 +54,7 @@ fusec_status fusec_export(const fusec_program *program, const char *kind, const 
       example = borrowInputs(*program, inputs, inputCount, Data::Ignored);
     Artifact artifact = makeArtifact(model, example, std::move(name));
     return guarded(path, FUSEC_FILE_ERROR, [&] {
+      requireNotSource(path, compiled(*program).source.options.sourceFiles);
       writeArtifact(artifact, container, path);
       return FUSEC_OK;
     });

@@ -1,4 +1,5 @@
 // fusec_report.
+#include "compiler/SourceFiles.h"
 #include "compiler/capi/CompiledProgram.h"
 #include "compiler/gpu/CudaBackend.h"
 #include "compiler/report/SampleInputs.h"
@@ -40,6 +41,7 @@ public:
     if (runs || given)
       inputs = inputsToReport(handle, given, count, runs ? Data::Needed : Data::Ignored);
     try {
+      requireSourcesSpared();
       make();
     } catch (const FileError &error) {
       return record(FUSEC_FILE_ERROR, handle.name, error.what());
@@ -55,6 +57,16 @@ public:
   }
 
 private:
+  void requireSourcesSpared() const try {
+    std::vector<std::string> outputs = filesNamed(kReproducerNames, reproducer);
+    outputs.insert(outputs.end(), {html, dot, trace});
+    for (const std::string &output : outputs)
+      if (output != "-")
+        requireNotSource(output, handle.source.options.sourceFiles);
+  } catch (const Error &error) {
+    throw FileError(error.what());
+  }
+
   void make() {
     if (kind == "explain") {
       report = explainReport(program, inputs);

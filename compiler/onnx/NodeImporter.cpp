@@ -1,7 +1,5 @@
 #include "compiler/onnx/NodeImporter.h"
 
-#include "runtime/MappedFile.h"
-
 #include "llvm/ADT/SetVector.h"
 
 #include <cstring>
@@ -334,11 +332,6 @@ Operand NodeImporter::widened(const Operand &from) {
 }
 
 Operand NodeImporter::stored(const Tensor &tensor) {
-  // A call may have the model imported again, long after it was read.
-  MappedFileWatch file;
-  file.add(tensor);
-  file.requireUnchanged();
-
   DType dtype = tensor.type;
   Type element = typeFor(dtype, *this);
   Exprs shape(tensor.sizes.begin(), tensor.sizes.end());

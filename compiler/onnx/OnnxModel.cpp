@@ -237,7 +237,8 @@ auto namingFile(const std::string &file, Work work) {
 
 class OnnxModel : public Model {
 public:
-  OnnxModel(const ModelProto &model, std::string file) : name(std::move(file)), files(model.files) {
+  OnnxModel(const ModelProto &model, std::string file)
+      : name(std::move(file)), weightFiles(model.weightFiles), externalPaths(model.externalPaths) {
     namingFile(name, [&] {
       isolated([&] {
         graph = flatten(model);
@@ -247,15 +248,20 @@ public:
   }
 
   Graph import(MLIRContext &context, Example example) const override {
-    files.requireUnchanged();
+    // A call may have the model imported again, after its weights were packed.
+    auto pins =
+        llvm::map_to_vector(weightFiles, [](const WeightFile &file) { return pinned(file); });
     context.loadDialect<FuseDialect, arith::ArithDialect, func::FuncDialect, math::MathDialect>();
     Location location = NameLoc::get(StringAttr::get(&context, name));
     return namingFile(name, [&] { return importGraph(graph, location, example); });
   }
 
+  std::vector<std::string> dataFiles() const override { return externalPaths; }
+
 private:
   std::string name;
-  MappedFileWatch files;
+  std::vector<WeightFile> weightFiles;
+  std::vector<std::string> externalPaths;
   FlatGraph graph;
 };
 

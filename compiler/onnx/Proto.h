@@ -1,7 +1,7 @@
 // The parts of an ONNX file that bear on its meaning, as onnx.proto lays them out.
 #pragma once
 
-#include "runtime/MappedFile.h"
+#include "runtime/WeightFile.h"
 
 #include "llvm/Support/MemoryBuffer.h"
 
@@ -83,7 +83,9 @@ struct ModelProto {
   std::optional<int64_t> opset;
   GraphProto graph;
   std::vector<FunctionProto> functions;
-  MappedFileWatch files;
+  /// The large files in which tensors lie.
+  std::vector<WeightFile> weightFiles;
+  std::vector<std::string> externalPaths;
 };
 
 /// Tensors point into `file`, or into external data beside it, and keep it alive. Throws Error.

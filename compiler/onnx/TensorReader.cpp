@@ -2,7 +2,6 @@
 
 #include "compiler/FileContents.h"
 #include "runtime/Error.h"
-#include "runtime/MappedFile.h"
 
 #include "llvm/Support/CheckedArithmetic.h"
 
@@ -63,7 +62,9 @@ constexpr ElementType kElementTypes[] = {{"undefined"},
                                          {"float4e2m1"},
                                          {"float8e8m0"},
                                          {"uint2"},
-                                         {"int2"}};
+                                         {"int2"},
+                                         {"float6e2m3"},
+                                         {"float6e3m2"}};
 
 bool isListed(int64_t code) { return code >= 0 && code < std::ssize(kElementTypes); }
 
@@ -87,10 +88,6 @@ Tensor copyOf(const void *data, DType type, const std::vector<int64_t> &sizes) {
   if (tensor.elementCount() > 0)
     std::memcpy(tensor.data, data, tensor.elementCount() * byteWidth(type));
   return tensor;
-}
-
-bool isMapped(const llvm::MemoryBuffer &file) {
-  return file.getBufferKind() == llvm::MemoryBuffer::MemoryBuffer_MMap;
 }
 
 std::optional<DType> findElementType(int64_t code) {
@@ -127,30 +124,37 @@ void refuseElementType(int64_t code, std::string_view what) {
 }
 
 TensorReader::File TensorReader::hold(std::shared_ptr<const llvm::MemoryBuffer> contents) {
-  File file{contents.get(), std::const_pointer_cast<llvm::MemoryBuffer>(std::move(contents))};
-  if (isMapped(*file.contents))
-    file.owner = ownerOfMappedFile(std::move(file.owner), file.contents->getBuffer(),
-                                   file.contents->getBufferIdentifier().str());
-  return file;
+  const WeightFile *large = weightFileOf(*contents);
+  std::shared_ptr<void> owner =
+      large ? large->owner : std::const_pointer_cast<llvm::MemoryBuffer>(contents);
+  return {std::move(contents), std::move(owner)};
 }
 
-MappedFileWatch TensorReader::watchFiles() const {
-  MappedFileWatch watch;
+std::vector<WeightFile> TensorReader::weightFiles() const {
+  std::vector<WeightFile> files;
   auto add = [&](const File &file) {
-    // Unless a tensor lies in it, the file is no longer needed.
-    if (file.owner.use_count() > 1)
-      watch.add({.owner = file.owner});
+    // Two of the owners are the buffer and `file`.
+    if (const WeightFile *large = weightFileOf(*file.contents); large && file.owner.use_count() > 2)
+      files.push_back(*large);
   };
   add(model);
   llvm::for_each(llvm::make_second_range(externalFiles), add);
-  return watch;
+  return files;
+}
+
+std::vector<std::string> TensorReader::externalPaths() const {
+  std::vector<std::string> paths;
+  for (const File &file : llvm::make_second_range(externalFiles))
+    paths.push_back(file.contents->getBufferIdentifier().str());
+  return paths;
 }
 
 Tensor TensorReader::inPlace(const File &file, const char *data, DType type,
                              const std::vector<int64_t> &sizes) {
   // Reading a bias in place would keep the packed weights around it resident.
   constexpr uint64_t kMostCopiedBytes = 16 << 10;
-  if (isMapped(*file.contents) && byteCount(sizes, type) <= kMostCopiedBytes)
+  if (file.contents->getBufferKind() == llvm::MemoryBuffer::MemoryBuffer_MMap ||
+      (weightFileOf(*file.contents) && byteCount(sizes, type) <= kMostCopiedBytes))
     return copyOf(data, type, sizes);
   // Tensor has no read-only form. Nothing writes to a parameter.
   return {type, sizes, rowMajorStrides(sizes), const_cast<char *>(data), file.owner};
@@ -294,7 +298,7 @@ const TensorReader::File &TensorReader::openExternal(const std::string &location
     fail("cannot read its external data '{}': {}; {}", path,
          problem ? problem.message() : "not a regular file",
          remedyForMissingData(model.contents->getBufferIdentifier().str(), relative));
-  auto opened = readOrMap(path);
+  auto opened = skipsWeights ? mapFile(path) : readFile(path);
   if (!opened)
     fail("cannot read its external data '{}': {}; make that file readable", path,
          opened.getError().message());

@@ -14,11 +14,13 @@ public:
       : model(hold(std::move(model))), skipsWeights(skipsWeights) {}
 
   StoredTensor read(Fields fields);
-  MappedFileWatch watchFiles() const;
+  /// Those in which a tensor lies.
+  std::vector<WeightFile> weightFiles() const;
+  std::vector<std::string> externalPaths() const;
 
 private:
   struct File {
-    const llvm::MemoryBuffer *contents = nullptr;
+    std::shared_ptr<const llvm::MemoryBuffer> contents;
     /// For the tensors that lie in it.
     std::shared_ptr<void> owner;
   };

@@ -2,8 +2,10 @@
 
 #include "compiler/reference/Ops.h"
 #include "dialects/Fuse.h"
+#include "dialects/SkipZeros.h"
 #include "runtime/Error.h"
 #include "runtime/Interrupt.h"
+#include "runtime/WeightFile.h"
 
 #include "mlir/IR/DialectResourceBlobManager.h"
 #include "llvm/ADT/DenseMap.h"
@@ -134,7 +136,8 @@ private:
     Freedom freedom(environment.errorDirection, ++resultsComputed);
     return llvm::TypeSwitch<Operation *, Bounded>(result.getOwner())
         .Case([&](arith::ConstantOp op) { return readConstant(op.getValue(), type, sizes); })
-        .Case([&](ParameterOp op) { return adopt(findParameter(op.getKey()), op.getType()); })
+        .Case(
+            [&](ParameterOp op) { return adopt(pinned(findParameter(op.getKey())), op.getType()); })
         .Case([&](IotaOp op) { return iota(sizes, op.getExpr(), symbols); })
         .Case(
             [&](ViewOp op) { return view(operands[0], sizes, op.getMap().getResults(), symbols); })
@@ -155,7 +158,7 @@ private:
           return scan(op.getCombiner(), operands[0], static_cast<int64_t>(op.getAxis()), freedom);
         })
         .Case([&](ContractOp op) {
-          return contract(op.getLetters(), operands[0], operands[1], freedom);
+          return contract(op.getLetters(), operands[0], operands[1], skipsZeros(op), freedom);
         })
         .Default([&](Operation *op) {
           Elementwise call{op, result.getResultNumber(), operands, type, freedom};

@@ -12,8 +12,7 @@ extern "C" {
 #endif
 
 /* Compiles an ONNX, MLIR text or MLIR bytecode file; the content tells which. Machine code is made
- * when a run first needs it. The file may stay mapped, so it must not be rewritten in place while
- * the program lives.
+ * when a run first needs it. The program keeps its weights, whatever becomes of the file.
  *
  *   target       "cpu" (the default), "cuda", "cuda-sim" or "opencl".
  *   device       Which of the target's devices runs it; "0" by default.
@@ -40,6 +39,11 @@ FUSEC_API fusec_status fusec_compile_file(const char *path, const fusec_option *
  * messages, and in finding an ONNX model's external data. */
 FUSEC_API fusec_status fusec_compile_memory(const void *bytes, size_t size, const char *name,
                                             const fusec_option *options, fusec_program **program);
+
+/* The absolute path of the model, then those of its external data; null past the last, and for a
+ * program that was loaded from an artifact. It lives as long as the program. No function here
+ * writes over these files. */
+FUSEC_API const char *fusec_source_file(const fusec_program *program, size_t index);
 
 /* Replaces each null entry of `inputs` by a random tensor, which the caller frees through its
  * `deleter`, with sizes that agree with the other entries. `notes`, unless null, gets a line of

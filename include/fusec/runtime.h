@@ -32,9 +32,9 @@ FUSEC_API const char *fusec_last_error(void);
  * stays usable, but an input that it updates in place may be half done. Null removes it. */
 FUSEC_API void fusec_set_interrupt(int (*shouldStop)(void *context), void *context);
 
-/* Loads an object or a shared library that fusec_export wrote. The file is read as data, and may
- * stay mapped, so it must not be rewritten in place while the program lives. It holds machine code:
- * load only what you would link. One for another version or CPU is FUSEC_BAD_MODEL.
+/* Loads an object or a shared library that fusec_export wrote. The file is read as data, but it
+ * holds machine code: load only what you would link. One for another version or CPU is
+ * FUSEC_BAD_MODEL.
  *
  *   threads, openmp, device  As for fusec_compile_file.
  */

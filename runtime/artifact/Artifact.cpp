@@ -3,12 +3,12 @@
 #include "runtime/artifact/Artifact.h"
 
 #include "runtime/Archive.h"
+#include "runtime/Checksum.h"
 #include "runtime/Error.h"
 #include "runtime/Memory.h"
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cstring>
 #include <tuple>
 
@@ -44,26 +44,6 @@ struct Directory {
   std::vector<FixedInput> fixedInputs;
   std::string outline;
 };
-
-/// Takes four words at a time, to keep up with memory. Each step is invertible, so no change to a
-/// single word goes unseen.
-uint64_t checksumOf(std::span<const uint8_t> bytes) {
-  auto mix = [](uint64_t hash, uint64_t word) {
-    return std::rotl((hash ^ word) * 0x9e3779b97f4a7c15, 29);
-  };
-  std::array<uint64_t, 4> lanes = {1, 2, 3, 4};
-  for (; bytes.size() >= sizeof(lanes); bytes = bytes.subspan(sizeof(lanes))) {
-    std::array<uint64_t, 4> words;
-    std::memcpy(words.data(), bytes.data(), sizeof(words));
-    std::ranges::transform(lanes, words, lanes.begin(), mix);
-  }
-  uint64_t hash = 0;
-  for (uint64_t lane : lanes)
-    hash = mix(hash, lane);
-  for (uint8_t byte : bytes)
-    hash = mix(hash, byte);
-  return hash;
-}
 
 std::span<const uint8_t> bytesOf(const Tensor &rowMajor) {
   return {static_cast<const uint8_t *>(rowMajor.data),

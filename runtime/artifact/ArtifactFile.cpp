@@ -1,16 +1,14 @@
 #include "runtime/artifact/ArtifactFile.h"
 
 #include "runtime/Error.h"
-#include "runtime/MappedFile.h"
-#include "runtime/Memory.h"
+#include "runtime/OutOfMemory.h"
+#include "runtime/WeightFile.h"
 
 #include <cerrno>
-#include <cstdio>
 #include <cstring>
 #include <system_error>
 
 #include <elf.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 
 namespace fusec {
@@ -35,24 +33,10 @@ std::string_view asText(std::span<const uint8_t> bytes) {
   return {reinterpret_cast<const char *>(bytes.data()), bytes.size()};
 }
 
-[[noreturn]] void failToRead() {
-  fail("cannot read the file: {}; check the path", std::generic_category().message(errno));
-}
-
-/// The contents, and their owner.
-std::pair<std::span<const uint8_t>, std::shared_ptr<void>> readOrMap(FILE *file, size_t size,
-                                                                     const std::string &path) {
-  if (size < leastMappedBytes) {
-    auto block = std::make_shared<MemoryBlock>(size);
-    auto *start = reinterpret_cast<uint8_t *>(block->data());
-    return {{start, std::fread(start, 1, size, file)}, std::move(block)};
-  }
-  void *start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, fileno(file), 0);
-  if (start == MAP_FAILED)
-    failToRead();
-  std::span<const uint8_t> bytes(static_cast<const uint8_t *>(start), size);
-  return {bytes, ownerOfMappedFile({start, [size](void *mapped) { munmap(mapped, size); }},
-                                   asText(bytes), path)};
+[[noreturn]] void failToRead(std::error_code error) {
+  if (error == std::errc::not_enough_memory)
+    throw OutOfMemory("out of memory while reading the file; raise the memory limit");
+  fail("cannot read the file: {}; check the path", error.message());
 }
 
 } // namespace
@@ -87,20 +71,17 @@ Artifact readArtifact(std::span<const uint8_t> bytes, const std::shared_ptr<void
 Artifact readArtifactFile(const std::string &path) {
   struct stat status{};
   if (stat(path.c_str(), &status) != 0)
-    failToRead();
+    failToRead({errno, std::generic_category()});
   if (!S_ISREG(status.st_mode) || status.st_size == 0)
     fail("this is {}, not a compiled model; {}",
          S_ISREG(status.st_mode) ? "an empty file" : "a folder, a pipe or a device", remedy);
-  std::unique_ptr<FILE, int (*)(FILE *)> file(std::fopen(path.c_str(), "re"), std::fclose);
-  if (!file || fstat(fileno(file.get()), &status) != 0)
-    failToRead();
-  auto [bytes, owner] = readOrMap(file.get(), status.st_size, path);
+  std::variant<WeightFile, std::error_code> file = readWeightFile(path);
+  if (const auto *error = std::get_if<std::error_code>(&file))
+    failToRead(*error);
+  const auto &[bytes, owner] = std::get<WeightFile>(file);
   if (!asText(bytes).starts_with(ELFMAG))
     fail("this is not a compiled model; compile it instead of loading it, or {}", remedy);
-  Artifact artifact = readArtifact(bytes, owner);
-  // The checksums have brought in every page.
-  releaseMappedPages({.owner = owner});
-  return artifact;
+  return readArtifact(bytes, owner);
 }
 
 } // namespace fusec

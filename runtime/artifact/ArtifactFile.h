@@ -17,7 +17,7 @@ std::optional<size_t> findArtifactSection(std::span<const uint8_t> file);
 /// From an object or a shared library, or from the contents of its section. The weights point into
 /// `bytes`. Both throw Error.
 Artifact readArtifact(std::span<const uint8_t> bytes, const std::shared_ptr<void> &owner);
-/// A large file stays mapped for as long as a weight lives.
+/// The weights lie in a WeightFile.
 Artifact readArtifactFile(const std::string &path);
 
 } // namespace fusec

@@ -4,9 +4,9 @@
 #include "runtime/Faults.h"
 #include "runtime/Fork.h"
 #include "runtime/Hooks.h"
-#include "runtime/MappedFile.h"
 #include "runtime/Memory.h"
 #include "runtime/Signature.h"
+#include "runtime/WeightFile.h"
 #include "runtime/device/HostLaunch.h"
 
 #include <algorithm>
@@ -92,8 +92,8 @@ private:
                    std::min(bytesOf(id), buffer.contents.size()));
     } else if (buffer.kind == Buffer::Kind::Parameter) {
       const Tensor &weight = runner.parameters.find(buffer.name)->second;
-      queue.upload(memory[id].get(), weight.data, bytesOf(id));
-      releaseMappedPages(weight);
+      queue.upload(memory[id].get(), pinned(weight).data, bytesOf(id));
+      evict(weight);
     }
     return memory[id];
   }

@@ -5,7 +5,6 @@ import io
 import json
 import os
 import pickle
-import shutil
 import struct
 import subprocess
 import zipfile
@@ -16,7 +15,7 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-from artifact_support import complaint_of, export
+from artifact_support import complaint_of
 from onnx_support import ROOT, full_only, parse
 
 COMMAND = ROOT / "build" / "bin" / "fusec"
@@ -218,33 +217,6 @@ def test_a_model_of_over_4_gb():
         file.seek(4 * (size - 1))
         file.write(np.int32([3]).tobytes())
     assert fusec.compile("model.onnx")(np.int64([1, size - 1, 2**29]))[0].tolist() == [2, 3, 0]
-
-
-@pytest.mark.parametrize("kind", ["weights", "artifact"])
-@pytest.mark.parametrize("size", [100_000, 2_000_000])
-def test_a_file_that_is_rewritten_under_a_program(kind, size, tmp_path):
-    """A small one was read, and no longer matters. A large one is mapped."""
-    lookup_in(size)
-    np.arange(size, dtype=np.int32).tofile("w.bin")
-    path = "w.bin" if kind == "weights" else export(Path("model.onnx"), tmp_path / "m.o")
-    shutil.copy(path, "copy")
-
-    def load():
-        return fusec.compile("model.onnx") if kind == "weights" else fusec.load(path)
-
-    at = np.int64([size - 1] * 5)
-    replaced = load()
-    os.replace("copy", path)
-    rewritten = load()
-    write(path, b"")
-    assert replaced(at)[0].tolist() == at.tolist()
-    if size == 100_000:
-        assert rewritten(at)[0].tolist() == at.tolist()
-        return
-    # The second has the model imported again.
-    for indices in (at, at[:3]):
-        with pytest.raises(fusec.Error, match="has been rewritten"):
-            rewritten(indices)
 
 
 def test_a_name_cannot_command_the_terminal():

@@ -1,6 +1,8 @@
 // Runs single passes on MLIR text, as mlir-opt does.
+#include "compiler/SourceFiles.h"
 #include "dialects/Fuse.h"
 #include "passes/Passes.h"
+#include "runtime/Error.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
@@ -11,5 +13,14 @@ int main(int argc, char **argv) {
                   mlir::math::MathDialect, mlir::LLVM::LLVMDialect>();
   fusec::registerInputDialects(registry);
   fusec::registerPasses();
-  return mlir::asMainReturnCode(mlir::MlirOptMain(argc, argv, "fusec pass driver\n", registry));
+  auto [input, output] =
+      mlir::registerAndParseCLIOptions(argc, argv, "fusec pass driver\n", registry);
+  // MLIR empties the output before it has read the input, and deletes it after an error.
+  try {
+    fusec::requireNotSource(output, {&input, 1});
+  } catch (const fusec::Error &error) {
+    llvm::errs() << error.what() << '\n';
+    return 1;
+  }
+  return mlir::asMainReturnCode(mlir::MlirOptMain(argc, argv, input, output, registry));
 }

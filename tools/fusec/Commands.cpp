@@ -2,6 +2,7 @@
 
 #include "compiler/report/Json.h"
 #include "tools/fusec/Files.h"
+#include "tools/fusec/Outputs.h"
 #include "tools/fusec/Print.h"
 #include "tools/fusec/Session.h"
 
@@ -104,11 +105,10 @@ void run(const Arguments &arguments) {
     reportCorruption(arguments.model);
 
   if (!arguments.output.empty()) {
-    makeFolder(arguments.output);
-    for (auto [index, output] : llvm::enumerate(outputs)) {
-      output.file = std::filesystem::path(arguments.output) / fmt::format("{}.npy", index);
-      writeNpy(output.file, output.tensor);
-    }
+    auto tensors = llvm::map_to_vector(outputs, [](const Output &output) { return output.tensor; });
+    for (auto [output, path] :
+         llvm::zip_equal(outputs, writeResults(arguments, session.handle(), tensors)))
+      output.file = path;
   }
   if (arguments.json)
     printAsJson(arguments, outputs);
@@ -139,7 +139,7 @@ void compile(const Arguments &arguments) {
   check(Session(arguments, Session::Need::Sizes).report(arguments.emit, {}, listing));
   bool toFile = !arguments.output.empty() && arguments.output != "-";
   if (toFile)
-    writeFile(arguments.output, {listing});
+    writeFile(arguments.output, {{listing}});
   if (arguments.json)
     writeStandardOutput(printJson(llvm::json::Object{
         {"model", jsonText(arguments.model)},

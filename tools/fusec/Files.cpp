@@ -2,7 +2,6 @@
 
 #include "compiler/PendingFile.h"
 #include "runtime/Error.h"
-#include "tools/fusec/Npy.h"
 
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/raw_ostream.h"
@@ -16,8 +15,7 @@ namespace {
 
 namespace fs = llvm::sys::fs;
 
-std::error_code writeParts(int descriptor, bool close,
-                           std::initializer_list<std::string_view> parts) {
+std::error_code writeParts(int descriptor, bool close, llvm::ArrayRef<std::string_view> parts) {
   llvm::raw_fd_ostream stream(descriptor, close, /*unbuffered=*/true);
   for (std::string_view part : parts)
     stream << part;
@@ -30,20 +28,14 @@ std::error_code writeParts(int descriptor, bool close,
 
 } // namespace
 
-void writeNpy(const std::string &path, const Tensor &tensor) {
-  Tensor dense = tensor.rowMajor();
-  writeFile(path, {npyHeader(dense),
-                   {static_cast<const char *>(dense.data),
-                    static_cast<size_t>(dense.elementCount()) * byteWidth(dense.type)}});
-}
+bool isStream(const std::string &path) { return fs::exists(path) && !fs::is_regular_file(path); }
 
-void writeFile(const std::string &path, std::initializer_list<std::string_view> parts) {
-  // A pipe or a device cannot be replaced.
-  if (fs::exists(path) && !fs::is_regular_file(path)) {
+void writeFile(const std::string &path, std::span<const std::string_view> parts) {
+  if (isStream(path)) {
     int descriptor = -1;
     std::error_code error = fs::openFileForWrite(path, descriptor, fs::CD_OpenExisting);
     if (!error)
-      error = writeParts(descriptor, /*close=*/true, parts);
+      error = writeParts(descriptor, /*close=*/true, {parts.data(), parts.size()});
     if (error)
       failToWrite(path, error);
     return;

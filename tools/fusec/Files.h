@@ -1,9 +1,7 @@
 #pragma once
 
-#include "runtime/Tensor.h"
-
 #include <exception>
-#include <initializer_list>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -11,10 +9,11 @@ namespace fusec {
 
 // Each throws Error, naming the file.
 
-void writeNpy(const std::string &path, const Tensor &tensor);
+/// A pipe or a device, which cannot be replaced.
+bool isStream(const std::string &path);
 
 /// Leaves either the whole of `parts` at `path`, or whatever was there before.
-void writeFile(const std::string &path, std::initializer_list<std::string_view> parts);
+void writeFile(const std::string &path, std::span<const std::string_view> parts);
 void makeFolder(const std::string &path);
 
 /// The reader of standard output has left, as `head` does. That needs no message.

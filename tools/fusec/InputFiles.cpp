@@ -17,7 +17,7 @@ namespace {
 
 /// The path may be a pipe.
 std::unique_ptr<llvm::MemoryBuffer> openInput(const std::string &path) {
-  auto file = readOrMap(path);
+  auto file = readFile(path);
   if (!file)
     fail("{}: error: cannot read the input: {}; check the path", path, file.getError().message());
   return std::move(*file);

@@ -2,6 +2,7 @@
 
 #include "tools/fusec/Files.h"
 #include "tools/fusec/InputFiles.h"
+#include "tools/fusec/Outputs.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringRef.h"
@@ -68,8 +69,11 @@ std::string takeText(char *text) {
 }
 
 Session::Session(const Arguments &arguments, Need need) {
+  // Compiling may already write graphs.
+  requireSourcesSpared(arguments, nullptr);
   fusec_program *compiled = openProgram(arguments);
   program.reset(compiled);
+  requireSourcesSpared(arguments, compiled);
   if (need == Need::Sizes && arguments.inputs.empty() && arguments.dims.empty() &&
       arguments.assumed.empty())
     return;

@@ -24,6 +24,7 @@ public:
   };
   Session(const Arguments &arguments, Need need);
 
+  const fusec_program *handle() const { return program.get(); }
   const fusec_port &output(size_t index) const { return *fusec_output(program.get(), index); }
   std::vector<Tensor> run() const;
   /// `text` is set with FUSEC_WRONG_RESULT too.

@@ -1,6 +1,6 @@
 // What a host may do to a program: interrupt it, share it among threads, and rewrite its files.
 #include "runtime/Interrupt.h"
-#include "runtime/MappedFile.h"
+#include "runtime/WeightFile.h"
 #include "runtime/artifact/ArtifactFile.h"
 #include "runtime/artifact/LoadedModel.h"
 #include "test/unit/runtime/PlanBuilder.h"
@@ -79,29 +79,54 @@ TEST(RuntimeHost, EightThreadsCallOneProgramWhileOthersAreLoaded) {
     });
 }
 
-TEST(RuntimeMappedFile, OnlyARewriteInPlaceIsAChange) {
-  fs::path path = fs::path(testing::TempDir()) / fmt::format("fusec-weights-{}", getpid());
-  auto watchAfresh = [&] {
-    fs::remove(path);
-    std::ofstream(path) << "old";
-    fs::last_write_time(path, fs::last_write_time(path) - std::chrono::hours(1));
-    MappedFileWatch watch;
-    watch.add({.owner = ownerOfMappedFile(nullptr, "old", path)});
-    watch.requireUnchanged();
-    return watch;
-  };
-  for (const char *contents : {"new", "", "longer"}) {
-    MappedFileWatch watch = watchAfresh();
-    std::ofstream(path) << contents;
-    EXPECT_ERROR(watch.requireUnchanged(), "has been rewritten");
+class RuntimeWeightFile : public testing::Test {
+protected:
+  static constexpr size_t kBytes = (size_t(1) << 20) + 5;
+
+  void SetUp() override {
+    write(path, 'a');
+    WeightFile file = std::get<WeightFile>(readWeightFile(path));
+    weight = {DType::U8, {kBytes}, {1}, const_cast<uint8_t *>(file.bytes.data()), file.owner};
+  }
+  void TearDown() override { fs::remove(path); }
+
+  static void write(const fs::path &to, char byte) {
+    std::ofstream(to) << std::string(kBytes, byte);
+  }
+  static bool isIntact(const Tensor &tensor) {
+    return std::string_view(static_cast<const char *>(tensor.data), kBytes) ==
+           std::string(kBytes, 'a');
   }
 
-  MappedFileWatch watch = watchAfresh();
-  std::ofstream(path.string() + ".new") << "new";
+  fs::path path = fs::path(testing::TempDir()) / fmt::format("fusec-weights-{}", getpid());
+  Tensor weight;
+};
+
+TEST_F(RuntimeWeightFile, APinnedWeightOutlivesItsFile) {
+  Tensor held = pinned(weight);
+  evict(weight);
+  fs::resize_file(path, 0);
+  EXPECT_TRUE(isIntact(held));
+}
+
+TEST_F(RuntimeWeightFile, AnEvictedWeightComesBackFromAFileThatWasReplaced) {
+  evict(weight);
+  EXPECT_FALSE(isIntact(weight));
+  write(path.string() + ".new", 'b');
   fs::rename(path.string() + ".new", path);
-  EXPECT_NO_THROW(watch.requireUnchanged());
-  fs::remove(path);
-  EXPECT_NO_THROW(watch.requireUnchanged());
+  EXPECT_TRUE(isIntact(pinned(weight)));
+}
+
+TEST_F(RuntimeWeightFile, AnEvictedWeightIsRefusedUntilItsFileIsAsItWas) {
+  evict(weight);
+  auto date = fs::last_write_time(path);
+  write(path, 'b');
+  fs::last_write_time(path, date);
+  EXPECT_ERROR(pinned(weight), "has been rewritten");
+  fs::resize_file(path, kBytes / 2);
+  EXPECT_ERROR(pinned(weight), "has been rewritten");
+  write(path, 'a');
+  EXPECT_TRUE(isIntact(pinned(weight)));
 }
 
 } // namespace
