@@ -40,10 +40,12 @@ std::optional<SmallVector<int64_t>> memoryOrder(ArrayRef<Expr> sizes, ArrayRef<E
 LogicalResult flattenArgument(func::FuncOp function, BlockArgument argument,
                               ArrayRef<Expr> strides) {
   Ranges ranges = rangesAround(function);
-  if (!llvm::all_of(strides, [&](const Expr &stride) { return ranges.provesNonNegative(stride); }))
+  Exprs sizes = sizesOf(argument);
+  // Dense strides are products of sizes, and a size is not negative even where that has no proof.
+  if (!memoryOrder(sizes, strides) &&
+      !llvm::all_of(strides, [&](const Expr &stride) { return ranges.provesNonNegative(stride); }))
     return emitError(argument.getLoc(),
                      "strides must not be negative; flip the axis with a fuse.view");
-  Exprs sizes = sizesOf(argument);
   Expr offset;
   Expr span = 1;
   for (auto [axis, size, stride] : llvm::enumerate(sizes, strides)) {

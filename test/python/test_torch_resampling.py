@@ -84,9 +84,11 @@ def test_bytes(settings):
     check(fn, lambda: [torch.randint(256, (1, 3, 11, 9), dtype=torch.uint8)])
 
 
-@every_mode
-def test_gradients(settings):
-    fn = resizing(settings, FACTORS[:3])
+@pytest.mark.parametrize(
+    ("mode", "dynamic"), [*((mode, False) for mode in MODES), ("bicubic", True), ("exact", True)]
+)
+def test_gradients(mode, dynamic):
+    fn = resizing(MODES[mode], FACTORS[: 1 if dynamic else 3])
 
     def gradient_of(function):
         def run(x):
@@ -96,7 +98,7 @@ def test_gradients(settings):
         return run
 
     with falling_back():
-        fast = gradient_of(compiled(fn))
+        fast = gradient_of(compiled(fn, dynamic=dynamic))
         assert_same_call(gradient_of(fn), fast, lambda: [torch.randn(1, 2, 7, 9)], **BOUNDS)
 
 

@@ -5,6 +5,7 @@ import re
 import pytest
 import torch
 import torch.nn.functional as F
+from fusec.torch_backend import FallbackWarning
 from torch import randn, tensor
 from torch_support import assert_same_call, check, compiled, falling_back
 
@@ -141,3 +142,31 @@ def test_batch_norm_takes_weights_of_any_shape():
         return F.batch_norm(x, mean, variance, weight, bias)
 
     check(fn, lambda: [randn(2, 6, 5), randn(6), torch.rand(6), randn(2, 3), randn(6, 1, 1, 1)])
+
+
+def test_an_update_through_unfold_leaves_the_rest():
+    def fn(x):
+        return x.unfold(1, 3, 3).mul_(2) + 1
+
+    def gapped(x):
+        return x.unfold(1, 2, 3).neg_()
+
+    check(fn, lambda: [randn(2, 8)])
+    with pytest.warns(FallbackWarning, match="unfold"), pytest.MonkeyPatch.context() as patch:
+        patch.delenv("FUSEC_STRICT", raising=False)
+        assert_same_call(gapped, compiled(gapped), lambda: [randn(2, 8)])
+
+
+def test_an_update_keeps_the_order_of_axes():
+    def fn(x):
+        return (x.t() * 2).masked_fill_(x.t() > 0, 1), (x.t() * 3).cumsum_(0).tril_()
+
+    check(fn, lambda: [randn(3, 5)])
+
+
+def test_a_transposed_input_with_a_size_that_is_a_difference():
+    def fn(x, n):
+        return x[n:].sort(1).values.t().sort().values.t() * 2
+
+    with falling_back("sort"):
+        assert_same_call(fn, compiled(fn, dynamic=True), lambda: [randn(7, 9), -3])

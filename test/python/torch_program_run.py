@@ -5,6 +5,8 @@ from math import inf, nan
 
 import torch
 import torch.nn.functional as F
+from torch._subclasses import FakeTensorMode
+from torch.utils._pytree import tree_map_only
 from torch.utils.checkpoint import checkpoint
 from torch_rounding import assert_within_rounding
 from torch_support import falling_back, layout, sharing
@@ -88,6 +90,14 @@ def observe(function, make_arguments, reentrant=None):
     return values | {f"the gradient of {name}": x.grad for name, x in leaves.items()}, facts
 
 
+def inferred(program, make_arguments, name):
+    """A result's strides by PyTorch's shape inference, which is all that a backend is told."""
+    mode = FakeTensorMode()
+    arguments = tree_map_only(torch.Tensor, mode.from_tensor, make_arguments())
+    with mode:
+        return {f"result {i}": layout(x) for i, x in enumerate(program(*arguments))}.get(name)
+
+
 def run_in_eager(program, calls, dynamic=False, reentrant=None):
     for make_arguments in calls:
         observe(program, make_arguments, reentrant)
@@ -103,7 +113,9 @@ def check(program, calls, dynamic=False, reentrant=None, backend="fusec"):
             got, facts = observe(fast, make_arguments, reentrant)
             for name, eager in eager_facts.items():
                 for fact, value in facts[name].items():
-                    assert value == eager[fact], f"{fact} of {name}: {value}, not {eager[fact]}"
+                    assert value == eager[fact] or (
+                        fact == "strides" and value == inferred(program, make_arguments, name)
+                    ), f"{fact} of {name}: {value}, not {eager[fact]}"
             assert_within_rounding(got, want, lambda in_eager=in_eager: in_eager()[0])
 
 

@@ -49,13 +49,13 @@ class Draft:
             scope[name] = eval(expression, scope)
         return name
 
-    def floats(self, shapes, dtype):
+    def floats(self, shapes, dtype, plants=PLANTS):
         rng = self.rng
         settings = f"torch.{dtype}, {rng.randrange(1000)}"
         if (layout := rng.choice(LAYOUTS)) != "dense":
             settings += f', "{layout}"'
         if rng.random() < self.plant_rate:
-            settings += f", plant={rng.choice(PLANTS)}"
+            settings += f", plant={rng.choice(plants)}"
         if self.has_gradients and (not self.arguments or rng.random() < 0.6):
             settings += ", requires_grad=True"
         return self.argument("x", [f"floats({list(shape)}, {settings})" for shape in shapes])
@@ -129,7 +129,9 @@ class Operands:
         return self.draft.floats([[n] for n in self.sizes(-1)], self.dtype)
 
     def channels(self):
-        return self.draft.floats([[n] for n in self.sizes(1)], self.dtype)
+        """Eager adds `x * w` and `-mean * w`, so an infinite weight would give NaN only there."""
+        plants = [plant for plant in PLANTS if "inf" not in plant]
+        return self.draft.floats([[n] for n in self.sizes(1)], self.dtype, plants)
 
     def matrix(self):
         columns = self.rng.choice(SIZES)

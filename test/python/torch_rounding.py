@@ -44,9 +44,17 @@ class Jitter(TorchDispatchMode):
             return x.clone()
         return x.double() * (1 + self.noise(x, computing_error(x.dtype)))
 
+    def rounded_otherwise(self, x):
+        if not x.is_floating_point():
+            return x
+        return (x * (1 + self.noise(x, torch.finfo(x.dtype).eps))).to(x.dtype)
+
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         kwargs = kwargs or {}
         is_exact = op.overloadpacket.__name__.rstrip("_") in EXACT and "alpha" not in kwargs
+        if op is torch.ops.aten.add.Tensor and torch._C._current_graph_task_id() >= 0:
+            # The gradients of a tensor's uses may be added up in any order.
+            args = tree_map_only(torch.Tensor, self.rounded_otherwise, args)
         if is_exact or op.is_view:
             return op(*args, **kwargs)
         wide_args, wide_kwargs = tree_map_only(torch.Tensor, self.operand, (args, kwargs))

@@ -21,7 +21,7 @@ Size: TypeAlias = Any
 Shape: TypeAlias = tuple[Size, ...]
 
 # Stands in for a size that depends on data, where only the order of strides matters.
-_LARGE = 4099
+_LARGE = sympy.Integer(4099)
 
 
 def size_of(number: Any) -> Size:

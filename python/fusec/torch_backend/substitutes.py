@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch._C import DispatchKey
@@ -17,8 +17,9 @@ from torch.fx import GraphModule
 from fusec.torch_backend.builder import wide
 from fusec.torch_backend.lowerings.registry import aten
 from fusec.torch_backend.lowerings.resampling import RESAMPLINGS
+from fusec.torch_backend.rewrites import rewrite
 
-_KEYS = (DispatchKey.Autograd, DispatchKey.CompositeImplicitAutograd)
+Kernels: TypeAlias = dict[DispatchKey, Callable[..., Any] | None]
 
 
 def _resample(op: OpOverload, x: torch.Tensor, size: Sequence[int] | None, *more: Any) -> Any:
@@ -55,65 +56,45 @@ def _dropout(x: torch.Tensor, p: float, train: bool) -> Any:
     return dropout(x, p, train) if train and p != 0 else x
 
 
-# What runs above autograd while PyTorch traces. With None, the op stays whole.
-_KERNELS: dict[OpOverload, Callable[..., Any] | None] = {
-    aten.dropout.default: _dropout,
-    aten.one_hot.default: _one_hot,
-    aten.batch_norm.default: _batch_norm,
-    aten.group_norm.default: functools.partial(_normalize, aten.group_norm.default),
-    aten.layer_norm.default: functools.partial(_normalize, aten.layer_norm.default),
-    **{op.default: None for op in RESAMPLINGS},
-    **{op.vec: functools.partial(_resample, op.default) for op in RESAMPLINGS},
+def _resampled_gradient(gradient: torch.Tensor, _counts: Any, sizes: Any, *_: Any) -> Any:
+    """PyTorch cannot work out the result's shape from symbolic sizes."""
+    layout = suggest_memory_format(gradient)
+    return torch.empty(sizes, dtype=gradient.dtype, device=gradient.device, memory_format=layout)
+
+
+def _above_autograd(kernel: Callable[..., Any] | None) -> Kernels:
+    """With None, the op stays whole."""
+    return dict.fromkeys((DispatchKey.Autograd, DispatchKey.CompositeImplicitAutograd), kernel)
+
+
+_KERNELS: dict[OpOverload, Kernels] = {
+    aten.dropout.default: _above_autograd(_dropout),
+    aten.one_hot.default: _above_autograd(_one_hot),
+    aten.batch_norm.default: _above_autograd(_batch_norm),
 }
+for _op in (aten.group_norm.default, aten.layer_norm.default):
+    _KERNELS[_op] = _above_autograd(functools.partial(_normalize, _op))
+for _op in RESAMPLINGS:
+    _KERNELS[_op.default] = _above_autograd(None)
+    _KERNELS[_op.vec] = _above_autograd(functools.partial(_resample, _op.default))
+    _backward = getattr(aten, f"{_op.__name__}_backward").default
+    _KERNELS[_backward] = {DispatchKey.Meta: _resampled_gradient}
 
 
-def _set_kernels(op: OpOverload, kernels: dict[DispatchKey, Callable[..., Any]]) -> None:
+def _set_kernels(op: OpOverload, kernels: Kernels) -> None:
     op.py_kernels.clear()
-    op.py_kernels.update(kernels)
+    op.py_kernels.update({key: kernel for key, kernel in kernels.items() if kernel})
     op._dispatch_cache.clear()
-
-
-def _add_product(x: torch.Tensor, a: Any, b: Any, value: Any) -> Any:
-    return x + _widened(a, x) * value * b
-
-
-def _add_quotient(x: torch.Tensor, a: Any, b: Any, value: Any) -> Any:
-    return x + _widened(a, x) * value / b
-
-
-def _widened(a: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
-    return a.to(wide(torch.promote_types(a.dtype, x.dtype)))
-
-
-def _undo_fma(module: GraphModule) -> None:
-    """Dynamo turns `x.addcmul_(a, b, value=v)` into `fma(a * b, v, x)`, and its like.
-
-    That rounds `a * b` to its type, where the square of a float16 gradient of 256 overflows.
-    """
-    calls = [node for node in module.graph.nodes if str(node.target) == "prims.fma.default"]
-    for node in calls:
-        term, value, x = node.args
-        node.target, node.args = _add_product, (x, term, 1, value)
-        is_rewritten = term is node.prev and len(term.users) == 1 and not term.kwargs
-        if is_rewritten and term.target in (torch.mul, torch.div):
-            node.target = _add_product if term.target is torch.mul else _add_quotient
-            node.args = (x, *term.args, value)
-            module.graph.erase_node(term)
-    if calls:
-        module.recompile()
 
 
 @contextlib.contextmanager
 def applied(module: GraphModule) -> Iterator[None]:
     """For the time of AOTAutograd's tracing, during which Dynamo holds its lock."""
-    for part in module.modules():
-        if isinstance(part, GraphModule):
-            _undo_fma(part)
-    originals = {op: dict(op.py_kernels) for op in _KERNELS}
+    rewrite(module)
+    originals: dict[OpOverload, Kernels] = {op: dict(op.py_kernels) for op in _KERNELS}
     try:
-        for op, kernel in _KERNELS.items():
-            others = {key: other for key, other in originals[op].items() if key not in _KEYS}
-            _set_kernels(op, others | (dict.fromkeys(_KEYS, kernel) if kernel else {}))
+        for op, kernels in _KERNELS.items():
+            _set_kernels(op, originals[op] | kernels)
         yield
     finally:
         for op, kernels in originals.items():

@@ -181,10 +181,17 @@ def power(b: Builder, base: Operand, exponent: Operand) -> Value:
     return b.composite("pow", *(b.cast(operand, dtype) for operand in operands))
 
 
+def _saturated(number: int, dtype: torch.dtype) -> int:
+    limits = torch.iinfo(torch.uint8 if dtype == torch.bool else dtype)
+    return min(max(number, limits.min), limits.max)
+
+
 @lowers(aten.clamp)
 def clamp(b: Builder, x: Value, min: Operand = None, max: Operand = None) -> Value:
     x = promoted(b, x)
     for name, bound in (("maximum", min), ("minimum", max)):
+        if isinstance(bound, int) and not b.dtype.is_floating_point:
+            bound = _saturated(bound, b.dtype)
         if bound is not None:
             x = compute(b, _TABLE[name], x, promoted(b, bound))
     return x
