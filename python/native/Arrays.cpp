@@ -76,11 +76,14 @@ Field &fieldAt(void *object, size_t offset) {
 }
 
 /// PyTorch's allocator for the CPU or for CUDA.
-uintptr_t allocatorFor(bool isOnHost) {
+uintptr_t allocatorFor(DLDevice device) {
   static std::array<uintptr_t, 2> known{};
-  if (!known[isOnHost])
-    known[isOnHost] = nb::cast<uintptr_t>(
-        nb::module_::import_("fusec._storages").attr("allocator_of")(isOnHost ? "cpu" : "cuda"));
+  bool isOnHost = device.device_type == kDLCPU;
+  if (!known[isOnHost]) {
+    nb::str name = isOnHost ? nb::str("cpu") : nb::str("cuda:{}").format(device.device_id);
+    known[isOnHost] =
+        nb::cast<uintptr_t>(nb::module_::import_("fusec._storages").attr("allocator_of")(name));
+  }
   return known[isOnHost];
 }
 
@@ -90,7 +93,7 @@ void makeResizable(nb::handle tensor, DLDevice device) {
     return;
   const StorageLayout &layout = *torch.storageLayout;
   void *storage = fieldAt<void *>(fieldAt<void *>(tensor.ptr(), layout.tensor), layout.storage);
-  fieldAt<uintptr_t>(storage, layout.allocator) = allocatorFor(device.device_type == kDLCPU);
+  fieldAt<uintptr_t>(storage, layout.allocator) = allocatorFor(device);
   fieldAt<bool>(storage, layout.resizable) = true;
 }
 

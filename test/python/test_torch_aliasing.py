@@ -34,7 +34,7 @@ def test_ops_that_return_their_very_input():
             F.feature_alpha_dropout(x, 0.5),
             x.float().contiguous().to("cpu").type_as(x),
             x.resolve_conj().resolve_neg().conj_physical().real.positive(),
-            torch.atleast_2d(x).flatten(1).sum_to_size(x.shape).to_dense(),
+            torch.atleast_2d(x).flatten(1).sum_to_size(x.shape),
             torch.broadcast_tensors(x, x[0])[0],
         ]
         for y in same:
@@ -87,19 +87,24 @@ def windows(*starts):
     ids=["absolute", "computed", "relative"],
 )
 def test_as_strided_follows_the_offset_of_each_call(fn, dynamic):
-    check_calls(fn, *windows(3, 0, 7, 3), dynamic=dynamic)
+    with falling_back():
+        # PyTorch 2.10 breaks the graph at `storage_offset`.
+        fast = torch.compile(fn, backend="fusec", dynamic=dynamic)
+        for make in windows(3, 0, 7, 3):
+            assert_same_call(fn, fast, make)
 
 
-def test_as_strided_of_an_updated_input():
+@both_ways
+def test_as_strided_of_an_updated_input(dynamic):
     def fn(x):
         x.add_(1)
         x.as_strided((3,), (2,), 8).neg_()
         return x.as_strided((4,), (3,), 7) * 2
 
-    check(fn, lambda: [randn(20)])
+    check(fn, lambda: [randn(20)], dynamic=dynamic)
     reason = "it updates an input, and applies as_strided to a part of a tensor"
     makers = lambda: [randn(20)], *windows(5), lambda: [randn(40)[::2]]
-    check_calls(fn, *makers, fallbacks=[f"a graph runs in PyTorch: {reason}"], dynamic=False)
+    check_calls(fn, *makers, fallbacks=[f"a graph runs in PyTorch: {reason}"], dynamic=dynamic)
 
 
 def parts(*slices):
@@ -158,6 +163,41 @@ def test_overlapping_activations_have_their_gradient():
         fast = compiled(fn)
         for start in (8, 4):
             assert_close(run(fast, start), run(fn, start))
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x: x[1:].add_(x[:-1]),
+        lambda x: x.mul_(x.t()),
+        lambda x: x.__setitem__(slice(1, None), x[:-1]),
+    ],
+)
+def test_an_operand_that_overlaps_its_target_is_refused(fn):
+    with falling_back(), pytest.raises(RuntimeError, match="refer to a single memory location"):
+        compiled(fn)(randn(4, 4))
+
+
+def test_operands_that_eager_lets_overlap_are_compiled():
+    def fn(x):
+        x[1] += x[0]
+        x[2:] = x[1, 1]
+        return x.mul_(x)
+
+    check(fn, lambda: [randn(4, 4)])
+
+
+def test_a_returned_view_of_another_width():
+    def fn(x):
+        return x.neg_()[len(x) // 2 :].view(torch.uint8)
+
+    reason = "it returns a view of an input as a type of another width"
+    check(
+        fn,
+        lambda: [randn(40)[3:12]],
+        dynamic=True,
+        fallbacks=[f"a graph runs in PyTorch: {reason}"],
+    )
 
 
 @both_ways

@@ -1,5 +1,7 @@
 """What the backend promises besides right values: layout, mutation, fallbacks, options, dropout."""
 
+import functools
+import itertools
 import os
 import re
 import subprocess
@@ -10,7 +12,7 @@ import warnings
 import fusec
 import pytest
 import torch
-from fusec.torch_backend import FallbackWarning
+from fusec.torch_backend import FallbackWarning, backend, tracing
 from fusec.torch_backend.options import Options
 from torch import randn
 from torch_support import assert_same_call, check, compiled, falling_back
@@ -43,6 +45,28 @@ def test_found_without_an_import():
     script = "import torch; print(torch.compile(lambda x: x + 1, backend='fusec')(torch.ones(1)))"
     output = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert output == "tensor([2.])\n"
+
+
+def test_an_old_pytorch_is_refused_in_one_line():
+    script = """if True:
+        import torch
+        torch.__version__ = "2.9.1+cpu"
+        try:
+            torch.compile(torch.sin, backend="fusec")
+        except ImportError as error:
+            print(error)
+    """
+    output = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert (
+        output == "fusec needs PyTorch 2.10 or later, not 2.9.1+cpu: pip install --upgrade torch\n"
+    )
+
+
+def test_keywords_of_later_releases_are_taken():
+    keywords = {"name": "sine", "mode": "max-autotune", "not_yet_invented": 1}
+    with falling_back():
+        fast = torch.compile(torch.sin, backend=functools.partial(backend, **keywords))
+        assert_same_call(torch.sin, fast, lambda: [randn(3)])
 
 
 @both_ways
@@ -343,12 +367,28 @@ def test_a_custom_op_runs_between_regions():
         assert_same_call(fn, compiled(fn), lambda: [randn(5)])
 
 
-def test_an_index_out_of_range_is_an_error():
+def test_an_index_out_of_range_is_an_error(capfd):
     with falling_back():
         with pytest.raises(IndexError, match="index 5 is out of bounds"):
             compiled(lambda x, i: x[i] + 1)(randn(5), torch.tensor([1, 5]))
-        with pytest.raises(fusec.Error, match="index"):
-            compiled(lambda x, i: x.index_fill_(0, i, 1))(randn(5), torch.tensor([1, 5]))
+        # This graph updates its input, so it cannot be repeated in eager.
+        for kind in (fusec.Error, IndexError):
+            with pytest.raises(kind, match="index"):
+                compiled(lambda x, i: x.index_fill_(0, i, 1))(randn(5), torch.tensor([1, 5]))
+    assert "Traceback" not in capfd.readouterr().err
+
+
+@pytest.mark.parametrize("failing_call", [0, 1], ids=["forward", "backward"])
+def test_a_failure_of_the_backend_runs_in_pytorch(failing_call, monkeypatch):
+    count, assemble = itertools.count(), tracing.assemble
+
+    def fail_once(*args, **keywords):
+        return {}["bug"] if next(count) == failing_call else assemble(*args, **keywords)
+
+    monkeypatch.setattr(tracing, "assemble", fail_once)
+    what = ["a graph", "a backward graph"][failing_call]
+    with falling_back(f"{what} runs in PyTorch: compiling it failed with KeyError: 'bug'"):
+        assert_same_call(gradients(torch.tanh), gradients(compiled(torch.tanh)), lambda: [randn(3)])
 
 
 @both_ways

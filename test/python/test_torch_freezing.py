@@ -5,7 +5,6 @@ import functools
 
 import fusec
 import pytest
-import safetensors.torch
 import torch
 from torch import nn, randn
 from torch_support import compiled, falling_back
@@ -138,9 +137,9 @@ def test_a_weight_that_others_can_write_is_not_frozen(expose):
 
 
 def test_weights_that_are_mapped_from_a_file_are_frozen(tmp_path):
-    layer, path = new_layer(), tmp_path / "weights.safetensors"
-    safetensors.torch.save_file(new_layer().state_dict(), path)
-    layer.load_state_dict(safetensors.torch.load_file(path), assign=True)
+    layer, path = new_layer(), tmp_path / "weights.pt"
+    torch.save(new_layer().state_dict(), path)
+    layer.load_state_dict(torch.load(path, mmap=True), assign=True)
     fast = frozen(layer)
     assert runs_frozen(fast, layer)
     path.write_bytes(b"")

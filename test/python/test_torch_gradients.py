@@ -9,6 +9,7 @@ from fusec.torch_backend import FallbackWarning
 from fusec.torch_backend.lowerings.random import UNIFORM
 from torch import randn
 from torch.autograd import forward_ad
+from torch.autograd.functional import jacobian
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 from torch_support import compiled, falling_back
@@ -65,6 +66,45 @@ def test_random_numbers_repeat_under_a_memory_budget(fn, ops, share):
         assert_gradient_has_the_same_numbers(compiled(fn))
 
 
+class Recompute(torch.autograd.Function):
+    """A checkpoint as libraries write their own."""
+
+    @staticmethod
+    def forward(ctx, fn, x):
+        ctx.fn, ctx.x, ctx.state = fn, x, torch.get_rng_state()
+        return fn(x)
+
+    @staticmethod
+    def backward(ctx, gradient):
+        with torch.enable_grad():
+            x = ctx.x.detach().requires_grad_()
+            torch.set_rng_state(ctx.state)
+            return None, *torch.autograd.grad(ctx.fn(x), x, gradient)
+
+
+@pytest.mark.parametrize("case", ["only forward", "only backward", "compiled block"])
+def test_masks_repeat_where_dynamo_sees_one_pass_of_a_checkpoint(case):
+    def broken(x):
+        torch._dynamo.graph_break()
+        return masks(x)
+
+    def step(x):
+        if case != "only backward":
+            return Recompute.apply(block, x * 1)
+        y = checkpoint(broken, x * 1, use_reentrant=True)
+        y.sum().backward()
+        return y
+
+    reason = "an autograd.Function calls it, and may repeat its dropout outside torch.compile"
+    x = torch.ones(16, 24, requires_grad=True)
+    with falling_back(f"a graph runs in PyTorch: {reason}"):
+        block = compiled(masks) if case == "compiled block" else masks
+        y = torch.compile(step, backend="fusec")(x)
+        if x.grad is None:
+            y.sum().backward()
+    assert_close(x.grad, y.detach())
+
+
 def saved_bytes(fn, *inputs):
     sizes = []
     with torch.autograd.graph.saved_tensors_hooks(lambda t: sizes.append(t.nbytes), lambda _: None):
@@ -113,9 +153,8 @@ def test_the_generator_may_be_rewound_in_compiled_code():
         second = F.dropout(x)
         torch.manual_seed(3)
         third = F.dropout(x)
-        with torch.random.fork_rng():
-            torch.manual_seed(3)
-            return first, second, third, F.dropout(x)
+        torch.manual_seed(3)
+        return first, second, third, F.dropout(x)
 
     torch.manual_seed(0)
     with falling_back():
@@ -251,6 +290,16 @@ def test_a_graph_may_be_retained_in_a_later_step():
             loss = fast(x, w).square().sum()
             first = torch.autograd.grad(loss, w, retain_graph=retain)
         assert_close(torch.autograd.grad(loss, w), first)
+
+
+def test_batched_gradients():
+    def fn(x):
+        return (x.exp() + 1).square()
+
+    x = randn(3)
+    with falling_back("a graph runs in PyTorch: its gradients are batched by vmap"):
+        got, want = (jacobian(f, x, vectorize=True) for f in (compiled(fn), fn))
+    assert_close(got, want)
 
 
 def test_forward_mode_keeps_its_tangent():

@@ -1,23 +1,19 @@
 """Keeps eager's results where tensors share memory.
 
-AOTAutograd turns each update in place into a new value and a final copy. That is right only if no
-other input sees the updated memory, and if no op reads memory by its position in a storage.
+AOTAutograd turns each update in place into a new value and a final copy. That loses where the
+input lies in its storage, which `as_strided` and returned views depend on.
 """
 
 from __future__ import annotations
 
-import contextlib
 import operator
+import re
 from collections.abc import Iterator
-from types import SimpleNamespace
 from typing import Any
-from unittest import mock
 
-import numpy as np
 import torch
 from torch._dynamo.guards import GuardBuilder, install_guard
 from torch._dynamo.source import TensorProperty, TensorPropertySource
-from torch._functorch._aot_autograd import runtime_wrappers
 from torch._functorch._aot_autograd.descriptors import (
     InputMutationAOTOutput,
     PlainAOTInput,
@@ -25,20 +21,17 @@ from torch._functorch._aot_autograd.descriptors import (
 )
 from torch._functorch._aot_autograd.schemas import OutputType
 from torch._guards import TracingContext
-from torch._prims_common import is_non_overlapping_and_dense_or_false
 from torch.fx import Graph, GraphModule, Node
-from torch.fx.experimental.symbolic_shapes import free_symbols, guard_int
+from torch.fx.experimental.symbolic_shapes import free_symbols, guard_int, statically_known_true
 from torch.utils._pytree import tree_leaves
 
-from fusec import _arrays, _native
 from fusec.torch_backend.fallbacks import Unsupported
 from fusec.torch_backend.lowerings import traced
 from fusec.torch_backend.lowerings.registry import aten
 
-# Each with the position of its argument `storage_offset`.
-_STRIDED_OPS = {"as_strided": 3, "as_strided_": 3, "as_strided_copy": 3, "as_strided_scatter": 4}
-# Bounds NumPy's search for a shared element.
-_MOST_CANDIDATES = 10_000
+_STRIDED_OPS = re.compile("as_strided(_|_copy|_scatter)?")
+# What these update keeps its version in eager.
+_UNCOUNTED_OPS = re.compile("_get_data_attr|batch_norm|instance_norm")
 
 
 def storages_of(values: Any) -> set[int]:
@@ -46,31 +39,42 @@ def storages_of(values: Any) -> set[int]:
     return {x.untyped_storage()._cdata for x in tensors if torch._C._has_storage(x)}
 
 
+def has_gaps(x: torch.Tensor) -> bool:
+    last = sum((size - 1) * stride for size, stride in zip(x.shape, x.stride(), strict=True))
+    return not statically_known_true(last + 1 == x.numel())
+
+
 # Positions in a storage, in Dynamo's graph
 
 
-def _example(argument: Any) -> Any:
+def example_of(argument: Any) -> Any:
     return argument.meta.get("example_value") if isinstance(argument, Node) else argument
+
+
+def calls(module: GraphModule, names: re.Pattern[str]) -> Iterator[tuple[str, Node]]:
+    """Of functions, methods and ATen ops alike, also within checkpoints and branches."""
+    for part in module.modules():
+        for node in part.graph.nodes if isinstance(part, GraphModule) else ():
+            name = str(getattr(node.target, "__name__", node.target)).partition(".")[0]
+            if node.op in ("call_function", "call_method") and names.fullmatch(name):
+                yield name, node
 
 
 def _strided_inputs(module: GraphModule) -> Iterator[tuple[Node, Any]]:
     """Each input that `as_strided` or its like reaches, with the offset that the op names."""
-    for part in module.modules():
-        for node in part.graph.nodes if isinstance(part, GraphModule) else ():
-            name = str(getattr(node.target, "__name__", node.target)).partition(".")[0]
-            if node.op not in ("call_function", "call_method") or name not in _STRIDED_OPS:
-                continue
-            offset = next(iter(node.args[_STRIDED_OPS[name] :]), node.kwargs.get("storage_offset"))
-            reached = storages_of(_example(node.args[0] if node.args else node.kwargs["input"]))
-            for source in module.graph.find_nodes(op="placeholder"):
-                if reached & storages_of(_example(source)):
-                    yield source, _example(offset)
+    for name, node in calls(module, _STRIDED_OPS):
+        position = 4 if name == "as_strided_scatter" else 3
+        offset = next(iter(node.args[position:]), node.kwargs.get("storage_offset"))
+        reached = storages_of(example_of(node.args[0] if node.args else node.kwargs["input"]))
+        for source in module.graph.find_nodes(op="placeholder"):
+            if reached & storages_of(example_of(source)):
+                yield source, example_of(offset)
 
 
 def guard_storage_offsets(module: GraphModule) -> None:
     """Dynamo's own guards let the next call's input start anywhere in its storage."""
     for node, offset in _strided_inputs(module):
-        start = _example(node).storage_offset()
+        start = example_of(node).storage_offset()
         if offset is None or free_symbols(start) & free_symbols(offset):
             continue
         if not (source := getattr(node, "_dynamo_source", None)):
@@ -83,11 +87,9 @@ def guard_storage_offsets(module: GraphModule) -> None:
 def require_whole_storages(module: GraphModule) -> None:
     """For a graph that updates inputs, since a new value has nothing around it in memory."""
     for node, _ in _strided_inputs(module):
-        x = _example(node)
-        if x.storage_offset() != 0 or not (
-            is_non_overlapping_and_dense_or_false(x)
-            and x.numel() * x.itemsize == x.untyped_storage().nbytes()
-        ):
+        x = example_of(node)
+        is_whole = x.numel() * x.itemsize == x.untyped_storage().nbytes()
+        if has_gaps(x) or not statically_known_true(is_whole):
             raise Unsupported("it updates an input, and applies as_strided to a part of a tensor")
 
 
@@ -142,6 +144,18 @@ def return_views_of_inputs(graph: Graph, updates: dict[Node, Node]) -> None:
     output.args = (tuple(values),)
 
 
+def require_views_of_one_width(graph: Graph, updates: dict[Node, Node]) -> None:
+    """With symbolic sizes, AOTAutograd would return such a view at another place in memory."""
+    inputs = [*map(traced, [*graph.find_nodes(op="placeholder"), *updates.values()])]
+    for node in graph.find_nodes(op="call_function", target=aten.view.dtype):
+        view, base = traced(node), traced(node.all_input_nodes[0])
+        if view.itemsize == base.itemsize or not storages_of(view) & storages_of(inputs):
+            continue
+        for output in map(traced, graph.output_node().all_input_nodes):
+            if storages_of(output) == storages_of(view) and free_symbols([output, base]):
+                raise Unsupported("it returns a view of an input as a type of another width")
+
+
 def leave_versions_as_eager(module: GraphModule, graph: Graph) -> None:
     """AOTAutograd would also count an update through `.data`, or of a running statistic.
 
@@ -150,59 +164,17 @@ def leave_versions_as_eager(module: GraphModule, graph: Graph) -> None:
     context = TracingContext.try_get()
     sources = module.graph.find_nodes(op="placeholder")
     kinds = [node.meta.get("desc") for node in graph.find_nodes(op="placeholder")]
-    if context and context.fw_metadata and kinds == [*map(PlainAOTInput, range(len(sources)))]:
-        counted = context.fw_metadata.mutated_graph_handled_indices_seen_by_autograd
-        examples = [_example(sources[position]) for position in counted]
-        counted[:] = [
-            position
-            for position, x in zip(counted, examples, strict=True)
-            if not isinstance(x, torch.Tensor) or x.is_inference() or x._version > 0
-        ]
+    if (
+        not context
+        or not context.fw_metadata
+        or kinds != [*map(PlainAOTInput, range(len(sources)))]
+    ):
+        return
+    operands = (x for _, node in calls(module, _UNCOUNTED_OPS) for x in node.all_input_nodes)
+    reached = storages_of([*map(example_of, operands)])
 
+    def is_counted(x: Any) -> bool:
+        return not storages_of(x) & reached or x.is_inference() or x._version > 0
 
-@contextlib.contextmanager
-def inputs_taken_apart() -> Iterator[None]:
-    """Has AOTAutograd trace as if no inputs overlapped, which each call then checks.
-
-    Its own answer to an overlap holds only for the offsets of the first call, and is not guarded.
-    """
-    with mock.patch.object(runtime_wrappers, "compute_overlapping_inputs", return_value=set()):
-        yield
-
-
-def _addresses(x: torch.Tensor) -> Any:
-    """An array that lies where `x` does. It cannot be read, since that may be on a device."""
-    layout = {
-        "version": 3,
-        "data": (x.data_ptr(), True),
-        "shape": tuple(x.shape),
-        "strides": tuple(stride * x.itemsize for stride in x.stride()),
-        "typestr": f"|V{x.itemsize}",
-    }
-    return np.asarray(SimpleNamespace(__array_interface__=layout))
-
-
-def _interleave(a: torch.Tensor, b: torch.Tensor) -> bool:
-    """Whether each lies in the gaps of the other. A region updates no tensor that has gaps."""
-    if any(map(is_non_overlapping_and_dense_or_false, (a, b))):
-        return False
-    return not np.may_share_memory(_addresses(a), _addresses(b), max_work=_MOST_CANDIDATES)
-
-
-def require_apart(updated_count: int, *inputs: torch.Tensor) -> None:
-    """The inputs that are updated come first."""
-    for first, second in _native.overlapping_pairs(updated_count, inputs):
-        if not _interleave(inputs[first], inputs[second]):
-            raise Unsupported("an input that it updates shares memory with another")
-
-
-def check_overlap_first(assembled: Graph, graph: Graph, updates: dict[Node, Node]) -> None:
-    placeholders = assembled.find_nodes(op="placeholder")
-    copies = dict(zip(graph.find_nodes(op="placeholder"), placeholders, strict=True))
-    others = [node for node in copies if node not in updates and storages_of(traced(node))]
-    if len(updates) + len(others) > 1:
-        # Lets the extension read tensors.
-        _arrays.torch_kind()
-        with assembled.inserting_after(placeholders[-1]):
-            inputs = [copies[node] for node in (*updates, *others)]
-            assembled.call_function(require_apart, (len(updates), *inputs))
+    counted = context.fw_metadata.mutated_graph_handled_indices_seen_by_autograd
+    counted[:] = [position for position in counted if is_counted(example_of(sources[position]))]

@@ -11,11 +11,13 @@ from torch._functorch._aot_autograd.descriptors import PlainAOTInput, PlainAOTOu
 from torch._guards import TracingContext
 from torch.autograd import forward_ad
 from torch.fx import Graph, GraphModule
+from torch.fx._lazy_graph_module import _LazyGraphModule
 from torch.fx.graph import _BoxedCodeGen
 from torch.utils._pytree import tree_leaves
 
 import fusec
 from fusec.torch_backend import cuda, fallbacks, naming
+from fusec.torch_backend.aliasing import storages_of
 from fusec.torch_backend.fallbacks import Unsupported
 from fusec.torch_backend.lowerings import traced
 from fusec.torch_backend.partition import has_effects
@@ -40,6 +42,12 @@ def _function_of(module: GraphModule, assembled: Graph) -> Function:
     return naming.shown_in_profiler(GraphModule(module, assembled).forward, device)
 
 
+def _plain(module: GraphModule) -> Function:
+    """Calling the module itself would print each exception, with its generated code."""
+    _LazyGraphModule.force_recompile(module)
+    return module.forward
+
+
 def _skip_checks(module: GraphModule, assembled: Graph) -> None:
     """In a forward graph, Dynamo's guards rule out negated views, and versions are counted."""
     values = tree_leaves([*map(traced, module.graph.nodes)])
@@ -50,24 +58,38 @@ def _skip_checks(module: GraphModule, assembled: Graph) -> None:
                 vars(node.target)["__name__"] = "region"
 
 
-def boxed(module: GraphModule, assembled: Graph, *, is_backward: bool = False) -> Function:
-    """For AOTAutograd: takes a list, and empties it to free each input after its last use."""
-    if not is_backward:
-        _skip_checks(module, assembled)
+def _boxed(function: Function) -> Function:
+    """For AOTAutograd: it takes a list, and empties it to free each input after its last use."""
+    vars(function)["_boxed_call"] = True
+    return function
+
+
+def forward(module: GraphModule, assembled: Graph) -> Function:
+    _skip_checks(module, assembled)
     assembled.set_codegen(_BoxedCodeGen())
     compiled = _function_of(module, assembled)
+    return _boxed(lambda inputs: compiled(inputs))
+
+
+def backward(module: GraphModule, assembled: Graph) -> Function:
+    assembled.set_codegen(_BoxedCodeGen())
+    compiled = _function_of(module, assembled)
+    gradients = [
+        position
+        for position, node in enumerate(module.graph.find_nodes(op="placeholder"))
+        if node.name.startswith("tangents") and storages_of(traced(node))
+    ]
 
     def run(inputs: list[Any]) -> Any:
+        if not all(torch._C._has_storage(inputs[position]) for position in gradients):
+            return eager(module, "its gradients are batched by vmap")(*inputs)
         try:
             return compiled(inputs)
         except fusec.Error as error:
-            # To repeat a backward graph, all saved tensors would have to outlive it.
-            if is_backward:
-                _raise_as_eager(error)
-            raise
+            # To repeat the graph in eager, all saved tensors would have to outlive it.
+            _raise_as_eager(error)
 
-    vars(run)["_boxed_call"] = True
-    return run
+    return _boxed(run)
 
 
 def _traced_facts() -> Any:
@@ -115,11 +137,11 @@ def direct(module: GraphModule, assembled: Graph) -> Function:
     return _function_of(module, assembled)
 
 
-def eager(dynamo_graph: GraphModule, reason: str) -> Function:
+def eager(module: GraphModule, reason: str) -> Function:
     """Reports after the call, so that inputs which are at fault get eager's own exception."""
 
     def run(*inputs: Any) -> Any:
-        outputs = dynamo_graph(*inputs)
+        outputs = _plain(module)(*inputs)
         fallbacks.report("a graph", reason)
         return outputs
 

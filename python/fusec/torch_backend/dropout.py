@@ -6,19 +6,53 @@ masks however the graph is cut, with or without gradients, and the backward pass
 
 from __future__ import annotations
 
+import inspect
 import itertools
-from collections.abc import Callable
+import operator
+import traceback
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+from torch._dynamo.exc import SkipFrame
+from torch._guards import TracingContext
 from torch._ops import OpOverload
+from torch.fx import Graph
 
+from fusec.torch_backend import fallbacks
 from fusec.torch_backend.fallbacks import Unsupported
 from fusec.torch_backend.lowerings import check_tensors
 from fusec.torch_backend.lowerings.random import SEED, UNIFORM
 from fusec.torch_backend.lowerings.registry import aten
 
 _draws = itertools.count()
+
+
+def _passes_of(function: type[torch.autograd.Function]) -> Iterator[Any]:
+    for method in (function.forward, function.backward):
+        yield getattr(inspect.unwrap(method), "__code__", None)
+    for subclass in function.__subclasses__():
+        yield from _passes_of(subclass)
+
+
+def _is_beneath_a_function() -> bool:
+    """Whether Dynamo has met this frame inside an `autograd.Function` that it did not trace."""
+    # By place, since Dynamo runs rewritten copies of code.
+    place = operator.attrgetter("co_filename", "co_firstlineno")
+    passes = set(map(place, filter(None, _passes_of(torch.autograd.Function))))
+    stack = (frame.f_code for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    # `torch.compile` returns a function of this name.
+    callers = itertools.takewhile(lambda code: code.co_name != "compile_wrapper", stack)
+    traced = getattr(TracingContext.try_get(), "traced_code", [])
+    return not passes.isdisjoint(map(place, (*traced[:1], *callers)))
+
+
+def skip_if_repeated_in_eager(graph: Graph) -> None:
+    """A reentrant checkpoint runs its block twice, and Dynamo may see only one of the two."""
+    if graph.find_nodes(op="call_function", target=SEED) and _is_beneath_a_function():
+        reason = "an autograd.Function calls it, and may repeat its dropout outside torch.compile"
+        fallbacks.report("a graph", reason)
+        raise SkipFrame(reason)
 
 
 def _can_compile(x: torch.Tensor, share: float) -> bool:

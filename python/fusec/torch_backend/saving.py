@@ -1,7 +1,7 @@
 """What the forward graph saves for the backward graph.
 
-PyTorch's min-cut weighs saving each value against recomputing it. Here the values are added that
-would come out differently the second time: random ones, and those of a tensor that may have changed.
+PyTorch's min-cut weighs saving each value against recomputing it. This adds the values that would
+come out differently the second time: random ones, and those read from a tensor that may change.
 """
 
 from __future__ import annotations

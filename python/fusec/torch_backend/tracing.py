@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,7 +12,7 @@ from torch._dynamo.backends.common import aot_autograd
 from torch.fx import GraphModule
 
 import fusec
-from fusec.torch_backend import aliasing, calling, dropout, fallbacks, saving, substitutes
+from fusec.torch_backend import aliasing, calling, dropout, fallbacks, overlap, saving, substitutes
 from fusec.torch_backend.assembly import assemble
 from fusec.torch_backend.decompositions import decomposition_table
 from fusec.torch_backend.fallbacks import FallbackWarning, Unsupported
@@ -39,6 +40,7 @@ class _Compilation:
 
     def run(self) -> calling.Function:
         aliasing.guard_storage_offsets(self._module)
+        overlap.leave_overlapping_operands_to_eager(self._module)
         trace = aot_autograd(
             inference_compiler=functools.partial(self._forward, is_inference=True),
             fw_compiler=functools.partial(self._forward, is_inference=False),
@@ -47,7 +49,7 @@ class _Compilation:
             decompositions=decomposition_table() | dropout.DECOMPOSITIONS,
             keep_inference_input_mutations=True,
         )
-        with substitutes.applied(self._module), aliasing.inputs_taken_apart():
+        with substitutes.applied(self._module), overlap.inputs_taken_apart():
             wrapped = trace(self._module, self._inputs)
         # AOTAutograd keeps this object, and with it would keep the tensors of the first call.
         self._inputs = ()
@@ -56,7 +58,10 @@ class _Compilation:
     def _forward(
         self, graph: GraphModule, _inputs: Sequence[Any], *, is_inference: bool
     ) -> calling.Function:
-        if updates := aliasing.updates_of(graph.graph):
+        dropout.skip_if_repeated_in_eager(graph.graph)
+        updates = aliasing.updates_of(graph.graph)
+        aliasing.require_views_of_one_width(graph.graph, updates)
+        if updates:
             aliasing.require_whole_storages(self._module)
             aliasing.leave_versions_as_eager(self._module, graph.graph)
             aliasing.return_views_of_inputs(graph.graph, updates)
@@ -64,7 +69,7 @@ class _Compilation:
         saving.decline_donations()
         assembly = assemble(graph, self._options, is_inference=is_inference)
         if updates:
-            aliasing.check_overlap_first(assembly.graph, graph.graph, updates)
+            overlap.check_first(assembly.graph, graph.graph, updates)
         if (
             is_inference
             and assembly.is_all_compiled
@@ -72,7 +77,7 @@ class _Compilation:
         ):
             self._shortcut = calling.direct(graph, assembly.graph)
             return self._shortcut
-        return calling.boxed(graph, assembly.graph)
+        return calling.forward(graph, assembly.graph)
 
 
 def _backward(options: Options, graph: GraphModule, _inputs: Sequence[Any]) -> calling.Function:
@@ -82,8 +87,8 @@ def _backward(options: Options, graph: GraphModule, _inputs: Sequence[Any]) -> c
         raise
     except Exception as error:
         fallbacks.report("a backward graph", _reason(error))
-        assembled = graph.graph
-    return calling.boxed(graph, assembled, is_backward=True)
+        assembled = copy.deepcopy(graph.graph)
+    return calling.backward(graph, assembled)
 
 
 def _reason(error: Exception) -> str:
