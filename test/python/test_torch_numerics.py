@@ -140,3 +140,11 @@ def test_an_optimizer_step_compiles(name, foreach):
     with falling_back():
         got = train(lambda step: torch.compile(step, backend="fusec"))
     torch.testing.assert_close(got, train(lambda step: step))
+
+
+def test_a_bound_beyond_the_type_is_no_bound():
+    def fn(x):
+        return x.clamp(-1, 7), x.clamp_min(-1)
+
+    x = torch.tensor([0, 7, 255], dtype=torch.uint8)
+    assert [y.tolist() for y in run(fn, x)] == [[0, 7, 7], [0, 7, 255]]

@@ -109,3 +109,15 @@ def test_grid_sample_reads_nothing_for_a_place_outside(mode):
         return [F.grid_sample(x, grid, mode, padding, corners) for padding, corners in settings]
 
     check(fn, lambda: [spoilt(1, 3, 7, 9), 1.5 * torch.randn(1, 5, 6, 2)], **BOUNDS)
+
+
+def test_a_volume_stays_channels_last():
+    def fn(x):
+        pads = (F.pad(x, [1] * 6, mode) for mode in ("reflect", "replicate"))
+        return *pads, x.roll(1, 2), x.roll(1), F.channel_shuffle(x, 2)
+
+    check(fn, lambda: [channels_last(torch.randn(2, 4, 3, 4, 5))])
+
+
+def test_an_empty_batch():
+    check(lambda x: F.interpolate(x, scale_factor=2) + 1, lambda: [torch.randn(0, 2, 3, 4)])

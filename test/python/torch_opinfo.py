@@ -49,8 +49,6 @@ BOUNDS = {
 SAMPLES = 8
 # Their results are random or not initialised, so eager's are nothing to compare with.
 UNDETERMINED = re.compile(r"empty|dropout|rand|bernoulli|normal$|normal\.|resize_|rrelu")
-# Tracing replaces these by formulas that round otherwise than eager, before any backend sees them.
-INEXACT_IN_UINT8 = re.compile(r"bilinear|bicubic")
 
 
 class Untraceable(Exception):
@@ -63,6 +61,8 @@ class Calls(torch.nn.Module):
     def __init__(self, entry, samples):
         super().__init__()
         self.entry = entry
+        # The backend looks for some calls in Dynamo's graph, which these samples skip.
+        self.graph = torch.fx.Graph()
         self.leaves, self.structure = tree_flatten([(s.input, s.args, s.kwargs) for s in samples])
 
     def inputs(self):
@@ -147,8 +147,6 @@ def read_table():
 def survey(name):
     """The types in which an entry compiles and is right, and those in which it is wrong."""
     supported = ENTRIES[name].supported_dtypes("cpu")
-    if INEXACT_IN_UINT8.search(name):
-        supported = supported - {torch.uint8}
     right, wrong = [], []
     for short in (short for short, dtype in TYPES.items() if dtype in supported):
         try:

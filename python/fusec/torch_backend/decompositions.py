@@ -10,6 +10,7 @@ import torch
 from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
 from torch._decomp.decompositions import pw_cast_for_opmath
 from torch._ops import OpOverload
+from torch._prims_common import is_contiguous_or_false, suggest_memory_format
 
 from fusec.torch_backend.fallbacks import Unsupported
 from fusec.torch_backend.lowerings import check_tensors
@@ -32,6 +33,9 @@ _KEPT_WHOLE = """
     _embedding_bag _fused_moving_avg_obs_fq_helper avg_pool2d_backward bernoulli isin mvlgamma
     rrelu_with_noise special_log_ndtr view_as_complex
 """
+
+# As they do in eager, but not by PyTorch's shape inference.
+_KEEP_CHANNELS_LAST = "channel_shuffle reflection_pad3d replication_pad3d roll"
 
 # In other types, eager rounds the ends first and the decomposition does not.
 _WIDE_FLOATS_ONLY = ("linspace", "logspace")
@@ -79,6 +83,16 @@ def _smooth_l1_loss_backward(
     return gradient * slope / (x.numel() if reduction == MEAN else 1)
 
 
+def _keeping_channels_last(
+    op: OpOverload, otherwise: Decomposition | None, x: torch.Tensor, *args: Any
+) -> Any:
+    layout = suggest_memory_format(x)
+    is_flat_roll = op is aten.roll.default and not (len(args) > 1 and args[1])
+    if layout == torch.contiguous_format or is_contiguous_or_false(x) or is_flat_roll:
+        return otherwise(x, *args) if otherwise else NotImplemented
+    return op(x.contiguous(), *args).contiguous(memory_format=layout)
+
+
 def _where_it_helps(
     op: OpOverload, decomposition: Decomposition, /, *args: Any, **keywords: Any
 ) -> Any:
@@ -95,7 +109,7 @@ def _where_it_helps(
 
 @functools.cache
 def decomposition_table() -> dict[OpOverload, Decomposition]:
-    """No op that has a lowering is in here.
+    """No op that has a lowering is replaced.
 
     That matters for attention: PyTorch's decomposition gives the weights in place of the logsumexp,
     from which the backward op then computes wrong gradients.
@@ -112,4 +126,7 @@ def decomposition_table() -> dict[OpOverload, Decomposition]:
         for op in table
         if op not in LOWERINGS and op.overloadpacket.__name__ not in _KEPT_WHOLE.split()
     )
-    return {op: functools.partial(_where_it_helps, op, table[op]) for op in DECOMPOSED}
+    table = {op: functools.partial(_where_it_helps, op, table[op]) for op in DECOMPOSED}
+    for op in (getattr(aten, name).default for name in _KEEP_CHANNELS_LAST.split()):
+        table[op] = functools.partial(_keeping_channels_last, op, table.get(op))
+    return table

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import torch
-from torch._prims_common import is_contiguous_or_false, is_non_overlapping_and_dense_or_false
+from torch._prims_common import _is_non_overlapping_and_dense_or_false, is_contiguous_or_false
 from torch.fx import GraphModule, Node
 
 from fusec.torch_backend.builder import wide
@@ -85,7 +85,7 @@ def _rewrite(node: Node) -> bool:
     elif (
         node.target in _REORDERING.split()
         and result.layout == torch.strided
-        and is_non_overlapping_and_dense_or_false(result)
+        and _is_non_overlapping_and_dense_or_false(result.shape, result.stride())
         and not is_contiguous_or_false(result)
     ):
         node.args = (str(node.target).removesuffix("_"), *node.args)

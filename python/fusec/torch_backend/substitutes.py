@@ -13,6 +13,7 @@ from torch._decomp.decompositions import dropout, upsample_compute_output_size
 from torch._ops import OpOverload
 from torch._prims_common import suggest_memory_format
 from torch.fx import GraphModule
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from fusec.torch_backend.builder import wide
 from fusec.torch_backend.lowerings.registry import aten
@@ -25,7 +26,11 @@ Kernels: TypeAlias = dict[DispatchKey, Callable[..., Any] | None]
 def _resample(op: OpOverload, x: torch.Tensor, size: Sequence[int] | None, *more: Any) -> Any:
     """What eager's own overload does, but without fixing the sizes."""
     *corners, scales = more
-    return op(x, upsample_compute_output_size(x.shape, size, scales), *corners, *scales or ())
+    counts = upsample_compute_output_size(x.shape, size, scales)
+    # PyTorch fails to infer the shape for an empty batch.
+    if statically_known_true(x.shape[0] == 0):
+        return x.reshape(*x.shape[:2], *counts)
+    return op(x, counts, *corners, *scales or ())
 
 
 def _one_hot(labels: torch.Tensor, num_classes: int = -1) -> torch.Tensor:

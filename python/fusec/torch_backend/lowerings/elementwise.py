@@ -59,8 +59,6 @@ _TABLE = {
     "bitwise_left_shift": Formulas(None, "arith.shli"),
     "bitwise_not": Formulas(None, lambda b, x: b.apply("arith.xori", x, -1)),
     "bitwise_right_shift": Formulas(None, "arith.shrsi", "arith.shrui"),
-    "clamp_max": Formulas("arith.minimumf", *_INTEGER_MIN),
-    "clamp_min": Formulas("arith.maximumf", *_INTEGER_MAX),
     "fmax": Formulas("arith.maxnumf", *_INTEGER_MAX),
     "fmin": Formulas("arith.minnumf", *_INTEGER_MIN),
     "fmod": Formulas("arith.remf", "arith.remsi", "arith.remui"),
@@ -195,6 +193,10 @@ def clamp(b: Builder, x: Value, min: Operand = None, max: Operand = None) -> Val
         if bound is not None:
             x = compute(b, _TABLE[name], x, promoted(b, bound))
     return x
+
+
+lowers(aten.clamp_min)(lambda b, x, bound: clamp(b, x, min=bound))
+lowers(aten.clamp_max)(lambda b, x, bound: clamp(b, x, max=bound))
 
 
 def _compare(predicate: str, b: Builder, x: Operand, y: Operand) -> Value:
