@@ -130,7 +130,18 @@ def update_both(x, y):
 def test_overlapping_inputs_in_any_call(fn, ops, dynamic):
     ahead, apart = parts(slice(2, 10), slice(6, 14)), parts(slice(2, 10), slice(12, 20))
     behind, same = parts(slice(5, 13), slice(2, 10)), parts(slice(2, 10), slice(2, 10))
-    check_calls(fn, ahead, apart, behind, same, fallbacks=[OVERLAP, *ops], dynamic=dynamic)
+    check_calls(fn, apart, ahead, behind, same, fallbacks=[OVERLAP, *ops], dynamic=dynamic)
+    check_calls(fn, ahead, apart, behind, ahead, fallbacks=[OVERLAP, *ops], dynamic=dynamic)
+
+
+@both_ways
+def test_the_overlap_of_the_first_call_is_compiled(dynamic):
+    def fn(x, y):
+        x[1:].mul_(3)
+        return y + x, y.neg_()[len(y) // 2 :], x * 1
+
+    make = parts(slice(2, 10), slice(6, 14))
+    check_calls(fn, make, make, dynamic=dynamic)
 
 
 def test_parts_of_one_tensor_that_do_not_overlap_are_compiled():

@@ -1,6 +1,7 @@
 """The inputs of torch_cases.py, on which other fusion compilers have gone wrong."""
 
 import contextlib
+import functools
 
 import pytest
 import torch
@@ -21,9 +22,13 @@ def moved(group, device):
     storages = {x.untyped_storage()._cdata: x.untyped_storage() for x in tensors(group)}
     copies = {key: storage.to(device=device) for key, storage in storages.items()}
 
+    @functools.cache
+    def base(key, dtype):
+        return torch.empty(0, dtype=dtype, device=device).set_(copies[key])
+
     def move(x):
-        storage = copies[x.untyped_storage()._cdata]
-        return x.new_empty(0, device=device).set_(storage, x.storage_offset(), x.shape, x.stride())
+        whole = base(x.untyped_storage()._cdata, x.dtype)
+        return whole.as_strided(x.shape, x.stride(), x.storage_offset())
 
     return group if device == "cpu" else tree_map_only(torch.Tensor, move, group)
 

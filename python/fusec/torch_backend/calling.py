@@ -97,13 +97,13 @@ def _traced_facts() -> Any:
     return context and context.fw_metadata
 
 
-def _has_lists(dynamo_inputs: Sequence[Any]) -> bool:
+def has_lists(dynamo_inputs: Sequence[Any]) -> bool:
     """Compiled autograd passes lists, which a call empties."""
     return any(isinstance(value, list | tuple | dict) for value in dynamo_inputs)
 
 
 def can_repeat(module: GraphModule, dynamo_inputs: Sequence[Any]) -> bool:
-    return not _has_lists(dynamo_inputs) and not any(map(has_effects, module.graph.nodes))
+    return not has_lists(dynamo_inputs) and not any(map(has_effects, module.graph.nodes))
 
 
 def can_call_directly(module: GraphModule, dynamo_inputs: Sequence[Any]) -> bool:
@@ -116,7 +116,7 @@ def can_call_directly(module: GraphModule, dynamo_inputs: Sequence[Any]) -> bool
     inputs = [node.meta.get("desc") for node in module.graph.find_nodes(op="placeholder")]
     return (
         facts is not None
-        and not _has_lists(dynamo_inputs)
+        and not has_lists(dynamo_inputs)
         and inputs == [*map(PlainAOTInput, range(len(dynamo_inputs)))]
         and module.graph.output_node().meta.get("desc")
         == [*map(PlainAOTOutput, range(facts.num_outputs))]

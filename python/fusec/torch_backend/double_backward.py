@@ -17,17 +17,20 @@ from torch.utils._pytree import tree_leaves
 
 from fusec.torch_backend.lowerings import traced
 
-_MESSAGE = "torch.compile does not support double backward"
+
+class _Anchor(torch.autograd.Function):
+    @staticmethod
+    def forward(_context: Any, *_inputs: torch.Tensor) -> torch.Tensor:
+        return torch.empty(0, device="cpu")
+
+    @staticmethod
+    def backward(_context: Any, *_gradients: torch.Tensor) -> None:
+        raise RuntimeError("torch.compile does not support double backward")
 
 
-def make_anchor(*inputs: torch.Tensor) -> torch.Tensor:
-    functions: Any = torch._C._functions
+def make_anchor(*inputs: torch.Tensor) -> Any:
     with torch.enable_grad():
-        results = functions.DelayedError(_MESSAGE, 1 + len(inputs))(
-            torch.empty(0, device="cpu"), *inputs
-        )
-    anchor: torch.Tensor = results[0]
-    return anchor
+        return _Anchor.apply(*inputs)
 
 
 def save_anchor(

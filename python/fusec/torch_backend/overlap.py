@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import operator
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
 import numpy as np
 import torch
+from torch._functorch import config
 from torch._functorch._aot_autograd import runtime_wrappers
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_aggregate, map_arg
@@ -80,6 +82,14 @@ def inputs_taken_apart() -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def inputs_merged() -> Iterator[None]:
+    """For AOTAutograd's own answer. It refuses some overlaps, and those calls go to eager."""
+    # It would replay a returned view on the base, not on the input that it is a view of.
+    with config.patch(view_replay_for_aliased_outputs=False), contextlib.suppress(AssertionError):
+        yield
+
+
 def _addresses(x: torch.Tensor) -> Any:
     """An array that lies where `x` does. It cannot be read, since that may be on a device."""
     layout = {
@@ -99,11 +109,15 @@ def _interleave(a: torch.Tensor, b: torch.Tensor) -> bool:
     return not np.may_share_memory(_addresses(a), _addresses(b), max_work=_MOST_CANDIDATES)
 
 
-def require_apart(updated_count: int, *inputs: torch.Tensor) -> None:
+def _overlap(updated_count: int, inputs: Sequence[torch.Tensor]) -> bool:
     """The inputs that are updated come first."""
-    for first, second in _native.overlapping_pairs(updated_count, inputs):
-        if not _interleave(inputs[first], inputs[second]):
-            raise Unsupported("an input that it updates shares memory with another")
+    pairs = _native.overlapping_pairs(updated_count, tuple(inputs))
+    return bool(pairs) and not all(_interleave(inputs[a], inputs[b]) for a, b in pairs)
+
+
+def require_apart(updated_count: int, *inputs: torch.Tensor) -> None:
+    if _overlap(updated_count, inputs):
+        raise Unsupported("an input that it updates shares memory with another")
 
 
 def check_first(assembled: Graph, graph: Graph, updates: dict[Node, Node]) -> None:
@@ -117,3 +131,49 @@ def check_first(assembled: Graph, graph: Graph, updates: dict[Node, Node]) -> No
         with assembled.inserting_after(placeholders[-1]):
             inputs = [copies[node] for node in (*updates, *others)]
             assembled.call_function(require_apart, (len(updates), *inputs))
+
+
+def _root(x: torch.Tensor) -> torch.Tensor:
+    return x if x._base is None else x._base
+
+
+def _layout(tensors: Sequence[torch.Tensor]) -> list[Any]:
+    """All that AOTAutograd goes by when it takes them as views of their bases."""
+    roots = [*map(_root, tensors)]
+    names = [*map(id, roots)]
+    places = [(x.shape, x.stride(), x.storage_offset()) for x in (*tensors, *roots)]
+    return [*places, *map(names.index, names), *map(operator.is_, tensors, roots)]
+
+
+class Sharing(NamedTuple):
+    """How inputs overlap in the call that is traced."""
+
+    positions: list[int]
+    layout: list[Any]
+
+    @classmethod
+    def find(cls, inputs: Sequence[Any], updated: Sequence[int]) -> Sharing | None:
+        """Nothing if they do not, or in a way that AOTAutograd gets wrong."""
+        if not updated:
+            return None
+        storages = storages_of([inputs[position] for position in updated])
+        others = (i for i, x in enumerate(inputs) if i not in updated and storages_of(x) & storages)
+        positions = [*updated, *others]
+        tensors = [inputs[position] for position in positions]
+        roots = {*map(_root, tensors)}
+        is_possible = (
+            len(roots) == len(storages) < len(tensors)
+            and not any(x.requires_grad for x in tensors)
+            and all(x.is_contiguous() and x.nbytes == x.untyped_storage().nbytes() for x in roots)
+            and _overlap(len(updated), tensors)
+        )
+        return cls(positions, _layout(tensors)) if is_possible else None
+
+    def choosing(self, apart: Callable[..., Any], merged: Callable[..., Any]) -> Callable[..., Any]:
+        """`merged` is traced with these inputs as views of one base, for this layout alone."""
+
+        def run(*inputs: Any) -> Any:
+            is_same = _layout([inputs[position] for position in self.positions]) == self.layout
+            return merged(*inputs) if is_same else apart(*inputs)
+
+        return run

@@ -9,6 +9,7 @@ from typing import Any
 
 from torch._dynamo import exc
 from torch._dynamo.backends.common import aot_autograd
+from torch._functorch._aot_autograd.descriptors import PlainAOTInput
 from torch.fx import GraphModule
 
 import fusec
@@ -37,23 +38,33 @@ class _Compilation:
         self._options = options
         self._shortcut: calling.Function | None = None
         self._can_repeat = False
+        self._updated: list[int] = []
+        """The positions of the inputs that an inference graph updates."""
 
     def run(self) -> calling.Function:
         aliasing.guard_storage_offsets(self._module)
         overlap.leave_overlapping_operands_to_eager(self._module)
-        trace = aot_autograd(
+        with substitutes.applied(self._module):
+            with overlap.inputs_taken_apart():
+                compiled = self._trace()
+            if sharing := overlap.Sharing.find(self._inputs, self._updated):
+                with overlap.inputs_merged():
+                    compiled = sharing.choosing(apart=compiled, merged=self._trace())
+        # AOTAutograd keeps this object, and with it would keep the tensors of the first call.
+        self._inputs = ()
+        return calling.guarded(compiled, self._module, self._can_repeat)
+
+    def _trace(self) -> calling.Function:
+        self._shortcut = None
+        wrapped = aot_autograd(
             inference_compiler=functools.partial(self._forward, is_inference=True),
             fw_compiler=functools.partial(self._forward, is_inference=False),
             bw_compiler=functools.partial(_backward, self._options),
             partition_fn=functools.partial(saving.split, saving.Inputs.of(self._inputs)),
             decompositions=decomposition_table() | dropout.DECOMPOSITIONS,
             keep_inference_input_mutations=True,
-        )
-        with substitutes.applied(self._module), overlap.inputs_taken_apart():
-            wrapped = trace(self._module, self._inputs)
-        # AOTAutograd keeps this object, and with it would keep the tensors of the first call.
-        self._inputs = ()
-        return calling.guarded(self._shortcut or wrapped, self._module, self._can_repeat)
+        )(self._module, self._inputs)
+        return self._shortcut or wrapped
 
     def _forward(
         self, graph: GraphModule, _inputs: Sequence[Any], *, is_inference: bool
@@ -70,6 +81,9 @@ class _Compilation:
         assembly = assemble(graph, self._options, is_inference=is_inference)
         if updates:
             overlap.check_first(assembly.graph, graph.graph, updates)
+        if is_inference and not calling.has_lists(self._inputs):
+            kinds = (node.meta.get("desc") for node in updates)
+            self._updated = [kind.idx for kind in kinds if isinstance(kind, PlainAOTInput)]
         if (
             is_inference
             and assembly.is_all_compiled
