@@ -17,6 +17,9 @@ std::vector<int64_t> bitsOf(const Tensor &tensor) {
 }
 
 void failForWantOfValues(const std::string &input) {
+  if (input.empty())
+    fail("the model is compiled for each size of its inputs; give the sizes, as with --dim NAME=N, "
+         "or pass example inputs");
   fail("the model's sizes depend on the values of input '{0}'; pass them, as with --input "
        "{0}=FILE.npy, or make that input an initializer",
        input);

@@ -16,7 +16,8 @@ constexpr int64_t kMaxFixedElements = 64;
 
 /// On an argument: the `bitsOf` the only value that it may have.
 constexpr llvm::StringLiteral kValuesAttr = "fusec.values";
-/// On a function that is a mere signature: the name of an input whose values it lacked.
+/// On a function that is a mere signature: the name of an input whose values it lacked, or
+/// nothing if it lacked only the sizes of the inputs.
 constexpr llvm::StringLiteral kNeedsValuesAttr = "fusec.needs_values";
 
 /// Each element, zero-extended, in row-major order.

@@ -4,6 +4,7 @@
 #include "runtime/Error.h"
 #include "runtime/Fork.h"
 #include "runtime/OpenMp.h"
+#include "runtime/OutOfMemory.h"
 
 #include <fmt/ranges.h>
 
@@ -69,7 +70,8 @@ std::shared_ptr<const Compilation> Program::compilationFor(std::span<const Tenso
   }
 
   std::optional<Mismatch> mismatch = first.compilation.executable().check(inputs);
-  if (mismatch && mismatch->kind == Mismatch::Kind::Signature)
+  bool breaksSignature = mismatch && mismatch->kind == Mismatch::Kind::Signature;
+  if (breaksSignature && !model->mayTake(inputs))
     throw Error(mismatch->message);
   if (!mismatch && isMadeFor(first, inputs))
     return {std::shared_ptr<void>(), &first.compilation};
@@ -83,7 +85,16 @@ std::shared_ptr<const Compilation> Program::compilationFor(std::span<const Tenso
       std::rotate(&later[index], &later[index] + 1, later.data() + later.size());
     return {entry, &entry->compilation};
   }
-  std::shared_ptr<Entry> entry(new Entry{Compilation(*model, modelName, options, inputs)});
+  std::shared_ptr<Entry> entry;
+  try {
+    entry.reset(new Entry{Compilation(*model, modelName, options, inputs)});
+  } catch (const OutOfMemory &) {
+    throw;
+  } catch (const Error &error) {
+    if (breaksSignature)
+      fail("{}\n{}", mismatch->message, error.what());
+    throw;
+  }
   mismatch = entry->compilation.executable().check(inputs);
   if (mismatch)
     fail("{} (the inputs are {})", mismatch->message, describeSizes(signature(), inputs));

@@ -43,6 +43,10 @@ Expr Assumptions::declare(const std::string &name, std::optional<int64_t> value)
   return Expr::symbol(name);
 }
 
+bool Assumptions::conflicts(const std::string &name, int64_t value) const {
+  return example.contains(name) && example.at(name) != value;
+}
+
 std::string Assumptions::describeExample() const {
   std::vector<std::string> values;
   for (const SymbolBounds &symbol : symbols)
@@ -119,8 +123,10 @@ int64_t Assumptions::fix(const Expr &size) {
   if (plain.overflowed())
     invalid("a size does not fit in 64 bits");
   int64_t value = likelyValue(plain);
-  if (Condition assumed = equal(plain, value); known(assumed) != true)
+  if (Condition assumed = equal(plain, value); known(assumed) != true) {
+    hasInventedSize |= example.empty();
     assume(assumed, describe(builder.getLoc()) + " was compiled for " + assumed.str());
+  }
   return value;
 }
 
@@ -134,6 +140,11 @@ bool Assumptions::decide(const Condition &condition, std::optional<bool> usually
   Condition assumed = answer ? plain : plain.negated();
   assume(assumed, describe(builder.getLoc()) + " was compiled for " + assumed.str());
   return answer;
+}
+
+bool Assumptions::allows(const Condition &condition) const {
+  std::optional<bool> answer = known(condition);
+  return answer ? *answer : guess(simplify(condition), true);
 }
 
 void Assumptions::demand(const Condition &condition, const std::string &problem) {

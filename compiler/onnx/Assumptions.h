@@ -40,11 +40,15 @@ public:
 
   /// How many questions got the usual answer, for want of an example.
   unsigned guessCount() const { return guesses; }
+  /// Whether a size had to be fixed, and got a value that no example gave it.
+  bool inventedSize() const { return hasInventedSize; }
   /// Gives the one that has this index the other answer.
   void overrule(unsigned index) { overruled = index; }
 
   /// A size of an input. Every symbol has an `example` value, or none has.
   Expr declare(const std::string &name, std::optional<int64_t> example);
+  /// Whether the example has given the symbol another value already.
+  bool conflicts(const std::string &name, int64_t value) const;
   /// "batch = 1, seq = 600", or nothing without an example.
   std::string describeExample() const;
 
@@ -59,6 +63,8 @@ public:
   /// The answer, assuming one if need be. Without `usually`, sizes are taken to be unequal and
   /// moderate.
   bool decide(const Condition &condition, std::optional<bool> usually = std::nullopt);
+  /// Whether `demand` would succeed. Assumes nothing.
+  bool allows(const Condition &condition) const;
   /// For what the node cannot do without. Throws InvalidNode with `problem` if it is false.
   void demand(const Condition &condition, const std::string &problem);
   /// The value of a size, assuming one if need be.
@@ -90,6 +96,7 @@ private:
   /// Expressions that are not negative.
   std::vector<Expr> facts;
   unsigned guesses = 0;
+  bool hasInventedSize = false;
   std::optional<unsigned> overruled;
 };
 

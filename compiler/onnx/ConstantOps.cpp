@@ -65,7 +65,7 @@ void size(NodeImporter &n) {
 
 Element onlyElement(NodeImporter &n, size_t index, const Operand &like) {
   n.scalarInput(index, like);
-  return n.knownInput(index, SignedNumbers).front();
+  return n.knownInput(index, Numbers).front();
 }
 
 /// An integer, or a float that holds one.
@@ -80,14 +80,12 @@ std::optional<Expr> asWhole(const Element &element) {
   return static_cast<int64_t>(*number);
 }
 
-void fractionalRange(NodeImporter &n, const Operand &like, ArrayRef<Element> bounds) {
-  if (!llvm::all_of(bounds, [](const Element &e) { return std::holds_alternative<double>(e); }))
-    fail("a range up to a symbolic size needs whole numbers; make it of integers and scale it");
-  double start = std::get<double>(bounds[0]);
-  double step = std::get<double>(bounds[2]);
-  double span = std::get<double>(bounds[1]) - start;
+void fractionalRange(NodeImporter &n, const Operand &like) {
+  double start = n.realsInput(0).front();
+  double step = n.realsInput(2).front();
+  double span = n.realsInput(1).front() - start;
   // ONNX Runtime subtracts in the tensor's type and divides in f64, and the count depends on that.
-  double count = std::ceil((like.type == DType::F32 ? static_cast<float>(span) : span) / step);
+  double count = std::ceil((like.type == DType::F64 ? span : static_cast<float>(span)) / step);
   if (!(std::abs(count) < 0x1p53))
     invalid("a range from {} by {} has no end", start, step);
   Value index = n.iota({std::max<int64_t>(static_cast<int64_t>(count), 0)}, Expr::variable(0));
@@ -98,12 +96,13 @@ void fractionalRange(NodeImporter &n, const Operand &like, ArrayRef<Element> bou
 
 void range(NodeImporter &n) {
   Operand like = n.input(0, SignedNumbers);
+  n.ignoreAttribute("stash_type");
   Element bounds[] = {onlyElement(n, 0, like), onlyElement(n, 1, like), onlyElement(n, 2, like)};
   std::optional<Expr> start = asWhole(bounds[0]);
   std::optional<Expr> limit = asWhole(bounds[1]);
   std::optional<Expr> step = asWhole(bounds[2]);
   if (!start || !limit || !step)
-    return fractionalRange(n, like, bounds);
+    return fractionalRange(n, like);
   Expr count = n.sizes().countSteps(*start, *limit, *step);
   n.output(n.cast({n.iota({count}, *start + *step * Expr::variable(0)), DType::I64}, like.type));
 }
@@ -122,10 +121,13 @@ void eyeLike(NodeImporter &n) {
 void oneHot(NodeImporter &n) {
   Operand indices = n.cast(n.input(0, Numbers), DType::I64);
   Operand values = n.withSizes(n.input(2), {2});
-  Element given = onlyElement(n, 1, n.input(1, SignedNumbers));
-  if (auto *number = std::get_if<double>(&given))
-    *number = std::trunc(*number);
-  Expr depth = asWhole(given).value_or(0);
+  Operand given = n.input(1, Numbers);
+  Element element = onlyElement(n, 1, given);
+  if (isFloat(given.type) && !asWhole(element))
+    element = std::trunc(n.realsInput(1).front());
+  Expr depth = asWhole(element).value_or(0);
+  if (isUnsigned(given.type) && byteWidth(given.type) < 8 && depth.asConstant())
+    depth = mod(depth, int64_t{1} << (8 * byteWidth(given.type)));
   n.sizes().demand(less(0, depth), "its depth is not a positive integer");
   int64_t axis = n.axisIn(n.integer("axis", -1), indices.rank() + 1);
 

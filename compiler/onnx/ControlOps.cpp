@@ -22,7 +22,7 @@ std::optional<bool> evaluate(NodeImporter &n, const Operand &condition) {
 
 /// A flag has only two values, so compiling for each beats running both sides in every call.
 bool followsFromFlags(Value condition) {
-  SmallVector<BlockArgument> sources = NodeImporter::dataSources(condition);
+  SmallVector<BlockArgument> sources = dataSources(condition);
   return !sources.empty() && llvm::all_of(sources, [](Value source) {
     return elementTypeOf(source).isInteger(1) && product(sizesOf(source)) == 1;
   });
@@ -80,8 +80,9 @@ private:
     if (!agree)
       giveUp(fmt::format("a result may be {}{} or {}{}", toString(a->type), toString(sizes),
                          toString(b->type), toString(b->sizes())));
-    return a->with(n.make<arith::SelectOp>(n.broadcast(condition, sizes), a->value,
-                                           n.view(*b, sizes, identityIndex(sizes.size()))));
+    Operands both{*a, b->with(n.view(*b, sizes, identityIndex(sizes.size())))};
+    n.holdAlike(both);
+    return a->with(n.make<arith::SelectOp>(n.broadcast(condition, sizes), both[0], both[1]));
   }
 
   void checkHarmless(const ModelValues &results) const {
@@ -157,6 +158,11 @@ private:
   ModelValues arguments() {
     ModelValues values = state;
     values.insert(values.begin(), Operand{n.constant(n.getI64IntegerAttr(count)), DType::I64});
+    // A body may declare its counter and its condition as lists of one element.
+    for (size_t index : {0, 1})
+      values[index] =
+          n.unsqueeze(std::get<Operand>(values[index]),
+                      axesBetween(0, static_cast<int64_t>(n.declaredRank("body", index))));
     return values;
   }
 

@@ -10,6 +10,8 @@ using arith::CmpIPredicate;
 namespace fusec::onnx {
 namespace {
 
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
 /// The node's two inputs, broadcast together.
 Operands pair(NodeImporter &n, Kinds allowed) {
   Operand first = n.input(0, allowed);
@@ -122,19 +124,18 @@ void sign(NodeImporter &n) {
 
 void mean(NodeImporter &n) {
   Operands operands = n.inputs(Floats);
-  DType type = operands.front().type;
-  for (Operand &operand : operands)
-    operand = n.widened(operand);
   Operand total = fold(n, kAdd, operands);
-  Value count = n.constantLike(total, static_cast<double>(operands.size()));
-  n.output(n.cast(kDivide(n, total, count), type));
+  n.output(kDivide(n, total, n.constantLike(total, static_cast<double>(operands.size()))));
 }
 
 void modulo(NodeImporter &n) {
   Operands operands = pair(n, Numbers);
   if (n.flag("fmod") || isUnsigned(operands[0].type))
     return n.output(kTruncatedRemainder(n, operands[0], operands[1]));
-  n.output(n.apply("remainder", operands));
+  Operand rest = n.apply("remainder", operands);
+  // Even a zero has the divisor's sign.
+  n.output(isFloat(rest.type) ? rest.with(n.make<math::CopySignOp>(rest.value, operands[1].value))
+                              : rest);
 }
 
 void power(NodeImporter &n) {
@@ -144,18 +145,27 @@ void power(NodeImporter &n) {
   DType common = base.type;
   if (!isFloat(base.type) && exponent.type != base.type)
     common = isFloat(exponent.type) ? DType::F64 : DType::I64;
-  else if (exponent.type != base.type)
-    common = base.type == DType::F64 || exponent.type == DType::F64 ? DType::F64 : DType::F32;
+  else if (exponent.type == DType::F64)
+    common = DType::F64;
   Operands operands{n.cast(base, common), n.cast(exponent, common)};
   n.broadcastTogether(operands);
-  n.output(n.cast(n.apply("pow", operands), base.type));
+  Operand result = n.apply("pow", operands);
+  if (isFloat(common) && !isFloat(exponent.type)) {
+    // A large odd exponent became an even float.
+    Value lowestBit =
+        n.make<arith::TruncIOp>(tensorType(exponent.sizes(), n.getI1Type()), exponent);
+    Operand isOdd = n.broadcastTo({n.evaluator().settle(lowestBit), DType::Bool}, result.sizes());
+    Value withSign = n.make<math::CopySignOp>(result.value, operands[0].value);
+    result = select(n, isOdd, result.with(withSign), result);
+  }
+  n.output(n.cast(result, base.type));
 }
 
 void bitShift(NodeImporter &n) {
   n.requiredAttribute<std::string>("direction");
   if (n.choice("direction", {"LEFT", "RIGHT"}) == "LEFT")
-    return bitwise<arith::ShLIOp, UnsignedIntegers>(n);
-  bitwise<arith::ShRUIOp, UnsignedIntegers>(n);
+    return bitwise<arith::ShLIOp, AnyIntegers>(n);
+  binary<combine<arith::ShRSIOp, arith::ShRSIOp, arith::ShRUIOp>, AnyIntegers>(n);
 }
 
 void where(NodeImporter &n) {
@@ -167,14 +177,21 @@ void where(NodeImporter &n) {
 
 void clip(NodeImporter &n) {
   Operand x = n.input(0, n.opset() < 11 ? Floats : Numbers);
-  auto limit = [&](Combine function, StringRef name, size_t index) {
-    if (n.opset() >= 11 && n.hasInput(index))
+  auto limit = [&](Combine function, StringRef name, size_t index, float sign) {
+    if (n.opset() < 11) {
+      float largest = std::numeric_limits<float>::max();
+      x = function(n, x, n.constantLike(x, n.real(name, sign * largest)));
+    } else if (n.hasInput(index)) {
       x = function(n, x, n.broadcast(n.scalarInput(index, x), x.sizes()));
-    else if (auto bound = n.opset() < 11 ? n.attribute<float>(name) : std::nullopt)
-      x = function(n, x, n.constantLike(x, *bound));
+    } else if (auto type = dyn_cast<FloatType>(typeFor(x.type, n))) {
+      // The default is the type's largest number, which an unrounded f16 may still exceed.
+      double largest = APFloat::getLargest(type.getFloatSemantics()).convertToDouble();
+      x = select(n, kEqual(n, x, n.constantLike(x, sign * kInfinity)),
+                 x.with(n.constantLike(x, sign * largest)), x);
+    }
   };
-  limit(kMax, "min", 1);
-  limit(kMin, "max", 2);
+  limit(kMax, "min", 1, -1);
+  limit(kMin, "max", 2, 1);
   n.output(x);
 }
 
@@ -184,54 +201,15 @@ void isNan(NodeImporter &n) {
 }
 
 void isInfinite(NodeImporter &n) {
-  Operand x = n.input(0, Floats);
+  // A model asks this to learn whether a value has left the range of its type.
+  Operand x = rounded(n, n.input(0, Floats));
   bool negative = n.flag("detect_negative", true);
   bool positive = n.flag("detect_positive", true);
   if (!negative && !positive)
     return n.output(Operand{n.constant(n.getBoolAttr(false), x.sizes()), DType::Bool});
   if (negative)
     x = x.with(positive ? n.make<math::AbsFOp>(x.value) : n.make<arith::NegFOp>(x.value));
-  n.output(kEqual(n, x, n.constantLike(x, std::numeric_limits<double>::infinity())));
-}
-
-void castTo(NodeImporter &n, DType type) {
-  // Both bear only on 8-bit floats.
-  n.ignoreAttribute("saturate");
-  n.ignoreAttribute("round_mode");
-  n.output(n.cast(n.input(0), type));
-}
-
-DType targetType(NodeImporter &n) {
-  return elementTypeFor(n.requiredAttribute<int64_t>("to"), "its result");
-}
-
-void bitCast(NodeImporter &n) {
-  Operand x = n.input(0);
-  DType to = targetType(n);
-  if (byteWidth(to) != byteWidth(x.type))
-    invalid("{} and {} differ in width", toString(x.type), toString(to));
-  if (!isFloat(to) && !isFloat(x.type))
-    return n.output(n.cast(x, to));
-  n.output(Operand{n.make<arith::BitcastOp>(tensorType(x.sizes(), typeFor(to, n)), x.value), to});
-}
-
-void dropout(NodeImporter &n) {
-  Operand x = n.input(0, Floats);
-  n.ignoreAttribute(n.opset() < 12 ? "ratio" : "seed");
-  n.ignoreInput(1);
-  bool isTraining = n.opset() < 7 && !n.flag("is_test");
-  if (n.hasInput(2))
-    for (const Element &mode : n.knownInput(2, Bools))
-      isTraining |= std::get<Expr>(mode) != 0;
-  auto isZero = [](const Element &ratio) {
-    return std::holds_alternative<double>(ratio) && std::get<double>(ratio) == 0;
-  };
-  // A compiled model is a pure function, so every call would drop the same elements.
-  if (isTraining && !(n.hasInput(1) && llvm::all_of(n.knownInput(1, Floats), isZero)))
-    fail("training mode is not supported, unless its ratio is 0; export the model for inference");
-  n.output(x);
-  Operand mask{n.constant(n.getBoolAttr(true), x.sizes()), DType::Bool};
-  n.output(n.opset() < 10 ? n.cast(mask, x.type) : mask);
+  n.output(kEqual(n, x, n.constantLike(x, kInfinity)));
 }
 
 void prelu(NodeImporter &n) {
@@ -272,10 +250,23 @@ void shrink(NodeImporter &n) {
 }
 
 void softsign(NodeImporter &n) {
-  Operand given = n.input(0, Floats);
-  Operand x = n.widened(given);
-  Value divisor = kAdd(n, x.with(n.make<math::AbsFOp>(x.value)), n.constantLike(x, 1));
-  n.output(n.cast(kDivide(n, x, divisor), given.type));
+  Operand x = n.input(0, Floats);
+  n.output(kDivide(n, x, kAdd(n, x.with(n.make<math::AbsFOp>(x.value)), n.constantLike(x, 1))));
+}
+
+Operand gelu(NodeImporter &n) {
+  return n.apply("gelu", n.input(0, Floats),
+                 n.option("approximate", n.choice("approximate", {"none", "tanh"})));
+}
+
+Operand swish(NodeImporter &n) {
+  return n.apply("silu", n.input(0, Floats), n.option("alpha", n.real("alpha", 1)));
+}
+
+template <Operand (*Gate)(NodeImporter &)>
+void gated(NodeImporter &n) {
+  Operand gate = Gate(n);
+  n.output(kMultiply(n, gate, n.withSizes(n.inputLike(1, gate), gate.sizes())));
 }
 
 constexpr OpImporter kOps[] = {
@@ -288,30 +279,25 @@ constexpr OpImporter kOps[] = {
     {"Asinh", unary<math::AsinhOp>},
     {"Atan", unary<math::AtanOp>},
     {"Atanh", unary<math::AtanhOp>},
-    {"BitCast", bitCast},
     {"BitShift", bitShift},
     {"BitwiseAnd", bitwise<arith::AndIOp, AnyIntegers>},
     {"BitwiseNot", invert<AnyIntegers>},
     {"BitwiseOr", bitwise<arith::OrIOp, AnyIntegers>},
     {"BitwiseXor", bitwise<arith::XOrIOp, AnyIntegers>},
-    {"Cast", [](NodeImporter &n) { castTo(n, targetType(n)); }},
-    {"CastLike", [](NodeImporter &n) { castTo(n, n.input(1).type); }},
     {"Ceil", unary<math::CeilOp>},
     {"Celu", celu},
     {"Clip", clip},
     {"Cos", unary<math::CosOp>},
     {"Cosh", unary<math::CoshOp>},
     {"Div", binary<kDivide>},
-    {"Dropout", dropout},
     {"Elu", [](NodeImporter &n) { activation(n, "elu", n.option("alpha", n.real("alpha", 1))); }},
     {"Equal", binary<kEqual, AnyKind>},
     {"Erf", unary<math::ErfOp>},
     {"Exp", unary<math::ExpOp>},
+    {"Expm1", unary<math::ExpM1Op>},
     {"Floor", unary<math::FloorOp>},
-    {"Gelu",
-     [](NodeImporter &n) {
-       activation(n, "gelu", n.option("approximate", n.choice("approximate", {"none", "tanh"})));
-     }},
+    {"GeGLU", gated<gelu>},
+    {"Gelu", [](NodeImporter &n) { n.output(gelu(n)); }},
     {"Greater", binary<kGreater>},
     {"GreaterOrEqual", binary<kAtLeast>},
     {"HardSigmoid",
@@ -321,7 +307,6 @@ constexpr OpImporter kOps[] = {
            {n.option("alpha", n.real("alpha", 0.2F)), n.option("beta", n.real("beta", 0.5))});
      }},
     {"HardSwish", [](NodeImporter &n) { activation(n, "hard_swish"); }},
-    {"Identity", [](NodeImporter &n) { n.output(n.inputValue(0)); }},
     {"IsInf", isInfinite},
     {"IsNaN", isNan},
     {"LeakyRelu",
@@ -331,6 +316,7 @@ constexpr OpImporter kOps[] = {
     {"Less", binary<kLess>},
     {"LessOrEqual", binary<kAtMost>},
     {"Log", unary<math::LogOp>},
+    {"Log1p", unary<math::Log1pOp>},
     {"Max", variadic<kMax>},
     {"Mean", mean},
     {"Min", variadic<kMin>},
@@ -356,8 +342,8 @@ constexpr OpImporter kOps[] = {
     {"Sqrt", unary<math::SqrtOp>},
     {"Sub", binary<kSubtract>},
     {"Sum", variadic<kAdd>},
-    {"Swish",
-     [](NodeImporter &n) { activation(n, "silu", n.option("alpha", n.real("alpha", 1))); }},
+    {"SwiGLU", gated<swish>},
+    {"Swish", [](NodeImporter &n) { n.output(swish(n)); }},
     {"Tan", unary<math::TanOp>},
     {"Tanh", unary<math::TanhOp>},
     {"ThresholdedRelu", thresholdedRelu},

@@ -182,6 +182,15 @@ std::optional<Expr> Evaluator::formula(Value value, unsigned depth) {
   return isTractable(result) ? std::optional(result) : std::nullopt;
 }
 
+std::optional<Elements> Evaluator::evaluate(Value value) {
+  if (std::optional<Elements> elements = run(value, true))
+    return elements;
+  std::optional<Elements> elements = interpretAtFixedSizes(value, assumptions, parameters);
+  if (elements && smallCount(value))
+    evaluated[value] = *elements;
+  return elements;
+}
+
 std::optional<Elements> Evaluator::run(Value value, bool mayAssume) {
   llvm::DenseSet<Value> unknowable;
   llvm::DenseSet<Value> &failed = mayAssume ? unknowable : unsettled;

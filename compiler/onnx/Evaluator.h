@@ -6,6 +6,7 @@
 #pragma once
 
 #include "compiler/onnx/Assumptions.h"
+#include "runtime/Executable.h"
 
 #include "llvm/ADT/DenseMap.h"
 #include "llvm/ADT/DenseSet.h"
@@ -30,11 +31,12 @@ using Elements = std::vector<Element>;
 
 class Evaluator {
 public:
-  Evaluator(GraphBuilder &builder, Assumptions &assumptions)
-      : builder(builder), assumptions(assumptions) {}
+  Evaluator(GraphBuilder &builder, Assumptions &assumptions, const Parameters &parameters)
+      : builder(builder), assumptions(assumptions), parameters(parameters) {}
 
-  /// The elements, if they depend on nothing but sizes. Assumes about those what it must.
-  std::optional<Elements> evaluate(mlir::Value value) { return run(value, true); }
+  /// The elements, if they depend on nothing but sizes. Assumes about those what it must, and fixes
+  /// them where no expression gives the elements.
+  std::optional<Elements> evaluate(mlir::Value value);
   /// An equal value, written as constants and iotas if that needs no assumption.
   mlir::Value settle(mlir::Value value);
   /// An integer tensor as one expression of its index, if it is seen to be one.
@@ -46,6 +48,7 @@ private:
 
   GraphBuilder &builder;
   Assumptions &assumptions;
+  const Parameters &parameters;
   llvm::DenseMap<mlir::Value, Elements> evaluated;
   /// What could not be evaluated without an assumption.
   llvm::DenseSet<mlir::Value> unsettled;
@@ -57,6 +60,14 @@ inline bool isTractable(const Expr &expr) { return !expr.overflowed() && expr.co
 /// `first + step * i` over a tensor of these static sizes, if that is what `at(i)` gives.
 std::optional<Expr> findProgression(llvm::ArrayRef<Expr> sizes,
                                     llvm::function_ref<Expr(int64_t)> at);
+
+/// The inputs of the model on whose data `value` depends.
+llvm::SmallVector<mlir::BlockArgument> dataSources(mlir::Value value);
+
+/// Fixes the sizes on which `value` depends, and runs its ops, whichever they are. Nothing if it
+/// depends on an input's data, or if a tensor on the way is large.
+std::optional<Elements> interpretAtFixedSizes(mlir::Value value, Assumptions &assumptions,
+                                              const Parameters &parameters);
 
 /// One element of an `arith`, `math` or composite op's result. Nothing if it cannot be had exactly.
 std::optional<Element> evaluateScalar(mlir::Operation *op, llvm::ArrayRef<Element> operands,

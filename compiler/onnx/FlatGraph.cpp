@@ -101,8 +101,10 @@ private:
       for (const std::string &output : node.outputs)
         define(scope, output);
     Body body{name};
-    for (const ValueInfo *input : addInitializers(scope, proto, body.nodes))
+    for (const ValueInfo *input : addInitializers(scope, proto, body.nodes)) {
       body.inputs.push_back(resolvePort(scope, *input));
+      body.inputRanks.push_back(input->shape ? input->shape->size() : 0);
+    }
     for (const ValueInfo &output : proto.outputs)
       body.outputs.push_back(resolvePort(scope, output));
     if (llvm::is_contained(body.outputs, kAbsent))
@@ -131,7 +133,9 @@ private:
     if (!opset || *opset < 1)
       fail("the file is cut short or corrupt: it names no opset; download or export it again");
     if (*opset > kNewestOpset)
-      fail("opset {} is newer than {}, the newest supported; export the model with an older one",
+      fail("opset {0} is newer than {1}, the newest that this fusec knows, so its ops may have "
+           "changed; upgrade fusec, export the model with opset {1}, or convert it with "
+           "onnx.version_converter.convert_version(model, {1})",
            *opset, kNewestOpset);
     return *opset;
   }

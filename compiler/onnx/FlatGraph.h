@@ -10,7 +10,7 @@ using ValueId = uint32_t;
 /// An optional input or output that is left out.
 constexpr ValueId kAbsent = ~ValueId{0};
 
-constexpr int64_t kNewestOpset = 26;
+constexpr int64_t kNewestOpset = 29;
 /// With functions inlined and loops unrolled.
 constexpr size_t kMaxNodes = 1'000'000;
 
@@ -25,6 +25,8 @@ struct Body {
   /// The attribute's name.
   std::string name;
   std::vector<ValueId> inputs;
+  /// As declared, or 0.
+  std::vector<size_t> inputRanks;
   std::vector<ValueId> outputs;
   /// As FlatGraph::nodes.
   std::vector<Node> nodes;

@@ -40,7 +40,7 @@ SmallVector<Value> tupleIndices(NodeImporter &n, const Operand &x, int64_t batch
     invalid("{}", problem);
   Exprs sizes = indices.sizes();
   int64_t tupleLength = n.sizes().fix(sizes.pop_back_val());
-  if (tupleLength < 1 || tupleLength > x.rank() - batchRank)
+  if (tupleLength > x.rank() - batchRank)
     invalid("{}", problem);
   Exprs tuple = identityIndex(sizes.size());
   llvm::append_range(sizes, llvm::drop_begin(x.sizes(), batchRank + tupleLength));
@@ -67,11 +67,12 @@ void gatherElements(NodeImporter &n) {
 
 void gatherTuples(NodeImporter &n) {
   Operand x = n.input(0);
+  if (x.rank() == 0)
+    invalid("its data has rank 0");
   n.output(x.with(n.gather(x, tupleIndices(n, x, n.integer("batch_dims", 0)), /*wrap=*/true)));
 }
 
-std::optional<Combiner> reductionFor(NodeImporter &n, DType type) {
-  std::string name = n.choice("reduction", {"none", "add", "mul", "max", "min"});
+std::optional<Combiner> combinerFor(StringRef name, DType type) {
   if (name == "none")
     return std::nullopt;
   bool isBool = type == DType::Bool;
@@ -83,9 +84,42 @@ std::optional<Combiner> reductionFor(NodeImporter &n, DType type) {
   return hasSign ? Combiner::Min : Combiner::UnsignedMin;
 }
 
+/// The mean of each element of `x` and its updates. Integers round down.
+Operand scatterMean(NodeImporter &n, const Operand &x, ArrayRef<Value> indices,
+                    const Operand &updates) {
+  auto add = [&](Value to, Value terms) {
+    return n.scatter(to, indices, terms, /*wrap=*/true, Combiner::Sum);
+  };
+  DType wide = isFloat(x.type) ? DType::F64 : isUnsigned(x.type) ? DType::U64 : DType::I64;
+  Operand own = n.cast(x, wide);
+  Operand others = n.cast(updates, wide);
+  Value counts = add(n.constantLike(own, 1), n.constantLike(others, 1));
+  if (isFloat(wide))
+    return n.cast(own.with(n.make<arith::DivFOp>(add(own, others), counts)), x.type);
+
+  // The sum of the elements could wrap, but not that of their quotients or of their remainders.
+  Value theirCounts = n.gather(counts, indices, /*wrap=*/true);
+  auto sumOf = [&]<typename Op>() {
+    return add(n.make<Op>(own.value, counts), n.make<Op>(others.value, theirCounts));
+  };
+  bool hasSign = wide == DType::I64;
+  Value whole = hasSign ? sumOf.operator()<arith::DivSIOp>() : sumOf.operator()<arith::DivUIOp>();
+  Value rest = hasSign ? sumOf.operator()<arith::RemSIOp>() : sumOf.operator()<arith::RemUIOp>();
+  Value total = n.make<arith::AddIOp>(whole, n.make<arith::FloorDivSIOp>(rest, counts));
+  return n.cast(own.with(total), x.type);
+}
+
 void scatter(NodeImporter &n, const Operand &x, ArrayRef<Value> indices) {
-  Operand updates = n.withSizes(n.inputLike(2, x), sizesOf(indices.front()));
-  n.output(x.with(n.scatter(x, indices, updates, /*wrap=*/true, reductionFor(n, x.type))));
+  std::string name = n.choice("reduction", {"none", "add", "mul", "max", "min", "mean"});
+  Operands both{x, n.withSizes(n.inputLike(2, x), sizesOf(indices.front()))};
+  if (name == "mean" && x.type == DType::Bool)
+    invalid("bools have no mean");
+  if (name == "mean")
+    return n.output(scatterMean(n, x, indices, both[1]));
+  if (name == "add" || name == "mul")
+    both[0] = n.cast(x, x.type);
+  n.holdAlike(both);
+  n.output(x.with(n.scatter(both[0], indices, both[1], /*wrap=*/true, combinerFor(name, x.type))));
 }
 
 void scatterElements(NodeImporter &n) {
@@ -95,6 +129,8 @@ void scatterElements(NodeImporter &n) {
 
 void scatterTuples(NodeImporter &n) {
   Operand x = n.input(0);
+  if (x.rank() == 0)
+    invalid("its data has rank 0");
   scatter(n, x, tupleIndices(n, x, 0));
 }
 
@@ -121,7 +157,9 @@ void updateCache(NodeImporter &n) {
       places = n.apply("remainder", {places, places.with(n.iota(sizes, cache.size(axis)))});
     perAxis[axis] = places;
   }
-  n.output(cache.with(n.scatter(cache, perAxis, update, /*wrap=*/false)));
+  Operands both{cache, update};
+  n.holdAlike(both);
+  n.output(cache.with(n.scatter(both[0], perAxis, both[1], /*wrap=*/false)));
 }
 
 void reverseSequence(NodeImporter &n) {

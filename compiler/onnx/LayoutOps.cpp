@@ -51,7 +51,7 @@ void flatten(NodeImporter &n) {
 
 void squeeze(NodeImporter &n) {
   Operand x = n.input(0);
-  Integers axes = n.axesIn(n.numbersOf(n.movedList("axes", 1, 13).value_or(Exprs())), x.rank());
+  Integers axes = n.setOfAxes(n.numbersOf(n.movedList("axes", 1, 13).value_or(Exprs())), x.rank());
   if (axes.empty())
     for (int64_t axis = 0; axis < x.rank(); ++axis)
       if (n.sizes().decide(equal(x.size(axis), 1)))
@@ -98,6 +98,23 @@ void tile(NodeImporter &n) {
 void concat(NodeImporter &n) {
   Operands operands = n.inputs(AnyKind);
   int64_t axis = n.axisIn(n.requiredAttribute<int64_t>("axis"), operands.front().rank());
+  // ONNX Runtime ignores the other sizes of an empty input, and a decoder's first step passes its
+  // cache with any batch.
+  auto fitsFirst = [&](const Operand &operand) {
+    Exprs sizes = operand.sizes();
+    return operand.rank() != operands.front().rank() ||
+           llvm::all_of(axesBetween(0, operand.rank()), [&](int64_t other) {
+             return other == axis ||
+                    n.sizes().allows(equal(sizes[other], operands.front().size(other)));
+           });
+  };
+  if (!llvm::all_of(operands, fitsFirst)) {
+    Operands filled = llvm::filter_to_vector<3>(operands, [&](const Operand &operand) {
+      return operand.rank() <= axis || !n.sizes().decide(equal(operand.size(axis), 0));
+    });
+    if (!filled.empty() && filled.front().rank() == operands.front().rank())
+      operands = filled;
+  }
   n.output(n.join(axis, operands));
 }
 
@@ -133,7 +150,9 @@ void spaceToDepth(NodeImporter &n) {
   Exprs from = x.sizes();
   Expr height = n.divideEvenly(from[2], block, "its blocks do not divide the height");
   Expr width = n.divideEvenly(from[3], block, "its blocks do not divide the width");
-  shuffle(n, x, {from[0], from[1], height, block, width, block}, {0, 3, 5, 1, 2, 4},
+  bool isDepthLast = n.choice("mode", {"DCR", "CRD"}) == "DCR";
+  shuffle(n, x, {from[0], from[1], height, block, width, block},
+          isDepthLast ? Integers{0, 3, 5, 1, 2, 4} : Integers{0, 1, 3, 5, 2, 4},
           {from[0], from[1] * block * block, height, width});
 }
 
@@ -201,10 +220,12 @@ constexpr OpImporter kOps[] = {
 
 } // namespace
 
-Operand padded(NodeImporter &n, ArrayRef<Operand> operands, ArrayRef<int64_t> axes,
+Operand padded(NodeImporter &n, ArrayRef<Operand> given, ArrayRef<int64_t> axes,
                ArrayRef<Expr> amounts, StringRef mode) {
   if (amounts.size() != 2 * axes.size())
     invalid("it has {} pads for {} axes", amounts.size(), axes.size());
+  Operands operands(given);
+  n.holdAlike(operands);
   Operand x = operands.front();
   Exprs sizes = x.sizes();
   Exprs before(sizes.size());
@@ -216,10 +237,16 @@ Operand padded(NodeImporter &n, ArrayRef<Operand> operands, ArrayRef<int64_t> ax
     for (const Expr &amount : {before[axis], after[axis]})
       if (n.sizes().decide(less(amount, 0)))
         kept = kept + amount;
-    n.sizes().demand(atMost(0, kept), "it crops more than an axis has");
-    sizes[axis] = sizes[axis] + before[axis] + after[axis];
-    if (mode != "constant" && sizes[axis] != kept)
+    Expr total = sizes[axis] + before[axis] + after[axis];
+    n.sizes().demand(atMost(0, total), "it crops more than an axis has");
+    if (mode != "constant" && total != kept)
       n.sizes().demand(less(0, kept), "an empty axis has no element to repeat");
+    // A crop that passes the end of the axis goes on into the padding there.
+    if (!n.sizes().decide(atMost(0, kept), true)) {
+      before[axis] = -sizes[axis];
+      after[axis] = total;
+    }
+    sizes[axis] = total;
   }
   checkSizes(sizes);
   return x.with(

@@ -1,4 +1,4 @@
-// ONNX ops that score predictions against class labels. Both compute in at least f32.
+// ONNX ops that score predictions against class labels.
 #include "compiler/onnx/Ops.h"
 
 using namespace mlir;
@@ -25,9 +25,8 @@ Value scoresAt(NodeImporter &n, const Operand &scores, Value labels) {
   return n.gather(scores, perAxis, /*wrap=*/false);
 }
 
-/// The loss of `logProbabilities`, which are input 0 or were made from it, widened.
-Operand loss(NodeImporter &n, const Operand &given, const Operand &logProbabilities) {
-  Exprs sizes = given.sizes();
+Operand loss(NodeImporter &n, const Operand &scores) {
+  Exprs sizes = scores.sizes();
   sizes.erase(sizes.begin() + kClassAxis);
   Value labels = n.cast(n.withSizes(n.input(1, SignedIntegers), sizes), DType::I64);
 
@@ -41,10 +40,10 @@ Operand loss(NodeImporter &n, const Operand &given, const Operand &logProbabilit
                                       n.constant(n.getI64IntegerAttr(*ignored), sizes));
   labels = zeroIfIgnored(labels);
 
-  Value losses = n.make<arith::NegFOp>(scoresAt(n, logProbabilities, labels));
+  Value losses = n.make<arith::NegFOp>(scoresAt(n, scores, labels));
   Value weights = n.constantLike(losses, 1);
   if (n.hasInput(2)) {
-    Operand perClass = n.widened(n.withSizes(n.inputLike(2, given), given.size(kClassAxis)));
+    Operand perClass = n.withSizes(n.inputLike(2, scores), scores.size(kClassAxis));
     weights = n.gather(perClass, labels, /*wrap=*/false);
     losses = n.make<arith::MulFOp>(losses, weights);
   }
@@ -56,20 +55,15 @@ Operand loss(NodeImporter &n, const Operand &given, const Operand &logProbabilit
     losses = n.reduce(Combiner::Sum, losses, axes);
   if (reduction == "mean")
     losses = n.make<arith::DivFOp>(losses, n.reduce(Combiner::Sum, zeroIfIgnored(weights), axes));
-  return n.cast(logProbabilities.with(losses), given.type);
+  return scores.with(losses);
 }
 
-void negativeLogLikelihoodLoss(NodeImporter &n) {
-  Operand given = scoresInput(n);
-  n.output(loss(n, given, n.widened(given)));
-}
+void negativeLogLikelihoodLoss(NodeImporter &n) { n.output(loss(n, scoresInput(n))); }
 
 void softmaxCrossEntropyLoss(NodeImporter &n) {
-  Operand given = scoresInput(n);
-  Operand logProbabilities =
-      n.apply("log_softmax", n.widened(given), n.option("axes", Integers{kClassAxis}));
-  n.output(loss(n, given, logProbabilities));
-  n.output(n.cast(logProbabilities, given.type));
+  Operand scores = logProbabilities(n, scoresInput(n), kClassAxis);
+  n.output(loss(n, scores));
+  n.output(scores);
 }
 
 constexpr OpImporter kOps[] = {

@@ -105,19 +105,26 @@ void demandSameDepth(NodeImporter &n, const Factor &a, const Factor &b) {
                                toString(b.tensor.sizes())));
 }
 
-void matMul(NodeImporter &n) {
+/// NumPy's matmul, after swapping the last two axes of an operand that has two.
+Operand multiply(NodeImporter &n, const Operand &a, const Operand &b, bool swapsA = false,
+                 bool swapsB = false) {
   static_assert(std::string_view(kLetters).find('K') >= kMaxRank,
                 "batch axes would run into M, N and K");
-  Operand a = n.input(0, Numbers);
-  Operand b = n.inputLike(1, a);
   if (a.rank() == 0 || b.rank() == 0)
     invalid("it cannot multiply a tensor of rank 0");
   StringRef batch = kLetters.take_front(std::max<int64_t>({a.rank(), b.rank(), 2}) - 2);
-  Factor left{a, a.rank() == 1 ? "K" : batch.take_back(a.rank() - 2).str() + "MK"};
-  Factor right{b, b.rank() == 1 ? "K" : batch.take_back(b.rank() - 2).str() + "KN"};
+  Factor left{a,
+              a.rank() == 1 ? "K" : batch.take_back(a.rank() - 2).str() + (swapsA ? "KM" : "MK")};
+  Factor right{b,
+               b.rank() == 1 ? "K" : batch.take_back(b.rank() - 2).str() + (swapsB ? "NK" : "KN")};
   demandSameDepth(n, left, right);
-  n.output(einsum(n, {left, right},
-                  batch.str() + (a.rank() > 1 ? "M" : "") + (b.rank() > 1 ? "N" : "")));
+  return einsum(n, {left, right},
+                batch.str() + (a.rank() > 1 ? "M" : "") + (b.rank() > 1 ? "N" : ""));
+}
+
+void matMul(NodeImporter &n) {
+  Operand a = n.input(0, Numbers);
+  n.output(multiply(n, a, n.inputLike(1, a)));
 }
 
 Operand scaled(NodeImporter &n, const Operand &x, double factor) {
@@ -130,14 +137,11 @@ Operand scaled(NodeImporter &n, const Operand &x, double factor) {
 void gemm(NodeImporter &n) {
   Operand a = n.input(0, Numbers);
   Operand b = n.inputLike(1, a);
-  if (a.rank() != 2 || b.rank() != 2)
+  if ((a.rank() != 2 && n.opset() < 29) || b.rank() != 2)
     invalid("it needs two matrices, but has the sizes {} and {}", toString(a.sizes()),
             toString(b.sizes()));
   n.ignoreAttribute("broadcast");
-  Factor left{a, n.flag("transA") ? "KM" : "MK"};
-  Factor right{b, n.flag("transB") ? "NK" : "KN"};
-  demandSameDepth(n, left, right);
-  Operand y = scaled(n, einsum(n, {left, right}, "MN"), n.real("alpha", 1));
+  Operand y = scaled(n, multiply(n, a, b, n.flag("transA"), n.flag("transB")), n.real("alpha", 1));
   double beta = n.real("beta", 1);
   n.ignoreInput(2);
   if (n.hasInput(2) && beta != 0) {

@@ -1,7 +1,5 @@
 #include "compiler/onnx/NodeImporter.h"
 
-#include "llvm/ADT/SetVector.h"
-
 #include <cstring>
 
 using namespace mlir;
@@ -62,8 +60,13 @@ Type typeFor(DType type, Builder &builder) {
   }
 }
 
-NodeImporter::NodeImporter(ImportState &state, const Node &node)
-    : GraphBuilder(state.builder), state(state), node(node), readInputs(node.inputs.size()) {
+Operand rounded(GraphBuilder &builder, const Operand &operand) {
+  return operand.with(builder.convert(operand, typeFor(operand.type, builder)));
+}
+
+NodeImporter::NodeImporter(ImportState &state, const Node &node, Role role)
+    : GraphBuilder(state.builder), state(state), node(node), role(role),
+      readInputs(node.inputs.size()) {
   // A hint about memory in the first opsets.
   ignoreAttribute("consumed_inputs");
 }
@@ -98,6 +101,18 @@ Operand NodeImporter::respell(const Operand &operand) {
   return operand.with(view(operand, plain, identityIndex(plain.size())));
 }
 
+/// ONNX Runtime skips the rounding of a Cast to f16 before an op that computes. Models that were
+/// converted to f16 around a few f32 ops count on that.
+Operand NodeImporter::forComputing(const Operand &operand) {
+  if (!isNarrowFloat(operand.type) || operand.isUnrounded())
+    return operand;
+  Operation *op = operand.value.getDefiningOp();
+  if (operand.type == DType::F16 &&
+      isa_and_present<arith::TruncFOp, arith::SIToFPOp, arith::UIToFPOp>(op))
+    return operand.with(convert(op->getOperand(0), getF32Type(), isa<arith::UIToFPOp>(op)));
+  return cast(operand, operand.type);
+}
+
 Operand NodeImporter::input(size_t index, Kinds allowed) {
   const auto *operand = std::get_if<Operand>(&inputValue(index));
   if (!operand)
@@ -105,7 +120,7 @@ Operand NodeImporter::input(size_t index, Kinds allowed) {
   if (!(kindOf(operand->type) & allowed))
     fail("its {} has the element type {}, which this op does not take; put a Cast in front of it",
          describeInput(index), toString(operand->type));
-  return respell(*operand);
+  return respell(role == Role::Computes ? forComputing(*operand) : *operand);
 }
 
 Operand NodeImporter::inputLike(size_t index, const Operand &like) {
@@ -146,17 +161,16 @@ Elements NodeImporter::knownInput(size_t index, Kinds allowed) {
                   fmt::format("its {} must be known before the model runs", describeInput(index)));
 }
 
-SmallVector<BlockArgument> NodeImporter::dataSources(Value value) {
-  SmallVector<BlockArgument> sources;
-  llvm::SetVector<Value> seen;
-  seen.insert(value);
-  for (size_t i = 0; i < seen.size(); ++i) {
-    if (auto argument = dyn_cast<BlockArgument>(seen[i]))
-      sources.push_back(argument);
-    else
-      seen.insert_range(seen[i].getDefiningOp()->getOperands());
-  }
-  return sources;
+SmallVector<double> NodeImporter::realsInput(size_t index) {
+  bool isDouble = input(index).type == DType::F64;
+  return llvm::map_to_vector(knownInput(index, Floats), [&](const Element &element) -> double {
+    const auto *fraction = std::get_if<Fraction>(&element);
+    if (!fraction)
+      return std::get<double>(element);
+    auto numerator = static_cast<double>(sizes().fix(fraction->numerator));
+    double quotient = numerator / static_cast<double>(sizes().fix(fraction->denominator));
+    return isDouble ? quotient : static_cast<float>(quotient);
+  });
 }
 
 void NodeImporter::insistOnKnowing(Value value, const std::string &problem) const {
@@ -170,28 +184,38 @@ void NodeImporter::insistOnKnowing(Value value, const std::string &problem) cons
   }
   if (!inputs.empty())
     throw NeedsValues(std::move(inputs));
-  fail("{}, but has more than {} elements or comes from arithmetic that cannot be done at import, "
-       "which is not supported; export the model with fixed sizes and constant folding",
+  fail("{}, but has more than {} elements or is computed from large tensors, which is not "
+       "supported; export the model with fixed sizes and constant folding",
        problem, kMaxSmallElements);
 }
 
-std::vector<ModelValue> NodeImporter::importBody(StringRef name, ArrayRef<ModelValue> inputs) {
+const Body &NodeImporter::findBody(StringRef name) const {
   auto body = llvm::find_if(node.bodies, [&](const Body &each) { return each.name == name; });
   if (body == node.bodies.end())
     invalid("its attribute '{}' is missing or is not a graph", name.str());
-  if (body->inputs.size() != inputs.size())
-    invalid("its {} takes {} inputs, but must take {}", name.str(), body->inputs.size(),
+  return *body;
+}
+
+size_t NodeImporter::declaredRank(StringRef name, size_t input) const {
+  const std::vector<size_t> &ranks = findBody(name).inputRanks;
+  return input < ranks.size() ? ranks[input] : 0;
+}
+
+std::vector<ModelValue> NodeImporter::importBody(StringRef name, ArrayRef<ModelValue> inputs) {
+  const Body &body = findBody(name);
+  if (body.inputs.size() != inputs.size())
+    invalid("its {} takes {} inputs, but must take {}", name.str(), body.inputs.size(),
             inputs.size());
-  state.nodesOfBodies += 1 + body->nodes.size();
+  state.nodesOfBodies += 1 + body.nodes.size();
   if (state.nodesOfBodies > kMaxNodes)
     fail("loops unroll into more than {} nodes; run the outer loop in the caller", kMaxNodes);
-  for (auto [id, value] : llvm::zip_equal(body->inputs, inputs))
+  for (auto [id, value] : llvm::zip_equal(body.inputs, inputs))
     state.values[id] = value;
-  importNodes(state, body->nodes);
+  importNodes(state, body.nodes);
   state.builder.setLoc(getLoc());
   std::vector<ModelValue> outputs;
-  outputs.reserve(body->outputs.size());
-  for (ValueId id : body->outputs)
+  outputs.reserve(body.outputs.size());
+  for (ValueId id : body.outputs)
     outputs.push_back(state.values[id]);
   return outputs;
 }
@@ -211,13 +235,7 @@ Exprs NodeImporter::shapeInput(size_t index) {
 }
 
 Integers NodeImporter::numbersOf(ArrayRef<Expr> list) {
-  return llvm::map_to_vector<4>(list, [](const Expr &entry) {
-    if (!entry.asConstant())
-      fail("an axis, step or count is {}, which is not supported; export the model with that size "
-           "fixed",
-           entry.str());
-    return entry.constantTerm();
-  });
+  return llvm::map_to_vector<4>(list, [&](const Expr &entry) { return sizes().fix(entry); });
 }
 
 Integers NodeImporter::integersInput(size_t index) { return numbersOf(sizesInput(index)); }
@@ -281,6 +299,13 @@ Integers NodeImporter::axesIn(ArrayRef<int64_t> axes, int64_t rank) {
   return result;
 }
 
+Integers NodeImporter::setOfAxes(ArrayRef<int64_t> axes, int64_t rank) {
+  Integers result = llvm::map_to_vector<4>(axes, [&](int64_t axis) { return axisIn(axis, rank); });
+  llvm::sort(result);
+  result.erase(llvm::unique(result), result.end());
+  return result;
+}
+
 Operand NodeImporter::checkedResult(const Operand &result) {
   checkSizes(result.sizes());
   return result.with(evaluator().settle(result));
@@ -323,8 +348,14 @@ void checkSizes(ArrayRef<Expr> sizes) {
 }
 
 Operand NodeImporter::cast(const Operand &from, DType to) {
-  Value converted = convert(from, typeFor(to, *this), isUnsigned(from.type), isUnsigned(to));
-  return {evaluator().settle(converted), to};
+  Type element = typeFor(isNarrowFloat(to) ? DType::F32 : to, *this);
+  return {evaluator().settle(convert(from, element, isUnsigned(from.type), isUnsigned(to))), to};
+}
+
+void NodeImporter::holdAlike(MutableArrayRef<Operand> operands) {
+  if (llvm::any_of(operands, std::mem_fn(&Operand::isUnrounded)))
+    for (Operand &operand : operands)
+      operand = cast(operand, operand.type);
 }
 
 Operand NodeImporter::widened(const Operand &from) {
@@ -411,7 +442,9 @@ Operand NodeImporter::withSizes(const Operand &operand, ArrayRef<Expr> target) {
   return operand.with(view(operand, target, identityIndex(target.size())));
 }
 
-Operand NodeImporter::join(int64_t axis, ArrayRef<Operand> operands) {
+Operand NodeImporter::join(int64_t axis, ArrayRef<Operand> given) {
+  Operands operands(given);
+  holdAlike(operands);
   const Operand &first = operands.front();
   Exprs common = first.sizes();
   SmallVector<Value> pieces;

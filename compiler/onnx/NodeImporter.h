@@ -12,7 +12,10 @@
 
 namespace fusec::onnx {
 
-/// A tensor of the model. The IR's integers have no sign, so its type is kept beside it.
+inline bool isNarrowFloat(DType type) { return type == DType::F16 || type == DType::BF16; }
+
+/// A tensor of the model. Its type is kept beside it, since the IR's integers have no sign, and
+/// since f16 and bf16 that were computed stay in f32, unrounded, until they leave the model.
 struct Operand {
   mlir::Value value;
   DType type = DType::F32;
@@ -21,6 +24,7 @@ struct Operand {
   Exprs sizes() const { return sizesOf(value); }
   Expr size(int64_t axis) const { return sizes()[axis]; }
   int64_t rank() const { return mlir::cast<mlir::RankedTensorType>(value.getType()).getRank(); }
+  bool isUnrounded() const { return isNarrowFloat(type) && elementTypeOf(value).isF32(); }
   /// Another value of the same type.
   Operand with(mlir::Value other) const { return {other, type}; }
 };
@@ -45,6 +49,16 @@ enum Kinds : uint8_t {
 };
 
 mlir::Type typeFor(DType type, mlir::Builder &builder);
+/// With the very elements that its type can hold.
+Operand rounded(GraphBuilder &builder, const Operand &operand);
+
+/// What an op does with the elements of its inputs.
+enum class Role : uint8_t {
+  /// It gets f16 and bf16 as f32.
+  Computes,
+  /// It gets them as they are held, so that a Gather does not widen its whole table.
+  Moves
+};
 
 /// `first, first + 1, ..., end - 1`.
 inline Integers axesBetween(int64_t first, int64_t end) {
@@ -55,8 +69,8 @@ constexpr size_t kMaxRank = 32;
 /// Throws Error on a rank or a count of bytes that no tensor can have.
 void checkSizes(llvm::ArrayRef<Expr> sizes);
 
-/// Ends an import that must start again, with the values of these inputs as constants. It is no
-/// Error, since the model is not at fault.
+/// Ends an import that must start again, with the values of these inputs as constants, or if there
+/// are none, with the sizes of an example. It is no Error, since the model is not at fault.
 struct NeedsValues : std::exception {
   explicit NeedsValues(std::vector<size_t> inputs) : inputs(std::move(inputs)) {}
   std::vector<size_t> inputs;
@@ -70,8 +84,8 @@ struct ImportState {
   const FlatGraph &graph;
   GraphBuilder builder;
   Assumptions assumptions{builder};
-  Evaluator evaluator{builder, assumptions};
   Parameters parameters;
+  Evaluator evaluator{builder, assumptions, parameters};
   /// By ValueId.
   std::vector<ModelValue> values;
   /// The names of the inputs whose values are taken as constants.
@@ -82,7 +96,7 @@ struct ImportState {
 /// Every member throws Error on a node that is invalid or unsupported.
 class NodeImporter : public GraphBuilder {
 public:
-  NodeImporter(ImportState &state, const Node &node);
+  NodeImporter(ImportState &state, const Node &node, Role role);
 
   int64_t opset() const { return node.opset; }
 
@@ -99,8 +113,8 @@ public:
   std::vector<Operand> sequenceInput(size_t index);
   /// The elements of an input that decides sizes, and so must be known at import.
   Elements knownInput(size_t index, Kinds allowed);
-  /// The inputs of the model on whose data `value` depends.
-  static llvm::SmallVector<mlir::BlockArgument> dataSources(mlir::Value value);
+  /// The same as numbers, for which any size among them is fixed.
+  llvm::SmallVector<double> realsInput(size_t index);
   /// For a value that cannot be evaluated. Asks for the inputs that it depends on if all are small.
   /// Otherwise the error is `problem` with the cause.
   [[noreturn]] void insistOnKnowing(mlir::Value value, const std::string &problem) const;
@@ -111,7 +125,8 @@ public:
   /// A list that was an attribute until opset `since` made it an input.
   std::optional<Exprs> movedList(llvm::StringRef name, size_t index, int64_t since);
   Exprs requiredList(llvm::StringRef name, size_t index, int64_t since);
-  static Integers numbersOf(llvm::ArrayRef<Expr> list);
+  /// Fixes any size among them.
+  Integers numbersOf(llvm::ArrayRef<Expr> list);
 
   template <typename T>
   std::optional<T> attribute(llvm::StringRef name) {
@@ -138,10 +153,15 @@ public:
   /// Imports the graph in the attribute `name`, once more, and gives its outputs.
   std::vector<ModelValue> importBody(llvm::StringRef name, llvm::ArrayRef<ModelValue> inputs);
 
+  /// The rank with which that graph declares an input, or 0.
+  size_t declaredRank(llvm::StringRef name, size_t input) const;
+
   /// Counts a negative axis from the end.
   static int64_t axisIn(int64_t axis, int64_t rank);
   /// The same for several, which must be distinct. Their order stays.
   static Integers axesIn(llvm::ArrayRef<int64_t> axes, int64_t rank);
+  /// The same, sorted, and each once however often it is named.
+  static Integers setOfAxes(llvm::ArrayRef<int64_t> axes, int64_t rank);
 
   size_t outputCount() const { return node.outputs.size(); }
   bool wantsOutput(size_t index) const;
@@ -153,9 +173,12 @@ public:
   Assumptions &sizes() { return state.assumptions; }
   Evaluator &evaluator() { return state.evaluator; }
 
+  /// Leaves f16 and bf16 unrounded.
   Operand cast(const Operand &from, DType to);
-  /// As floats that a formula of several steps can work on: f32 or f64.
+  /// As f32, or f64 for f64 and for integers.
   Operand widened(const Operand &from);
+  /// Holds all in f32 if one is unrounded, so that one primitive can take them.
+  void holdAlike(llvm::MutableArrayRef<Operand> operands);
   Operand stored(const Tensor &tensor);
   /// The sizes to which NumPy would broadcast two shapes.
   Exprs broadcastSizes(llvm::ArrayRef<Expr> a, llvm::ArrayRef<Expr> b);
@@ -166,7 +189,7 @@ public:
   /// Demands these sizes of `operand`, and gives it with their spelling.
   Operand withSizes(const Operand &operand, llvm::ArrayRef<Expr> target);
   /// Checks the other axes, and gives the result.
-  Operand join(int64_t axis, llvm::ArrayRef<Operand> operands);
+  Operand join(int64_t axis, llvm::ArrayRef<Operand> given);
   /// Adds axes of size 1, which have these positions in the result.
   Operand unsqueeze(const Operand &operand, llvm::ArrayRef<int64_t> axes);
   /// Drops axes whose size must be 1.
@@ -185,11 +208,14 @@ public:
 private:
   std::string describeInput(size_t index) const;
   const Attribute *findAttribute(llvm::StringRef name);
+  const Body &findBody(llvm::StringRef name) const;
   Operand respell(const Operand &operand);
+  Operand forComputing(const Operand &operand);
   Operand checkedResult(const Operand &result);
 
   ImportState &state;
   const Node &node;
+  Role role;
   llvm::SmallBitVector readInputs;
   llvm::StringSet<> readAttributes;
   std::vector<ModelValue> results;

@@ -1,4 +1,4 @@
-// ONNX ops that scale a tensor by its own statistics. All compute in at least f32.
+// ONNX ops that scale a tensor by its own statistics.
 #include "compiler/onnx/Ops.h"
 
 using namespace mlir;
@@ -30,6 +30,26 @@ Operand perChannel(NodeImporter &n, size_t index, const Operand &x) {
   return n.unsqueeze(n.withSizes(n.input(index, Floats), x.size(1)), axesBetween(1, x.rank() - 1));
 }
 
+/// The composite's three results: the normalised tensor, then the mean and the inverse deviation,
+/// which keep `axes` with size 1.
+Operands withMoments(NodeImporter &n, ArrayRef<Operand> operands, ArrayRef<int64_t> axes,
+                     NamedAttribute epsilon) {
+  const Operand &x = operands.front();
+  Exprs sizes = x.sizes();
+  for (int64_t axis : axes)
+    sizes[axis] = 1;
+  Type perRow = tensorType(sizes, elementTypeOf(x));
+  auto op = CompositeOp::create(n, TypeRange{x.value.getType(), perRow, perRow}, "layer_norm",
+                                valuesOf(operands),
+                                n.getDictionaryAttr({n.option("axes", axes), epsilon}));
+  return {x.with(op.getResult(0)), x.with(op.getResult(1)), x.with(op.getResult(2))};
+}
+
+/// Unlike the composite "mean" it is exact for equal elements, so that they have no deviation.
+Operand centerOf(NodeImporter &n, const Operand &x, ArrayRef<int64_t> axes) {
+  return n.squeeze(withMoments(n, x, axes, n.option("epsilon", 0.0))[1], axes);
+}
+
 void layerNormalization(NodeImporter &n) {
   Operand x = n.input(0, Floats);
   Integers axes = trailingAxes(n, x);
@@ -37,27 +57,19 @@ void layerNormalization(NodeImporter &n) {
   Operands operands{x, n.broadcastTo(n.inputLike(1, x), x.sizes())};
   if (n.hasInput(2))
     operands.push_back(n.broadcastTo(n.inputLike(2, x), x.sizes()));
-  NamedAttribute options[] = {n.option("axes", axes), epsilon(n)};
   if (!n.wantsOutput(1) && !n.wantsOutput(2))
-    return n.output(n.apply("layer_norm", operands, options));
-
-  Exprs sizes = x.sizes();
-  std::fill(sizes.begin() + axes.front(), sizes.end(), 1);
-  DType wide = x.type == DType::F64 ? DType::F64 : DType::F32;
-  Type perRow = tensorType(sizes, typeFor(wide, n));
-  auto op = CompositeOp::create(n, TypeRange{x.value.getType(), perRow, perRow}, "layer_norm",
-                                valuesOf(operands), n.getDictionaryAttr(options));
-  n.output(x.with(op.getResult(0)));
-  n.output(n.cast({op.getResult(1), wide}, stash));
-  n.output(n.cast({op.getResult(2), wide}, stash));
+    return n.output(n.apply("layer_norm", operands, {n.option("axes", axes), epsilon(n)}));
+  Operands results = withMoments(n, operands, axes, epsilon(n));
+  n.output(results[0]);
+  n.output(n.cast(results[1], stash));
+  n.output(n.cast(results[2], stash));
 }
 
 void rmsNormalization(NodeImporter &n) {
   Operand x = n.input(0, Floats);
   Operand scale = n.broadcastTo(n.input(1, Floats), x.sizes());
   n.ignoreAttribute("stash_type");
-  Operand y = n.apply("rms_norm", {x.type == scale.type ? x : n.widened(x), scale},
-                      {n.option("axes", trailingAxes(n, x)), epsilon(n)});
+  Operand y = n.apply("rms_norm", {x, scale}, {n.option("axes", trailingAxes(n, x)), epsilon(n)});
   n.output(n.cast(y, scale.type));
 }
 
@@ -87,7 +99,9 @@ void groupNormalization(NodeImporter &n) {
 }
 
 void batchNormalization(NodeImporter &n) {
-  Operand x = channelsInput(n);
+  // A list is a batch with one channel.
+  bool isList = n.input(0).rank() == 1;
+  Operand x = isList ? n.unsqueeze(n.input(0, Floats), 1) : channelsInput(n);
   if ((n.opset() < 7 && !n.flag("is_test")) || (n.opset() < 9 && !n.flag("spatial", true)))
     fail("only its spatial inference mode is supported before opset 9; export the model with a "
          "recent opset");
@@ -98,8 +112,8 @@ void batchNormalization(NodeImporter &n) {
   if (n.flag("training_mode")) {
     Integers axes = axesBetween(0, x.rank());
     axes.erase(axes.begin() + 1);
-    for (auto [index, name] : {std::pair{1, "mean"}, {2, "variance"}}) {
-      Operand current = statistic(n, name, n.widened(x), axes);
+    for (size_t index : {1, 2}) {
+      Operand current = index == 1 ? centerOf(n, x, axes) : statistic(n, "variance", x, axes);
       Operand running = n.withSizes(n.input(index + 2), x.size(1));
       Value old = n.cast(running, current.type);
       Value kept = n.make<arith::MulFOp>(old, n.constantLike(old, momentum));
@@ -108,49 +122,46 @@ void batchNormalization(NodeImporter &n) {
       operands[index] = n.unsqueeze(current, axesBetween(1, x.rank() - 1));
     }
   }
-  n.output(n.apply("batch_norm", operands, epsilon(n)));
+  Operand y = n.apply("batch_norm", operands, epsilon(n));
+  n.output(isList ? n.squeeze(y, 1) : y);
   for (const Operand &running : updated)
     n.output(running);
 }
 
-/// Repeats a result of reducing `x` along `axes`.
-Value spread(NodeImporter &n, const Operand &reduced, const Operand &x, ArrayRef<int64_t> axes) {
-  return n.broadcast(n.unsqueeze(reduced, axes), x.sizes());
-}
-
 void lpNormalization(NodeImporter &n) {
-  Operand given = n.input(0, Floats);
-  Operand x = n.widened(given);
+  Operand x = n.input(0, Floats);
   int64_t axis = n.axisIn(n.integer("axis", -1), x.rank());
   int64_t order = n.integer("p", 2);
   if (order != 1 && order != 2)
     invalid("its p is {}, not 1 or 2", order);
-  Operand norm = order == 2 ? statistic(n, "l2_norm", x, axis)
-                            : x.with(n.reduce(Combiner::Sum, n.make<math::AbsFOp>(x.value), axis));
-  Value divisor = spread(n, norm, x, axis);
-  Value zero = n.constantLike(x, 0);
-  Value isZero = n.make<arith::CmpFOp>(arith::CmpFPredicate::OEQ, divisor, zero);
-  Value y = n.make<arith::SelectOp>(isZero, zero, n.make<arith::DivFOp>(x.value, divisor));
-  n.output(n.cast(x.with(y), given.type));
+  // The result fits even where the norm does not.
+  x = x.with(n.make<arith::DivFOp>(x.value, spread(n, scaleOfRows(n, x, axis), x, axis)));
+  Value norm = normAlong(n, x, axis, order);
+  Value isZero = n.make<arith::CmpFOp>(arith::CmpFPredicate::OEQ, norm, n.constantLike(norm, 0));
+  Value divisor = n.make<arith::SelectOp>(isZero, n.constantLike(norm, 1), norm);
+  n.output(x.with(n.make<arith::DivFOp>(x.value, spread(n, x.with(divisor), x, axis))));
 }
 
 void meanVarianceNormalization(NodeImporter &n) {
-  Operand given = n.input(0, Floats);
-  Operand x = n.widened(given);
-  Integers axes = n.axesIn(
+  Operand x = n.input(0, Floats);
+  Integers axes = n.setOfAxes(
       n.attribute<std::vector<int64_t>>("axes").value_or(std::vector<int64_t>{0, 2, 3}), x.rank());
-  llvm::sort(axes);
-  Value centered =
-      n.make<arith::SubFOp>(x.value, spread(n, statistic(n, "mean", x, axes), x, axes));
-  Value deviation = n.make<math::SqrtOp>(statistic(n, "variance", x, axes).value);
-  deviation = n.make<arith::AddFOp>(deviation, n.constantLike(deviation, 1e-9));
-  Value y = n.make<arith::DivFOp>(centered, spread(n, x.with(deviation), x, axes));
-  n.output(n.cast(x.with(y), given.type));
+  if (axes.empty())
+    axes = axesBetween(0, x.rank());
+  Operand centered =
+      x.with(n.make<arith::SubFOp>(x.value, spread(n, centerOf(n, x, axes), x, axes)));
+  // Through the norm, since the variance may overflow where its root does not.
+  Operand norm = normAlong(n, centered, axes, 2);
+  Expr count = product(llvm::map_to_vector(axes, [&](int64_t axis) { return x.size(axis); }));
+  Value root =
+      n.make<math::SqrtOp>(n.cast({n.iota(norm.sizes(), count), DType::I64}, x.type).value);
+  Value deviation = n.make<arith::AddFOp>(n.make<arith::DivFOp>(norm.value, root),
+                                          n.constantLike(norm, n.real("epsilon", 1e-9F)));
+  n.output(x.with(n.make<arith::DivFOp>(centered.value, spread(n, x.with(deviation), x, axes))));
 }
 
 void localResponseNormalization(NodeImporter &n) {
-  Operand given = channelsInput(n);
-  Operand x = n.widened(given);
+  Operand x = channelsInput(n);
   auto window = n.requiredAttribute<int64_t>("size");
   if (window < 1)
     invalid("its size is {}, and must be positive", window);
@@ -170,7 +181,7 @@ void localResponseNormalization(NodeImporter &n) {
   Value weighted = n.make<arith::MulFOp>(total, n.constantLike(x, weight));
   Value base = n.make<arith::AddFOp>(weighted, n.constantLike(x, n.real("bias", 1)));
   Value divisor = n.apply("pow", {x.with(base), x.with(n.constantLike(x, n.real("beta", 0.75)))});
-  n.output(n.cast(x.with(n.make<arith::DivFOp>(x.value, divisor)), given.type));
+  n.output(x.with(n.make<arith::DivFOp>(x.value, divisor)));
 }
 
 constexpr OpImporter kOps[] = {

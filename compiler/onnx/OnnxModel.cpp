@@ -47,7 +47,7 @@ public:
       const auto *operand = std::get_if<Operand>(&state.values[id]);
       if (!operand)
         refuseOutput(graph.valueNames[id]);
-      results.push_back(*operand);
+      results.push_back(rounded(builder, *operand));
     }
     return finish(results);
   }
@@ -64,7 +64,7 @@ public:
       results.push_back(
           {builder.constant(builder.getZeroAttr(typeFor(type, builder)), sizes), type});
     }
-    const std::string &name = graph.inputs[needed.inputs.front()].second.name;
+    std::string name = needed.inputs.empty() ? "" : graph.inputs[needed.inputs.front()].second.name;
     function->setAttr(kNeedsValuesAttr, builder.getStringAttr(name));
     return finish(results);
   }
@@ -85,8 +85,12 @@ private:
     return attributes.getDictionary(builder.getContext());
   }
 
-  std::string symbolFor(const ValueInfo &input, size_t axis, const Dimension &dimension) {
-    if (const auto *name = std::get_if<std::string>(&dimension); name && !isPlaceholder(*name))
+  std::string symbolFor(const ValueInfo &input, size_t axis, const Dimension &dimension,
+                        std::optional<int64_t> actual) {
+    // ONNX Runtime does not hold a model to its names, and exporters count on that: the empty cache
+    // of a decoder's first step has the names of the full one.
+    const auto *name = std::get_if<std::string>(&dimension);
+    if (name && !isPlaceholder(*name) && !(actual && state.assumptions.conflicts(*name, *actual)))
       return *name;
     std::string fresh = fmt::format("{}_{}", input.name, axis);
     while (!symbolNames.insert(fresh).second)
@@ -109,9 +113,10 @@ private:
     for (auto [axis, dimension] : llvm::enumerate(*input.shape)) {
       const auto *number = std::get_if<int64_t>(&dimension);
       std::optional<int64_t> actual = example ? std::optional(example->sizes[axis]) : std::nullopt;
-      sizes.push_back(number && *number >= 0
-                          ? *number
-                          : state.assumptions.declare(symbolFor(input, axis, dimension), actual));
+      sizes.push_back(
+          number && *number >= 0
+              ? *number
+              : state.assumptions.declare(symbolFor(input, axis, dimension, actual), actual));
     }
     try {
       checkSizes(sizes);
@@ -207,6 +212,9 @@ Graph importGuessing(const FlatGraph &graph, Location location, Example example,
         continue;
       }
     }
+    // The model may be valid at other sizes, such as a count of patches that is a square.
+    if (usual.assumptions().inventedSize())
+      throw NeedsValues({});
     throw;
   }
 }
@@ -222,6 +230,17 @@ Graph importGraph(const FlatGraph &graph, Location location, Example example) {
       fixed.insert(needed.inputs.begin(), needed.inputs.end());
     }
   }
+}
+
+/// Whatever the names of its sizes.
+bool fitsDeclaration(const Tensor &given, const ValueInfo &input) {
+  return input.shape && input.typeCode == typeCodeOf(given.type) &&
+         given.strides.size() == given.sizes.size() &&
+         std::ranges::equal(*input.shape, given.sizes,
+                            [](const Dimension &dimension, int64_t size) {
+                              const auto *number = std::get_if<int64_t>(&dimension);
+                              return number && *number >= 0 ? size == *number : size >= 0;
+                            });
 }
 
 template <typename Work>
@@ -257,6 +276,12 @@ public:
   }
 
   std::vector<std::string> dataFiles() const override { return externalPaths; }
+
+  bool mayTake(std::span<const Tensor> inputs) const override {
+    return std::ranges::equal(graph.inputs, inputs, [](const auto &input, const Tensor &given) {
+      return fitsDeclaration(given, input.second);
+    });
+  }
 
 private:
   std::string name;

@@ -9,14 +9,23 @@
 namespace fusec::onnx {
 namespace {
 
-const OpImporter *findOp(llvm::StringRef name) {
+struct KnownOp {
+  OpImporter importer;
+  Role role;
+};
+
+const KnownOp *findOp(llvm::StringRef name) {
   static const auto table = [] {
-    llvm::StringMap<OpImporter> all;
-    for (auto family : {attentionOps(), constantOps(), controlOps(), elementwiseOps(), gatherOps(),
-                        layoutOps(), lossOps(), matMulOps(), normalizationOps(), orderOps(),
-                        quantizationOps(), reductionOps(), resizeOps(), sliceOps(), windowOps()})
-      for (const OpImporter &op : family)
-        all.try_emplace(op.name, op);
+    llvm::StringMap<KnownOp> all;
+    auto add = [&](Role role, std::initializer_list<llvm::ArrayRef<OpImporter>> families) {
+      for (auto family : families)
+        for (const OpImporter &op : family)
+          all.try_emplace(op.name, KnownOp{op, role});
+    };
+    add(Role::Moves, {castOps(), controlOps(), gatherOps(), layoutOps(), sliceOps()});
+    add(Role::Computes, {attentionOps(), constantOps(), elementwiseOps(), lossOps(), matMulOps(),
+                         normalizationOps(), orderOps(), quantizationOps(), reductionOps(),
+                         resizeOps(), windowOps()});
     return all;
   }();
   auto found = table.find(name);
@@ -78,8 +87,9 @@ void importNodes(ImportState &state, llvm::ArrayRef<Node> nodes) {
     stopIfInterrupted();
     state.builder.setLoc(mlir::NameLoc::get(state.builder.getStringAttr(node.name)));
     try {
-      NodeImporter importer(state, node);
-      findOp(node.op)->import(importer);
+      const KnownOp *op = findOp(node.op);
+      NodeImporter importer(state, node, op->role);
+      op->importer.import(importer);
       importer.finish();
     } catch (const InvalidNode &error) {
       fail("node '{}' ({}): {}{}", node.name, node.op, error.what(), remedyFor(state));

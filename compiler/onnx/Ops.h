@@ -11,6 +11,7 @@ struct OpImporter {
 };
 
 llvm::ArrayRef<OpImporter> attentionOps();
+llvm::ArrayRef<OpImporter> castOps();
 llvm::ArrayRef<OpImporter> constantOps();
 llvm::ArrayRef<OpImporter> controlOps();
 llvm::ArrayRef<OpImporter> elementwiseOps();
@@ -34,7 +35,7 @@ Operand take(NodeImporter &n, const Operand &x, int64_t axis, const Operand &ind
 
 /// Pads the first operand with the second, or with 0. `amounts` has what goes before each of
 /// `axes`, then what goes after. A negative amount crops.
-Operand padded(NodeImporter &n, llvm::ArrayRef<Operand> operands, llvm::ArrayRef<int64_t> axes,
+Operand padded(NodeImporter &n, llvm::ArrayRef<Operand> given, llvm::ArrayRef<int64_t> axes,
                llvm::ArrayRef<Expr> amounts, llvm::StringRef mode);
 
 /// The composite "argmax" or "argmin".
@@ -44,5 +45,20 @@ Operand indexOfExtreme(NodeImporter &n, llvm::StringRef name, const Operand &x, 
 /// A composite such as "mean", whose result lacks the sorted `axes`.
 Operand statistic(NodeImporter &n, llvm::StringRef name, const Operand &x,
                   llvm::ArrayRef<int64_t> axes);
+
+/// Repeats a result of reducing `x` along `axes`.
+mlir::Value spread(NodeImporter &n, const Operand &reduced, const Operand &x,
+                   llvm::ArrayRef<int64_t> axes);
+
+/// LogSoftmax. The peak's term of 1 is kept out of the sum, since ONNX wants the logarithm of a
+/// probability near 1 to be accurate, and not 0.
+Operand logProbabilities(NodeImporter &n, const Operand &x, llvm::ArrayRef<int64_t> axes);
+
+/// The greatest magnitude along `axes`, or 1 where that is 0 or not finite. No power of a quotient
+/// by it overflows, and the largest does not vanish.
+Operand scaleOfRows(NodeImporter &n, const Operand &x, llvm::ArrayRef<int64_t> axes);
+
+/// The p-norm along `axes`, which is finite wherever it fits its type.
+Operand normAlong(NodeImporter &n, const Operand &x, llvm::ArrayRef<int64_t> axes, int64_t p);
 
 } // namespace fusec::onnx

@@ -7,7 +7,7 @@ namespace fusec::onnx {
 namespace {
 
 /// Repeats a scale or a zero point, given for the tensor, for each index of an axis, or by blocks.
-Value spread(NodeImporter &n, const Operand &given, const Operand &x) {
+Value spreadOver(NodeImporter &n, const Operand &given, const Operand &x) {
   int64_t axis = n.integer("axis", 1);
   int64_t block = n.integer("block_size", 0);
   Exprs sizes = x.sizes();
@@ -40,12 +40,15 @@ void quantize(NodeImporter &n) {
   // It bears only on 8-bit floats.
   n.ignoreAttribute("saturate");
 
-  Value steps =
-      n.make<arith::DivFOp>(n.cast(x, precision).value, spread(n, n.cast(scale, precision), x));
+  auto inPrecision = [&](const Operand &operand) {
+    Operand converted = n.cast(operand, precision);
+    return n.integer("precision", 0) == 0 ? converted : rounded(n, converted);
+  };
+  Value steps = n.make<arith::DivFOp>(inPrecision(x).value, spreadOver(n, inPrecision(scale), x));
   Operand level = n.widened({n.make<math::RoundEvenOp>(steps), precision});
   if (n.hasInput(2)) {
     Operand zero = n.cast(n.inputLike(2, {nullptr, type}), level.type);
-    level = level.with(n.make<arith::AddFOp>(level.value, spread(n, zero, x)));
+    level = level.with(n.make<arith::AddFOp>(level.value, spreadOver(n, zero, x)));
   }
   // The conversion saturates.
   n.output(n.cast(level, type));
@@ -59,10 +62,9 @@ void dequantize(NodeImporter &n) {
     invalid("it cannot turn {} into {}", toString(x.type), toString(type));
   Operand level = n.cast(x, DType::I32);
   if (n.hasInput(2))
-    level = level.with(
-        n.make<arith::SubIOp>(level.value, spread(n, n.cast(n.inputLike(2, x), DType::I32), x)));
-  scale = n.widened(scale);
-  Value y = n.make<arith::MulFOp>(n.cast(level, scale.type).value, spread(n, scale, x));
+    level = level.with(n.make<arith::SubIOp>(
+        level.value, spreadOver(n, n.cast(n.inputLike(2, x), DType::I32), x)));
+  Value y = n.make<arith::MulFOp>(n.cast(level, scale.type).value, spreadOver(n, scale, x));
   n.output(n.cast(scale.with(y), type));
 }
 

@@ -16,7 +16,7 @@ Operand combine(NodeImporter &n, const Operand &x, ArrayRef<int64_t> axes) {
 
 constexpr Reduction kSum = combine<Combiner::Sum>;
 
-/// Runs a reduction of several steps on f32 or f64, and rounds once.
+/// Runs a reduction of integers in f64.
 template <Reduction Formula>
 Operand inFloats(NodeImporter &n, const Operand &x, ArrayRef<int64_t> axes) {
   return n.cast(Formula(n, n.widened(x), axes), x.type);
@@ -31,8 +31,7 @@ Operand sumOfMagnitudes(NodeImporter &n, const Operand &x, ArrayRef<int64_t> axe
 }
 
 Operand sumOfSquares(NodeImporter &n, const Operand &x, ArrayRef<int64_t> axes) {
-  Operand wide = isFloat(x.type) ? n.widened(x) : x;
-  return n.cast(kSum(n, wide.with(createCombine(n, Combiner::Product, wide, wide)), axes), x.type);
+  return kSum(n, x.with(createCombine(n, Combiner::Product, x, x)), axes);
 }
 
 Operand logOfSum(NodeImporter &n, const Operand &x, ArrayRef<int64_t> axes) {
@@ -56,10 +55,9 @@ template <Reduction Formula, Kinds Allowed = Numbers, int64_t AxesInputSince = 1
 void reduction(NodeImporter &n) {
   Operand x = n.input(0, Allowed);
   Exprs given = n.movedList("axes", 1, AxesInputSince).value_or(Exprs());
-  Integers axes = n.axesIn(n.numbersOf(given), x.rank());
+  Integers axes = n.setOfAxes(n.numbersOf(given), x.rank());
   if (!n.flag("noop_with_empty_axes") && axes.empty())
     axes = axesBetween(0, x.rank());
-  llvm::sort(axes);
   Operand result = Formula(n, x, axes);
   n.output(n.flag("keepdims", true) ? n.unsqueeze(result, axes) : result);
 }
@@ -85,9 +83,14 @@ Integers rowAxes(NodeImporter &n, const Operand &x) {
   return axesBetween(axis, n.opset() < 13 ? x.rank() : axis + 1);
 }
 
-void softmax(NodeImporter &n, StringRef name) {
+void softmax(NodeImporter &n) {
   Operand x = n.input(0, Floats);
-  n.output(n.apply(name, x, n.option("axes", rowAxes(n, x))));
+  n.output(n.apply("softmax", x, n.option("axes", rowAxes(n, x))));
+}
+
+void logSoftmax(NodeImporter &n) {
+  Operand x = n.input(0, Floats);
+  n.output(logProbabilities(n, x, rowAxes(n, x)));
 }
 
 void hardmax(NodeImporter &n) {
@@ -108,7 +111,7 @@ constexpr OpImporter kOps[] = {
     {"ArgMax", [](NodeImporter &n) { argExtreme(n, "argmax"); }},
     {"ArgMin", [](NodeImporter &n) { argExtreme(n, "argmin"); }},
     {"Hardmax", hardmax},
-    {"LogSoftmax", [](NodeImporter &n) { softmax(n, "log_softmax"); }},
+    {"LogSoftmax", logSoftmax},
     {"ReduceL1", reduction<sumOfMagnitudes>},
     {"ReduceL2", reduction<inFloats<l2Norm>>},
     {"ReduceLogSum", reduction<inFloats<logOfSum>>},
@@ -119,7 +122,7 @@ constexpr OpImporter kOps[] = {
     {"ReduceProd", reduction<combine<Combiner::Product>>},
     {"ReduceSum", reduction<kSum, Numbers, 13>},
     {"ReduceSumSquare", reduction<sumOfSquares>},
-    {"Softmax", [](NodeImporter &n) { softmax(n, "softmax"); }},
+    {"Softmax", softmax},
 };
 
 } // namespace
@@ -138,6 +141,48 @@ Operand indexOfExtreme(NodeImporter &n, StringRef name, const Operand &x, int64_
 Operand statistic(NodeImporter &n, StringRef name, const Operand &x, ArrayRef<int64_t> axes) {
   Type type = tensorType(without(x.sizes(), axes), elementTypeOf(x));
   return x.with(n.composite(name, x.value, type, n.option("axes", axes)));
+}
+
+Value spread(NodeImporter &n, const Operand &reduced, const Operand &x, ArrayRef<int64_t> axes) {
+  return n.broadcast(n.unsqueeze(reduced, axes), x.sizes());
+}
+
+Operand logProbabilities(NodeImporter &n, const Operand &x, ArrayRef<int64_t> axes) {
+  Value peak = spread(n, combine<Combiner::Max>(n, x, axes), x, axes);
+  Value shifted = n.make<arith::SubFOp>(x.value, peak);
+  Value zero = n.constantLike(x, 0);
+  Value isPeak = n.make<arith::CmpFOp>(arith::CmpFPredicate::OEQ, shifted, zero);
+  auto sumOf = [&](Value ofPeaks, Value ofOthers) {
+    return n.reduce(Combiner::Sum, n.make<arith::SelectOp>(isPeak, ofPeaks, ofOthers), axes);
+  };
+  Value peaks = sumOf(n.constantLike(x, 1), zero);
+  Value rest = n.make<arith::AddFOp>(n.make<arith::SubFOp>(peaks, n.constantLike(peaks, 1)),
+                                     sumOf(zero, n.make<math::ExpOp>(shifted)));
+  Value logTotal = spread(n, x.with(n.make<math::Log1pOp>(rest)), x, axes);
+  return x.with(n.make<arith::SubFOp>(shifted, logTotal));
+}
+
+Operand scaleOfRows(NodeImporter &n, const Operand &x, ArrayRef<int64_t> axes) {
+  Value peak = n.reduce(Combiner::Max, n.make<math::AbsFOp>(x.value), axes);
+  // A number differs from its half unless it is 0 or infinite, and NaN compares false.
+  Value half = n.make<arith::MulFOp>(peak, n.constantLike(peak, 0.5));
+  Value isUsable = n.make<arith::CmpFOp>(arith::CmpFPredicate::OLT, half, peak);
+  return x.with(n.make<arith::SelectOp>(isUsable, peak, n.constantLike(peak, 1)));
+}
+
+Operand normAlong(NodeImporter &n, const Operand &x, ArrayRef<int64_t> axes, int64_t p) {
+  if (p < 1)
+    invalid("its p is {}, and must be positive", p);
+  if (p <= 2)
+    return p == 1 ? sumOfMagnitudes(n, x, axes) : l2Norm(n, x, axes);
+  auto raise = [&](Value base, double exponent) {
+    return n.apply("pow", {x.with(base), x.with(n.constantLike(base, exponent))});
+  };
+  Operand scale = scaleOfRows(n, x, axes);
+  Value shares = n.make<arith::DivFOp>(n.make<math::AbsFOp>(x.value), spread(n, scale, x, axes));
+  auto order = static_cast<double>(p);
+  Value root = raise(kSum(n, raise(shares, order), axes), 1 / order);
+  return x.with(n.make<arith::MulFOp>(root, scale.value));
 }
 
 ArrayRef<OpImporter> reductionOps() { return kOps; }

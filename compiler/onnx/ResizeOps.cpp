@@ -31,6 +31,9 @@ struct Real {
   Value operator<(const auto &other) const {
     return n->make<arith::CmpFOp>(arith::CmpFPredicate::OLT, value, like(other).value);
   }
+  Value equals(const auto &other) const {
+    return n->make<arith::CmpFOp>(arith::CmpFPredicate::OEQ, value, like(other).value);
+  }
   Real unless(Value condition, const auto &other) const {
     return {n, n->make<arith::SelectOp>(condition, like(other).value, value)};
   }
@@ -46,6 +49,9 @@ struct Stretch {
   /// The region of interest.
   float start = 0;
   float end = 1;
+
+  /// Whether the axis stays as it is if it keeps its size.
+  bool followsSizes() const { return scale.value_or(1) == 1 && start == 0 && end == 1; }
 };
 
 class Resize {
@@ -70,12 +76,11 @@ public:
   void run() {
     SmallVector<Stretch> stretches = readStretches();
     llvm::erase_if(stretches, [&](const Stretch &s) {
-      return s.scale.value_or(1) == 1 && s.start == 0 && s.end == 1 &&
-             n.sizes().known(equal(s.from, s.to)) == true;
+      return s.followsSizes() && n.sizes().known(equal(s.from, s.to)) == true;
     });
     // The last axis has the costliest reads, so it goes while the tensor is smallest.
     llvm::sort(stretches, [](const Stretch &a, const Stretch &b) { return a.axis > b.axis; });
-    Operand y = mode == "nearest" ? x : n.widened(x);
+    Operand y = x;
     for (const Stretch &stretch : stretches) {
       if (n.sizes().decide(less(0, stretch.to), true))
         n.sizes().demand(less(0, stretch.from), "an empty axis cannot grow");
@@ -84,7 +89,7 @@ public:
     if (isCropping())
       for (const Stretch &stretch : stretches)
         y = extrapolate(y, stretch);
-    n.output(n.cast(y, x.type));
+    n.output(y);
   }
 
 private:
@@ -93,13 +98,7 @@ private:
   bool isGiven(size_t index) { return n.hasInput(index) && product(n.input(index).sizes()) != 0; }
 
   SmallVector<float> realsInput(size_t index) {
-    return llvm::map_to_vector(n.knownInput(index, Floats), [&](const Element &element) {
-      const auto *fraction = std::get_if<Fraction>(&element);
-      if (!fraction)
-        return static_cast<float>(std::get<double>(element));
-      return static_cast<float>(n.sizes().fix(fraction->numerator)) /
-             static_cast<float>(n.sizes().fix(fraction->denominator));
-    });
+    return llvm::to_vector_of<float>(n.realsInput(index));
   }
 
   SmallVector<Stretch> readStretches() {
@@ -199,6 +198,14 @@ private:
   /// For each index of the result, where it lies in the input.
   Real positions(const Stretch &s) {
     Real index = real(s.to, Expr::variable(0));
+    Real place = transformed(s, index);
+    if (!s.followsSizes() || n.sizes().known(equal(s.from, s.to)) == false)
+      return place;
+    // The formulas need not give back the very index of an axis that turns out to keep its size.
+    return place.unless(real(s.to, s.to - s.from).equals(0), index);
+  }
+
+  Real transformed(const Stretch &s, const Real &index) {
     Real scale = scaleOf(s, s.to);
     Real from = real(s.to, s.from);
     Real to = real(s.to, s.to);
@@ -258,7 +265,10 @@ private:
     double a = cubicCoefficient;
     Real near = (distance * (a + 2) - (a + 3)) * distance * distance + 1;
     Real far = ((distance * a - 5 * a) * distance + 8 * a) * distance - 4 * a;
-    return distance.like(0).unless(distance < 2, far).unless(distance < 1, near);
+    // At 1 the polynomials give 0 only up to a rounding.
+    return distance.like(0)
+        .unless(distance < 2, far.unless(distance.equals(1), 0))
+        .unless(distance < 1, near);
   }
 
   /// How many elements on each side of a position have a weight.
@@ -288,7 +298,11 @@ private:
     Operand terms = read(y, s, places);
     Value factors = n.view(n.convert(weights.value, elementTypeOf(y)), terms.sizes(),
                            {Expr::variable(s.axis), Expr::variable(s.axis + 1)});
-    return y.with(n.reduce(Combiner::Sum, n.make<arith::MulFOp>(terms.value, factors), s.axis + 1));
+    // An element without weight may be NaN or infinite.
+    Value zero = n.constantLike(terms, 0);
+    Value isUnused = n.make<arith::CmpFOp>(arith::CmpFPredicate::OEQ, factors, zero);
+    Value used = n.make<arith::SelectOp>(isUnused, zero, terms.value);
+    return y.with(n.reduce(Combiner::Sum, n.make<arith::MulFOp>(used, factors), s.axis + 1));
   }
 
   Operand extrapolate(const Operand &y, const Stretch &s) {

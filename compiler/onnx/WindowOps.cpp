@@ -178,6 +178,37 @@ private:
   Window window;
 };
 
+void causalConvWithState(NodeImporter &n) {
+  Operand x = n.input(0, Floats);
+  Operand weights = n.inputLike(1, x);
+  if (x.rank() != 3 || weights.rank() != 3)
+    invalid("its input and its weights must have rank 3");
+  int64_t channels = n.sizes().fix(weights.size(0));
+  int64_t dilation = n.integer("dilation", 1);
+  Expr taps = weights.size(2);
+  n.sizes().demand(less(0, min(min(taps, dilation), channels)),
+                   "its channels, its kernel and its dilation must be positive");
+  Expr length = x.size(2);
+  Exprs history = {x.size(0), channels, (taps - 1) * dilation};
+  checkSizes(history);
+  x = n.withSizes(x, {x.size(0), channels, length});
+  Operand past = n.hasInput(3) ? n.withSizes(n.inputLike(3, x), history)
+                               : x.with(n.constant(n.getZeroAttr(elementTypeOf(x)), history));
+  Operand all = n.join(2, {past, x});
+
+  Operands operands{all, n.withSizes(weights, {channels, 1, taps})};
+  if (n.hasInput(2))
+    operands.push_back(n.withSizes(n.inputLike(2, x), Expr(channels)));
+  Operand y = x;
+  if (n.sizes().decide(less(0, length), true))
+    y = x.with(n.composite("conv", valuesOf(operands), x.value.getType(),
+                           {n.option("before", Exprs{0}), n.option("after", Exprs{0}),
+                            n.option("dilations", Integers{dilation}),
+                            n.getNamedAttr("groups", n.getI64IntegerAttr(channels))}));
+  n.output(n.choice("activation", {"none", "silu", "swish"}) == "none" ? y : n.apply("silu", y));
+  n.output(x.with(n.slice(all, 2, length, history[2])));
+}
+
 Window declaredWindow(NodeImporter &n, const Operand &x) {
   n.requiredAttribute<std::vector<int64_t>>("kernel_shape");
   Integers kernel = listOf(n, "kernel_shape", x.rank() - kLeadingAxes, 1);
@@ -256,34 +287,34 @@ void averagePool(NodeImporter &n) {
   n.output(x.with(pool("average_pool", x, window)[0]));
 }
 
-/// The p-norm, where `sum` adds up each window.
-void normPool(NodeImporter &n, llvm::function_ref<Value(const Operand &)> sum) {
-  Operand given = imageInput(n, Floats);
-  auto order = static_cast<double>(n.integer("p", 2));
-  if (order < 1)
-    invalid("its p is {}, and must be positive", order);
-  Operand x = n.widened(given);
-  auto raise = [&](Value base, double exponent) {
-    return n.apply("pow", {x.with(base), x.with(n.constantLike(base, exponent))});
-  };
-  n.output(n.cast(raise(sum(raise(n.make<math::AbsFOp>(x.value), order)), 1 / order), given.type));
-}
-
 void lpPool(NodeImporter &n) {
-  normPool(n, [&](const Operand &x) -> Value { return pool("sum_pool", x, poolWindow(n, x))[0]; });
-}
-
-Value combineImage(NodeImporter &n, Combiner combiner, const Operand &x) {
-  return n.reduce(combiner, x, axesBetween(kLeadingAxes, x.rank()), /*keepAxes=*/true);
+  Operand x = imageInput(n, Floats);
+  Window window = poolWindow(n, x);
+  Exprs sizes = window.resultSizes(x.size(0), x.size(1));
+  Exprs map = identityIndex(sizes.size());
+  for (size_t axis = 0; axis < window.rank(); ++axis) {
+    Expr &index = map[kLeadingAxes + axis];
+    index = index * window.strides[axis] + Expr::variable(sizes.size()) * window.dilations[axis];
+    sizes.push_back(window.kernel[axis]);
+  }
+  Exprs pads = window.before;
+  pads.append(window.after);
+  Value windows =
+      n.view(padded(n, x, axesBetween(kLeadingAxes, x.rank()), pads, "constant"), sizes, map);
+  n.output(
+      normAlong(n, x.with(windows), axesBetween(x.rank(), std::ssize(sizes)), n.integer("p", 2)));
 }
 
 void globalLpPool(NodeImporter &n) {
-  normPool(n, [&](const Operand &x) { return combineImage(n, Combiner::Sum, x); });
+  Operand x = imageInput(n, Floats);
+  Integers axes = axesBetween(kLeadingAxes, x.rank());
+  n.output(n.unsqueeze(normAlong(n, x, axes, n.integer("p", 2)), axes));
 }
 
 void globalMaxPool(NodeImporter &n) {
   Operand x = imageInput(n, Floats);
-  n.output(x.with(combineImage(n, Combiner::Max, x)));
+  Integers axes = axesBetween(kLeadingAxes, x.rank());
+  n.output(x.with(n.reduce(Combiner::Max, x, axes, /*keepAxes=*/true)));
 }
 
 void globalAveragePool(NodeImporter &n) {
@@ -317,6 +348,7 @@ void maxUnpool(NodeImporter &n) {
 
 constexpr OpImporter kOps[] = {
     {"AveragePool", averagePool},
+    {"CausalConvWithState", causalConvWithState},
     {"Conv", [](NodeImporter &n) { Convolution(n).direct(); }},
     {"ConvTranspose", [](NodeImporter &n) { Convolution(n).transposed(); }},
     {"GlobalAveragePool", globalAveragePool},

@@ -1,6 +1,7 @@
 // A convolution is a matmul over a view of windows, which is never stored. It computes with the
 // channels last, where a window is a few long runs of memory.
 #include "dialects/ExprDivision.h"
+#include "dialects/SkipZeros.h"
 #include "passes/GraphUtils.h"
 #include "passes/composites/Winograd.h"
 #include "runtime/Error.h"
@@ -37,6 +38,7 @@ public:
   /// Where the stride divides the window, those phases are channels, each with its own taps.
   /// Otherwise the input gets zeros between its elements: zero taps would spread an infinity.
   Value transposed() {
+    skipsZeros = true;
     Value x = channelsLast();
     Exprs phases;
     Exprs resultSizes = {sizesOf(x).front()};
@@ -213,6 +215,8 @@ private:
     std::string place = std::string("ndhw").substr(0, rank + 1);
     Value sums = b.contract(place + "gk,gkm->" + place + "gm", windows,
                             b.view(weights, {groups, depth, outputs}, weightIndex));
+    if (skipsZeros)
+      sums.getDefiningOp()->setAttr(kSkipZerosAttr, b.getUnitAttr());
     return b.reshape(sums, placesAnd(sizesOf(weights)[0]));
   }
 
@@ -230,6 +234,8 @@ private:
     turned = outline("rearrange", weights, turned);
     Value products =
         createCombine(b, Combiner::Product, windows, b.view(turned, placesAnd(inner), index));
+    if (skipsZeros)
+      products = b.select(b.equal(windows, 0.0), 0.0, products);
     return b.reduce(Combiner::Sum, products,
                     llvm::to_vector(llvm::seq<int64_t>(rank + 1, 2 * rank + 1)));
   }
@@ -261,6 +267,8 @@ private:
   Exprs window;
   /// The batch, then the result's size along each of those axes.
   Exprs places;
+  /// The zeros that a transposed convolution adds to its input must not spread an infinite weight.
+  bool skipsZeros = false;
 };
 
 constexpr Composite kComposites[] = {

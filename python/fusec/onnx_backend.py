@@ -5,7 +5,7 @@ outputs = fusec.onnx_backend.prepare(onnx.load("model.onnx")).run([ids, mask])
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,42 @@ from onnx.backend import base
 import fusec
 
 __all__ = ["Backend", "BackendRep", "prepare", "run_model", "run_node", "supports_device"]
+
+# The importer's, which refuses any later one.
+NEWEST_OPSET = 29
+_DEFAULT_DOMAIN = ("", "ai.onnx")
+
+
+def _is_unchanged(nodes: Iterable[onnx.NodeProto], opset: int) -> bool:
+    """Whether each op means at `opset` what it did at NEWEST_OPSET."""
+    for node in nodes:
+        if node.domain in _DEFAULT_DOMAIN and not (
+            onnx.defs.has(node.op_type, opset)
+            and onnx.defs.get_schema(node.op_type, opset).since_version <= NEWEST_OPSET
+        ):
+            return False
+        if not all(_is_unchanged(attribute.g.node, opset) for attribute in node.attribute):
+            return False
+    return True
+
+
+def _with_known_opset(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Lowers a later opset, if the installed onnx knows it and has changed no op in use."""
+    if all(entry.version <= NEWEST_OPSET for entry in model.opset_import):
+        return model
+    lowered = onnx.ModelProto()
+    lowered.CopyFrom(model)
+    scopes = [(lowered.opset_import, lowered.graph.node)]
+    scopes += [(function.opset_import, function.node) for function in lowered.functions]
+    for entries, nodes in scopes:
+        for entry in entries:
+            if (
+                entry.domain in _DEFAULT_DOMAIN
+                and NEWEST_OPSET < entry.version <= onnx.defs.onnx_opset_version()
+                and _is_unchanged(nodes, entry.version)
+            ):
+                entry.version = NEWEST_OPSET
+    return lowered
 
 
 class BackendRep(base.BackendRep):
@@ -50,7 +86,7 @@ class Backend(base.Backend):
         # ONNX's test runner passes its tolerances along.
         options = {key: value for key, value in kwargs.items() if key not in ("rtol", "atol")}
         options.setdefault("name", "model.onnx")
-        return BackendRep(fusec.compile(model.SerializeToString(), **options))
+        return BackendRep(fusec.compile(_with_known_opset(model).SerializeToString(), **options))
 
     @classmethod
     def run_node(

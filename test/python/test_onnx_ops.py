@@ -131,6 +131,19 @@ def test_top_k_takes_nan_as_the_greatest(largest, order):
     assert y.tobytes() == x[:, order].tobytes()
 
 
+def test_batch_normalization_of_a_list():
+    text = """(float[n] x) => (float[n] y)
+        <float[1] s = {3}, float[1] b = {-1}, float[1] m = {2}, float[1] v = {0.25}> {
+        y = BatchNormalization(x, s, b, m, v) }"""
+    check(text, {"x": normal(7)})
+
+
+def test_a_set_of_axes_may_name_one_twice():
+    text = """(float[2, 3] x) => (float[2] y) <int64[2] axes = {1, -1}> {
+        sums = ReduceSum(x, axes) y = Squeeze(sums, axes) }"""
+    check(text, {"x": normal(2, 3)})
+
+
 def test_cumulative_sums():
     text = """(float[m, n] x) => (float[] a, float[] b) <int64 down = {0}, int64 along = {-1}> {
         a = CumSum<exclusive = 1, reverse = 1>(x, along) b = CumSum<exclusive = 1>(x, down) }"""

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import onnx
 import pytest
-from onnx_support import Refusal, assert_matches_reference, run
+from onnx_support import Refusal, assert_matches_reference, fusec, run
 
 LARGEST = 2**63 - 1
 
@@ -55,6 +55,19 @@ BODIES = {
     "size_through_floats": """real = Cast<to = 1>(n) three = Constant<value_float = 3.0>()
         scale = Constant<value_float = 2.5>() scaled = Mul(real, scale) third = Div(scaled, three)
         up = Ceil(third) shape = Cast<to = 7>(up) y = ConstantOfShape(shape)""",
+    "size_through_a_power": """real = Cast<to = 1>(n) half = Constant<value_float = 0.5>()
+        root = Pow(real, half) shape = Cast<to = 7>(root) y = ConstantOfShape(shape)""",
+    "size_scaled_inexactly": """real = Cast<to = 1>(n) scale = Constant<value_float = 0.7>()
+        scaled = Mul(real, scale) near = Round(scaled) shape = Cast<to = 7>(near)
+        y = ConstantOfShape(shape)""",
+    "pads_through_a_scatter": ints("none", 0, 0)
+    + ints("at", 1)
+    + "pads = ScatterElements(none, at, m) y = Pad(a, pads)",
+    "fractional_range_up_to_a_size": """real = Cast<to = 1>(n) end = Squeeze(real)
+        step = Constant<value_float = 0.75>() y = Range(step, end, step)""",
+    "step_is_a_size": ints("zero", 0)
+    + ints("one", 1)
+    + "step = Add(m, one) y = Slice(a, zero, n, zero, step)",
     "size_as_data": "real = Cast<to = 1>(m) root = Sqrt(real) y = Mul(a, root)",
     "tile_by_a_size": "y = Tile(a, m)",
     "pad_by_a_size": "pads = Concat<axis = 0>(m, n) y = Pad(a, pads)",
@@ -113,3 +126,26 @@ def test_size_that_is_named_by_an_expression(tmp_path):
     model.graph.input[2].type.tensor_type.shape.dim[0].dim_param = "past + 1"
     onnx.save(model, path)
     assert_matches_reference(path, {"cache": counting(4), "new": counting(1), "mask": counting(5)})
+
+
+@pytest.mark.parametrize("side", [2, 5])
+def test_model_that_is_valid_only_at_some_sizes(side, tmp_path):
+    """The patches that follow a class token must form a square."""
+    body = ints("one", 1) + ints("end", LARGEST)
+    body += """patches = Slice(x, one, end) count = Shape(patches) real = Cast<to = 1>(count)
+        root = Sqrt(real) side = Cast<to = 7>(root) shape = Concat<axis = 0>(side, side)
+        y = Reshape(patches, shape)"""
+    model = save(tmp_path, "(float[n] x) => (float[?, ?] y)", body)
+    assert_matches_reference(model, {"x": counting(1 + side * side)})
+    with pytest.raises(Refusal, match=r"Reshape_y.*n = 4"):
+        run(model, {"x": counting(4)})
+    with pytest.raises(Refusal, match="give the sizes, as with --dim"):
+        fusec("explain", model)
+    assert "kernel" in fusec("explain", model, "--dim", "n=10")
+
+
+@pytest.mark.parametrize("size", [1, 3, 4, 6])
+@pytest.mark.parametrize("pads", [(-4, 3), (5, -4)])
+def test_crop_may_pass_the_end_of_an_axis(pads, size, tmp_path):
+    model = save(tmp_path, "(float[n] x) => (float[?] y)", ints("pads", *pads) + "y = Pad(x, pads)")
+    assert_matches_reference(model, {"x": counting(size)})

@@ -173,3 +173,34 @@ def test_endless_loop_is_refused():
             more = Identity(go) next = Neg(v) }> }"""
     with pytest.raises(fusec.Error, match="runs more than 1024 times"):
         fusec.compile(parse(text))
+
+
+@pytest.mark.parametrize("rank", ["", "[1]"])
+def test_loop_counts_in_the_rank_that_its_body_declares(rank):
+    text = f"""(float[2] x, int64 count) => (int64[] steps, bool[] flags) <bool{rank} on = {{1}}> {{
+        steps, flags = Loop(count, on) <body = step (int64{rank} i, bool{rank} go)
+                                       => (bool{rank} more, int64{rank} seen, bool{rank} went) {{
+            more = Identity(go) seen = Identity(i) went = Not(go) }}> }}"""
+    check(text, {"x": counting(2), "count": np.array(3)})
+
+
+def test_sizes_of_one_name_may_differ_as_in_a_merged_decoder():
+    text = """(float[batch, seq] x, float[batch, seq] past, bool[1] c) => (float[?, ?] y) {
+        y = If(c) <then_branch = a () => (float[?, ?] r) { r = Concat<axis = 1>(past, x) },
+                   else_branch = b () => (float[?, ?] r) { r = Neg(x) }> }"""
+    x = counting(6).reshape(2, 3)
+    steps = [((0, 0), False), ((2, 3), True), ((1, 0), False), ((2, 5), True), ((2, 3), False)]
+    program = check(
+        text, *({"x": x, "past": np.ones(sizes, "f"), "c": np.bool_([c])} for sizes, c in steps)
+    )
+    with pytest.raises(fusec.Error, match=r"(?s)give axis 0 the size 2, which 'batch' has.*Concat"):
+        program(x, np.ones((3, 3), "f"), np.bool_([True]))
+
+
+def test_concat_ignores_the_other_sizes_of_an_empty_cache():
+    text = """(float[batch, past, 2] cache, float[batch, seq, 2] x) => (float[?, ?, 2] y) {
+        y = Concat<axis = 1>(cache, x) }"""
+    x = counting(12).reshape(2, 3, 2)
+    program = check(text, *({"cache": np.ones((n, 0, 2), "f"), "x": x} for n in (0, 1, 2)))
+    with pytest.raises(fusec.Error, match="give axis 0 the size 1"):
+        program(np.ones((1, 1, 2), "f"), x)
