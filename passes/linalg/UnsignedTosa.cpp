@@ -34,8 +34,8 @@ bool castsFromFloat(Operation *op) {
 
 bool hasWideForm(Operation *op) {
   return isa<tosa::AbsOp, tosa::ArgMaxOp, tosa::ArithmeticRightShiftOp, tosa::CastOp, tosa::ClampOp,
-             tosa::GreaterEqualOp, tosa::GreaterOp, tosa::MaximumOp, tosa::MinimumOp, tosa::MulOp,
-             tosa::ReduceMaxOp, tosa::ReduceMinOp, tosa::ResizeOp>(op);
+             tosa::EqualOp, tosa::GreaterEqualOp, tosa::GreaterOp, tosa::MaximumOp, tosa::MinimumOp,
+             tosa::MulOp, tosa::ReduceMaxOp, tosa::ReduceMinOp, tosa::ResizeOp>(op);
 }
 
 bool hasUi64(Operation *op) {

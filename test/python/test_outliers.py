@@ -22,7 +22,9 @@ def assert_convolves(x, k):
     def conv(x, k):
         return F.conv2d(torch.tensor(x).double(), torch.tensor(k).double(), padding=1).numpy()
 
-    (y,) = fusec.compile(onnx_model(CONV, k=k))(x)
+    program = fusec.compile(onnx_model(CONV, k=k))
+    assert "outliers" in [kernel["name"] for kernel in program.explain()["kernels"]]
+    (y,) = program(x)
     wanted = conv(x, k)
     finite = np.isfinite(wanted)
     np.testing.assert_array_equal(y[~finite], wanted[~finite])

@@ -57,6 +57,7 @@ def test_unsigned_extremes():
 def test_unsigned_arithmetic():
     check("add", [PIXELS, OTHERS], PIXELS + OTHERS)
     check("equal", [PIXELS, PIXELS], PIXELS == PIXELS)
+    check("select", [PIXELS > 127, PIXELS, OTHERS], np.where(PIXELS > 127, PIXELS, OTHERS))
     check("bitwise_xor", [PIXELS, OTHERS], PIXELS ^ OTHERS)
     check("logical_right_shift", [PIXELS, OTHERS % 8], PIXELS >> OTHERS % 8)
     check("arithmetic_right_shift", [PIXELS, OTHERS % 8], PIXELS >> OTHERS % 8, "{round = false}")

@@ -135,6 +135,14 @@ func.func @equation(%x: tensor<2x3xf32>) {
 
 // -----
 
+func.func @skip_zeros(%x: tensor<2x3xi32>) {
+  // expected-error @below {{is for a fuse.contract of floats}}
+  %c = fuse.contract "ab,ab->a" %x, %x {fuse.skip_zeros} : tensor<2x3xi32>, tensor<2x3xi32> -> tensor<2xi32>
+  return
+}
+
+// -----
+
 func.func @letter_count(%x: tensor<2x3xf32>) {
   // expected-error @below {{must have one letter for each axis}}
   %c = fuse.contract "a,ab->ab" %x, %x : tensor<2x3xf32>, tensor<2x3xf32> -> tensor<2x3xf32>
