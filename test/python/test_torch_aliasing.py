@@ -193,7 +193,8 @@ def test_operands_that_eager_lets_overlap_are_compiled():
     def fn(x):
         x[1] += x[0]
         x[2:] = x[1, 1]
-        return x.mul_(x)
+        signs = x > 0
+        return x.mul_(x), signs[1:] & signs[:-1], signs[1:] | signs[:-1]
 
     check(fn, lambda: [randn(4, 4)])
 

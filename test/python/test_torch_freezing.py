@@ -4,6 +4,7 @@ import copy
 import functools
 
 import fusec
+import numpy as np
 import pytest
 import torch
 from torch import nn, randn
@@ -133,6 +134,17 @@ def test_a_weight_that_others_can_write_is_not_frozen(expose):
     alias, fast = expose(layer), frozen(layer)
     for value in range(2):
         alias[40, 7] = value
+        assert not runs_frozen(fast, layer)
+
+
+@pytest.mark.parametrize("export", [np.asarray, np.from_dlpack])
+def test_a_weight_is_not_frozen_again_while_an_array_sees_it(export):
+    layer = new_layer()
+    fast = frozen(layer)
+    assert runs_frozen(fast, layer)
+    array = export(layer.weight.detach())
+    for value in range(12):
+        array[40, 7] = value
         assert not runs_frozen(fast, layer)
 
 

@@ -66,6 +66,19 @@ def test_random_numbers_repeat_under_a_memory_budget(fn, ops, share):
         assert_gradient_has_the_same_numbers(compiled(fn))
 
 
+def test_a_custom_op_in_a_checkpoint_draws_once():
+    @torch.library.custom_op("fusec_test::coins", mutates_args=[])
+    def coins(x: torch.Tensor) -> torch.Tensor:
+        return torch.rand_like(x).round()
+
+    def block(x):
+        return checkpoint(lambda x: x * coins(x.detach()), x, use_reentrant=False)
+
+    coins.register_fake(torch.empty_like)
+    with falling_back("fusec_test.coins.default runs in PyTorch: fusec has no lowering for it"):
+        assert_gradient_has_the_same_numbers(compiled(block))
+
+
 class Recompute(torch.autograd.Function):
     """A checkpoint as libraries write their own."""
 

@@ -152,13 +152,16 @@ def _has_tangent(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and forward_ad.unpack_dual(value).tangent is not None
 
 
-def guarded(compiled: Function, dynamo_graph: GraphModule, is_repeatable: bool) -> Function:
-    """Hands the calls that `compiled` cannot make to eager.
+def _repeat(module: GraphModule, inputs: Sequence[Any], error: fusec.Error) -> Any:
+    """Machine code is made on first use, and may fail only then. Or the inputs are at fault."""
+    # On a GPU, eager's answer to this is an assertion that leaves the process without CUDA.
+    if _is_bad_index(error) and cuda.device_of(module.graph.nodes).type == "cuda":
+        _raise_as_eager(error)
+    return eager(module, str(error))(*inputs)
 
-    Machine code is made on first use, and may fail only then.
-    """
-    examples = [node.meta.get("example_value") for node in dynamo_graph.graph.nodes]
-    is_on_gpu = any(isinstance(x, torch.Tensor) and x.is_cuda for x in examples)
+
+def guarded(compiled: Function, dynamo_graph: GraphModule, is_repeatable: bool) -> Function:
+    """Hands the calls that `compiled` cannot make to eager."""
 
     def run(*inputs: Any) -> Any:
         try:
@@ -166,12 +169,10 @@ def guarded(compiled: Function, dynamo_graph: GraphModule, is_repeatable: bool) 
                 raise Unsupported("an input has a tangent of forward-mode differentiation")
             return compiled(*inputs)
         except Unsupported as refusal:
-            reason = str(refusal)
+            return eager(dynamo_graph, str(refusal))(*inputs)
         except fusec.Error as error:
-            # On a GPU, eager's answer is an assertion that leaves the process without CUDA.
-            if not is_repeatable or (is_on_gpu and _is_bad_index(error)):
+            if not is_repeatable:
                 _raise_as_eager(error)
-            reason = str(error)
-        return eager(dynamo_graph, reason)(*inputs)
+            return _repeat(dynamo_graph, inputs, error)
 
     return run

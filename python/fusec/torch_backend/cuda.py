@@ -20,7 +20,8 @@ _LARGE = 1 << 22
 
 
 def _tensors(nodes: Iterable[Node]) -> list[torch.Tensor]:
-    leaves = tree_leaves([node.meta.get("val") for node in nodes])
+    """In a graph of AOTAutograd's or of Dynamo's."""
+    leaves = tree_leaves([node.meta.get("val", node.meta.get("example_value")) for node in nodes])
     return [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
 
 

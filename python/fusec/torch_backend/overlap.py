@@ -22,7 +22,10 @@ from fusec.torch_backend.aliasing import calls, example_of, has_gaps, storages_o
 from fusec.torch_backend.fallbacks import Unsupported
 from fusec.torch_backend.lowerings import traced
 
-_IN_PLACE = re.compile(r"[a-z]\w*[a-z\d]_|setitem|i(add|sub|mul|truediv|floordiv|mod|pow|and|x?or)")
+# Methods, and the functions of the module `operator`, whose `and_` and `or_` update nothing.
+_IN_PLACE = re.compile(
+    r"(?!and_|or_)[a-z]\w*[a-z\d]_|setitem|i(add|sub|mul|truediv|floordiv|mod|pow|and|x?or)"
+)
 # Bounds NumPy's search for a shared element.
 _MOST_CANDIDATES = 10_000
 
@@ -55,8 +58,10 @@ def _overlap_in_part(a: torch.Tensor, b: torch.Tensor) -> bool:
 def leave_overlapping_operands_to_eager(module: GraphModule) -> None:
     """Eager raises for `x[1:] += x[:-1]`, where tracing reads the operand as if from a copy."""
     for name, node in calls(module, _IN_PLACE):
-        target, *operands = map_arg((*node.args, *node.kwargs.values()), example_of)
-        if not storages_of(target) & storages_of(operands) or not _is_static([target, operands]):
+        examples: Any = map_arg((*node.args, *node.kwargs.values()), example_of)
+        target, *operands = examples or [None]
+        is_shared = isinstance(target, torch.Tensor) and storages_of(target) & storages_of(operands)
+        if not is_shared or not _is_static(examples):
             continue
         if name == "setitem":
             if storages_of(index := operands.pop(0)):

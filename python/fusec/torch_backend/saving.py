@@ -38,7 +38,15 @@ class Inputs(NamedTuple):
         return cls(differentiable, parameters | {k for k in differentiable if tensors[k].is_leaf})
 
 
-def _is_random(node: Any) -> bool:
+def _may_be_random(node: Any) -> bool:
+    # A custom op need not say so, and a branch or loop may hold any op.
+    if getattr(node.target, "namespace", "aten") not in (
+        "aten",
+        "prims",
+        "fusec",
+        "_c10d_functional",
+    ):
+        return True
     if torch.Tag.nondeterministic_seeded not in getattr(node.target, "tags", ()):
         return False
     # Attention has the tag whether or not it drops anything.
@@ -69,7 +77,8 @@ def _not_to_recompute(graph: Graph, sides: Any, changing: set[int]) -> Iterator[
     for node in graph.nodes:
         if node.op == "call_function" and node not in sides.required_bw_nodes:
             is_stable = not _storages([node]) & changing
-            if _is_random(node) or (is_stable and _storages(node.all_input_nodes) & changing):
+            is_drawn = sides.is_required_fw(node) and _may_be_random(node)
+            if is_drawn or (is_stable and _storages(node.all_input_nodes) & changing):
                 yield node
 
 

@@ -19,12 +19,12 @@ _C: Any = torch._C
 
 _watches: weakref.WeakKeyDictionary[torch.UntypedStorage, weakref.WeakSet[Watch]]
 _watches = weakref.WeakKeyDictionary()
+_first_holders: weakref.WeakKeyDictionary[torch.UntypedStorage, int] = weakref.WeakKeyDictionary()
 
 
-def _is_only_holder(x: torch.Tensor) -> bool:
-    # The other reference is that of the storage's Python object.
-    storage = x.untyped_storage()
-    return bool(_C._storage_Use_Count(storage._cdata) == 2)
+def _holders(storage: torch.UntypedStorage) -> int:
+    """The tensors that use it. One more reference is that of its Python object."""
+    return int(_C._storage_Use_Count(storage._cdata)) - 1
 
 
 def _private_file_mappings() -> list[range]:
@@ -42,7 +42,8 @@ def load_mapped(tensors: Sequence[torch.Tensor]) -> list[torch.UntypedStorage]:
 
     Gives their former storages, which a consumer of DLPack may still point into.
     """
-    foreign = [x for x in tensors if not x.untyped_storage().resizable() and _is_only_holder(x)]
+    foreign = [x for x in tensors if not x.untyped_storage().resizable()]
+    foreign = [x for x in foreign if _holders(x.untyped_storage()) == 1]
     mappings = _private_file_mappings() if foreign else []
     former = []
     for x in foreign:
@@ -59,8 +60,9 @@ def make_clean(x: torch.Tensor) -> bool:
     if _C._is_cow_tensor(x):
         return True
     storage = x.untyped_storage()
-    # `numpy()` leaves a storage unresizable, and its array holds on to it.
-    if not storage.resizable() and not _is_only_holder(x):
+    # An array from `numpy()`, which leaves the storage unresizable, or from DLPack holds on to it.
+    usual = _first_holders.setdefault(storage, _holders(storage)) if storage.resizable() else 1
+    if _holders(storage) > usual:
         return False
     # They must not miss the write that made it dirty.
     for watch in _watches.pop(storage, ()):
