@@ -17,6 +17,8 @@ namespace {
 
 /// The interpreter is slow.
 constexpr int64_t kMaxInterpretedElements = int64_t{1} << 20;
+/// The longest lists are the lengths of a Split.
+constexpr int64_t kMaxResultElements = 4096;
 
 /// `value`, and all that it is computed from.
 llvm::SetVector<Value> ancestorsOf(Value value) {
@@ -89,7 +91,7 @@ std::optional<Elements> interpretAtFixedSizes(Value value, Assumptions &assumpti
       if (!hasAtMost(result, kMaxInterpretedElements, assumptions))
         return std::nullopt;
   }
-  if (!hasAtMost(value, kMaxSmallElements, assumptions))
+  if (!hasAtMost(value, kMaxResultElements, assumptions))
     return std::nullopt;
 
   reference::Bounded result = reference::interpret(function->front(), {}, environment).front();

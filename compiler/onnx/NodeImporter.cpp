@@ -184,9 +184,9 @@ void NodeImporter::insistOnKnowing(Value value, const std::string &problem) cons
   }
   if (!inputs.empty())
     throw NeedsValues(std::move(inputs));
-  fail("{}, but has more than {} elements or is computed from large tensors, which is not "
-       "supported; export the model with fixed sizes and constant folding",
-       problem, kMaxSmallElements);
+  fail("{}, but is computed from large tensors, which is not supported; export the model with "
+       "fixed sizes and constant folding",
+       problem);
 }
 
 const Body &NodeImporter::findBody(StringRef name) const {

@@ -41,6 +41,17 @@ UNATTAINABLE = r"test_logsoftmax_small_log_probability_float(32|64)_.*_expanded(
 PASSING = [n for n in NAMES if not known_refusal(n) and not re.fullmatch(UNATTAINABLE, n)]
 
 
+def arrays_of(name):
+    """The inputs of a case, and its expected outputs."""
+    return [
+        [
+            numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else np.asarray(x)
+            for x in side
+        ]
+        for side in CASES[name].data_sets[0]
+    ]
+
+
 @functools.cache
 def runner():
     with warnings.catch_warnings(action="ignore"):
@@ -73,13 +84,7 @@ def test_node_with_symbolic_sizes(name):
     for port in model.graph.input[:1]:
         for axis, dimension in enumerate(port.type.tensor_type.shape.dim):
             dimension.dim_param = f"size{axis}"
-    inputs, expected = (
-        [
-            numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else np.asarray(x)
-            for x in side
-        ]
-        for side in CASES[name].data_sets[0]
-    )
+    inputs, expected = arrays_of(name)
     actual = onnx_backend.run_model(model, inputs)
     onnx.backend.test.BackendTest.assert_similar_outputs(expected, actual, rtol=1e-3, atol=1e-6)
 

@@ -45,7 +45,7 @@ def test_f16_decoder_block_takes_activations_whose_squares_overflow():
 )
 def test_f16_stays_in_f32_between_ops(between):
     text = f"(float16[1, 2] x) => (float16[?, ?] y) {{ a = Mul(x, x) {between} y = Sqrt(b) }}"
-    (y,) = check(text, x=np.float16([[300, 1e-4]]), rtol=0, atol=0)
+    (y,) = run(text, np.float16([[300, 1e-4]]))
     assert set(y.flat) == {300, np.float16(1e-4)}
 
 

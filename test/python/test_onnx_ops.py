@@ -144,6 +144,14 @@ def test_a_set_of_axes_may_name_one_twice():
     check(text, {"x": normal(2, 3)})
 
 
+def test_split_by_a_long_list():
+    lengths = [1 + i * i % 3 for i in range(100)]
+    pieces = ", ".join(f"y{i}" for i in range(100))
+    text = f"""(float[n] x) => (float[] y99) <int64[100] lengths = {{{str(lengths)[1:-1]}}}> {{
+        {pieces} = Split(x, lengths) }}"""
+    check(text, {"x": normal(sum(lengths))})
+
+
 def test_cumulative_sums():
     text = """(float[m, n] x) => (float[] a, float[] b) <int64 down = {0}, int64 along = {-1}> {
         a = CumSum<exclusive = 1, reverse = 1>(x, along) b = CumSum<exclusive = 1>(x, down) }"""

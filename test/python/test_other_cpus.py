@@ -20,7 +20,7 @@ from artifact_support import (
 )
 from onnx_support import ROOT, assert_same, full_only
 from onnx_support import fusec as command
-from test_onnx_nodes import DATA, PASSING
+from test_onnx_nodes import CASES, PASSING, arrays_of
 
 QEMU = ["qemu-aarch64", "-cpu", "cortex-a53", "-L", "/usr/aarch64-linux-gnu"]
 CROSS = "aarch64-linux-gnu"
@@ -95,18 +95,14 @@ def node_cases():
 @full_only
 @pytest.mark.parametrize("name", node_cases())
 def test_onnx_node_on_aarch64(arm_runner, tmp_path, name):
-    def load(prefix):
-        folder = DATA / name / "test_data_set_0"
-        paths = sorted(folder.glob(f"{prefix}_*.pb"), key=lambda path: (len(path.name), path))
-        return [onnx.numpy_helper.to_array(onnx.load_tensor(path)) for path in paths]
-
-    inputs = load("input")
+    inputs, outputs = arrays_of(name)
+    onnx.save(CASES[name].model, tmp_path / "model.onnx")
     for index, array in enumerate(inputs):
         np.save(tmp_path / f"{index}.npy", array)
     flags = [f"--input={index}={tmp_path}/{index}.npy" for index in range(len(inputs))]
-    artifact = export(DATA / name / "model.onnx", tmp_path / "model.o", "--cpu=aarch64", *flags)
+    artifact = export(tmp_path / "model.onnx", tmp_path / "model.o", "--cpu=aarch64", *flags)
     rest = bytes_on_arm(arm_runner, artifact, inputs)
-    for want in load("output"):
+    for want in outputs:
         got, rest = np.frombuffer(rest[: want.nbytes], want.dtype), rest[want.nbytes :]
         assert_same([got.reshape(want.shape)], [want], rtol=1e-3, atol=1e-6)
     assert not rest

@@ -12,19 +12,23 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+from onnx.backend.test.case.test_case import TestCase
+from onnx.backend.test.loader import load_model_tests
 
 ROOT = Path(__file__).resolve().parents[2]
 FUZZER = ROOT / "build" / "asan" / "bin" / "fuzz-readers"
 
 
-def with_integers_built_in(path: Path) -> bytes:
+def with_integers_built_in(case: TestCase) -> bytes:
     """Without the values of its axes and sizes, the import of an op would end early."""
-    model = onnx.load(path)
-    for index, port in enumerate(model.graph.input):
+    assert case.model
+    assert case.data_sets
+    model = case.model
+    for port, array in zip(model.graph.input, case.data_sets[0][0], strict=False):
         if port.type.tensor_type.elem_type == onnx.TensorProto.INT64:
-            tensor = onnx.load_tensor(path.parent / f"test_data_set_0/input_{index}.pb")
-            tensor.name = port.name
-            model.graph.initializer.append(tensor)
+            model.graph.initializer.append(
+                onnx.numpy_helper.from_array(np.asarray(array), port.name)
+            )
     return bytes(model.SerializeToString())
 
 
@@ -33,9 +37,9 @@ def seed_onnx(corpus: Path) -> None:
     for test in tests.glob("*.test"):
         writer = tests / "Inputs" / "write_models.py"
         subprocess.run([sys.executable, writer, test, corpus], check=True)
-    for model in (Path(onnx.__file__).parent / "backend/test/data/node").glob("*/model.onnx"):
-        if model.stat().st_size < 2000:
-            (corpus / model.parent.name).write_bytes(with_integers_built_in(model))
+    for case in load_model_tests(kind="node"):
+        if len(seed := with_integers_built_in(case)) < 2000:
+            (corpus / case.name).write_bytes(seed)
     # What the seeds name as their external data.
     for name in ("w.bin", "m.data", "short.bin"):
         (corpus.parent / name).write_bytes(bytes(range(64)))
