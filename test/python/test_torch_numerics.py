@@ -148,3 +148,13 @@ def test_a_bound_beyond_the_type_is_no_bound():
 
     x = torch.tensor([0, 7, 255], dtype=torch.uint8)
     assert [y.tolist() for y in run(fn, x)] == [[0, 7, 7], [0, 7, 255]]
+
+
+def test_ops_that_only_newer_releases_leave_whole():
+    def fn(x, exponent):
+        results = [torch.ldexp(x, exponent)]
+        if hasattr(torch, "_foreach_clone"):
+            results += torch.ops.aten._foreach_clone([x.t()])
+        return results
+
+    check(fn, lambda: [randn(3, 4), torch.tensor([-9, 0, 3, 100])])

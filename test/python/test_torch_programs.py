@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 from host_support import FULL
-from torch_rounding import assert_within_rounding
+from torch_program_run import check, floats
 
 SCRIPT = Path(__file__).with_name("torch_programs.py")
 BATCHES = [(first, 250) for first in range(0, 5000, 250)] if FULL else [(0, 40)]
@@ -24,14 +24,18 @@ def test_random_programs(first, count):
     ("dtype", "error"), [(torch.float64, 1e-12), (torch.float32, 1e-4), (torch.bfloat16, 5e-2)]
 )
 def test_only_rounding_is_let_through(dtype, error):
-    x = torch.linspace(1, 3, 40).to(dtype).view(4, 10)
+    def program(x):
+        return (x.exp().sum(1),)
 
-    def run():
-        return {"y": x.exp().sum(1)}
+    def off_by(factor):
+        factors = torch.tensor([1, 1, factor, 1], dtype=torch.float64)
 
-    exact = x.double().exp().sum(1)
-    assert_within_rounding({"y": exact.to(dtype)}, run(), run)
-    for factor in (1 + error, torch.nan, torch.inf):
-        wrong = exact * torch.tensor([1, 1, factor, 1], dtype=torch.float64)
+        def backend(_module, _inputs):
+            return lambda x: [(x.double().exp().sum(1) * factors).to(dtype)]
+
+        check(program, [lambda: [floats([4, 10], dtype, 0)]], backend=backend)
+
+    off_by(1)
+    for factor in (1 + error, 1 - error, torch.nan, torch.inf):
         with pytest.raises(AssertionError, match="1 of 4 elements"):
-            assert_within_rounding({"y": wrong.to(dtype)}, run(), run)
+            off_by(factor)

@@ -6,6 +6,7 @@ from math import inf, nan
 import torch
 import torch.nn.functional as F
 from torch._subclasses import FakeTensorMode
+from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_map_only
 from torch.utils.checkpoint import checkpoint
 from torch_rounding import assert_within_rounding
@@ -25,7 +26,7 @@ __all__ = [
 ]
 
 
-# The ops of these programs that docs/pytorch.md lists as running in PyTorch.
+# The ops of these programs that run in PyTorch.
 IN_PYTORCH = {
     "_adaptive_avg_pool2d_backward",
     "avg_pool2d_backward",
@@ -39,6 +40,8 @@ def seeded(seed):
     return torch.Generator().manual_seed(seed)
 
 
+# A run that rounds otherwise gets the very same arguments.
+@_disable_current_modes()
 def floats(shape, dtype, seed, layout="dense", *, plant=None, requires_grad=False):
     generator = seeded(seed)
     values = torch.randn(shape, generator=generator, dtype=torch.float64)
@@ -56,6 +59,7 @@ def floats(shape, dtype, seed, layout="dense", *, plant=None, requires_grad=Fals
     return (x.clone() if start == 0 else x).requires_grad_(requires_grad)
 
 
+@_disable_current_modes()
 def integers(shape, low, high, seed):
     return torch.randint(low, high, shape, generator=seeded(seed))
 

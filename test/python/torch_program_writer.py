@@ -146,6 +146,9 @@ class Operands:
         return self.draft.floats([[outputs, n, width] for n in self.sizes(-2)], self.dtype)
 
     def mask(self):
+        if not self.shapes[0]:
+            # Dynamo cannot trace an assignment under a mask without axes.
+            raise Misfit
         seed = self.rng.randrange(1000)
         return self.draft.argument("m", [f"mask({list(shape)}, {seed})" for shape in self.shapes])
 

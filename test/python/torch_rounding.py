@@ -23,16 +23,30 @@ _EXACT = """
     tril triu trunc where zero zeros zeros_like
 """
 EXACT = frozenset(_EXACT.split())
+# At a NaN, eager's vector code takes another branch than its scalar code.
+TWO_MINDED = frozenset(
+    f"{name}_backward"
+    for name in ("elu", "hardshrink", "hardsigmoid", "hardswish", "hardtanh", "softshrink")
+)
 
 
 def computing_error(dtype):
     return ULPS * torch.finfo(torch.promote_types(dtype, torch.float32)).eps
 
 
+def widened(x):
+    return x.to(torch.float64, copy=True) if x.is_floating_point() else x.clone()
+
+
+def gapped(x):
+    return torch.stack([x, x], -1)[..., 0]
+
+
 class Jitter(TorchDispatchMode):
     def __init__(self, seed):
         super().__init__()
         self.generator = torch.Generator().manual_seed(seed)
+        self.avoids_vectors = seed % 2 == 1
 
     def noise(self, x, size):
         return torch.empty(x.shape, dtype=torch.float64).uniform_(
@@ -55,9 +69,14 @@ class Jitter(TorchDispatchMode):
         if op is torch.ops.aten.add.Tensor and torch._C._current_graph_task_id() >= 0:
             # The gradients of a tensor's uses may be added up in any order.
             args = tree_map_only(torch.Tensor, self.rounded_otherwise, args)
-        if is_exact or op.is_view:
+        if is_exact or op.is_view or torch.Tag.nondeterministic_seeded in op.tags:
             return op(*args, **kwargs)
-        wide_args, wide_kwargs = tree_map_only(torch.Tensor, self.operand, (args, kwargs))
+        name = op.overloadpacket.__name__
+        # That one refuses a probability that is moved beyond 1.
+        prepare = widened if name == "binary_cross_entropy" else self.operand
+        wide_args, wide_kwargs = tree_map_only(torch.Tensor, prepare, (args, kwargs))
+        if name in TWO_MINDED and self.avoids_vectors:
+            wide_args = tree_map_only(torch.Tensor, gapped, wide_args)
         wide_kwargs.pop("dtype", None)
         results = op(*args, **kwargs)
         wide_results = op(*wide_args, **wide_kwargs)

@@ -36,8 +36,8 @@ class Value:
     name: str
     dtype: torch.dtype
     shape: Shape
-    node: Node | None
-    """The node that gives this value; None for the seed."""
+    node: Node
+    """The node that gives this value."""
 
     @property
     def rank(self) -> int:
@@ -46,8 +46,6 @@ class Value:
 
 # A Value, a Python number or a Size.
 Operand: TypeAlias = Any
-
-SEED = Value("%.seed", torch.int64, (), None)
 
 
 def wide(dtype: torch.dtype) -> torch.dtype:

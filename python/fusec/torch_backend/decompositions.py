@@ -51,9 +51,9 @@ _PER_TENSOR: dict[str, Decomposition] = {
     "zero": torch.zeros_like,
 }
 _FOREACH = """
-    abs acos add asin atan ceil clamp_max clamp_min cos cosh div erf erfc exp expm1 floor frac lerp
-    log log10 log1p log2 max mul neg pow reciprocal round rsqrt sigmoid sign sin sinh sqrt sub tan
-    tanh trunc
+    abs acos add asin atan ceil clamp_max clamp_min clone cos cosh div erf erfc exp expm1 floor frac
+    lerp log log10 log1p log2 max mm mul neg pow reciprocal round rsqrt sigmoid sign sin sinh sqrt
+    sub tan tanh trunc
 """
 
 
@@ -68,6 +68,8 @@ def _foreach_decompositions() -> dict[OpOverload, Decomposition]:
     table: dict[OpOverload, Decomposition] = {
         overload: functools.partial(_for_each, function)
         for name, function in functions.items()
+        # PyTorch 2.10 lacks a few.
+        if hasattr(aten, f"_foreach_{name}")
         for overload in overloads(getattr(aten, f"_foreach_{name}"))
     }
     # Their last tensor is a list of numbers.

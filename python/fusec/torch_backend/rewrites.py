@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import torch
@@ -58,39 +59,50 @@ def _update(name: str, x: torch.Tensor, *args: Any, **keywords: Any) -> torch.Te
     return x.copy_(getattr(x, name)(*args, **keywords))
 
 
+def _assign(x: torch.Tensor, mask: torch.Tensor, value: Any) -> None:
+    updated = x.clone()
+    updated[mask] = value
+    x.copy_(updated)
+
+
 def _tiles(x: torch.Tensor, dimension: int, size: int, step: int) -> torch.Tensor:
     """`unfold` that is written to. Tracing would zero the elements that no window holds."""
     if size < step and torch._guards.detect_fake_mode():
         raise Unsupported("it updates a tensor that unfold sees with gaps")
-    if size != step or x.ndim == 0:
-        return x.unfold(dimension, size, step)
-    axis = dimension % x.ndim
-    count = x.shape[axis] // size
-    return x.narrow(axis, 0, count * size).unflatten(axis, (count, size)).movedim(axis + 1, -1)
+    if size == step and x.ndim > 0:
+        x = x.narrow(dimension, 0, x.shape[dimension] // size * size)
+    return x.unfold(dimension, size, step)
 
 
 def _example(argument: Any) -> Any:
     return argument.meta.get("example_value") if isinstance(argument, Node) else None
 
 
+def _is_permuted(x: Any) -> bool:
+    return (
+        isinstance(x, torch.Tensor)
+        and x.layout == torch.strided
+        and not x.is_nested
+        and _is_non_overlapping_and_dense_or_false(x.shape, x.stride())
+        and not is_contiguous_or_false(x)
+    )
+
+
 def _rewrite(node: Node) -> bool:
+    before, result = node.target, _example(node)
+    method = str(node.target) if node.op == "call_method" else ""
     if str(node.target) == "prims.fma.default":
         _undo_fma(node)
-        return True
-    result = _example(node)
-    if node.op != "call_method" or not isinstance(result, torch.Tensor):
-        return False
-    if node.target == "unfold" and (result.is_inference() or result._version > 0):
+    elif node.target is operator.setitem:
+        x, index = map(_example, node.args[:2])
+        if getattr(index, "dtype", None) == torch.bool and _is_permuted(x):
+            node.target = _assign
+    elif method == "unfold" and result is not None and (result.is_inference() or result._version):
         node.op, node.target = "call_function", _tiles
-    elif (
-        node.target in _REORDERING.split()
-        and result.layout == torch.strided
-        and _is_non_overlapping_and_dense_or_false(result.shape, result.stride())
-        and not is_contiguous_or_false(result)
-    ):
-        node.args = (str(node.target).removesuffix("_"), *node.args)
+    elif method in _REORDERING.split() and _is_permuted(result):
         node.op, node.target = "call_function", _update
-    return node.op == "call_function"
+        node.args = (method.removesuffix("_"), *node.args)
+    return node.target is not before
 
 
 def rewrite(module: GraphModule) -> None:

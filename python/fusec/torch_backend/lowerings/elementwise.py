@@ -179,6 +179,21 @@ def power(b: Builder, base: Operand, exponent: Operand) -> Value:
     return b.composite("pow", *(b.cast(operand, dtype) for operand in operands))
 
 
+@lowers(aten.ldexp.Tensor)
+def scale_by_power_of_two(b: Builder, x: Value, exponent: Value) -> Value:
+    """In two steps, since the power may overflow where the result does not."""
+    x, exponent = (b.operand(operand, torch.float64, b.shape) for operand in (x, exponent))
+    first = b.apply("arith.maxnumf", b.apply("arith.minnumf", exponent, 1000), -1000)
+    for step in (first, compute(b, SUBTRACT, exponent, first)):
+        x = compute(b, MULTIPLY, x, b.apply("math.exp2", step))
+    return x
+
+
+@lowers(aten.hardshrink_backward, aten.softshrink_backward)
+def shrink_backward(b: Builder, gradient: Value, x: Value, bound: Operand) -> Value:
+    return where(b, b.compare("le", b.apply("math.absf", x), bound), 0, gradient)
+
+
 def _saturated(number: int, dtype: torch.dtype) -> int:
     limits = torch.iinfo(torch.uint8 if dtype == torch.bool else dtype)
     return min(max(number, limits.min), limits.max)
