@@ -88,9 +88,13 @@ class Value:
     unrounded: "Value | None" = None
 
     @property
+    def shapes(self):
+        return [runs[0].shape for runs in self.calls]
+
+    @property
     def dims(self):
         """For each axis, its size in each call."""
-        return list(zip(*(runs[0].shape for runs in self.calls), strict=True))
+        return list(zip(*self.shapes, strict=True))
 
     @property
     def rank(self):
@@ -250,6 +254,9 @@ class Graph(random.Random):
             need(not jumps or all(np.array_equal(r[0], t, True) for r in runs for t in r[1:]))
             dtype = runs[0][0].dtype
             results.append(Value(name, narrow if dtype == held(narrow) else dtype, list(runs)))
+        # After an op that does nothing, a Cast's result may count as read directly, or not.
+        casts = [v for v in operands if v.unrounded and moves and op != "Cast"]
+        need(all(a.shapes[i] != b.shapes[i] for a in casts for b in results for i in (0, -1)))
         self.nodes.append(node)
         self.values += results
         return results[0]

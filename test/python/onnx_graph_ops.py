@@ -128,11 +128,12 @@ def activation(g, x):
     settings = {}
     if op in ("Celu", "Elu", "HardSigmoid", "LeakyRelu", "Selu", "ThresholdedRelu") and g.chance():
         settings["alpha"] = g.choice([0.25, 0.7, 2.0])
+    # ONNX Runtime has their constants, or all of Shrink, in f32.
+    need(x.dtype != F64 or op not in ("Gelu", "HardSwish", "Shrink"))
     if op == "Gelu":
         settings["approximate"] = g.choice(["none", "tanh"])
     if op == "Shrink":
-        # ONNX Runtime computes it in f32.
-        need(x.dtype != F64 and x.everywhere(lambda v: x.is_float or abs(v * 1.0) < 2**24))
+        need(x.is_float or x.everywhere(lambda v: abs(v * 1.0) < 2**24))
         settings = {"bias": 1.0, "lambd": 1.5}
     g.add(op, x, floor=1, **settings)
 
@@ -256,7 +257,9 @@ def quantize(g, x):
 def reduce_sum(g, x):
     op = g.choice(["Sum", "Sum", "Mean", "Mean", "L1", "L2", "SumSquare", "LogSum", "LogSumExp"])
     if x.is_float:
-        need(has_squares(x) and (op != "LogSumExp" or is_finite(x)))
+        need(has_squares(x))
+        # ONNX Runtime gives -inf for a row that is far below 0.
+        need(op != "LogSumExp" or x.everywhere(lambda v: (v > -80) & (v < np.inf)))
     else:
         need(not op.startswith("Log") and x.everywhere(lambda v: (v > -1000) & (v < 1000)))
     need(op != "Mean" or is_filled(x))
@@ -331,6 +334,8 @@ def normalize(g, x):
         weights = [g.tensor(x.dims[axis:], x.dtype) for _ in range(1 + (kind == "Layer"))]
         g.add(op, x, *weights[: g.randint(1, 2)], axis=axis, floor=1)
     elif kind == "Instance":
+        # ONNX Runtime scales before it subtracts, which no nudge of a lone element would show.
+        need(all(max(shape[2:], default=1) > 1 for shape in x.shapes))
         g.add(op, x, per_channel(g, x), per_channel(g, x), floor=1)
     elif kind == "Batch":
         g.add(op, x, *(per_channel(g, x, positive=i == 3) for i in range(4)), floor=1)
@@ -486,11 +491,11 @@ def convolve(g, x):
 
 @step()
 def convolve_many_channels(g, x):
-    """Enough for Winograd's transforms."""
+    """Enough for Winograd's transforms, which err like a typical sum even where weights are 0."""
     need(x.is_float and x.dtype != F64 and g.chance(0.1))
     image = g.input(g.fixed(1, 32, g.randint(11, 14), g.randint(12, 15)), x.dtype)
     weights = g.data([32, 32, 3, 3], x.dtype, plant=False) * (g.numbers.random((3, 3)) < 0.8)
-    g.add("Conv", image, g.constant(weights, x.dtype), pads=[1] * 4, floor=0)
+    g.add("Conv", image, g.constant(weights, x.dtype), pads=[1] * 4, floor=weights[0].size ** 0.5)
 
 
 @step(3)
