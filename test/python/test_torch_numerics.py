@@ -117,9 +117,10 @@ def test_a_scaled_product_is_rounded_once(dtype):
         a.addcmul_(gradient, gradient, value=1e-3)
         b.addcdiv_(gradient, 1 / gradient, value=-1e-3)
         c.add_(gradient, alpha=rate)
+        return torch.addcdiv(c, gradient, 1 / gradient, value=1e-3)
 
     def inputs():
-        return *randn(3, 9).to(dtype).unbind(), (randn(9) + 400).to(dtype), 0.5
+        return *randn(3, 9).to(dtype).unbind(), (randn(9) + 400).to(dtype), torch.tensor(0.5)
 
     check(fn, lambda: [copy.deepcopy(x) for x in inputs()])
 

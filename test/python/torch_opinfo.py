@@ -1,6 +1,6 @@
 """Runs PyTorch's own OpInfo samples through the backend.
 
-As a script, it tries every entry in every type and writes docs/pytorch-ops.md:
+As a script, it tries every entry in every type and writes the table of docs/pytorch-ops.md:
 
     build/env/bin/python test/python/torch_opinfo.py [ENTRY ...]
 
@@ -140,7 +140,7 @@ def check(name, dtype, device="cpu"):
 
 
 def read_table():
-    rows = re.findall(r"^\| `(.+)` \| (.+) \|$", TABLE.read_text(), re.MULTILINE)
+    rows = re.findall(r"^\| `([\w.-]+)` \| ([a-z\d ]+) \|$", TABLE.read_text(), re.MULTILINE)
     return {name: types.split() for name, types in rows}
 
 
@@ -164,22 +164,9 @@ def survey(name):
 
 
 def write_table(rows):
-    introduction = f"""# PyTorch ops
-
-These {len(rows)} entries of PyTorch's OpInfo database compile without a fallback in the types
-listed, and give eager's values, types, strides and aliasing: on all of the database's samples in
-f32, and on up to {SAMPLES} in each other type. A type is missing where eager lacks it, or
-where a sample needs an op that [runs in PyTorch](pytorch.md#what-runs-in-pytorch) or has a size
-that depends on data. Entries with random or uninitialised results are left out.
-
-`build/env/bin/python test/python/torch_opinfo.py` writes this page. `make test` checks a seeded
-part of it, and `make test-full` all.
-
-| Entry | Types |
-|---|---|
-"""
+    introduction, rule, _ = TABLE.read_text().partition("| Entry | Types |\n|---|---|\n")
     lines = [f"| `{name}` | {' '.join(types)} |\n" for name, types in sorted(rows.items())]
-    TABLE.write_text(introduction + "".join(lines))
+    TABLE.write_text(introduction + rule + "".join(lines))
 
 
 def main():

@@ -5,9 +5,7 @@ from math import inf, nan
 
 import torch
 import torch.nn.functional as F
-from torch._subclasses import FakeTensorMode
 from torch.utils._python_dispatch import _disable_current_modes
-from torch.utils._pytree import tree_map_only
 from torch.utils.checkpoint import checkpoint
 from torch_rounding import assert_within_rounding
 from torch_support import falling_back, layout, sharing
@@ -94,12 +92,25 @@ def observe(function, make_arguments, reentrant=None):
     return values | {f"the gradient of {name}": x.grad for name, x in leaves.items()}, facts
 
 
+def placeholders(module, _inputs):
+    """A backend whose results have the strides that Dynamo expects, and no values."""
+
+    def like(x):
+        if not isinstance(x, torch.Tensor):
+            return int(x)
+        shape, strides = ([*map(int, sizes)] for sizes in (x.shape, x.stride()))
+        return torch.empty_strided(shape, strides, dtype=x.dtype)
+
+    outputs = [like(node.meta["example_value"]) for node in module.graph.output_node().args[0]]
+    return lambda *_: outputs
+
+
 def inferred(program, make_arguments, name):
     """A result's strides by PyTorch's shape inference, which is all that a backend is told."""
-    mode = FakeTensorMode()
-    arguments = tree_map_only(torch.Tensor, mode.from_tensor, make_arguments())
-    with mode:
-        return {f"result {i}": layout(x) for i, x in enumerate(program(*arguments))}.get(name)
+    for dynamic in (False, True):
+        torch.compiler.reset()
+        results = torch.compile(program, backend=placeholders, dynamic=dynamic)(*make_arguments())
+        yield {f"result {i}": layout(x) for i, x in enumerate(results)}.get(name)
 
 
 def run_in_eager(program, calls, dynamic=False, reentrant=None):
@@ -118,7 +129,7 @@ def check(program, calls, dynamic=False, reentrant=None, backend="fusec"):
             for name, eager in eager_facts.items():
                 for fact, value in facts[name].items():
                     assert value == eager[fact] or (
-                        fact == "strides" and value == inferred(program, make_arguments, name)
+                        fact == "strides" and value in inferred(program, make_arguments, name)
                     ), f"{fact} of {name}: {value}, not {eager[fact]}"
             assert_within_rounding(got, want, lambda in_eager=in_eager: in_eager()[0])
 

@@ -46,7 +46,7 @@ class Jitter(TorchDispatchMode):
     def __init__(self, seed):
         super().__init__()
         self.generator = torch.Generator().manual_seed(seed)
-        self.avoids_vectors = seed % 2 == 1
+        self.takes_other_path = seed % 2 == 1
 
     def noise(self, x, size):
         return torch.empty(x.shape, dtype=torch.float64).uniform_(
@@ -65,21 +65,27 @@ class Jitter(TorchDispatchMode):
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         kwargs = kwargs or {}
-        is_exact = op.overloadpacket.__name__.rstrip("_") in EXACT and "alpha" not in kwargs
+        name = op.overloadpacket.__name__.rstrip("_")
+        # The gradient of an extreme looks for the very element.
+        is_extreme = any(arg in ("amax", torch.inf) for arg in args if isinstance(arg, str | float))
+        is_exact = is_extreme or (name in EXACT and "alpha" not in kwargs)
         if op is torch.ops.aten.add.Tensor and torch._C._current_graph_task_id() >= 0:
             # The gradients of a tensor's uses may be added up in any order.
             args = tree_map_only(torch.Tensor, self.rounded_otherwise, args)
         if is_exact or op.is_view or torch.Tag.nondeterministic_seeded in op.tags:
             return op(*args, **kwargs)
-        name = op.overloadpacket.__name__
         # That one refuses a probability that is moved beyond 1.
         prepare = widened if name == "binary_cross_entropy" else self.operand
         wide_args, wide_kwargs = tree_map_only(torch.Tensor, prepare, (args, kwargs))
-        if name in TWO_MINDED and self.avoids_vectors:
+        if name in TWO_MINDED and self.takes_other_path:
             wide_args = tree_map_only(torch.Tensor, gapped, wide_args)
         wide_kwargs.pop("dtype", None)
         results = op(*args, **kwargs)
         wide_results = op(*wide_args, **wide_kwargs)
+        if name in ("var_mean", "std_mean") and self.takes_other_path:
+            # Eager's running mean turns an infinity into NaN, unless it comes last.
+            mean = wide_args[0].mean(*wide_args[1:], keepdim=kwargs.get("keepdim", False))
+            wide_results = wide_results[0], mean
         for result, wide in zip(tree_leaves(results), tree_leaves(wide_results), strict=True):
             if isinstance(result, torch.Tensor) and result.is_floating_point():
                 error = computing_error(result.dtype)

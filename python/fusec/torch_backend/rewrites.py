@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from typing import Any
 
@@ -19,20 +20,44 @@ _REORDERING = """
 """
 
 
-def _widened(a: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
-    return a.to(wide(torch.promote_types(a.dtype, x.dtype)))
-
-
 def _add_scaled(x: torch.Tensor, a: torch.Tensor, value: Any) -> Any:
-    return _widened(x, x) + _widened(a, x) * value
+    dtype = wide(torch.promote_types(a.dtype, x.dtype))
+    return x.to(dtype) + a.to(dtype) * value
 
 
-def _add_product(x: torch.Tensor, a: torch.Tensor, b: torch.Tensor, value: Any) -> Any:
-    return _widened(x, x) + _widened(a, x) * value * _widened(b, x)
+def _add_term(op: Any, x: torch.Tensor, a: torch.Tensor, b: torch.Tensor, value: Any) -> Any:
+    if isinstance(value, int | float):
+        return op(x, a, b, value=value)
+    dtype = functools.reduce(torch.promote_types, (t.dtype for t in (x, a, b) if t.ndim), x.dtype)
+    return op(x.to(wide(dtype)), a.to(wide(dtype)) * value, b).to(dtype)
 
 
-def _add_quotient(x: torch.Tensor, a: torch.Tensor, b: torch.Tensor, value: Any) -> Any:
-    return _widened(x, x) + _widened(a, x) * value / _widened(b, x)
+def _addcmul(*operands: Any) -> Any:
+    return _add_term(torch.addcmul, *operands)
+
+
+def _addcdiv(*operands: Any) -> Any:
+    return _add_term(torch.addcdiv, *operands)
+
+
+def _is_part_of(node: Node, operand: Any, *targets: Any) -> bool:
+    """Whether the operand is a call on a tensor that is made just now, for this node alone."""
+    return (
+        operand is node.prev
+        and operand.target in targets
+        and (len(operand.users), operand.kwargs) == (1, {})
+        and isinstance(_example(operand.args[0]), torch.Tensor)
+    )
+
+
+def _is_term_of(node: Node, operand: Any, *targets: Any) -> bool:
+    is_part = _is_part_of(node, operand, *targets)
+    return is_part and isinstance(_example(operand.args[1]), torch.Tensor)
+
+
+def _join(node: Node, x: Any, term: Any, value: Any) -> None:
+    node.op, node.target = "call_function", _addcdiv if term.target is torch.div else _addcmul
+    node.args = (x, *term.args, value)
 
 
 def _undo_fma(node: Any) -> None:
@@ -41,18 +66,29 @@ def _undo_fma(node: Any) -> None:
     That rounds `a * b` to its type, where the square of a float16 gradient of 256 overflows.
     """
     term, value, x = node.args
-    is_dynamos = (
-        term is node.prev
-        and term.target in (torch.mul, torch.div)
-        and (len(term.users), term.kwargs) == (1, {})
-        and all(isinstance(_example(factor), torch.Tensor) for factor in term.args)
-    )
-    if is_dynamos:
-        node.target = _add_product if term.target is torch.mul else _add_quotient
-        node.args = (x, *term.args, value)
+    if _is_term_of(node, term, torch.mul, torch.div):
+        _join(node, x, term, value)
         node.graph.erase_node(term)
     else:
         node.target, node.args = _add_scaled, (x, term, value)
+
+
+def _undo_sum(node: Any) -> None:
+    """It turns `addcdiv` into `add(x, mul(div(a, b), v))`, and in 2.10 the updates likewise."""
+    x, scaled = node.args
+    # Only the source line tells this from `x.add_(a * b * v)`.
+    is_polyfill = ".addcmul_(" in (node.meta.get("stack_trace") or "")
+    outer, inner = (operator.mul, operator.mul) if is_polyfill else (torch.mul, torch.div)
+    if not (_is_part_of(node, scaled, outer) and _is_term_of(scaled, scaled.args[0], inner)):
+        return
+    term, value = scaled.args
+    if node.target == "add_":
+        _join(scaled, x, term, value)
+        node.target = "copy_"
+    else:
+        _join(node, x, term, value)
+        node.graph.erase_node(scaled)
+    node.graph.erase_node(term)
 
 
 def _update(name: str, x: torch.Tensor, *args: Any, **keywords: Any) -> torch.Tensor:
@@ -93,6 +129,9 @@ def _rewrite(node: Node) -> bool:
     method = str(node.target) if node.op == "call_method" else ""
     if str(node.target) == "prims.fma.default":
         _undo_fma(node)
+    elif node.target in (torch.add, "add_") and len(node.args) == 2 and not node.kwargs:
+        if isinstance(_example(node.args[0]), torch.Tensor):
+            _undo_sum(node)
     elif node.target is operator.setitem:
         x, index = map(_example, node.args[:2])
         if getattr(index, "dtype", None) == torch.bool and _is_permuted(x):

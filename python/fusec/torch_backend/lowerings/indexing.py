@@ -119,12 +119,14 @@ def scatter_reduce(
         # An extreme may start from any of its own operands.
         start = {"sum": 0, "product": 1}.get(combiner, source)
         x = _scatter(b, x, dim, index, start, "")
-    total = _scatter(b, x, dim, index, source, combiner)
+    total = _scatter(b, b.widen(x), dim, index, source, combiner)
     if reduce != "mean":
         return total
     counts = _scatter(b, b.operand(include_self, torch.int64, x.shape), dim, index, 1, "sum")
-    mode = None if x.dtype.is_floating_point else "floor"
-    return divide(b, total, b.apply("arith.maxsi", counts, 1), rounding_mode=mode)
+    counts = b.apply("arith.maxsi", counts, 1)
+    if x.dtype.is_floating_point:
+        return b.apply("arith.divf", total, counts)
+    return divide(b, total, counts, rounding_mode="floor")
 
 
 @lowers(aten.max_unpool2d, aten.max_unpool3d)
