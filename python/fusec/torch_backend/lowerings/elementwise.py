@@ -168,6 +168,17 @@ def divide(b: Builder, x: Operand, y: Operand, *, rounding_mode: str | None = No
 lowers(aten.floor_divide)(functools.partial(divide, rounding_mode="floor"))
 
 
+@lowers(aten.lerp)
+def interpolate(b: Builder, start: Value, end: Value, weight: Operand) -> Value:
+    """From the nearer end, so that the weights 0 and 1 give the ends themselves."""
+    start, end = promoted(b, start), promoted(b, end)
+    weight = b.like(start, _factor(b, weight))
+    is_near = b.compare("lt", b.apply("math.absf", weight), 0.5)
+    weight = b.select(is_near, weight, compute(b, SUBTRACT, weight, 1))
+    span = compute(b, SUBTRACT, end, start)
+    return b.apply("math.fma", weight, span, b.select(is_near, start, end))
+
+
 @lowers(aten.pow, prims.pow)
 def power(b: Builder, base: Operand, exponent: Operand) -> Value:
     if isinstance(exponent, float) and abs(exponent) == 0.5 and b.dtype != torch.float16:

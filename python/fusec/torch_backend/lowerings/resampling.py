@@ -59,7 +59,7 @@ _WINDOWS: dict[int, Callable[[Builder, Value], Value]] = {2: _triangle, 4: cubic
 class _Taps(NamedTuple):
     """A row for each place of the result along one axis, and a column for each pixel in it."""
 
-    index: Value
+    pixel: Value
     weight: Value | None = None
     is_used: Value | None = None
 
@@ -163,19 +163,19 @@ class _Axis:
         """Where the axis keeps its size, each pixel may keep its value, whatever the scale."""
         if not symbols_of(self.size, self.count) and self.size != self.count:
             return taps
-        b, width = self.b, taps.index.shape[1]
+        b, width = self.b, taps.pixel.shape[1]
         is_first = b.compare("eq", self.table("d1", width), 0)
         return _Taps(
-            b.select(is_kept, self.table("d0", width), taps.index),
+            b.select(is_kept, self.table("d0", width), taps.pixel),
             taps.weight and b.select(is_kept, b.like(taps.weight, is_first), taps.weight),
             taps.is_used and b.select(is_kept, is_first, taps.is_used),
         )
 
     def _place(self, image: Value, taps: _Taps) -> list[Value]:
         """Of each term in the image. The terms of one result lie along a last axis."""
-        shape = (*replaced(image.shape, self.axis, self.count), taps.index.shape[1])
+        shape = (*replaced(image.shape, self.axis, self.count), taps.pixel.shape[1])
         place = [self.b.iota(shape, variable) for variable in indices(image.rank)]
-        place[self.axis] = self._spread(taps.index, place[0])
+        place[self.axis] = self._spread(taps.pixel, place[0])
         return place
 
     def _spread(self, table: Value, terms: Value) -> Value:
@@ -199,13 +199,13 @@ class _Axis:
         if taps.is_used is None:
             # Taps beyond the border are the border's pixel, and are added up before they round.
             shape = (self.count, width, width)
-            own, other = (b.view(taps.index, shape, ["d0", column]) for column in ("d1", "d2"))
+            own, other = (b.view(taps.pixel, shape, ["d0", column]) for column in ("d1", "d2"))
             is_earlier = b.compare("le", b.iota(shape, "d2"), b.iota(shape, "d1"))
             counts = b.apply("arith.andi", b.compare("eq", own, other), is_earlier)
             peak = b.reduce("sum", b.select(counts, b.view(weight, shape, ["d0", "d2"]), 0), [2])
-            following = b.view(taps.index, weight.shape, ["d0", f"min(d1 + 1, {width - 1})"])
+            following = b.view(taps.pixel, weight.shape, ["d0", f"min(d1 + 1, {width - 1})"])
             is_last = b.compare("eq", self.table("d1", width), width - 1)
-            ends = b.apply("arith.ori", b.compare("ne", following, taps.index), is_last)
+            ends = b.apply("arith.ori", b.compare("ne", following, taps.pixel), is_last)
             weight = b.select(ends, peak, 0)
         units = b.apply("arith.shli", b.operand(2, torch.int64, (22,)), b.iota((22,), "d0"))
         peaks = compute(b, MULTIPLY, b.cast(units, peak.dtype), b.reduce("max", peak, [0, 1]))
@@ -249,7 +249,7 @@ def _nearest(is_exact: bool, b: Builder, x: Value, _counts: Any, *scales: Any) -
     place = [b.iota(b.shape, "d0"), b.iota(b.shape, "d1")]
     for axis in _axes(b, x.shape, b.shape, scales):
         place.append(
-            b.view(axis.nearest(is_exact, is_simple).index, b.shape, [f"d{axis.axis}", "0"])
+            b.view(axis.nearest(is_exact, is_simple).pixel, b.shape, [f"d{axis.axis}", "0"])
         )
     return b.gather(x, place)
 

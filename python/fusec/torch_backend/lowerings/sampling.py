@@ -19,7 +19,7 @@ _ZEROS, _BORDER, _REFLECTION = range(3)
 
 
 class _Tap(NamedTuple):
-    index: Value
+    pixel: Value
     is_inside: Value
     weight: Operand
 
@@ -85,7 +85,7 @@ def grid_sample(b: Builder, x: Value, grid: Value, mode: int, padding: int, corn
     plane = [b.iota(b.shape, "d0"), b.iota(b.shape, "d1")]
     terms = []
     for row, column in itertools.product(rows, columns):
-        pixels = b.widen(b.gather(x, [*plane, row.index, column.index]))
+        pixels = b.widen(b.gather(x, [*plane, row.pixel, column.pixel]))
         pixels = b.select(b.apply("arith.andi", row.is_inside, column.is_inside), pixels, 0)
         weight = compute(b, MULTIPLY, b.like(pixels, row.weight), column.weight)
         terms.append(compute(b, MULTIPLY, pixels, weight))
