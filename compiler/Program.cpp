@@ -87,7 +87,9 @@ std::shared_ptr<const Compilation> Program::compilationFor(std::span<const Tenso
   }
   std::shared_ptr<Entry> entry;
   try {
-    entry.reset(new Entry{Compilation(*model, modelName, options, inputs)});
+    // A Compilation cannot be moved into place.
+    entry = std::shared_ptr<Entry>( // NOLINT(modernize-make-shared)
+        new Entry{Compilation(*model, modelName, options, inputs)});
   } catch (const OutOfMemory &) {
     throw;
   } catch (const Error &error) {
