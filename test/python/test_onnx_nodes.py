@@ -36,9 +36,13 @@ def known_refusal(name):
     return next((text for names, text in REFUSALS if re.fullmatch(f"test_({names})", name)), None)
 
 
-# These spell log(1 + x) for an x that the sum rounds away, yet expect about x.
-UNATTAINABLE = r"test_logsoftmax_small_log_probability_float(32|64)_.*_expanded(_ver18)?"
-PASSING = [n for n in NAMES if not known_refusal(n) and not re.fullmatch(UNATTAINABLE, n)]
+DISPUTED = (
+    # These spell log(1 + x) for an x that the sum rounds away, yet expect about x.
+    r"test_logsoftmax_small_log_probability_float(32|64)_.*_expanded(_ver18)?"
+    # This counts the room that ceil_mode adds as padding. ONNX Runtime and onnx 1.21 do not.
+    r"|test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+)
+PASSING = [n for n in NAMES if not known_refusal(n) and not re.fullmatch(DISPUTED, n)]
 
 
 def arrays_of(name):
