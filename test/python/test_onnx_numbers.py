@@ -127,6 +127,8 @@ def test_a_norm_that_fits_is_finite(node, p, scale):
     "node",
     [
         "y = MeanVarianceNormalization(x)",
+        "a = Constant<value_ints = [2, 3]>() m = ReduceMean(x, a) y = Sub(x, m)",
+        "m = GlobalAveragePool(x) y = Sub(x, m)",
         "y = InstanceNormalization<epsilon = 1e-12>(x, one, zero)",
         "y = GroupNormalization<epsilon = 1e-12, num_groups = 3>(x, one, zero)",
         "y, m, v = BatchNormalization<epsilon = 1e-12, training_mode = 1>(x, one, zero, zero, one)",
