@@ -86,8 +86,11 @@ def _example(given: Any) -> Any:
 
 
 def _shrunk(size: int) -> int:
-    """Sizes that were equal, or divided each other, still do."""
-    return math.gcd(size, _MULTIPLE) if size > 0 else size
+    """Sizes that were equal, or divided each other, still do. None becomes 1, which is special."""
+    if size <= 0:
+        return size
+    has_large_prime = pow(_MULTIPLE, size.bit_length(), size) != 0
+    return math.gcd(size, _MULTIPLE) * (2 if has_large_prime else 1)
 
 
 @contextlib.contextmanager
