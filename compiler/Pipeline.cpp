@@ -35,6 +35,7 @@ std::vector<PipelineStage> stagesFor(const Backend &backend, const Options &opti
     if (pass)
       stages.push_back({name, std::move(pass)});
   };
+  // kSavedGraphNames lists these names too.
   stages.push_back({"imported"});
   add("expanded", createExpandCompositesPass(backend.skipsDiscardedRows()));
   add("strided", createApplyStridesPass());

@@ -12,7 +12,8 @@ namespace fusec {
 using SourceFiles = std::span<const std::string>;
 
 /// The names of what is written into a folder, as regular expressions.
-constexpr std::string_view kSavedGraphNames = "^[0-9]+-[a-z]+\\.mlir$";
+constexpr std::string_view kSavedGraphNames =
+    "^[0-9]+-(imported|expanded|strided|simplified|packed|fused|stencils|scheduled)\\.mlir$";
 constexpr std::string_view kReproducerNames = "^(repro\\.mlir|arg[0-9]+\\.npy)$";
 
 bool isSource(const std::string &path, SourceFiles sources);

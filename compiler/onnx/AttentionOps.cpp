@@ -117,9 +117,14 @@ Operand applyMasks(NodeImporter &n, Operand scores, const Expr &past) {
       scores = keepKeysBefore(n.iota(sizes, covered));
     }
     mask = n.broadcastTo(mask.type == DType::Bool ? mask : n.cast(mask, scores.type), sizes);
-    scores = mask.type == DType::Bool
-                 ? keepWhere(mask)
-                 : scores.with(n.make<arith::AddFOp>(scores.value, mask.value));
+    if (mask.type == DType::Bool) {
+      scores = keepWhere(mask);
+    } else {
+      // Adding -inf would not hide a score that is NaN.
+      scores = scores.with(n.make<arith::AddFOp>(scores.value, mask.value));
+      Value hiding = n.constantLike(mask.value, -std::numeric_limits<double>::infinity());
+      scores = keepWhere(n.make<arith::CmpFOp>(arith::CmpFPredicate::UNE, mask.value, hiding));
+    }
   }
   // Keys are measured from each query's own position. With padding, the last query belongs to the
   // last key that is not padding.

@@ -23,6 +23,8 @@ public:
   size_t operandCount() { return op.getNumOperands(); }
   size_t resultCount() { return op.getNumResults(); }
   mlir::Value operand(size_t index) { return op.getOperand(index); }
+  /// Only to see how it is used.
+  mlir::Value result(size_t index) { return op.getResult(index); }
   /// Any operand but the first, broadcast to the first one's sizes. Both have one element type.
   mlir::Value alignedOperand(size_t index);
   /// A float operand in the type that formulas compute in: f32, or f64 if the first operand is.

@@ -110,13 +110,34 @@ Values logSumExp(Expansion &b) {
   return {b.narrow(b.add(b.make<math::LogOp>(total), shift))};
 }
 
-Values mean(Expansion &b) { return {b.narrow(Rows(b).mean(b.wideOperand(0)))}; }
+/// Perhaps after views and casts.
+bool isSubtracted(Value value) {
+  return llvm::any_of(value.getUses(), [](OpOperand &use) {
+    Operation *user = use.getOwner();
+    if (isa<ViewOp, arith::ExtFOp, arith::TruncFOp>(user))
+      return isSubtracted(user->getResult(0));
+    return isa<arith::SubFOp>(user) && use.getOperandNumber() == 1;
+  });
+}
+
+Values mean(Expansion &b) {
+  Value x = b.wideOperand(0);
+  Rows rows(b);
+  return {b.narrow(isSubtracted(b.result(0)) ? rows.center(x) : rows.mean(x))};
+}
 
 Values variance(Expansion &b) {
   Value x = b.wideOperand(0);
   Rows rows(b);
   Value centered = b.subtract(x, rows.spread(rows.center(x)));
-  return {b.narrow(rows.mean(b.multiply(centered, centered), b.number("correction", 0)))};
+  double correction = b.number("correction", 0);
+  Value plain = rows.mean(b.multiply(centered, centered), correction);
+  if (elementTypeOf(b.operand(0)).isF16())
+    return {b.narrow(plain)};
+  // The sum of the squares may overflow where their mean does not.
+  Value scaled = rows.mean(b.multiply(b.multiply(centered, 0x1p-64), centered), correction);
+  return {b.narrow(b.select(b.equal(plain, std::numeric_limits<double>::infinity()),
+                            b.multiply(scaled, 0x1p64), plain))};
 }
 
 /// Where the squares overflow or vanish, a power of two brings them into range.

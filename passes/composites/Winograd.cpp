@@ -35,24 +35,33 @@ Value atMost(Expansion &b, Expansion::Float low, Expansion::Float high) {
 }
 
 /// Of rank 0. A trained layer's largest weight is tens or hundreds of times its mean.
-Value hasEvenWeights(Expansion &b, Value weights) {
+Value hasEvenWeights(Expansion &b, Value magnitudes, Value peak) {
   constexpr double kMostRatio = 4096;
-  Value magnitudes = b.make<math::AbsFOp>(weights);
-  Value peak = b.reduce(Combiner::Max, magnitudes, {0, 1, 2, 3});
   Value total = b.reduce(Combiner::Sum, magnitudes, {0, 1, 2, 3});
-  Value count = b.convert(b.iota({}, product(sizesOf(weights))), b.getF32Type());
+  Value count = b.convert(b.iota({}, product(sizesOf(magnitudes))), b.getF32Type());
   return b.make<arith::AndIOp>(atMost(b, b.multiply(peak, count), b.multiply(total, kMostRatio)),
                                atMost(b, peak, kMostMagnitude));
+}
+
+/// The greatest magnitude among each pixel's channels. The bits order as the magnitudes do, with
+/// NaN last, and their maximum takes one instruction.
+Value peakOfPixels(Expansion &b, Value x) {
+  auto bitcast = [&](Value from, Type element) {
+    return b.make<arith::BitcastOp>(cast<ShapedType>(from.getType()).clone(element), from);
+  };
+  Value bits = bitcast(b.make<math::AbsFOp>(x), b.getI32Type());
+  return bitcast(b.reduce(Combiner::Max, bits, 3), b.getF32Type());
 }
 
 } // namespace
 
 Value findOutlierWindows(Expansion &b, Value x, Value weights, ArrayRef<Expr> places) {
   constexpr double kMostRatio = 64;
+  // The ratios miss an outlier that lies among its like. This bounds the error that it can spread.
+  constexpr double kMostProduct = 0x1p13;
   Exprs at = identityIndex(5);
-  Value pixels =
-      b.view(b.reduce(Combiner::Sum, b.make<math::AbsFOp>(x), 3),
-             {places[0], places[1], places[2], 3, 3}, {at[0], at[1] + at[3], at[2] + at[4]});
+  Value pixels = b.view(peakOfPixels(b, x), {places[0], places[1], places[2], 3, 3},
+                        {at[0], at[1] + at[3], at[2] + at[4]});
   auto overWindow = [&](Combiner combiner, Value terms) {
     return b.reduce(combiner, terms, {3, 4});
   };
@@ -63,9 +72,13 @@ Value findOutlierWindows(Expansion &b, Value x, Value weights, ArrayRef<Expr> pl
       overWindow(Combiner::Min,
                  b.select(b.equal(pixels, 0.0), std::numeric_limits<double>::infinity(), pixels));
   Value others = b.subtract(overWindow(Combiner::Sum, pixels), peak);
-  Value limit = b.minimum(b.multiply(b.minimum(least, others), kMostRatio), kMostMagnitude);
-  Value isEven = b.make<arith::AndIOp>(atMost(b, peak, limit),
-                                       b.broadcast(hasEvenWeights(b, weights), places));
+  Value magnitudes = b.make<math::AbsFOp>(weights);
+  Value peakWeight = b.reduce(Combiner::Max, magnitudes, {0, 1, 2, 3});
+  Value mostPeak = b.minimum(b.divide(kMostProduct, peakWeight), kMostMagnitude);
+  Value limit =
+      b.minimum(b.multiply(b.minimum(least, others), kMostRatio), b.broadcast(mostPeak, places));
+  Value isEven = b.make<arith::AndIOp>(
+      atMost(b, peak, limit), b.broadcast(hasEvenWeights(b, magnitudes, peakWeight), places));
   return b.make<arith::XOrIOp>(isEven, b.constant(b.getBoolAttr(true), places));
 }
 

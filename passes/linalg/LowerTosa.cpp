@@ -57,19 +57,71 @@ bool findsExtreme(Operation *op) {
 }
 
 /// The patterns start an extreme from the last finite float, where TOSA starts from the infinity.
-LogicalResult convertExtremes(func::FuncOp function, RewritePatternSet patterns) {
-  DenseSet<Operation *> given;
-  function.walk([&](arith::ConstantOp constant) { given.insert(constant); });
-  if (failed(convert(function, std::move(patterns), std::not_fn(findsExtreme))))
+void startFromInfinity(Operation *op) {
+  auto constant = dyn_cast<arith::ConstantOp>(op);
+  auto start = constant ? dyn_cast<FloatAttr>(constant.getValue()) : nullptr;
+  if (start && start.getValue().isLargest())
+    constant.setValueAttr(
+        FloatAttr::get(start.getType(), APFloat::getInf(start.getValue().getSemantics(),
+                                                        start.getValue().isNegative())));
+}
+
+/// In a bilinear resize, where a product's second operand is the weight of a pixel.
+void skipZeroWeight(Operation *op) {
+  auto product = dyn_cast<arith::MulFOp>(op);
+  if (!product)
+    return;
+  ImplicitLocOpBuilder b(op->getLoc(), op);
+  Value zero = arith::ConstantOp::create(b, b.getZeroAttr(product.getType()));
+  Value isZero = arith::CmpFOp::create(b, arith::CmpFPredicate::OEQ, product.getRhs(), zero);
+  product.getLhsMutable().set(arith::SelectOp::create(b, isZero, zero, product.getLhs()));
+}
+
+/// Converts the chosen ops, and calls `mend` on each op that this makes.
+LogicalResult convertAndMend(func::FuncOp function, RewritePatternSet patterns,
+                             const std::function<bool(Operation *)> &isChosen,
+                             void (*mend)(Operation *)) {
+  // Those that are converted are freed, and a new op may get the address.
+  DenseSet<Operation *> kept;
+  function.walk([&](Operation *op) {
+    if (!isChosen(op))
+      kept.insert(op);
+  });
+  if (failed(convert(function, std::move(patterns), std::not_fn(isChosen))))
     return failure();
-  function.walk([&](arith::ConstantOp constant) {
-    auto start = dyn_cast<FloatAttr>(constant.getValue());
-    if (start && start.getValue().isLargest() && !given.contains(constant))
-      constant.setValueAttr(
-          FloatAttr::get(start.getType(), APFloat::getInf(start.getValue().getSemantics(),
-                                                          start.getValue().isNegative())));
+  function.walk([&](Operation *op) {
+    if (!kept.contains(op))
+      mend(op);
   });
   return success();
+}
+
+/// The patterns would pad a window with zeros to a multiple of the stride, and those would spread
+/// an infinity. So along such an axis the input gets zeros between its elements.
+void spreadInput(tosa::TransposeConv2DOp conv) {
+  auto type = dyn_cast<RankedTensorType>(conv.getInput().getType());
+  ShapedType weights = conv.getWeight().getType();
+  if (!type || !type.hasStaticShape() || !weights.hasStaticShape() ||
+      !isa<FloatType>(type.getElementType()))
+    return;
+  SmallVector<int64_t> strides(conv.getStride());
+  SmallVector<int64_t> sizes(type.getShape());
+  SmallVector<int64_t> steps(sizes.size(), 1);
+  for (int axis : {1, 2}) {
+    if (weights.getDimSize(axis) % strides[axis - 1] != 0)
+      std::swap(steps[axis], strides[axis - 1]);
+    sizes[axis] = ((sizes[axis] - 1) * steps[axis]) + 1;
+  }
+  if (ArrayRef(strides) == conv.getStride())
+    return;
+  ImplicitLocOpBuilder b(conv.getLoc(), conv);
+  auto indices = [&](ArrayRef<int64_t> values) {
+    return getAsIndexOpFoldResult(b.getContext(), values);
+  };
+  Value zeros = arith::ConstantOp::create(b, b.getZeroAttr(type.clone(sizes)));
+  conv.getInputMutable().assign(tensor::InsertSliceOp::create(
+      b, conv.getInput(), zeros, indices({0, 0, 0, 0}), indices(type.getShape()), indices(steps)));
+  conv.setStride(strides);
 }
 
 struct LowerTosaPass : PassWrapper<LowerTosaPass, OperationPass<func::FuncOp>> {
@@ -99,6 +151,7 @@ struct LowerTosaPass : PassWrapper<LowerTosaPass, OperationPass<func::FuncOp>> {
   static LogicalResult lower(func::FuncOp function) {
     MLIRContext *context = function.getContext();
     widenUnsignedTosa(function);
+    function.walk(spreadInput);
     RewritePatternSet decompositions(context);
     tosa::populateTosaDecomposeTransposeConv(context, decompositions);
     walkAndApplyPatterns(function, std::move(decompositions));
@@ -118,7 +171,9 @@ struct LowerTosaPass : PassWrapper<LowerTosaPass, OperationPass<func::FuncOp>> {
     tosa::populateTosaRescaleToArithConversionPatterns(&rest);
     tosa::populateTosaToSCFConversionPatterns(&rest);
     return failure(
-        failed(convertExtremes(function, tensors())) ||
+        failed(convertAndMend(function, tensors(), findsExtreme, startFromInfinity)) ||
+        failed(
+            convertAndMend(function, tensors(), llvm::IsaPred<tosa::ResizeOp>, skipZeroWeight)) ||
         failed(convert(function, tensors(),
                        llvm::IsaPred<tosa::ConstOp, tosa::ConstShapeOp, tosa::ApplyScaleOp>)) ||
         failed(convert(function, std::move(rest),

@@ -33,9 +33,11 @@ bool castsFromFloat(Operation *op) {
 }
 
 bool hasWideForm(Operation *op) {
-  return isa<tosa::AbsOp, tosa::ArgMaxOp, tosa::ArithmeticRightShiftOp, tosa::CastOp, tosa::ClampOp,
-             tosa::EqualOp, tosa::GreaterEqualOp, tosa::GreaterOp, tosa::MaximumOp, tosa::MinimumOp,
-             tosa::MulOp, tosa::ReduceMaxOp, tosa::ReduceMinOp, tosa::ResizeOp>(op);
+  return isa<tosa::AbsOp, tosa::BitwiseNotOp, tosa::ConcatOp, tosa::ReduceProductOp,
+             tosa::ReduceSumOp, tosa::SliceOp, tosa::ArgMaxOp, tosa::ArithmeticRightShiftOp,
+             tosa::CastOp, tosa::ClampOp, tosa::EqualOp, tosa::GreaterEqualOp, tosa::GreaterOp,
+             tosa::MaximumOp, tosa::MinimumOp, tosa::MulOp, tosa::ReduceMaxOp, tosa::ReduceMinOp,
+             tosa::ResizeOp>(op);
 }
 
 bool hasUi64(Operation *op) {

@@ -4,7 +4,7 @@
 
 namespace fusec {
 
-/// Upstream's patterns read `ui8` and the like as signed. So a TOSA op to which the sign matters is
+/// Upstream's patterns read `ui8` and the like as signed, or fail on them. So those TOSA ops are
 /// given wider, signed operands.
 void widenUnsignedTosa(mlir::func::FuncOp function);
 

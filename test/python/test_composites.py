@@ -119,6 +119,13 @@ def test_an_outlier_in_front_does_not_move_the_mean(tmp_path):
     check(tmp_path, "layer_norm", options, lambda x: F.layer_norm(x, [1031]), x, rtol=1e-5)
 
 
+def test_a_variance_that_fits_its_type_is_finite(tmp_path):
+    x = np.random.default_rng(0).normal(0, 1, (3, 1000)).astype(np.float32)
+    x[0, 5], x[1], x[2] = 3e19, 1e18 * x[1], 1e-18 * x[2]
+    options = "{axes = array<i64: 1>, correction = 1}"
+    check(tmp_path, "variance", options, lambda x: x.var(1), x, rtol=1e-5, atol=0)
+
+
 def test_a_norm_that_fits_its_type_is_accurate(tmp_path):
     scales = floats(0, 1e-37, 1e-25, 1e-10, 1, 1e19, 1e25, 5e37, INF, NAN)
     x = scales[:, None] * floats(3, -4, 1e-3)

@@ -58,9 +58,21 @@ def test_a_lone_pixel_gives_exact_zeros_where_its_weights_are_zero():
     assert_convolves(x, masked_weights())
 
 
-def test_a_huge_weight_in_a_convolution():
+def test_outliers_among_their_like():
+    x = normal(3, 32, 16, 16)
+    x[0] = 0
+    x[0, 3, 7, 7:9] = x[1, 3] = 1e9
+    rows, columns = np.indices((16, 16))
+    x[2, (16 * rows + columns) % 32, rows, columns] = 1e9
+    k = masked_weights()
+    k[:, 1:, 0], k[:, :, 1, 1] = 0, 0
+    assert_convolves(x, k)
+
+
+@pytest.mark.parametrize("count", [1, 20])
+def test_huge_weights_in_a_convolution(count):
     x, k = normal(1, 32, 16, 16), normal(40, 32, 3, 3)
-    x[0, 5, ::2], k[7, 5, 0, 0] = 0, 1e9
+    x[0, 5, ::2], k[:count, 5, 0, 0] = 0, 1e9
     assert_convolves(x, k)
 
 
@@ -109,13 +121,15 @@ AHEAD = np.arange(12) - np.arange(12)[:, None]
     [
         ("<is_causal = 1>(q, k, v)", AHEAD <= 0),
         ("(q, k, v, mask)", AHEAD % 3 == 0),
+        ("(q, k, v, added)", AHEAD % 3 == 0),
         ("<left_window_size = 2, right_window_size = 1>(q, k, v)", (AHEAD >= -2) & (AHEAD <= 1)),
         ("<left_window_size = 3, is_causal = 1>(q, k, v)", (AHEAD >= -3) & (AHEAD <= 0)),
     ],
 )
 def test_onnx_attention_ignores_hidden_keys(settings, visible):
     ports = "float[1,4,12,8] q, float[1,2,12,8] k, float[1,2,12,8] v, bool[12,12] mask"
-    model = parse(f"({ports}) => (float[] y) {{ y = Attention{settings} }}", opset=25)
+    nodes = f"ones = Cast<to = 1>(mask) added = Log(ones) y = Attention{settings}"
+    model = parse(f"({ports}) => (float[] y) {{ {nodes} }}", opset=25)
     q, k, v = normal(1, 4, 12, 8), normal(1, 2, 12, 8, seed=1), normal(1, 2, 12, 8, seed=2)
     wanted = F.scaled_dot_product_attention(*map(torch.tensor, (q, k, v, visible)), enable_gqa=True)
     wanted[:, :, visible[:, 7]] = np.nan
@@ -133,3 +147,12 @@ def test_onnx_attention_gives_the_scores_of_each_stage(mode):
     capped = 2 * np.tanh(scores / 2)
     (got,) = fusec.compile(parse(f"({ports}) => (float[] s) {{ {node} }}", opset=23))(q, k, mask)
     np.testing.assert_allclose(got, [scores, capped, capped + mask][mode], rtol=1e-4, atol=1e-5)
+
+
+def test_a_norm_that_is_written_out_gives_zeros_for_equal_values():
+    nodes = """mean = ReduceMean<axes = [1]>(x) d = Sub(x, mean) squares = Mul(d, d)
+        variance = ReduceMean<axes = [1]>(squares) tiny = Constant<value_float = 1e-12>()
+        padded = Add(variance, tiny) root = Sqrt(padded) y = Div(d, root)"""
+    x = np.float32([0.1, 0.7, 100.1, -98765.4])[:, None].repeat(768, 1)
+    (y,) = fusec.compile(parse(f"(float[n,768] x) => (float[] y) {{ {nodes} }}", opset=14))(x)
+    assert not y.any()

@@ -1,6 +1,7 @@
 """No output replaces a file that is being read, and no earlier result passes for a new one."""
 
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -114,7 +115,7 @@ def test_results_are_written_all_or_none():
 
 def test_saved_graphs_of_an_earlier_compile_are_removed():
     notes_of("explain", "one.mlir", "--save-graphs", "mixed")
-    Path("mixed/9-mine.mlir").touch()
+    shutil.copy("mixed/0-imported.mlir", "mixed/0-mine.mlir")
     for folder in "mixed", "fresh":
         notes_of("explain", "one.mlir", "--no-fuse", "--save-graphs", folder)
-    assert set(os.listdir("mixed")) == {*os.listdir("fresh"), "9-mine.mlir"}
+    assert set(os.listdir("mixed")) == {*os.listdir("fresh"), "0-mine.mlir"}

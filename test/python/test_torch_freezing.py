@@ -137,12 +137,13 @@ def test_a_weight_that_others_can_write_is_not_frozen(expose):
         assert not runs_frozen(fast, layer)
 
 
+@pytest.mark.parametrize("alias", [torch.detach, lambda weight: weight])
 @pytest.mark.parametrize("export", [np.asarray, np.from_dlpack])
-def test_a_weight_is_not_frozen_again_while_an_array_sees_it(export):
-    layer = new_layer()
+def test_a_weight_is_not_frozen_again_while_an_array_sees_it(export, alias):
+    layer = new_layer().requires_grad_(False)
     fast = frozen(layer)
     assert runs_frozen(fast, layer)
-    array = export(layer.weight.detach())
+    array = export(alias(layer.weight))
     for value in range(12):
         array[40, 7] = value
         assert not runs_frozen(fast, layer)

@@ -266,6 +266,16 @@ def test_a_caller_may_update_what_eager_does_not_save():
         assert_close(gradient(compiled(fn)), gradient(fn))
 
 
+@pytest.mark.parametrize("is_trained", [False, True])
+def test_a_parameter_may_be_averaged_before_the_backward_pass(is_trained):
+    w = torch.nn.Parameter(torch.arange(8.0), requires_grad=is_trained)
+    x = torch.ones(8, requires_grad=True)
+    y = compiled(lambda x, w: x * (w + 1))(x, w)
+    w.data.mul_(0.5)
+    y.sum().backward()
+    assert x.grad.tolist() == list(range(1, 9))
+
+
 def test_an_update_of_what_eager_saves_is_refused():
     x = randn(8, requires_grad=True) * 1
     with falling_back():

@@ -7,7 +7,7 @@ come out differently the second time: random ones, and those read from a tensor 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 from unittest import mock
 
 import torch
@@ -23,19 +23,11 @@ from fusec.torch_backend.lowerings import traced
 from fusec.torch_backend.partition import reachable
 
 
-class Inputs(NamedTuple):
-    """What is known of the inputs of Dynamo's graph, as AOTAutograd's descriptions of them."""
-
-    differentiable: set[PlainAOTInput]
-    parameters: set[PlainAOTInput]
-    """An optimizer's, which nobody updates between the two passes."""
-
-    @classmethod
-    def of(cls, examples: Sequence[Any]) -> Inputs:
-        tensors = {PlainAOTInput(i): x for i, x in enumerate(examples) if torch.is_tensor(x)}
-        differentiable = {key for key, x in tensors.items() if x.requires_grad}
-        parameters = {key for key, x in tensors.items() if isinstance(x, torch.nn.Parameter)}
-        return cls(differentiable, parameters | {k for k in differentiable if tensors[k].is_leaf})
+def differentiable(examples: Sequence[Any]) -> set[PlainAOTInput]:
+    """Those inputs of Dynamo's graph, as AOTAutograd's descriptions of them."""
+    return {
+        PlainAOTInput(i) for i, x in enumerate(examples) if torch.is_tensor(x) and x.requires_grad
+    }
 
 
 def _may_be_random(node: Any) -> bool:
@@ -59,10 +51,9 @@ def _storages(nodes: Any) -> set[int]:
     return storages_of([traced(node) for node in nodes if isinstance(node, Node)])
 
 
-def _free_to_change(graph: Graph, sides: Any, inputs: Inputs, output_count: int) -> set[int]:
+def _free_to_change(graph: Graph, sides: Any, output_count: int) -> set[int]:
     """The storages of the inputs and outputs that eager would not save, so a caller may update."""
-    visible = [node for node in sides.inputs if node.meta.get("desc") not in inputs.parameters]
-    visible += tree_leaves(graph.output_node().args)[:output_count]
+    visible = [*sides.inputs, *tree_leaves(graph.output_node().args)[:output_count]]
     readers = (
         node
         for node in graph.nodes
@@ -92,7 +83,12 @@ def _entries(node: Node) -> Iterator[Node]:
 
 
 def split(
-    inputs: Inputs, joint: GraphModule, joint_inputs: Any, *, num_fwd_outputs: int, **settings: Any
+    differentiable_inputs: set[PlainAOTInput],
+    joint: GraphModule,
+    joint_inputs: Any,
+    *,
+    num_fwd_outputs: int,
+    **settings: Any,
 ) -> tuple[GraphModule, GraphModule]:
     """AOTAutograd's `partition_fn`. The saved values that turn out to be unused are dropped."""
     choose_cheapest = partitioners.choose_saved_values_set
@@ -102,7 +98,7 @@ def split(
         changing = _storages(updates_of(graph))
         # A smaller budget asks for recomputation from the inputs, as a checkpoint does.
         if memory_budget == 1:
-            changing |= _free_to_change(graph, sides, inputs, num_fwd_outputs)
+            changing |= _free_to_change(graph, sides, num_fwd_outputs)
         backward = [node for node in sides.required_bw_nodes if node.op != "output"]
         needed = set(reachable(backward, lambda n: () if n in saved else n.all_input_nodes))
         for node in _not_to_recompute(graph, sides, changing):
@@ -118,7 +114,7 @@ def split(
         forward, backward = partitioners.min_cut_rematerialization_partition(
             joint, joint_inputs, num_fwd_outputs=num_fwd_outputs, **settings
         )
-    double_backward.save_anchor(forward, backward, num_fwd_outputs, inputs.differentiable)
+    double_backward.save_anchor(forward, backward, num_fwd_outputs, differentiable_inputs)
     return forward, backward
 
 

@@ -60,7 +60,7 @@ class _Compilation:
             inference_compiler=functools.partial(self._forward, is_inference=True),
             fw_compiler=functools.partial(self._forward, is_inference=False),
             bw_compiler=functools.partial(_backward, self._options),
-            partition_fn=functools.partial(saving.split, saving.Inputs.of(self._inputs)),
+            partition_fn=functools.partial(saving.split, saving.differentiable(self._inputs)),
             decompositions=decomposition_table() | dropout.DECOMPOSITIONS,
             keep_inference_input_mutations=True,
         )(self._module, self._inputs)

@@ -19,7 +19,7 @@ _C: Any = torch._C
 
 _watches: weakref.WeakKeyDictionary[torch.UntypedStorage, weakref.WeakSet[Watch]]
 _watches = weakref.WeakKeyDictionary()
-_first_holders: weakref.WeakKeyDictionary[torch.UntypedStorage, int] = weakref.WeakKeyDictionary()
+_fewest_holders: weakref.WeakKeyDictionary[torch.UntypedStorage, int] = weakref.WeakKeyDictionary()
 
 
 def _holders(storage: torch.UntypedStorage) -> int:
@@ -61,8 +61,10 @@ def make_clean(x: torch.Tensor) -> bool:
         return True
     storage = x.untyped_storage()
     # An array from `numpy()`, which leaves the storage unresizable, or from DLPack holds on to it.
-    usual = _first_holders.setdefault(storage, _holders(storage)) if storage.resizable() else 1
-    if _holders(storage) > usual:
+    # DLPack may hold the tensor itself.
+    holders = _holders(storage) + x._use_count()
+    usual = _fewest_holders[storage] = min(holders, _fewest_holders.get(storage, holders))
+    if holders > usual or not (storage.resizable() or _holders(storage) == 1):
         return False
     # They must not miss the write that made it dirty.
     for watch in _watches.pop(storage, ()):
