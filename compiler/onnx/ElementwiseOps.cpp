@@ -100,13 +100,6 @@ void absolute(NodeImporter &n) {
   n.output(isUnsigned(x.type) ? x : x.with(n.make<math::AbsIOp>(x.value)));
 }
 
-void subtract(NodeImporter &n) {
-  Operands operands = pair(n, Numbers);
-  Operand difference = kSubtract(n, operands[0], operands[1]);
-  sharpenMean(n, operands[1]);
-  n.output(difference);
-}
-
 void negate(NodeImporter &n) {
   Operand x = n.input(0, SignedNumbers);
   if (isFloat(x.type))
@@ -347,7 +340,7 @@ constexpr OpImporter kOps[] = {
     {"Softplus", [](NodeImporter &n) { activation(n, "softplus"); }},
     {"Softsign", softsign},
     {"Sqrt", unary<math::SqrtOp>},
-    {"Sub", subtract},
+    {"Sub", binary<kSubtract>},
     {"Sum", variadic<kAdd>},
     {"SwiGLU", gated<swish>},
     {"Swish", [](NodeImporter &n) { n.output(swish(n)); }},

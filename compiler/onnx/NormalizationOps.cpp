@@ -197,19 +197,6 @@ constexpr OpImporter kOps[] = {
 
 } // namespace
 
-void sharpenMean(NodeImporter &n, const Operand &value) {
-  Value source = value;
-  while (auto view = source.getDefiningOp<ViewOp>())
-    source = view.getSource();
-  auto mean = source.getDefiningOp<CompositeOp>();
-  if (!mean || mean.getCallee() != "mean")
-    return;
-  OpBuilder::InsertionGuard guard(n);
-  n.setInsertionPoint(mean);
-  ArrayRef<int64_t> axes = cast<DenseI64ArrayAttr>(mean.getOptionsAttr().get("axes"));
-  source.replaceAllUsesWith(centerOf(n, value.with(mean.getOperand(0)), axes));
-}
-
 ArrayRef<OpImporter> normalizationOps() { return kOps; }
 
 } // namespace fusec::onnx

@@ -46,10 +46,6 @@ Operand indexOfExtreme(NodeImporter &n, llvm::StringRef name, const Operand &x, 
 Operand statistic(NodeImporter &n, llvm::StringRef name, const Operand &x,
                   llvm::ArrayRef<int64_t> axes);
 
-/// If `value` is a view of a mean, makes that mean exact for equal elements. That costs a second
-/// sum, so it is for a mean that is subtracted, as in a normalisation that a model spells out.
-void sharpenMean(NodeImporter &n, const Operand &value);
-
 /// Repeats a result of reducing `x` along `axes`.
 mlir::Value spread(NodeImporter &n, const Operand &reduced, const Operand &x,
                    llvm::ArrayRef<int64_t> axes);

@@ -147,12 +147,3 @@ def test_onnx_attention_gives_the_scores_of_each_stage(mode):
     capped = 2 * np.tanh(scores / 2)
     (got,) = fusec.compile(parse(f"({ports}) => (float[] s) {{ {node} }}", opset=23))(q, k, mask)
     np.testing.assert_allclose(got, [scores, capped, capped + mask][mode], rtol=1e-4, atol=1e-5)
-
-
-def test_a_norm_that_is_written_out_gives_zeros_for_equal_values():
-    nodes = """mean = ReduceMean<axes = [1]>(x) d = Sub(x, mean) squares = Mul(d, d)
-        variance = ReduceMean<axes = [1]>(squares) tiny = Constant<value_float = 1e-12>()
-        padded = Add(variance, tiny) root = Sqrt(padded) y = Div(d, root)"""
-    x = np.float32([0.1, 0.7, 100.1, -98765.4])[:, None].repeat(768, 1)
-    (y,) = fusec.compile(parse(f"(float[n,768] x) => (float[] y) {{ {nodes} }}", opset=14))(x)
-    assert not y.any()
