@@ -6,6 +6,7 @@ from math import inf, nan
 import pytest
 import torch
 import torch.nn.functional as F
+from fusec.torch_backend import FallbackWarning
 from torch import randn
 from torch_support import check, compiled, falling_back
 
@@ -159,3 +160,24 @@ def test_ops_that_only_newer_releases_leave_whole():
         return results
 
     check(fn, lambda: [randn(3, 4), torch.tensor([-9, 0, 3, 100])])
+
+
+def test_gradient_through_overlapping_windows():
+    def fn(x):
+        return (x * 2).unfold(1, 3, 1)
+
+    x, weights = randn(2, 6, requires_grad=True), randn(2, 4, 3)
+    got, want = (torch.autograd.grad(y, x, weights) for y in (run(fn, x), fn(x)))
+    torch.testing.assert_close(got, want)
+
+
+def test_a_detached_input_passes_on_the_gradient_of_its_update(monkeypatch):
+    monkeypatch.delenv("FUSEC_STRICT", raising=False)
+    weight = randn(3, requires_grad=True)
+    with pytest.warns(FallbackWarning, match="detached input"):
+        compiled(lambda x, w: x.detach().sub_(w))(randn(3), weight).sum().backward()
+    assert weight.grad.tolist() == [-1] * 3
+
+
+def test_addcmul_of_integers_truncates_its_value():
+    check(lambda x: torch.addcmul(x, x, x, value=2.5), lambda: [torch.arange(5)])

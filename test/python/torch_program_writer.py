@@ -38,8 +38,8 @@ class Draft:
     tensors: list = field(default_factory=list)
     """The variables that later lines may take as {x} or {y}."""
     lines: list = field(default_factory=list)
-    windows: set = field(default_factory=set)
-    """Views by way of overlapping windows. PyTorch traces no update through one."""
+    read_only: set = field(default_factory=set)
+    """Views that PyTorch cannot trace every update of: overlapping windows, and detached ones."""
 
     def values(self, name):
         return [scope[name] for scope in self.scopes]
@@ -198,7 +198,7 @@ class Operands:
 def try_line(draft, family, x):
     template = draft.rng.choice(family.strip().split("\n")).strip()
     is_update = family is ops.UPDATES
-    if is_update and (x in draft.windows or any(map(overlaps_itself, draft.values(x)))):
+    if is_update and (x in draft.read_only or any(map(overlaps_itself, draft.values(x)))):
         raise Misfit
     line = Operands(draft, x, is_update).fill(template)
     name = None if is_update else f"t{len(draft.scopes[0]) - len(torch_program_run.SCOPE)}"
@@ -207,8 +207,9 @@ def try_line(draft, family, x):
         exec(line, scope)
     if name and any(value.numel() > MOST_ELEMENTS for value in draft.values(name)):
         raise Misfit
-    if family is ops.VIEWS and (x in draft.windows or re.search(r"unfold\(.*, 1\)", line)):
-        draft.windows.add(name)
+    is_read_only = re.search(r"unfold\(.*, 1\)", line) or (draft.has_gradients and "detach" in line)
+    if family is ops.VIEWS and (is_read_only or x in draft.read_only):
+        draft.read_only.add(name)
     draft.lines.append(line)
     return name
 

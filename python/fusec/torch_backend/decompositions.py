@@ -85,6 +85,13 @@ def _smooth_l1_loss_backward(
     return gradient * slope / (x.numel() if reduction == MEAN else 1)
 
 
+def _addcmul(x: torch.Tensor, a: torch.Tensor, b: torch.Tensor, *, value: Any = 1) -> Any:
+    """For integers, eager truncates a value that PyTorch's decomposition refuses."""
+    is_whole = not any(operand.is_floating_point() for operand in (x, a, b))
+    value = int(value) if is_whole and isinstance(value, float) else value
+    return torch._refs.addcmul(x, a, b, value=value)
+
+
 def _keeping_channels_last(
     op: OpOverload, otherwise: Decomposition | None, x: torch.Tensor, *args: Any
 ) -> Any:
@@ -120,6 +127,7 @@ def decomposition_table() -> dict[OpOverload, Decomposition]:
         **_core_aten_decompositions_post_autograd(),
         **get_decompositions([getattr(aten, name) for name in _BEYOND_CORE.split()]),
         **_foreach_decompositions(),
+        aten.addcmul.default: _addcmul,
         # PyTorch's own turns a NaN into a gradient of 0.
         aten.smooth_l1_loss_backward.default: _smooth_l1_loss_backward,
     }

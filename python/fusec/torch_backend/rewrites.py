@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from typing import Any
 
 import torch
-from torch._prims_common import _is_non_overlapping_and_dense_or_false, is_contiguous_or_false
-from torch.fx import GraphModule, Node
+from torch.fx import Graph, GraphModule, Node
+from torch.fx.experimental.symbolic_shapes import guard_or_false
 
+from fusec.torch_backend.aliasing import storages_of
 from fusec.torch_backend.builder import wide
 from fusec.torch_backend.fallbacks import Unsupported
 
 # Tracing takes the method without the underscore for each, whose result is contiguous.
 _REORDERING = """
-    addbmm_ addmm_ baddbmm_ cumprod_ cumsum_ index_add_ index_copy_ masked_fill_ masked_scatter_
-    renorm_ scatter_ scatter_add_ scatter_reduce_ tril_ triu_
+    addbmm_ addmm_ baddbmm_ cumprod_ cumsum_ index_add_ index_copy_ index_fill_ masked_fill_
+    masked_scatter_ renorm_ scatter_ scatter_add_ scatter_reduce_ tril_ triu_
 """
 
 
@@ -115,13 +117,16 @@ def _example(argument: Any) -> Any:
 
 
 def _is_permuted(x: Any) -> bool:
-    return (
-        isinstance(x, torch.Tensor)
-        and x.layout == torch.strided
-        and not x.is_nested
-        and _is_non_overlapping_and_dense_or_false(x.shape, x.stride())
-        and not is_contiguous_or_false(x)
-    )
+    if not isinstance(x, torch.Tensor) or x.layout != torch.strided or x.is_nested:
+        return False
+    pairs = zip(x.shape, x.stride(), strict=True)
+    strides = [stride for size, stride in pairs if guard_or_false(size > 1)]
+    return any(guard_or_false(a < b) for a, b in itertools.pairwise(strides))
+
+
+def _is_input(x: torch.Tensor, graph: Graph) -> bool:
+    inputs = [_example(node) for node in graph.find_nodes(op="placeholder")]
+    return bool(storages_of(x) & storages_of(inputs))
 
 
 def _rewrite(node: Node) -> bool:
@@ -136,6 +141,9 @@ def _rewrite(node: Node) -> bool:
         x, index = map(_example, node.args[:2])
         if getattr(index, "dtype", None) == torch.bool and _is_permuted(x):
             node.target = _assign
+    elif method == "detach" and getattr(result, "grad_fn", None) and _is_input(result, node.graph):
+        # Tracing would drop that gradient.
+        raise Unsupported("it updates a detached input with a value that needs a gradient")
     elif method == "unfold" and result is not None and (result.is_inference() or result._version):
         node.op, node.target = "call_function", _tiles
     elif method in _REORDERING.split() and _is_permuted(result):

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import torch
 from torch._C import DispatchKey
 from torch._decomp.decompositions import dropout, upsample_compute_output_size
+from torch._functorch import config
 from torch._ops import OpOverload
 from torch._prims_common import suggest_memory_format
 from torch.fx import GraphModule
@@ -92,6 +93,13 @@ def _set_kernels(op: OpOverload, kernels: Kernels) -> None:
     op._dispatch_cache.clear()
 
 
+def _gradient_layouts(module: GraphModule) -> dict[str, bool]:
+    """AOTAutograd copies a gradient into its result's layout, which may overlap itself."""
+    targets = (str(getattr(node.target, "__name__", node.target)) for node in module.graph.nodes)
+    may_overlap = any(name.startswith(("unfold", "as_strided")) for name in targets)
+    return {"guess_tangent_strides_as_outputs": False} if may_overlap else {}
+
+
 @contextlib.contextmanager
 def applied(module: GraphModule) -> Iterator[None]:
     """For the time of AOTAutograd's tracing, during which Dynamo holds its lock."""
@@ -100,7 +108,8 @@ def applied(module: GraphModule) -> Iterator[None]:
     try:
         for op, kernels in _KERNELS.items():
             _set_kernels(op, originals[op] | kernels)
-        yield
+        with config.patch(_gradient_layouts(module)):
+            yield
     finally:
         for op, kernels in originals.items():
             _set_kernels(op, kernels)
