@@ -183,6 +183,8 @@ private:
                                    toString(sizesOf(output.source)),
                                    toString(kernel.extents(0, kernel.axisCount)))};
       output.placement = found->second;
+      if (!output.placement.perRow && llvm::any_of(ops, llvm::IsaPred<ContractOp>))
+        return Refusal{"a matmul's kernel stores nothing from within its sum"};
       if (llvm::is_contained(columns, output.value.getDefiningOp()) &&
           !fitsColumns(output.value.getDefiningOp<ReduceOp>(), output.placement, kernel))
         return otherAxes(output.value);

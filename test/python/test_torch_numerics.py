@@ -181,3 +181,12 @@ def test_a_detached_input_passes_on_the_gradient_of_its_update(monkeypatch):
 
 def test_addcmul_of_integers_truncates_its_value():
     check(lambda x: torch.addcmul(x, x, x, value=2.5), lambda: [torch.arange(5)])
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+def test_an_operand_of_a_product_is_a_result_too(depth):
+    def fn(x, row):
+        y = x.tril(3)
+        return y, y @ row, torch.linalg.vector_norm(y, 3, -1)
+
+    check(fn, lambda: [randn(5, 1, depth), randn(depth)])
