@@ -170,3 +170,14 @@ def test_a_transposed_input_with_a_size_that_is_a_difference():
 
     with falling_back("sort"):
         assert_same_call(fn, compiled(fn, dynamic=True), lambda: [randn(7, 9), -3])
+
+
+def test_gradient_of_a_loss_over_a_slice_that_is_empty():
+    x = randn(4, 2, 3, requires_grad=True)
+    with falling_back():
+        fast = compiled(
+            lambda x, classes: F.cross_entropy(x[..., 4::3][..., 1::3], classes, reduction="none"),
+            dynamic=True,
+        )
+        fast(x, torch.zeros(4, 0, dtype=torch.int64)).sum().backward()
+    assert torch.equal(x.grad, torch.zeros_like(x))

@@ -280,7 +280,7 @@ class Builder:
     def reshape(self, x: Value, shape: Shape) -> Value:
         if x.shape == shape:
             return x
-        if 0 in shape:
+        if 0 in shape or 0 in x.shape:
             return self.operand(0, x.dtype, shape)
         source = [axis for axis, size in enumerate(x.shape) if size != 1]
         target = [axis for axis, size in enumerate(shape) if size != 1]
