@@ -137,26 +137,30 @@ private:
              "needs its window to fit in the padded input");
       places.push_back(floorDiv(sizes[1 + axis] - span, strides[axis]) + 1);
     }
-    bool byWinograd = suitsWinograd(weights);
-    for (size_t axis = 1; byWinograd && axis <= rank; ++axis)
-      high[axis] = high[axis] + ceilDiv(places[axis], 2) * 2 - places[axis];
-    x = padWith(b, x, low, high, b.constant(b.getZeroAttr(elementTypeOf(x))));
-    if (byWinograd)
-      return byWinogradWhereAccurate(x, weights);
+    auto pad = [&](Value from) {
+      return padWith(b, from, low, high, b.constant(b.getZeroAttr(elementTypeOf(from))));
+    };
+    if (suitsWinograd(weights)) {
+      for (size_t axis = 1; axis <= rank; ++axis)
+        high[axis] = high[axis] + ceilDiv(places[axis], 2) * 2 - places[axis];
+      return byWinogradWhereAccurate(x, weights, pad);
+    }
+    x = pad(x);
     constexpr double kNarrowestPanel = 16;
     return inputs == 1 && ranges.typical(outputs) < kNarrowestPanel
                ? sumProducts(x, weights, outputs)
                : multiply(x, weights, inputs, outputs);
   }
 
-  Value byWinogradWhereAccurate(Value x, Value weights) {
-    Value isOutlier = findOutlierWindows(b, x, weights, places);
-    Value plain = multiply(x, weights, sizesOf(weights)[1], sizesOf(weights)[0]);
+  /// Each path pads for itself, so that no padded copy is stored.
+  Value byWinogradWhereAccurate(Value x, Value weights, function_ref<Value(Value)> pad) {
+    Value isOutlier = findOutlierWindows(b, pad(peakOfPixels(b, x)), weights, places);
+    Value plain = multiply(pad(x), weights, sizesOf(weights)[1], sizesOf(weights)[0]);
     Value takesPlain = b.view(isOutlier, sizesOf(plain), identityIndex(places.size()));
     // A kernel, since the matmul skips rows only if the select stays with it. Its weights are not
     // packed either, as it seldom runs.
     plain = outline("outliers", {x, b.operand(1), isOutlier}, b.select(takesPlain, plain, 0.0));
-    return b.select(takesPlain, plain, convolveByWinograd(b, x, weights, places));
+    return b.select(takesPlain, plain, convolveByWinograd(b, pad(x), weights, places));
   }
 
   /// Makes a kernel of the ops between `inputs` and `result`.

@@ -43,25 +43,26 @@ Value hasEvenWeights(Expansion &b, Value magnitudes, Value peak) {
                                atMost(b, peak, kMostMagnitude));
 }
 
-/// The greatest magnitude among each pixel's channels. The bits order as the magnitudes do, with
-/// NaN last, and their maximum takes one instruction.
+} // namespace
+
 Value peakOfPixels(Expansion &b, Value x) {
   auto bitcast = [&](Value from, Type element) {
     return b.make<arith::BitcastOp>(cast<ShapedType>(from.getType()).clone(element), from);
   };
+  // The bits order as the magnitudes do, with NaN last, and their maximum takes one instruction.
   Value bits = bitcast(b.make<math::AbsFOp>(x), b.getI32Type());
-  return bitcast(b.reduce(Combiner::Max, bits, 3), b.getF32Type());
+  Exprs sizes = sizesOf(x);
+  sizes.back() = 1;
+  return b.view(bitcast(b.reduce(Combiner::Max, bits, 3), b.getF32Type()), sizes, identityIndex(3));
 }
 
-} // namespace
-
-Value findOutlierWindows(Expansion &b, Value x, Value weights, ArrayRef<Expr> places) {
+Value findOutlierWindows(Expansion &b, Value peaks, Value weights, ArrayRef<Expr> places) {
   constexpr double kMostRatio = 64;
   // The ratios miss an outlier that lies among its like. This bounds the error that it can spread.
   constexpr double kMostProduct = 0x1p13;
   Exprs at = identityIndex(5);
-  Value pixels = b.view(peakOfPixels(b, x), {places[0], places[1], places[2], 3, 3},
-                        {at[0], at[1] + at[3], at[2] + at[4]});
+  Value pixels = b.view(peaks, {places[0], places[1], places[2], 3, 3},
+                        {at[0], at[1] + at[3], at[2] + at[4], 0});
   auto overWindow = [&](Combiner combiner, Value terms) {
     return b.reduce(combiner, terms, {3, 4});
   };

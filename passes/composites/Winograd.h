@@ -19,8 +19,11 @@ namespace fusec::composites {
 mlir::Value convolveByWinograd(Expansion &b, mlir::Value x, mlir::Value weights,
                                llvm::ArrayRef<Expr> places);
 
-/// For the same operands, true at the places whose results Winograd may spoil.
-mlir::Value findOutlierWindows(Expansion &b, mlir::Value x, mlir::Value weights,
+/// The greatest magnitude among each pixel's channels, as an image of one channel.
+mlir::Value peakOfPixels(Expansion &b, mlir::Value x);
+
+/// True at the places whose results Winograd may spoil. `peaks` is padded as the input is.
+mlir::Value findOutlierWindows(Expansion &b, mlir::Value peaks, mlir::Value weights,
                                llvm::ArrayRef<Expr> places);
 
 } // namespace fusec::composites
