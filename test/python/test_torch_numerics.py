@@ -187,6 +187,6 @@ def test_addcmul_of_integers_truncates_its_value():
 def test_an_operand_of_a_product_is_a_result_too(depth):
     def fn(x, row):
         y = x.tril(3)
-        return y, y @ row, torch.linalg.vector_norm(y, 3, -1)
+        return y, y @ row, torch.linalg.vector_norm(y, 3, 2)
 
     check(fn, lambda: [randn(5, 1, depth), randn(depth)])
