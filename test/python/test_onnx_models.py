@@ -85,8 +85,8 @@ def test_exported_model(name, exporter, tmp_path):
 
 @full_only
 @pytest.mark.filterwarnings("ignore")
-def test_exported_loop(tmp_path):
-    """The dynamo exporter writes ConvNeXt's `as_strided` as a Loop with an If and a sequence."""
+def test_exported_as_strided(tmp_path):
+    """The dynamo exporter writes ConvNeXt's `as_strided` as a Gather at computed indices."""
     import torch
 
     class Classifier(torch.nn.Conv2d):
@@ -102,7 +102,7 @@ def test_exported_loop(tmp_path):
     model = tmp_path / "model.onnx"
     example = (torch.randn(2, 3, 32, 32),)
     torch.onnx.export(module, example, model, input_names=["x"], dynamic_shapes=({0: "batch"},))
-    assert b"Loop" in model.read_bytes()
+    assert b"Gather" in model.read_bytes()
     for batch in (1, 3):
         assert_matches_reference(model, {"x": torch.randn(batch, 3, 32, 32).numpy()}, atol=2e-5)
 
