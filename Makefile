@@ -28,11 +28,11 @@ demo: configure
 	build/bin/fusec bench examples/add_layernorm.mlir
 
 test: all python
-	@tools/run_tests.py
+	@tools/dev/run_tests.py
 
 test-full: all python packages-full tsan asan
 	@$(MAKE) fuzz FUZZ_SECONDS=30
-	@FUSEC_FULL=1 tools/run_tests.py
+	@FUSEC_FULL=1 tools/dev/run_tests.py
 
 tsan: packages-full
 	@$(call sanitized,build/tsan,$(TSAN),runtime-tests)
@@ -68,10 +68,10 @@ env: packages
 	@tools/setup/make-python-env.sh build/env
 
 lint: python
-	@tools/lint.py $(FILES)
+	@tools/dev/lint.py $(FILES)
 
 format: env
-	@tools/lint.py --format $(FILES)
+	@tools/dev/lint.py --format $(FILES)
 
 clean:
 	rm -rf build

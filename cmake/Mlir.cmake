@@ -36,9 +36,13 @@ function(fusec_use_mlir target)
   add_dependencies(${target} fusec_generated)
 endfunction()
 
-# An object library of every source file below the current folder.
+# An object library of every source file below the current folder, but those that match EXCLUDE.
 function(fusec_add_objects target)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" EXCLUDE "")
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+  if(arg_EXCLUDE)
+    list(FILTER sources EXCLUDE REGEX ${arg_EXCLUDE})
+  endif()
   add_library(${target} OBJECT ${sources})
 endfunction()
 

@@ -1,4 +1,4 @@
-fusec_add_objects(fusec_compiler)
+fusec_add_objects(fusec_compiler EXCLUDE "/halide/module/|/NoDestructors.cpp")
 fusec_use_mlir(fusec_compiler)
 
 # Writes the text of a file as a string literal.
@@ -9,5 +9,8 @@ function(fusec_embed source output)
 endfunction()
 
 # Each artifact's header holds the first.
-fusec_embed(${PROJECT_SOURCE_DIR}/include/fusec/types.h TypesHeader.inc)
-fusec_embed(${CMAKE_CURRENT_SOURCE_DIR}/report/Page.html Page.inc)
+fusec_embed(${PROJECT_SOURCE_DIR}/include/fusec/types.h artifact/TypesHeader.inc)
+fusec_embed(${CMAKE_CURRENT_SOURCE_DIR}/report/Page.html report/Page.inc)
+
+add_subdirectory(capi)
+add_subdirectory(backends/halide/module)

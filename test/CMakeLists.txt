@@ -40,7 +40,7 @@ set_target_properties(load-library PROPERTIES
   COMPILE_OPTIONS "" LINK_OPTIONS "" LINK_LIBRARIES "${CMAKE_DL_LIBS}"
   RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
-# The lit configuration and tools/run_tests.py find LLVM's tools through this file.
+# The lit configuration and tools/dev/run_tests.py find LLVM's tools through this file.
 file(CONFIGURE OUTPUT llvm-tools CONTENT "${LLVM_TOOLS_BINARY_DIR}")
 find_program(FUSEC_LIT NAMES lit llvm-lit HINTS ${LLVM_TOOLS_BINARY_DIR} NAMES_PER_DIR REQUIRED)
 add_test(NAME lit COMMAND ${FUSEC_LIT} -sv -Dbuild=${PROJECT_BINARY_DIR} ${CMAKE_CURRENT_SOURCE_DIR}/lit)

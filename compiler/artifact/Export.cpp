@@ -1,13 +1,13 @@
 #include "compiler/artifact/Export.h"
 
-#include "compiler/Isolation.h"
-#include "compiler/PendingFile.h"
 #include "compiler/artifact/Interface.h"
 #include "compiler/artifact/ObjectFile.h"
 #include "compiler/artifact/SharedLibrary.h"
 #include "compiler/report/SampleInputs.h"
-#include "runtime/Error.h"
-#include "runtime/WeightFile.h"
+#include "compiler/support/Isolation.h"
+#include "compiler/support/PendingFile.h"
+#include "runtime/memory/WeightFile.h"
+#include "runtime/support/Error.h"
 
 #include "llvm/Support/MemoryBuffer.h"
 

@@ -1,7 +1,7 @@
 // `fusec compile --emit=object` and `--emit=shared`.
 #pragma once
 
-#include "compiler/Program.h"
+#include "compiler/driver/Program.h"
 #include "runtime/artifact/Artifact.h"
 
 #include <optional>

@@ -11,7 +11,7 @@ namespace fusec {
 namespace {
 
 constexpr std::string_view kTypes =
-#include "compiler/TypesHeader.inc"
+#include "compiler/artifact/TypesHeader.inc"
     ;
 
 bool isIdentifierCharacter(char c) { return llvm::isAlnum(c) || c == '_'; }

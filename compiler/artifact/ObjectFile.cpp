@@ -4,9 +4,9 @@
 #include "compiler/artifact/ObjectFile.h"
 
 #include "compiler/artifact/Interface.h"
-#include "compiler/cpu/Codegen.h"
-#include "runtime/Memory.h"
+#include "compiler/backends/cpu/Codegen.h"
 #include "runtime/artifact/ArtifactFile.h"
+#include "runtime/memory/Memory.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/BinaryFormat/ELF.h"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "passes/schedule/Target.h"
+#include "passes/schedule/cpu/Target.h"
 #include "runtime/artifact/Artifact.h"
 
 namespace fusec {

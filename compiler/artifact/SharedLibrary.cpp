@@ -1,6 +1,6 @@
 #include "compiler/artifact/SharedLibrary.h"
 
-#include "runtime/Error.h"
+#include "runtime/support/Error.h"
 
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/Program.h"

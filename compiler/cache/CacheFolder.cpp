@@ -5,7 +5,7 @@
 // and the one that sees it pass an eighth of the limit evicts down to seven eighths.
 #include "compiler/cache/CacheFolder.h"
 
-#include "runtime/Error.h"
+#include "runtime/support/Error.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/Errno.h"

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "compiler/cache/CacheSettings.h"
-#include "compiler/cache/Digest.h"
+#include "compiler/support/CacheSettings.h"
+#include "compiler/support/Digest.h"
 
 #include <cstdint>
 #include <optional>

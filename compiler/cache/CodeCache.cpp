@@ -1,7 +1,7 @@
 #include "compiler/cache/CodeCache.h"
 
-#include "compiler/halide/Library.h"
-#include "passes/stencil/Stencil.h"
+#include "compiler/backends/halide/Library.h"
+#include "passes/schedule/stencil/Stencil.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/TargetParser/Host.h"

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "compiler/cache/CacheFolder.h"
-#include "dialects/Fuse.h"
-#include "runtime/Plan.h"
+#include "dialects/fuse/Fuse.h"
+#include "runtime/plan/Plan.h"
 
 namespace fusec {
 

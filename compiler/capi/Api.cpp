@@ -5,8 +5,8 @@
 #include "compiler/capi/CacheActions.h"
 #include "compiler/capi/CompiledProgram.h"
 #include "compiler/report/SampleInputs.h"
-#include "runtime/DLPack.h"
 #include "runtime/capi/LoadedProgram.h"
+#include "runtime/memory/DLPack.h"
 
 #include <cstdlib>
 

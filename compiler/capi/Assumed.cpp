@@ -1,6 +1,6 @@
 #include "compiler/capi/Assumed.h"
 
-#include "compiler/reference/Numbers.h"
+#include "compiler/interpreter/Numbers.h"
 
 #include "llvm/Support/MathExtras.h"
 

@@ -1,9 +1,9 @@
 #include "compiler/capi/CacheActions.h"
 
 #include "compiler/cache/CacheFolder.h"
-#include "runtime/Error.h"
-#include "runtime/Fork.h"
 #include "runtime/capi/OptionList.h"
+#include "runtime/support/Error.h"
+#include "runtime/support/Fork.h"
 
 #include <sys/stat.h>
 #include <unistd.h>

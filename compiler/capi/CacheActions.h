@@ -1,8 +1,8 @@
 // The user's cache: where it is, and what `fusec cache` does.
 #pragma once
 
-#include "compiler/cache/CacheSettings.h"
 #include "compiler/report/Reports.h"
+#include "compiler/support/CacheSettings.h"
 
 namespace fusec {
 

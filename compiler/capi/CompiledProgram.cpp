@@ -1,12 +1,12 @@
 #include "compiler/capi/CompiledProgram.h"
 
+#include "compiler/backends/cuda/CudaBackend.h"
 #include "compiler/capi/CacheActions.h"
-#include "compiler/gpu/CudaBackend.h"
-#include "compiler/reference/Bounded.h"
-#include "passes/gpu/Architecture.h"
-#include "passes/schedule/Target.h"
-#include "runtime/OpenMp.h"
-#include "runtime/device/Cuda.h"
+#include "compiler/interpreter/Bounded.h"
+#include "passes/schedule/cpu/Target.h"
+#include "passes/schedule/cuda/Architecture.h"
+#include "runtime/device/cuda/Cuda.h"
+#include "runtime/threads/OpenMp.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/SmallVectorExtras.h"

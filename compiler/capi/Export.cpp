@@ -1,11 +1,11 @@
 // fusec_export.
 #include "compiler/artifact/Export.h"
 
-#include "compiler/SourceFiles.h"
 #include "compiler/artifact/Interface.h"
 #include "compiler/artifact/ObjectFile.h"
+#include "compiler/backends/cpu/Codegen.h"
 #include "compiler/capi/CompiledProgram.h"
-#include "compiler/cpu/Codegen.h"
+#include "compiler/support/SourceFiles.h"
 
 using namespace fusec;
 

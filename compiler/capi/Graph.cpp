@@ -2,11 +2,11 @@
 #include "include/fusec/graph.h"
 
 #include "compiler/capi/CompiledProgram.h"
-#include "compiler/onnx/FlatGraph.h"
-#include "compiler/onnx/OnnxModel.h"
-#include "compiler/onnx/TensorReader.h"
-#include "compiler/reference/Bounded.h"
-#include "runtime/DLPack.h"
+#include "compiler/frontends/onnx/FlatGraph.h"
+#include "compiler/frontends/onnx/OnnxModel.h"
+#include "compiler/frontends/onnx/TensorReader.h"
+#include "compiler/interpreter/Bounded.h"
+#include "runtime/memory/DLPack.h"
 
 #include "llvm/ADT/StringExtras.h"
 

@@ -1,9 +1,9 @@
 // fusec_report.
-#include "compiler/SourceFiles.h"
+#include "compiler/backends/cuda/CudaBackend.h"
 #include "compiler/capi/CompiledProgram.h"
-#include "compiler/gpu/CudaBackend.h"
 #include "compiler/report/SampleInputs.h"
-#include "compiler/report/WriteFile.h"
+#include "compiler/support/SourceFiles.h"
+#include "compiler/support/WriteFile.h"
 
 #include "llvm/ADT/StringSwitch.h"
 

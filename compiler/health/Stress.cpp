@@ -1,11 +1,11 @@
 #include "compiler/health/Health.h"
-#include "compiler/reference/Interpreter.h"
+#include "compiler/interpreter/Interpreter.h"
 #include "compiler/report/Wording.h"
-#include "runtime/Cores.h"
-#include "runtime/Error.h"
-#include "runtime/Hooks.h"
-#include "runtime/Interrupt.h"
 #include "runtime/capi/OptionList.h"
+#include "runtime/hooks/Hooks.h"
+#include "runtime/support/Error.h"
+#include "runtime/threads/Cores.h"
+#include "runtime/threads/Interrupt.h"
 
 #include <fmt/ranges.h>
 

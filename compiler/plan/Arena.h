@@ -1,7 +1,7 @@
 #pragma once
 
 #include "compiler/plan/SizeTable.h"
-#include "dialects/Ranges.h"
+#include "dialects/expr/Ranges.h"
 
 #include <map>
 #include <vector>

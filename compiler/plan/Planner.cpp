@@ -2,13 +2,13 @@
 
 #include "compiler/plan/Arena.h"
 #include "compiler/plan/InPlace.h"
-#include "passes/GraphUtils.h"
+#include "passes/common/GraphUtils.h"
 #include "passes/fusion/Origin.h"
-#include "passes/schedule/Chains.h"
-#include "passes/schedule/Layout.h"
-#include "passes/schedule/Schedule.h"
-#include "passes/stencil/Stencil.h"
-#include "runtime/Error.h"
+#include "passes/schedule/cpu/Chains.h"
+#include "passes/schedule/cpu/Layout.h"
+#include "passes/schedule/cpu/Schedule.h"
+#include "passes/schedule/stencil/Stencil.h"
+#include "runtime/support/Error.h"
 
 #include <unordered_map>
 

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "compiler/Backend.h"
+#include "compiler/backends/common/Backend.h"
 #include "compiler/plan/SizeTable.h"
-#include "dialects/Fuse.h"
-#include "runtime/Plan.h"
+#include "dialects/fuse/Fuse.h"
+#include "runtime/plan/Plan.h"
 
 namespace fusec {
 

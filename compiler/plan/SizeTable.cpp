@@ -1,7 +1,7 @@
 #include "compiler/plan/SizeTable.h"
 
-#include "dialects/ExprDivision.h"
-#include "runtime/Error.h"
+#include "dialects/expr/ExprDivision.h"
+#include "runtime/support/Error.h"
 
 #include <set>
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "dialects/Expr.h"
-#include "runtime/Plan.h"
+#include "dialects/expr/Expr.h"
+#include "runtime/plan/Plan.h"
 
 #include <map>
 #include <string>

@@ -2,8 +2,8 @@
 #include "compiler/report/SampleInputs.h"
 #include "compiler/report/Traffic.h"
 #include "compiler/report/Wording.h"
-#include "runtime/Error.h"
-#include "runtime/device/Cuda.h"
+#include "runtime/device/cuda/Cuda.h"
+#include "runtime/support/Error.h"
 
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/STLFunctionalExtras.h"

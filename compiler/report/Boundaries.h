@@ -1,7 +1,7 @@
 // What fusion has gained, and what would let it gain more.
 #pragma once
 
-#include "dialects/Fuse.h"
+#include "dialects/fuse/Fuse.h"
 
 namespace fusec {
 

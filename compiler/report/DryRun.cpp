@@ -1,7 +1,7 @@
-#include "compiler/reference/Numbers.h"
+#include "compiler/interpreter/Numbers.h"
 #include "compiler/report/Reports.h"
 #include "compiler/report/Wording.h"
-#include "runtime/Rehearsal.h"
+#include "runtime/execution/PeakMemory.h"
 
 #include "llvm/Support/MathExtras.h"
 

@@ -1,7 +1,7 @@
 // Puts the facts into Page.html, as data. Its script makes the page of them, with text nodes alone.
 #include "compiler/report/Reports.h"
 #include "compiler/report/Wording.h"
-#include "runtime/Fork.h"
+#include "runtime/support/Fork.h"
 
 #include "mlir/IR/AsmState.h"
 
@@ -9,7 +9,7 @@ namespace fusec {
 namespace {
 
 constexpr llvm::StringLiteral kPage =
-#include "compiler/Page.inc"
+#include "compiler/report/Page.inc"
     ;
 
 void addListings(const Compilation &compilation, llvm::json::Object &explained) {

@@ -1,9 +1,9 @@
 // What `fusec explain`, `bench`, `verify` and `compile --dry-run` give.
 #pragma once
 
-#include "compiler/Source.h"
-#include "compiler/reference/Verify.h"
-#include "compiler/report/Json.h"
+#include "compiler/driver/Source.h"
+#include "compiler/support/Json.h"
+#include "compiler/verify/Verify.h"
 
 #include <optional>
 #include <span>

@@ -1,8 +1,8 @@
 #include "compiler/report/SampleInputs.h"
 
 #include "compiler/report/Wording.h"
-#include "runtime/Error.h"
-#include "runtime/Fork.h"
+#include "runtime/support/Error.h"
+#include "runtime/support/Fork.h"
 
 #include "mlir/Parser/Parser.h"
 #include "llvm/ADT/DenseSet.h"

@@ -1,8 +1,8 @@
 // Makes up the inputs that the user did not give.
 #pragma once
 
-#include "compiler/Program.h"
-#include "runtime/Tensor.h"
+#include "compiler/driver/Program.h"
+#include "runtime/memory/Tensor.h"
 
 #include <map>
 #include <optional>

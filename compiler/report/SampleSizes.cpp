@@ -1,7 +1,7 @@
 // Chooses a value for each size symbol: as asked, as the given inputs imply, or a default.
 #include "compiler/report/SampleInputs.h"
 #include "compiler/report/Wording.h"
-#include "runtime/Error.h"
+#include "runtime/support/Error.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/SetVector.h"

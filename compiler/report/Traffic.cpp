@@ -1,6 +1,6 @@
 #include "compiler/report/Traffic.h"
 
-#include "compiler/simulator/TrafficCounter.h"
+#include "compiler/backends/cuda/simulator/TrafficCounter.h"
 
 namespace fusec {
 namespace {

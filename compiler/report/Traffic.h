@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/Compilation.h"
+#include "compiler/driver/Compilation.h"
 
 namespace fusec {
 

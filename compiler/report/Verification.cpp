@@ -1,8 +1,8 @@
-#include "compiler/diagnosis/Bisect.h"
-#include "compiler/diagnosis/Reduce.h"
-#include "compiler/reference/Expectation.h"
 #include "compiler/report/Reports.h"
 #include "compiler/report/Wording.h"
+#include "compiler/verify/Expectation.h"
+#include "compiler/verify/diagnosis/Bisect.h"
+#include "compiler/verify/diagnosis/Reduce.h"
 
 #include <fmt/ranges.h>
 

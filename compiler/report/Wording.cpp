@@ -1,6 +1,6 @@
 #include "compiler/report/Wording.h"
 
-#include "passes/stencil/Stencil.h"
+#include "passes/schedule/stencil/Stencil.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringExtras.h"

@@ -1,7 +1,7 @@
 // Phrases that the reports share.
 #pragma once
 
-#include "compiler/Program.h"
+#include "compiler/driver/Program.h"
 #include "compiler/report/Reports.h"
 #include "passes/fusion/Origin.h"
 

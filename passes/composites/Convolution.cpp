@@ -1,10 +1,10 @@
 // A convolution is a matmul over a view of windows, which is never stored. It computes with the
 // channels last, where a window is a few long runs of memory.
-#include "dialects/ExprDivision.h"
-#include "dialects/SkipZeros.h"
-#include "passes/GraphUtils.h"
+#include "dialects/expr/ExprDivision.h"
+#include "dialects/fuse/SkipZeros.h"
+#include "passes/common/GraphUtils.h"
 #include "passes/composites/Winograd.h"
-#include "runtime/Error.h"
+#include "runtime/support/Error.h"
 
 #include "llvm/ADT/SetVector.h"
 

@@ -7,10 +7,10 @@
 //            %y = arith.divf %x, %d
 //
 // Runs before everything else, so that no later pass can tell a famous op from a user's own.
-#include "passes/GraphUtils.h"
-#include "passes/Passes.h"
+#include "passes/common/GraphUtils.h"
+#include "passes/common/Passes.h"
 #include "passes/composites/Expansion.h"
-#include "runtime/Error.h"
+#include "runtime/support/Error.h"
 
 #include <fmt/ranges.h>
 

@@ -1,6 +1,6 @@
 #include "passes/composites/Expansion.h"
 
-#include "runtime/Error.h"
+#include "runtime/support/Error.h"
 
 #include <fmt/ranges.h>
 

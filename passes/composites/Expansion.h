@@ -1,7 +1,7 @@
 // What the formula of a composite works with: checked operands and options, and a builder.
 #pragma once
 
-#include "dialects/GraphBuilder.h"
+#include "dialects/fuse/GraphBuilder.h"
 #include "passes/composites/MinorAxis.h"
 
 #include "llvm/ADT/StringSet.h"

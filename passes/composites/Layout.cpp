@@ -1,6 +1,6 @@
 // Formulas that only move elements.
 #include "passes/composites/Expansion.h"
-#include "runtime/Error.h"
+#include "runtime/support/Error.h"
 
 using namespace mlir;
 

@@ -8,7 +8,7 @@
 // The view moves down in this way until the next convolution's own view cancels it.
 #pragma once
 
-#include "dialects/GraphBuilder.h"
+#include "dialects/fuse/GraphBuilder.h"
 
 namespace fusec::composites {
 

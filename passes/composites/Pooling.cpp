@@ -1,6 +1,6 @@
 // Pooling is a reduction over a view of windows, which is never stored.
 #include "passes/composites/Expansion.h"
-#include "runtime/Error.h"
+#include "runtime/support/Error.h"
 
 using namespace mlir;
 

@@ -1,7 +1,7 @@
 // Random numbers as a pure function of a counter, so that they fuse like any other elementwise op
 // and do not depend on the schedule. The generator is Philox4x32-10.
 #include "passes/composites/Expansion.h"
-#include "runtime/Error.h"
+#include "runtime/support/Error.h"
 
 #include <array>
 #include <cmath>

@@ -1,7 +1,7 @@
 #include "passes/fusion/Clusters.h"
 
-#include "dialects/HostOps.h"
-#include "passes/GraphUtils.h"
+#include "dialects/fuse/HostOps.h"
+#include "passes/common/GraphUtils.h"
 #include "passes/stages/Lowering.h"
 
 using namespace mlir;

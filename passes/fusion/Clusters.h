@@ -1,8 +1,8 @@
 // The ops of one block, grouped into clusters that always form an acyclic graph.
 #pragma once
 
-#include "dialects/Fuse.h"
-#include "passes/fusion/Gate.h"
+#include "dialects/fuse/Fuse.h"
+#include "passes/fusion/FusionPolicy.h"
 
 #include "llvm/ADT/DenseMap.h"
 #include "llvm/ADT/SetVector.h"

@@ -10,8 +10,8 @@
 // on.
 #include "passes/fusion/FuseKernels.h"
 
-#include "passes/GraphUtils.h"
-#include "passes/Passes.h"
+#include "passes/common/GraphUtils.h"
+#include "passes/common/Passes.h"
 #include "passes/fusion/Clusters.h"
 #include "passes/fusion/Cost.h"
 #include "passes/stages/Lowering.h"

@@ -1,6 +1,6 @@
 #include "passes/fusion/Origin.h"
 
-#include "dialects/Fuse.h"
+#include "dialects/fuse/Fuse.h"
 
 #include <fmt/format.h>
 

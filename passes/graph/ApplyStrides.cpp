@@ -5,8 +5,8 @@
 //              %x = fuse.view %m (i, j) -> (i + j * 2)
 //
 // Runs before fuse-simplify, which composes these views with the model's own.
-#include "dialects/GraphBuilder.h"
-#include "passes/Passes.h"
+#include "dialects/fuse/GraphBuilder.h"
+#include "passes/common/Passes.h"
 
 using namespace mlir;
 

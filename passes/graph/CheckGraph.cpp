@@ -6,10 +6,10 @@
 //            %v = the same
 //
 // Runs after fuse-infer-sizes and before views are composed, which would hide where each one ends.
-#include "dialects/GraphBuilder.h"
-#include "passes/GraphUtils.h"
-#include "passes/Passes.h"
-#include "passes/graph/Limits.h"
+#include "dialects/fuse/GraphBuilder.h"
+#include "passes/common/GraphUtils.h"
+#include "passes/common/Limits.h"
+#include "passes/common/Passes.h"
 
 #include "llvm/ADT/SetVector.h"
 

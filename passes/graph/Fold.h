@@ -1,6 +1,6 @@
 #pragma once
 
-#include "dialects/Fuse.h"
+#include "dialects/fuse/Fuse.h"
 
 namespace fusec {
 

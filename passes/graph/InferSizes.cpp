@@ -5,8 +5,8 @@
 //
 // Each `?` starts as an unknown, and the ops supply equations. Unknowns of the signature that no
 // equation fixes become symbols. Runs first: every other pass needs sizes.
-#include "dialects/Fuse.h"
-#include "passes/Passes.h"
+#include "dialects/fuse/Fuse.h"
+#include "passes/common/Passes.h"
 
 #include "llvm/ADT/StringSet.h"
 

@@ -6,10 +6,10 @@
 //
 // No rewrite changes a bit of any result. Upstream's folders are not used: they make constants of
 // dynamic shape, and fold elementary functions to other bits than the kernels give.
-#include "dialects/GraphBuilder.h"
-#include "dialects/SkipZeros.h"
-#include "passes/GraphUtils.h"
-#include "passes/Passes.h"
+#include "dialects/fuse/GraphBuilder.h"
+#include "dialects/fuse/SkipZeros.h"
+#include "passes/common/GraphUtils.h"
+#include "passes/common/Passes.h"
 #include "passes/graph/Fold.h"
 #include "passes/stages/Lowering.h"
 

@@ -1,4 +1,4 @@
-// Written by tools/fit_coefficients.py: change that, not this.
+// Written by tools/dev/fit_coefficients.py: change that, not this.
 // Polynomials start with their constant term. Errors are relative, in units of 2^-24
 // for f32 and 2^-53 for f64, and leave out the rounding of the evaluation.
 #pragma once

@@ -10,7 +10,7 @@
 // divisions, shifts and conversions get guards. docs/numerics.md says what each op then means.
 //
 // Runs last before the conversion to LLVM, on every back end: a few formulas split their block.
-#include "passes/Passes.h"
+#include "passes/common/Passes.h"
 #include "passes/math/Formulas.h"
 #include "passes/math/Functions.h"
 #include "passes/math/NarrowFloats.h"

@@ -2,7 +2,7 @@
 // it, the same ones whether `x` is a scalar or a vector, so both forms give the same bits.
 #pragma once
 
-#include "passes/Passes.h"
+#include "passes/common/Passes.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/Builders.h"

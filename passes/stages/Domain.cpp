@@ -2,8 +2,8 @@
 //
 //   Before:  d0 < 6, d1 < 4    x[d0*4 + d1] * scale[d0 floordiv 2]
 //   After:   d0 < 3, d1 < 8    x[d0*8 + d1] * scale[d0]
-#include "dialects/ExprDivision.h"
-#include "dialects/SkipZeros.h"
+#include "dialects/expr/ExprDivision.h"
+#include "dialects/fuse/SkipZeros.h"
 #include "passes/stages/Unroll.h"
 
 using namespace mlir;

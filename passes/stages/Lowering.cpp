@@ -1,6 +1,6 @@
 #include "passes/stages/Lowering.h"
 
-#include "passes/graph/Limits.h"
+#include "passes/common/Limits.h"
 #include "passes/stages/Nodes.h"
 #include "passes/stages/Unroll.h"
 

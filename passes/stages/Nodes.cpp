@@ -1,7 +1,7 @@
 #include "passes/stages/Nodes.h"
 
-#include "dialects/GraphBuilder.h"
-#include "passes/GraphUtils.h"
+#include "dialects/fuse/GraphBuilder.h"
+#include "passes/common/GraphUtils.h"
 #include "passes/stages/Unroll.h"
 
 #include "llvm/ADT/SetVector.h"

@@ -1,6 +1,6 @@
 #include "passes/stages/Placement.h"
 
-#include "passes/GraphUtils.h"
+#include "passes/common/GraphUtils.h"
 #include "passes/stages/Unroll.h"
 
 #include <deque>

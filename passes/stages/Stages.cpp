@@ -1,6 +1,6 @@
 #include "passes/stages/Stages.h"
 
-#include "passes/GraphUtils.h"
+#include "passes/common/GraphUtils.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 

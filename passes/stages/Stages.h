@@ -9,7 +9,7 @@
 //   stage 2:  y[d0*n + d1] = exp(x[d0*n + d1] - top) / total
 #pragma once
 
-#include "dialects/Fuse.h"
+#include "dialects/fuse/Fuse.h"
 
 #include <optional>
 #include <string>

@@ -1,6 +1,6 @@
 #include "passes/stages/Unroll.h"
 
-#include "dialects/GraphBuilder.h"
+#include "dialects/fuse/GraphBuilder.h"
 
 #include <unordered_map>
 

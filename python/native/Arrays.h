@@ -3,7 +3,7 @@
 #pragma once
 
 #include "include/fusec/fusec.h"
-#include "runtime/DLPack.h"
+#include "runtime/memory/DLPack.h"
 
 #include <nanobind/nanobind.h>
 

@@ -2,10 +2,10 @@
 // alignment.
 #include "runtime/artifact/Artifact.h"
 
-#include "runtime/Archive.h"
-#include "runtime/Checksum.h"
-#include "runtime/Error.h"
-#include "runtime/Memory.h"
+#include "runtime/memory/Memory.h"
+#include "runtime/plan/Archive.h"
+#include "runtime/support/Checksum.h"
+#include "runtime/support/Error.h"
 
 #include <algorithm>
 #include <array>

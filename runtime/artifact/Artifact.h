@@ -1,7 +1,7 @@
 // A model that was compiled ahead of time, and the bytes that hold it.
 #pragma once
 
-#include "runtime/Executable.h"
+#include "runtime/execution/Executable.h"
 
 #include <memory>
 #include <span>

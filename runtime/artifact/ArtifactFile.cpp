@@ -1,8 +1,8 @@
 #include "runtime/artifact/ArtifactFile.h"
 
-#include "runtime/Error.h"
-#include "runtime/OutOfMemory.h"
-#include "runtime/WeightFile.h"
+#include "runtime/memory/WeightFile.h"
+#include "runtime/support/Error.h"
+#include "runtime/support/OutOfMemory.h"
 
 #include <cerrno>
 #include <cstring>

@@ -1,9 +1,9 @@
 #include "runtime/artifact/LoadedModel.h"
 
-#include "runtime/CpuFeatures.h"
-#include "runtime/Error.h"
-#include "runtime/Signature.h"
-#include "runtime/device/Cuda.h"
+#include "runtime/device/cuda/Cuda.h"
+#include "runtime/plan/Signature.h"
+#include "runtime/support/CpuFeatures.h"
+#include "runtime/support/Error.h"
 
 #include <fmt/ranges.h>
 

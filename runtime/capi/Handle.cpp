@@ -1,10 +1,10 @@
 // The functions of runtime.h that work on any program.
 #include "runtime/capi/Handle.h"
 
-#include "runtime/DLPack.h"
-#include "runtime/PerThread.h"
-#include "runtime/ThreadPool.h"
 #include "runtime/device/Device.h"
+#include "runtime/memory/DLPack.h"
+#include "runtime/support/PerThread.h"
+#include "runtime/threads/ThreadPool.h"
 
 #include <algorithm>
 

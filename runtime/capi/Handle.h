@@ -2,12 +2,12 @@
 #pragma once
 
 #include "include/fusec/runtime.h"
-#include "runtime/Error.h"
-#include "runtime/Interrupt.h"
-#include "runtime/Memory.h"
-#include "runtime/OutOfMemory.h"
-#include "runtime/Plan.h"
 #include "runtime/capi/OptionList.h"
+#include "runtime/memory/Memory.h"
+#include "runtime/plan/Plan.h"
+#include "runtime/support/Error.h"
+#include "runtime/support/OutOfMemory.h"
+#include "runtime/threads/Interrupt.h"
 
 #include <span>
 #include <string>

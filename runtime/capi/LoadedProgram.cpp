@@ -1,8 +1,8 @@
 // The functions of runtime.h that load an artifact.
 #include "runtime/capi/LoadedProgram.h"
 
-#include "runtime/OpenMp.h"
 #include "runtime/artifact/ArtifactFile.h"
+#include "runtime/threads/OpenMp.h"
 
 #include <limits>
 

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "runtime/ThreadPool.h"
 #include "runtime/artifact/LoadedModel.h"
 #include "runtime/capi/Handle.h"
+#include "runtime/threads/ThreadPool.h"
 
 namespace fusec {
 

@@ -1,9 +1,9 @@
 // The functions of runtime.h for launch hooks and the corruption check.
-#include "runtime/CorruptionCheck.h"
-#include "runtime/DLPack.h"
-#include "runtime/Hooks.h"
-#include "runtime/PerThread.h"
 #include "runtime/capi/Handle.h"
+#include "runtime/hooks/CorruptionCheck.h"
+#include "runtime/hooks/Hooks.h"
+#include "runtime/memory/DLPack.h"
+#include "runtime/support/PerThread.h"
 
 #include <exception>
 

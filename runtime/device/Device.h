@@ -1,7 +1,7 @@
 // What a plan needs of an accelerator: memory, copies and launches.
 #pragma once
 
-#include "runtime/Plan.h"
+#include "runtime/plan/Plan.h"
 
 #include <memory>
 #include <span>

@@ -9,7 +9,7 @@ if(NOT FUSEC_SANITIZE MATCHES "fuzzer")
 endif()
 
 # These take the place of the runtime's own, whose checksums would stop every mutant.
-add_executable(fuzz-readers ${PROJECT_SOURCE_DIR}/runtime/PlanFormat.cpp
+add_executable(fuzz-readers ${PROJECT_SOURCE_DIR}/runtime/plan/PlanFormat.cpp
   ${PROJECT_SOURCE_DIR}/runtime/artifact/Artifact.cpp)
 target_compile_definitions(fuzz-readers PRIVATE FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION)
 target_link_libraries(fuzz-readers PRIVATE fuzz-targets sanitizer-settings fusec_npy

@@ -1,11 +1,11 @@
 // libFuzzer's entry point for the reader that FUSEC_READER names. A reader may refuse any bytes
 // with an Error. What it accepts must be safe to use.
-#include "compiler/Isolation.h"
 #include "compiler/cache/CacheFolder.h"
-#include "compiler/onnx/OnnxModel.h"
-#include "runtime/Error.h"
+#include "compiler/frontends/onnx/OnnxModel.h"
+#include "compiler/support/Isolation.h"
 #include "runtime/artifact/ArtifactFile.h"
 #include "runtime/artifact/LoadedModel.h"
+#include "runtime/support/Error.h"
 #include "tools/fusec/Npy.h"
 #include "tools/fusec/Npz.h"
 

@@ -1,5 +1,5 @@
 // Apart from the runtime's other tests, which are also built without LLVM.
-#include "runtime/CpuFeatures.h"
+#include "runtime/support/CpuFeatures.h"
 
 #include "llvm/ADT/StringMap.h"
 #include "llvm/TargetParser/Host.h"

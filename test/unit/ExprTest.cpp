@@ -1,5 +1,5 @@
-#include "dialects/Expr.h"
-#include "dialects/Ranges.h"
+#include "dialects/expr/Expr.h"
+#include "dialects/expr/Ranges.h"
 
 #include <gtest/gtest.h>
 

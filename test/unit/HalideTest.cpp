@@ -1,8 +1,8 @@
 // Every elementwise op through Halide, on NaN, infinities and the ends of each range. Halide and
 // its LLVM rewrite what they are given, and random graphs meet a given op too seldom to catch them.
-#include "compiler/reference/Numbers.h"
-#include "compiler/reference/Verify.h"
-#include "passes/stencil/Stencil.h"
+#include "compiler/interpreter/Numbers.h"
+#include "compiler/verify/Verify.h"
+#include "passes/schedule/stencil/Stencil.h"
 #include "test/unit/random/Trial.h"
 
 #include <fmt/ranges.h>

@@ -1,6 +1,6 @@
-#include "compiler/Isolation.h"
+#include "compiler/support/Isolation.h"
 
-#include "compiler/PendingFile.h"
+#include "compiler/support/PendingFile.h"
 
 #include "llvm/Support/ErrorHandling.h"
 #include <gtest/gtest.h>

@@ -1,6 +1,6 @@
-#include "compiler/Model.h"
-#include "compiler/Program.h"
-#include "runtime/Error.h"
+#include "compiler/driver/Program.h"
+#include "compiler/frontends/Model.h"
+#include "runtime/support/Error.h"
 
 #include "mlir/IR/Verifier.h"
 

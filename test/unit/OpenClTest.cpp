@@ -1,8 +1,8 @@
 // What PoCL cannot show by itself: devices that lack a feature. And sums too long for lit.
-#include "compiler/Pipeline.h"
-#include "compiler/Program.h"
-#include "compiler/opencl/OpenClBackend.h"
-#include "runtime/Error.h"
+#include "compiler/backends/opencl/OpenClBackend.h"
+#include "compiler/driver/Pipeline.h"
+#include "compiler/driver/Program.h"
+#include "runtime/support/Error.h"
 
 #include <gtest/gtest.h>
 

@@ -1,6 +1,6 @@
 // Compiled programs as a whole: plans, layouts, updates in place and long sums.
-#include "compiler/Program.h"
-#include "runtime/Error.h"
+#include "compiler/driver/Program.h"
+#include "runtime/support/Error.h"
 
 #include <gtest/gtest.h>
 

@@ -1,4 +1,4 @@
-#include "compiler/Progress.h"
+#include "compiler/support/Progress.h"
 
 #include <gtest/gtest.h>
 

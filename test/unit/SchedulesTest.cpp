@@ -1,10 +1,10 @@
 // One graph for each way to share work among threads. Each must be right, and give the same bits
 // with any number of threads.
-#include "compiler/Program.h"
-#include "compiler/reference/Compare.h"
-#include "compiler/reference/Verify.h"
+#include "compiler/driver/Program.h"
 #include "compiler/report/SampleInputs.h"
-#include "runtime/Error.h"
+#include "compiler/verify/Compare.h"
+#include "compiler/verify/Verify.h"
+#include "runtime/support/Error.h"
 
 #include <gtest/gtest.h>
 

@@ -1,8 +1,8 @@
 // Runs single passes on MLIR text, as mlir-opt does.
-#include "compiler/SourceFiles.h"
-#include "dialects/Fuse.h"
-#include "passes/Passes.h"
-#include "runtime/Error.h"
+#include "compiler/support/SourceFiles.h"
+#include "dialects/fuse/Fuse.h"
+#include "passes/common/Passes.h"
+#include "runtime/support/Error.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"

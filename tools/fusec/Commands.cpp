@@ -1,6 +1,6 @@
 #include "tools/fusec/Commands.h"
 
-#include "compiler/report/Json.h"
+#include "compiler/support/Json.h"
 #include "tools/fusec/Files.h"
 #include "tools/fusec/Outputs.h"
 #include "tools/fusec/Print.h"

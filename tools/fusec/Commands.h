@@ -1,7 +1,7 @@
 // The commands of `fusec`, on top of the C API.
 #pragma once
 
-#include "runtime/Error.h"
+#include "runtime/support/Error.h"
 
 #include <map>
 #include <optional>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/Tensor.h"
+#include "runtime/memory/Tensor.h"
 
 #include <variant>
 

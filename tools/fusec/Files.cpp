@@ -1,7 +1,7 @@
 #include "tools/fusec/Files.h"
 
-#include "compiler/PendingFile.h"
-#include "runtime/Error.h"
+#include "compiler/support/PendingFile.h"
+#include "runtime/support/Error.h"
 
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/raw_ostream.h"

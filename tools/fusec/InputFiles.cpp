@@ -1,6 +1,6 @@
 #include "tools/fusec/InputFiles.h"
 
-#include "compiler/FileContents.h"
+#include "compiler/support/FileContents.h"
 #include "tools/fusec/Convert.h"
 #include "tools/fusec/Files.h"
 #include "tools/fusec/Npy.h"

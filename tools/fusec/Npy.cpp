@@ -1,6 +1,6 @@
 #include "tools/fusec/Npy.h"
 
-#include "runtime/Error.h"
+#include "runtime/support/Error.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringRef.h"

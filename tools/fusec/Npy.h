@@ -1,7 +1,7 @@
 // NumPy's .npy format.
 #pragma once
 
-#include "runtime/Tensor.h"
+#include "runtime/memory/Tensor.h"
 
 #include <string>
 #include <string_view>

@@ -3,7 +3,7 @@
 // extension.
 #include "tools/fusec/Npz.h"
 
-#include "runtime/Error.h"
+#include "runtime/support/Error.h"
 #include "tools/fusec/Npy.h"
 
 #define ZLIB_CONST

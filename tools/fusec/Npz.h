@@ -1,7 +1,7 @@
 // NumPy's .npz format: a zip archive of .npy files.
 #pragma once
 
-#include "runtime/Tensor.h"
+#include "runtime/memory/Tensor.h"
 
 #include <string>
 #include <string_view>

@@ -1,7 +1,7 @@
 #include "tools/fusec/Outputs.h"
 
-#include "compiler/PendingFile.h"
-#include "compiler/SourceFiles.h"
+#include "compiler/support/PendingFile.h"
+#include "compiler/support/SourceFiles.h"
 #include "tools/fusec/Files.h"
 #include "tools/fusec/Npy.h"
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "include/fusec/fusec.h"
-#include "runtime/Tensor.h"
+#include "runtime/memory/Tensor.h"
 #include "tools/fusec/Commands.h"
 
 namespace fusec {

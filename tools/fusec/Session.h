@@ -1,7 +1,7 @@
 #pragma once
 
 #include "include/fusec/fusec.h"
-#include "runtime/DLPack.h"
+#include "runtime/memory/DLPack.h"
 #include "tools/fusec/Commands.h"
 
 #include <memory>

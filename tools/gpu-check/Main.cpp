@@ -1,10 +1,10 @@
 // Checks and times compiled workloads on a GPU. It lies in a bundle beside `workloads.txt`, whose
 // lines have a name, and for each input the range of its values. NAME.cuda.o must give what
 // NAME.cpu.o does. Exit status: 0 all right, 1 a wrong result or an error, 2 bad usage.
-#include "runtime/Error.h"
 #include "runtime/artifact/ArtifactFile.h"
 #include "runtime/artifact/LoadedModel.h"
-#include "runtime/device/Cuda.h"
+#include "runtime/device/cuda/Cuda.h"
+#include "runtime/support/Error.h"
 #include "tools/gpu-check/Elements.h"
 
 #include <CLI/CLI.hpp>

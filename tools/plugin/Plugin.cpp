@@ -1,6 +1,6 @@
 // What mlir-opt looks for with --load-dialect-plugin and --load-pass-plugin.
 #include "include/fusec/Passes.h"
-#include "passes/Passes.h"
+#include "passes/common/Passes.h"
 
 #include "mlir/Tools/Plugins/DialectPlugin.h"
 #include "mlir/Tools/Plugins/PassPlugin.h"

@@ -1,7 +1,7 @@
 #include "include/fusec/fusec.h"
 
 #include "compiler/report/Reports.h"
-#include "runtime/DLPack.h"
+#include "runtime/memory/DLPack.h"
 
 #include <gtest/gtest.h>
 

@@ -1,7 +1,7 @@
 // The graph builder, and a host's allocator and threads.
 #include "include/fusec/graph.h"
 
-#include "runtime/DLPack.h"
+#include "runtime/memory/DLPack.h"
 
 #include <gtest/gtest.h>
 

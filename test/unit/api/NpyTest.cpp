@@ -1,6 +1,6 @@
 #include "tools/fusec/Npy.h"
 
-#include "runtime/Error.h"
+#include "runtime/support/Error.h"
 #include "tools/fusec/Print.h"
 
 #include "llvm/ADT/APFloat.h"

@@ -1,9 +1,9 @@
 // The device runtime, against the stand-in driver.
-#include "compiler/Program.h"
+#include "compiler/driver/Program.h"
 #include "include/fusec/fusec.h"
-#include "runtime/DLPack.h"
-#include "runtime/Error.h"
-#include "runtime/device/Cuda.h"
+#include "runtime/device/cuda/Cuda.h"
+#include "runtime/memory/DLPack.h"
+#include "runtime/support/Error.h"
 #include "test/unit/cuda/StandIn.h"
 
 #include <gtest/gtest.h>

@@ -1,10 +1,10 @@
 // Kernels with seeded faults, which the simulator must catch, each beside its sound twin.
-#include "compiler/simulator/Simulator.h"
+#include "compiler/backends/cuda/simulator/Simulator.h"
 
-#include "compiler/gpu/Codegen.h"
-#include "compiler/gpu/Nvvm.h"
-#include "compiler/gpu/ThreadBuilder.h"
-#include "runtime/Error.h"
+#include "compiler/backends/cuda/Codegen.h"
+#include "compiler/backends/cuda/Nvvm.h"
+#include "compiler/backends/cuda/ThreadBuilder.h"
+#include "runtime/support/Error.h"
 
 #include <gtest/gtest.h>
 

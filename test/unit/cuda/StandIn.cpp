@@ -1,6 +1,6 @@
 #include "test/unit/cuda/StandIn.h"
 
-#include "runtime/Error.h"
+#include "runtime/support/Error.h"
 
 #include <dlfcn.h>
 

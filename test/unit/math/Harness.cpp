@@ -1,6 +1,6 @@
 #include "test/unit/math/Harness.h"
 
-#include "passes/Passes.h"
+#include "passes/common/Passes.h"
 
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
 #include "mlir/Conversion/MathToLLVM/MathToLLVM.h"

@@ -1,6 +1,6 @@
 #include "test/unit/random/Generator.h"
 
-#include "compiler/reference/Ops.h"
+#include "compiler/interpreter/Ops.h"
 
 #include "llvm/ADT/STLExtras.h"
 

@@ -2,7 +2,7 @@
 // the table of its file.
 #pragma once
 
-#include "dialects/GraphBuilder.h"
+#include "dialects/fuse/GraphBuilder.h"
 #include "test/unit/random/Dice.h"
 #include "test/unit/random/RandomGraph.h"
 

@@ -1,6 +1,6 @@
-#include "compiler/reference/Numbers.h"
-#include "compiler/reference/Ops.h"
-#include "runtime/Error.h"
+#include "compiler/interpreter/Numbers.h"
+#include "compiler/interpreter/Ops.h"
+#include "runtime/support/Error.h"
 #include "test/unit/random/RandomGraph.h"
 
 #include "llvm/Support/MathExtras.h"

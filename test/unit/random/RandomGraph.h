@@ -1,9 +1,9 @@
 // Seeded random graphs, and inputs for them.
 #pragma once
 
-#include "compiler/reference/Interpreter.h"
-#include "dialects/Expr.h"
-#include "runtime/Tensor.h"
+#include "compiler/interpreter/Interpreter.h"
+#include "dialects/expr/Expr.h"
+#include "runtime/memory/Tensor.h"
 #include "test/unit/random/Dice.h"
 
 #include <cstdint>

@@ -1,7 +1,7 @@
 // Checks compiled code against the interpreter on random graphs. See docs/verifying.md.
 
-#include "compiler/halide/Library.h"
-#include "compiler/reference/Verify.h"
+#include "compiler/backends/halide/Library.h"
+#include "compiler/verify/Verify.h"
 #include "test/unit/random/Trial.h"
 
 #include <fmt/format.h>

@@ -1,9 +1,9 @@
 #include "test/unit/random/Trial.h"
 
-#include "compiler/reference/Compare.h"
-#include "compiler/reference/Verify.h"
-#include "passes/stencil/Stencil.h"
-#include "runtime/Error.h"
+#include "compiler/verify/Compare.h"
+#include "compiler/verify/Verify.h"
+#include "passes/schedule/stencil/Stencil.h"
+#include "runtime/support/Error.h"
 
 #include <fmt/ranges.h>
 #include <gtest/gtest.h>

@@ -1,7 +1,7 @@
 // Runs random graphs against the interpreter, and reports the shortest start of each that fails.
 #pragma once
 
-#include "compiler/Program.h"
+#include "compiler/driver/Program.h"
 #include "test/unit/random/RandomGraph.h"
 
 #include "llvm/ADT/Sequence.h"

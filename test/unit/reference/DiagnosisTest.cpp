@@ -2,7 +2,7 @@
 // reach.
 #include "compiler/report/Reports.h"
 #include "compiler/report/SampleInputs.h"
-#include "runtime/Hooks.h"
+#include "runtime/hooks/Hooks.h"
 #include "tools/fusec/Npy.h"
 
 #include "llvm/Support/FileSystem.h"

@@ -1,10 +1,10 @@
 // The interpreter judges everything else, so here it is held to values worked out by other means.
 
-#include "compiler/reference/Interpreter.h"
+#include "compiler/interpreter/Interpreter.h"
 
-#include "compiler/reference/Compare.h"
-#include "dialects/Fuse.h"
-#include "runtime/Error.h"
+#include "compiler/verify/Compare.h"
+#include "dialects/fuse/Fuse.h"
+#include "runtime/support/Error.h"
 
 #include "mlir/Parser/Parser.h"
 #include "llvm/ADT/APFloat.h"

@@ -1,6 +1,6 @@
-#include "compiler/reference/Verify.h"
+#include "compiler/verify/Verify.h"
 
-#include "compiler/Program.h"
+#include "compiler/driver/Program.h"
 
 #include <fmt/format.h>
 #include <gtest/gtest.h>

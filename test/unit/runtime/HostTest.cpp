@@ -1,8 +1,8 @@
 // What a host may do to a program: interrupt it, share it among threads, and rewrite its files.
-#include "runtime/Interrupt.h"
-#include "runtime/WeightFile.h"
 #include "runtime/artifact/ArtifactFile.h"
 #include "runtime/artifact/LoadedModel.h"
+#include "runtime/memory/WeightFile.h"
+#include "runtime/threads/Interrupt.h"
 #include "test/unit/runtime/PlanBuilder.h"
 
 #include <gtest/gtest.h>

@@ -1,8 +1,8 @@
 // Hand-made plans, whose machine code only jumps to a function of the test.
 #pragma once
 
-#include "runtime/Error.h"
-#include "runtime/Executable.h"
+#include "runtime/execution/Executable.h"
+#include "runtime/support/Error.h"
 
 #include <algorithm>
 #include <cstring>

@@ -1,5 +1,5 @@
-#include "runtime/Plan.h"
-#include "runtime/Archive.h"
+#include "runtime/plan/Plan.h"
+#include "runtime/plan/Archive.h"
 #include "test/unit/runtime/PlanBuilder.h"
 
 #include <gtest/gtest.h>

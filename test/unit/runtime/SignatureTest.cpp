@@ -1,4 +1,4 @@
-#include "runtime/Executable.h"
+#include "runtime/execution/Executable.h"
 #include "test/unit/runtime/PlanBuilder.h"
 
 #include <gtest/gtest.h>

@@ -1,5 +1,5 @@
-#include "runtime/Tensor.h"
-#include "runtime/Memory.h"
+#include "runtime/memory/Tensor.h"
+#include "runtime/memory/Memory.h"
 #include "test/unit/runtime/PlanBuilder.h"
 
 #include <gtest/gtest.h>

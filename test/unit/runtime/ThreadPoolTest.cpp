@@ -1,6 +1,6 @@
-#include "runtime/ThreadPool.h"
-#include "runtime/CoreLimits.h"
-#include "runtime/Fork.h"
+#include "runtime/threads/ThreadPool.h"
+#include "runtime/support/Fork.h"
+#include "runtime/threads/CoreLimits.h"
 #include "test/unit/runtime/PlanBuilder.h"
 
 #include <gtest/gtest.h>

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "runtime/plan/Plan.h"
+
+#include "llvm/ADT/StringRef.h"
+
+namespace fusec {
+
+/// Joins the code and constants of a position-independent object file into one image, which the
+/// runtime can load without LLVM. Throws Error if the object needs any outside symbol.
+Code linkImage(llvm::StringRef object, llvm::StringRef entry);
+
+} // namespace fusec

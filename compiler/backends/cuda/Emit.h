@@ -1,0 +1,15 @@
+// From a kernel's stages and one of its GPU schedules to what each thread does.
+#pragma once
+
+#include "compiler/backends/cuda/Point.h"
+
+namespace fusec::gpu {
+
+void emitRows(const Arguments &arguments, ScheduleAttr schedule, unsigned phase);
+void emitSquares(const Arguments &arguments, ScheduleAttr schedule);
+void emitTiles(const Arguments &arguments, ScheduleAttr schedule);
+
+/// Makes the stores that follow the stages, at points whose axes are all bound.
+void storeResults(const StagedKernel &kernel, llvm::MutableArrayRef<Point> points);
+
+} // namespace fusec::gpu

@@ -1,0 +1,206 @@
+#include "compiler/backends/cuda/Row.h"
+
+#include "compiler/backends/common/NodeOps.h"
+#include "dialects/fuse/GraphBuilder.h"
+
+using namespace mlir;
+
+namespace fusec::gpu {
+namespace {
+
+/// A float sum adds this many terms in a row, then as many such chunks, then those.
+constexpr int64_t kChunkSteps = 32;
+constexpr size_t kChunkLevels = 3;
+
+} // namespace
+
+Row::Row(const Arguments &arguments, ScheduleAttr schedule, const RowLayout &layout,
+         const Group &group, Value number)
+    : arguments(arguments), builder(arguments.builder), kernel(arguments.kernel),
+      schedule(schedule), layout(layout), group(group), row(arguments) {
+  row.bindStep(layout.rows, number, layout.lanes);
+}
+
+Point Row::at(Value step) const {
+  Point point = row;
+  point.bindStep(layout.positions, builder.add(step, group.member()), layout.lanes);
+  return point;
+}
+
+MutableArrayRef<Point> Row::heldPoints() {
+  while (inRegisters.size() < schedule.getUnroll())
+    inRegisters.push_back(at(builder.index(std::ssize(inRegisters) * layout.group)));
+  return inRegisters;
+}
+
+Value Row::identity(NodeId id, unsigned lanes) const {
+  const Node &node = kernel.nodes[id];
+  return builder.constant(node.constant ? node.constant : identityOf(node.combiner, node.type),
+                          lanes);
+}
+
+bool Row::isFloatSum(NodeId id) const {
+  return kernel.nodes[id].combiner == Combiner::Sum && isa<FloatType>(kernel.nodes[id].type);
+}
+
+void Row::sweep(unsigned level, StoreAction store, std::optional<Piece> piece) {
+  Sweep sweep{kernel.stages[level], store};
+  ArrayRef<NodeId> reductions = sweep.stage.reductions;
+  for (NodeId id : reductions)
+    sweep.roots.append(kernel.nodes[id].operands);
+  // An owner computes only its own updates.
+  for (const Store &each : sweep.stage.stores)
+    if (layout.owners == 1)
+      sweep.roots.push_back(each.value);
+  for (NodeId id : kernel.scans()) {
+    sweep.roots.append(kernel.nodes[id].operands);
+    sweep.carries.push_back(builder.variable(identity(id, layout.lanes.count)));
+  }
+  bool isShort =
+      schedule.getKeep() || llvm::none_of(reductions, [&](NodeId id) { return isFloatSum(id); }) ||
+      kernel.ranges.provesNonNegative(2 * kChunkSteps * layout.group - layout.positions.total);
+  sweep.levels.resize(isShort ? 1 : kChunkLevels);
+  for (Variables &partial : sweep.levels)
+    for (NodeId id : reductions)
+      partial.push_back(builder.variable(identity(id, layout.lanes.count)));
+
+  row.compute(sweep.roots);
+  if (schedule.getKeep()) {
+    for (Point &point : heldPoints())
+      point.catchUp(row);
+    visit(sweep, inRegisters, nullptr);
+  } else {
+    sweepChunks(sweep, sweep.levels.size() - 1,
+                piece ? *piece : Piece{builder.index(0), arguments.size(layout.positions.total)});
+  }
+
+  for (auto [i, id] : llvm::enumerate(reductions)) {
+    Combiner combiner = kernel.nodes[id].combiner;
+    Value value = builder.get((isFloatSum(id) ? sweep.levels.back() : sweep.levels.front())[i]);
+    for (unsigned half = CodeBuilder::lanesOf(value) / 2; half >= row.laneCount(); half /= 2) {
+      Value low = builder.slice(value, 0, half);
+      value = builder.combine(combiner, low, builder.slice(value, half, half));
+    }
+    row.define(id, group.reduce(combiner, value));
+  }
+}
+
+void Row::sweepChunks(Sweep &sweep, size_t level, Piece range) {
+  if (level == 0) {
+    unsigned unroll = schedule.getUnroll();
+    return builder.loop(range.begin, range.end, builder.index(layout.group * unroll),
+                        [&](Value first) {
+                          std::vector<Point> points;
+                          for (unsigned i = 0; i < unroll; ++i) {
+                            Value step = builder.add(first, builder.index(i * layout.group));
+                            // A range is whole steps of the group, or ends with the row.
+                            points.emplace_back(at(step)).restrictTo(builder.less(step, range.end));
+                          }
+                          visit(sweep, points, first);
+                        });
+  }
+  Value length = builder.index(layout.group * kChunkSteps * (level == 1 ? 1 : kChunkSteps));
+  builder.loop(range.begin, range.end, length, [&](Value begin) {
+    sweepChunks(sweep, level - 1, {begin, builder.min(builder.add(begin, length), range.end)});
+    for (auto [id, chunk, total] :
+         llvm::zip_equal(sweep.stage.reductions, sweep.levels[level - 1], sweep.levels[level])) {
+      if (!isFloatSum(id))
+        continue;
+      Value before = builder.get(total);
+      builder.set(total, builder.make<arith::AddFOp>(before, builder.get(chunk)));
+      builder.set(chunk, identity(id, layout.lanes.count));
+    }
+  });
+}
+
+/// Each thread has slots of its own, so no barrier is needed.
+Value Row::heldAddress(size_t held, Value step) const {
+  Value slot = builder.add(builder.mul(step, builder.index(layout.groups)), builder.threadId());
+  return builder.address(
+      builder.atByte(builder.sharedMemory(), arguments.size(layout.heldOffsets[held])),
+      kernel.nodes[layout.held[held]].type, builder.mul(slot, builder.index(layout.lanes.count)));
+}
+
+void Row::visit(Sweep &sweep, MutableArrayRef<Point> points, Value firstStep) {
+  auto forEachHeld = [&](function_ref<void(Point &, NodeId, Value)> action) {
+    for (auto [i, point] : llvm::enumerate(points))
+      for (auto [held, id] : llvm::enumerate(layout.held))
+        action(point, id,
+               heldAddress(held, builder.add(firstStep, builder.index(i * layout.group))));
+  };
+  llvm::DenseSet<NodeId> readBack = inShared;
+  forEachHeld([&](Point &point, NodeId id, Value address) {
+    if (readBack.contains(id))
+      point.define(id, builder.valueWhen(point.isActive(), [&] {
+        return builder.read(address, kernel.nodes[id].type, layout.lanes.count);
+      }));
+  });
+  for (Point &point : points)
+    point.startLoads(sweep.roots);
+  for (auto [step, point] : llvm::enumerate(points)) {
+    scan(sweep, point);
+    // Loads are best in flight together, unless so many results would wait in registers.
+    constexpr size_t kMostWaiting = 16;
+    if (sweep.stage.stores.size() <= kMostWaiting)
+      point.compute(sweep.roots);
+    for (const Store &store : sweep.stage.stores) {
+      // A result may take the place of an operand, at the same offset.
+      for (NodeId id : nodesBelow(kernel, sweep.roots))
+        if (kernel.nodes[id].kind == Node::Kind::Load && kernel.nodes[id].expr == store.offset)
+          point.compute(id);
+      sweep.store(point, store, step);
+    }
+    accumulate(sweep, point);
+  }
+  forEachHeld([&](Point &point, NodeId id, Value address) {
+    if (readBack.contains(id) || !point[id])
+      return;
+    builder.when(point.isActive(), [&] { builder.write(point.vectorOf(id), address); });
+    inShared.insert(id);
+  });
+}
+
+void Row::scan(Sweep &sweep, Point &point) const {
+  for (auto [id, carry] : llvm::zip_equal(kernel.scans(), sweep.carries)) {
+    const Node &node = kernel.nodes[id];
+    Value term = point.vectorOf(node.operands.front());
+    Group::Scan scanned = group.scan(
+        node.combiner, builder.select(point.isActive(), term,
+                                      builder.constant(neutralOf(node.combiner, node.type))));
+    Value before = builder.get(carry);
+    point.define(id, builder.combine(node.combiner, before, scanned.upToHere));
+    builder.set(carry, builder.combine(node.combiner, before, scanned.total));
+  }
+}
+
+void Row::accumulate(const Sweep &sweep, Point &point) const {
+  for (auto [id, partial] : llvm::zip_equal(sweep.stage.reductions, sweep.levels.front())) {
+    const Node &node = kernel.nodes[id];
+    Value before = builder.get(partial);
+    Value term = point.vectorOf(node.operands.front());
+    Value after =
+        node.kind == Node::Kind::Contracted
+            ? multiplyAdd(builder, node, term, point.vectorOf(node.operands.back()), before)
+            : builder.combine(node.combiner, before, term);
+    builder.set(partial, builder.select(point.isActive(), after, before));
+  }
+}
+
+void Row::finish(StoreAction store) {
+  if (layout.owners == 1)
+    row.compute(llvm::map_to_vector(kernel.rowStores, std::mem_fn(&Store::value)));
+  // A result may take the place of an operand that every member reads.
+  bool mayOverwrite = llvm::any_of(kernel.nodes, [&](const Node &node) {
+    return node.kind == Node::Kind::Load && llvm::any_of(kernel.rowStores, [&](const Store &each) {
+             return each.offset == node.expr;
+           });
+  });
+  if (mayOverwrite && layout.group > 1)
+    builder.barrier();
+  Point first = row;
+  first.restrictTo(builder.equal(group.member(), builder.index(0)));
+  for (const Store &each : kernel.rowStores)
+    store(first, each, 0);
+}
+
+} // namespace fusec::gpu

@@ -1,0 +1,65 @@
+#pragma once
+
+#include "compiler/driver/Compilation.h"
+#include "compiler/frontends/FixedValues.h"
+#include "compiler/frontends/Model.h"
+#include "compiler/support/Options.h"
+#include "runtime/threads/ThreadPool.h"
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace fusec {
+
+/// A model that can be called, from any number of threads. One compilation serves all sizes for
+/// which its guards hold, but for a `tinyRowLength` and `FixedValues`; other inputs get another.
+/// The first few of those are kept for good, and of the rest the most recently used. Every member
+/// throws Error.
+class Program {
+public:
+  Program(std::shared_ptr<const Model> model, std::string name, Options options);
+
+  const std::string &name() const { return modelName; }
+  /// The compilation made without example inputs, for its signature. If `needsValues`, it has
+  /// nothing else, and the sizes of its outputs mean nothing.
+  const Compilation &signature() const { return first.compilation; }
+  /// Whether the model cannot be compiled without the values of some input.
+  bool needsValues() const { return first.values.missingInput().has_value(); }
+  /// The same compilation, to be shown or run. Fails if `needsValues`.
+  const Compilation &general() const;
+  /// The compilation that takes these inputs, whose data may be null unless it decides a size. An
+  /// input with a negative stride counts as row-major, since `run` copies it.
+  std::shared_ptr<const Compilation> compilationFor(std::span<const Tensor> inputs) const;
+  std::vector<Tensor> run(std::span<const Tensor> inputs,
+                          const LaunchObserver &observer = nullptr) const;
+
+private:
+  struct Entry {
+    Compilation compilation;
+    FixedValues values{compilation.unfused()};
+    /// The `tinyRowLength` of each of `openRows` that it was made for; empty for all 0.
+    std::vector<int64_t> rowLengths;
+    /// Those kept for good form a list that only grows, so that calls can walk it without a lock.
+    mutable std::atomic<const Entry *> next = nullptr;
+  };
+
+  bool isMadeFor(const Entry &entry, std::span<const Tensor> inputs) const;
+  void keep(std::shared_ptr<const Entry> entry) const;
+
+  std::shared_ptr<const Model> model;
+  std::string modelName;
+  Options options;
+  LentThreads::Runner hostThreads;
+  Entry first;
+  /// The inputs whose last size is symbolic.
+  std::vector<size_t> openRows;
+  mutable std::mutex growing;
+  /// The rest of that list, then the others from the least to the most recently used.
+  mutable std::vector<std::shared_ptr<const Entry>> later;
+};
+
+} // namespace fusec

@@ -1,0 +1,107 @@
+// Reads a model from MLIR text or bytecode.
+#include "compiler/frontends/Model.h"
+#include "compiler/frontends/mlir/MlirModule.h"
+#include "compiler/frontends/mlir/MlirText.h"
+#include "compiler/support/Diagnostics.h"
+#include "dialects/fuse/Fuse.h"
+#include "passes/common/Passes.h"
+#include "runtime/support/Error.h"
+
+#include "mlir/Parser/Parser.h"
+#include "mlir/Pass/PassManager.h"
+#include "llvm/Support/SourceMgr.h"
+
+using namespace mlir;
+
+namespace fusec {
+namespace {
+
+class MlirModel : public Model {
+public:
+  explicit MlirModel(const llvm::MemoryBuffer &file) : name(file.getBufferIdentifier()) {
+    StringRef whole = file.getBuffer();
+    whole.consume_front("\xEF\xBB\xBF");
+    contents = whole;
+    requireShallowNesting(contents, name);
+  }
+
+  Graph import(MLIRContext &context,
+               std::optional<std::span<const Tensor>> example) const override {
+    try {
+      return parse(context, example);
+    } catch (const Error &error) {
+      if (const char *advice = adviceOnDialect(contents))
+        fail("{}\n{}: note: {}", error.what(), name, advice);
+      throw;
+    }
+  }
+
+private:
+  Graph parse(MLIRContext &context, std::optional<std::span<const Tensor>> example) const {
+    llvm::SourceMgr source;
+    source.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBuffer(contents, name), {});
+    ErrorCatcher errors(context, name);
+    DialectRegistry inputDialects;
+    registerInputDialects(inputDialects);
+    context.appendDialectRegistry(inputDialects);
+    // So that all unsupported ops can be listed, whatever their dialect.
+    context.allowUnregisteredDialects();
+    Graph graph{parseSourceFile<ModuleOp>(source, &context)};
+    errors.throwIfFailed(success(static_cast<bool>(graph.module)));
+    func::FuncOp entry = keepEntryFunction(*graph.module);
+    graph.module->walk([&](ParameterOp parameter) {
+      fail("{}: error: the file does not hold the weight '{}'; make it an argument or a constant, "
+           "or compile the model that this IR came from",
+           describe(parameter.getLoc()), parameter.getKey().str());
+    });
+    graph.parameters = takeResources(entry);
+
+    PassManager passes(&context, func::FuncOp::getOperationName());
+    // A pass loads the dialects that it may need, which takes longer than reading a small graph.
+    if (holdsTosa(entry))
+      passes.addPass(createLowerTosaPass());
+    if (needsImport(entry))
+      passes.addPass(createImportLinalgPass({.wholeModel = true, .assumesEqualRows = !example}));
+    passes.addPass(createInferSizesPass());
+    passes.addPass(createCheckGraphPass());
+    errors.throwIfFailed(passes.run(entry));
+    return graph;
+  }
+
+  func::FuncOp keepEntryFunction(ModuleOp module) const {
+    auto candidates =
+        llvm::filter_to_vector(module.getOps<func::FuncOp>(), [](func::FuncOp function) {
+          return function.isPublic() && !function.isExternal();
+        });
+    func::FuncOp entry =
+        candidates.size() == 1 ? candidates.front() : module.lookupSymbol<func::FuncOp>("main");
+    if (!entry || entry.isExternal())
+      fail("{}: error: the module has {} public functions; give it one, or name one @main", name,
+           candidates.size());
+    if (!entry.getBody().hasOneBlock())
+      fail("{}: error: the function has several blocks; a graph has one, without branches",
+           describe(entry.getLoc()));
+    inlineCalls(entry);
+    for (Operation &op : llvm::make_early_inc_range(llvm::reverse(*module.getBody()))) {
+      if (&op != entry) {
+        op.dropAllUses();
+        op.erase();
+      }
+    }
+    return entry;
+  }
+
+  std::string name;
+  /// A copy, since the file may change before a call has it imported again. It also ends in the
+  /// zero byte that the lexer needs.
+  std::string contents;
+};
+
+} // namespace
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param): all readers have one signature.
+std::unique_ptr<Model> readMlirModel(std::shared_ptr<const llvm::MemoryBuffer> file) {
+  return std::make_unique<MlirModel>(*file);
+}
+
+} // namespace fusec

@@ -1,0 +1,248 @@
+#include "compiler/frontends/onnx/Assumptions.h"
+
+#include "llvm/Support/MathExtras.h"
+
+#include <fmt/ranges.h>
+
+namespace fusec::onnx {
+namespace {
+
+using Relation = Condition::Relation;
+
+/// What a size is taken to be when only an example could tell.
+constexpr int64_t kModerateSize = 16;
+
+bool holds(int64_t lhs, Relation relation, int64_t rhs) {
+  switch (relation) {
+  case Relation::Equal:
+    return lhs == rhs;
+  case Relation::NotEqual:
+    return lhs != rhs;
+  case Relation::Less:
+    return lhs < rhs;
+  case Relation::LessOrEqual:
+    return lhs <= rhs;
+  }
+  llvm_unreachable("unknown relation");
+}
+
+bool mentions(const Expr &expr, llvm::StringRef symbol) {
+  bool found = false;
+  expr.walk(
+      [&](const Atom &atom) { found |= atom.kind == Atom::Kind::Symbol && atom.name == symbol; });
+  return found;
+}
+
+} // namespace
+
+Expr Assumptions::declare(const std::string &name, std::optional<int64_t> value) {
+  if (llvm::none_of(symbols, [&](const SymbolBounds &symbol) { return symbol.name == name; }))
+    symbols.push_back({name});
+  if (value)
+    example.try_emplace(name, *value);
+  return Expr::symbol(name);
+}
+
+bool Assumptions::conflicts(const std::string &name, int64_t value) const {
+  return example.contains(name) && example.at(name) != value;
+}
+
+std::string Assumptions::describeExample() const {
+  std::vector<std::string> values;
+  for (const SymbolBounds &symbol : symbols)
+    if (example.contains(symbol.name))
+      values.push_back(fmt::format("{} = {}", symbol.name, example.at(symbol.name)));
+  return fmt::to_string(fmt::join(values, ", "));
+}
+
+Expr Assumptions::simplify(const Expr &expr) const {
+  if (expr.asConstant() || expr.overflowed())
+    return expr;
+  return ranges.simplify(expr.substitute([&](const Atom &atom) -> std::optional<Expr> {
+    if (atom.kind == Atom::Kind::Symbol && replacements.contains(atom.name))
+      return replacements.at(atom.name);
+    return std::nullopt;
+  }));
+}
+
+Exprs Assumptions::simplify(llvm::ArrayRef<Expr> exprs) const {
+  return llvm::map_to_vector<4>(exprs, [&](const Expr &expr) { return simplify(expr); });
+}
+
+Condition Assumptions::simplify(const Condition &condition) const {
+  return {simplify(condition.lhs), condition.relation, simplify(condition.rhs)};
+}
+
+Ranges::Interval Assumptions::interval(const Expr &index, llvm::ArrayRef<Expr> sizes) const {
+  return ranges.over(sizes).interval(index);
+}
+
+bool Assumptions::proves(const Condition &condition) const {
+  if (condition.lhs.asConstant() && condition.rhs.asConstant())
+    return holds(condition.lhs.constantTerm(), condition.relation, condition.rhs.constantTerm());
+  if (ranges.proves(condition))
+    return true;
+  Expr margin = condition.margin();
+  return !margin.overflowed() && llvm::any_of(facts, [&](const Expr &fact) {
+    return ranges.provesNonNegative(margin - fact);
+  });
+}
+
+std::optional<bool> Assumptions::known(const Condition &condition) const {
+  Condition plain = simplify(condition);
+  if (plain.lhs.overflowed() || plain.rhs.overflowed())
+    return std::nullopt;
+  if (proves(plain))
+    return true;
+  if (proves(plain.negated()))
+    return false;
+  return std::nullopt;
+}
+
+bool Assumptions::guess(const Condition &condition, std::optional<bool> usually) const {
+  if (condition.margin().overflowed())
+    invalid("a size does not fit in 64 bits");
+  if (example.empty() && usually)
+    return *usually;
+  if (example.empty() && condition.relation <= Relation::NotEqual)
+    return condition.relation == Relation::NotEqual;
+  return holds(likelyValue(condition.lhs), condition.relation, likelyValue(condition.rhs));
+}
+
+int64_t Assumptions::likelyValue(const Expr &size) const {
+  return size.evaluate([&](const Atom &symbol) {
+    if (!example.empty())
+      return example.at(symbol.name);
+    SymbolBounds bounds = ranges.bounds(symbol.name);
+    return std::max(bounds.lower, std::min(kModerateSize, bounds.upper.value_or(kModerateSize)));
+  });
+}
+
+int64_t Assumptions::fix(const Expr &size) {
+  Expr plain = simplify(size);
+  if (plain.overflowed())
+    invalid("a size does not fit in 64 bits");
+  int64_t value = likelyValue(plain);
+  if (Condition assumed = equal(plain, value); known(assumed) != true) {
+    hasInventedSize |= example.empty();
+    assume(assumed, describe(builder.getLoc()) + " was compiled for " + assumed.str());
+  }
+  return value;
+}
+
+bool Assumptions::decide(const Condition &condition, std::optional<bool> usually) {
+  if (std::optional<bool> answer = known(condition))
+    return *answer;
+  Condition plain = simplify(condition);
+  bool answer = guess(plain, usually);
+  if (example.empty() && guesses++ == overruled)
+    answer = !answer;
+  Condition assumed = answer ? plain : plain.negated();
+  assume(assumed, describe(builder.getLoc()) + " was compiled for " + assumed.str());
+  return answer;
+}
+
+bool Assumptions::allows(const Condition &condition) const {
+  std::optional<bool> answer = known(condition);
+  return answer ? *answer : guess(simplify(condition), true);
+}
+
+void Assumptions::demand(const Condition &condition, const std::string &problem) {
+  std::optional<bool> answer = known(condition);
+  if (answer == true)
+    return;
+  Condition plain = simplify(condition);
+  if (answer || !guess(plain, true))
+    invalid("{}", problem);
+  assume(plain, describe(builder.getLoc()) + " needs " + plain.str());
+}
+
+Expr Assumptions::unify(const Expr &a, const Expr &b, const std::string &problem) {
+  demand(equal(a, b), problem);
+  Expr first = simplify(a);
+  Expr second = simplify(b);
+  return second.complexity() < first.complexity() ? second : first;
+}
+
+Expr Assumptions::broadcast(const Expr &a, const Expr &b, const std::string &problem) {
+  if (a == b || known(equal(b, 1)) == true)
+    return a;
+  if (known(equal(a, 1)) == true)
+    return b;
+  if (decide(equal(a, b), true))
+    return unify(a, b, problem);
+  // Of a symbol and a number, only the symbol can be 1, so it is asked about first.
+  bool bFirst = a.asConstant().has_value();
+  if (decide(equal(bFirst ? b : a, 1), true))
+    return bFirst ? a : b;
+  demand(equal(bFirst ? a : b, 1), problem);
+  return bFirst ? b : a;
+}
+
+Expr Assumptions::countSteps(const Expr &start, const Expr &end, const Expr &step) {
+  bool isBackward = decide(less(step, 0));
+  Expr stride = isBackward ? -step : step;
+  Expr distance = isBackward ? start - end : end - start;
+  demand(less(0, stride), "its step is 0");
+  return decide(atMost(0, distance), true) ? simplify(ceilDiv(distance, stride)) : 0;
+}
+
+void Assumptions::assume(const Condition &condition, const std::string &message) {
+  builder.require(condition, message);
+  if (condition.relation == Relation::Equal && eliminateSymbol(condition.lhs - condition.rhs))
+    return;
+  facts.push_back(condition.margin());
+  tightenBounds(facts.back());
+}
+
+/// Solves for the symbol that was declared last, so that sizes keep the names of the first inputs.
+bool Assumptions::eliminateSymbol(const Expr &zero) {
+  for (const SymbolBounds &bounds : llvm::reverse(symbols)) {
+    if (!mentions(zero, bounds.name))
+      continue;
+    Expr symbol = Expr::symbol(bounds.name);
+    for (const Expr &solution : {symbol - zero, symbol + zero}) {
+      if (mentions(solution, bounds.name) || !ranges.provesNonNegative(solution))
+        continue;
+      replacements[bounds.name] = solution;
+      for (auto &entry : replacements)
+        entry.second = simplify(entry.second);
+      for (Expr &fact : facts) {
+        fact = simplify(fact);
+        tightenBounds(fact);
+      }
+      return true;
+    }
+  }
+  return false;
+}
+
+void Assumptions::tightenBounds(const Expr &nonNegative) {
+  if (nonNegative.terms().size() != 1)
+    return;
+  const Term &term = nonNegative.terms().front();
+  int64_t constant = nonNegative.constantTerm();
+  if (constant == std::numeric_limits<int64_t>::min())
+    return;
+  for (const AtomRef &factor : term.factors) {
+    if (factor->kind != Atom::Kind::Symbol)
+      continue;
+    SymbolBounds &bounds = boundsOf(factor->name);
+    bool isAlone = term.factors.size() == 1;
+    if (term.coefficient > 0 && constant < 0) {
+      // No factor of a positive product is 0.
+      int64_t least = isAlone ? llvm::divideCeilSigned(-constant, term.coefficient) : 1;
+      bounds.lower = std::max(bounds.lower, least);
+    } else if (term.coefficient < 0 && isAlone) {
+      int64_t most = llvm::divideFloorSigned(-constant, term.coefficient);
+      bounds.upper = std::min(bounds.upper.value_or(most), most);
+    }
+  }
+  ranges = Ranges(symbols);
+}
+
+SymbolBounds &Assumptions::boundsOf(llvm::StringRef name) {
+  return *llvm::find_if(symbols, [&](const SymbolBounds &symbol) { return symbol.name == name; });
+}
+
+} // namespace fusec::onnx

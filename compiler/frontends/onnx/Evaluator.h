@@ -1,0 +1,76 @@
+// Works out small tensors at import time, as expressions of the size symbols.
+//
+// Exported models compute shapes with tensor ops: Shape, Gather, Concat, Where. Each is imported
+// like any other op, and this class reads the primitives that result, so no ONNX op has a second,
+// symbolic implementation.
+#pragma once
+
+#include "compiler/frontends/onnx/Assumptions.h"
+#include "runtime/execution/Executable.h"
+
+#include "llvm/ADT/DenseMap.h"
+#include "llvm/ADT/DenseSet.h"
+
+#include <variant>
+
+namespace fusec::onnx {
+
+/// Tensors with more elements are neither evaluated nor written into the IR.
+constexpr int64_t kMaxSmallElements = 64;
+
+/// A float that depends on sizes, such as `seq / 2`. The denominator is positive.
+struct Fraction {
+  Expr numerator;
+  Expr denominator = 1;
+};
+
+/// An integer (read as signed; a bool is 0 or 1), a float, or a float that depends on sizes.
+using Element = std::variant<Expr, double, Fraction>;
+/// In row-major order.
+using Elements = std::vector<Element>;
+
+class Evaluator {
+public:
+  Evaluator(GraphBuilder &builder, Assumptions &assumptions, const Parameters &parameters)
+      : builder(builder), assumptions(assumptions), parameters(parameters) {}
+
+  /// The elements, if they depend on nothing but sizes. Assumes about those what it must, and fixes
+  /// them where no expression gives the elements.
+  std::optional<Elements> evaluate(mlir::Value value);
+  /// An equal value, written as constants and iotas if that needs no assumption.
+  mlir::Value settle(mlir::Value value);
+  /// An integer tensor as one expression of its index, if it is seen to be one.
+  std::optional<Expr> formula(mlir::Value value);
+
+private:
+  std::optional<Elements> run(mlir::Value value, bool mayAssume);
+  std::optional<Expr> formula(mlir::Value value, unsigned depth);
+
+  GraphBuilder &builder;
+  Assumptions &assumptions;
+  const Parameters &parameters;
+  llvm::DenseMap<mlir::Value, Elements> evaluated;
+  /// What could not be evaluated without an assumption.
+  llvm::DenseSet<mlir::Value> unsettled;
+};
+
+/// Whether to go on computing with `expr`. Squaring a sum of sizes again and again has no end.
+inline bool isTractable(const Expr &expr) { return !expr.overflowed() && expr.complexity() <= 256; }
+
+/// `first + step * i` over a tensor of these static sizes, if that is what `at(i)` gives.
+std::optional<Expr> findProgression(llvm::ArrayRef<Expr> sizes,
+                                    llvm::function_ref<Expr(int64_t)> at);
+
+/// The inputs of the model on whose data `value` depends.
+llvm::SmallVector<mlir::BlockArgument> dataSources(mlir::Value value);
+
+/// Fixes the sizes on which `value` depends, and runs its ops, whichever they are. Nothing if it
+/// depends on an input's data, or if a tensor on the way is large.
+std::optional<Elements> interpretAtFixedSizes(mlir::Value value, Assumptions &assumptions,
+                                              const Parameters &parameters);
+
+/// One element of an `arith`, `math` or composite op's result. Nothing if it cannot be had exactly.
+std::optional<Element> evaluateScalar(mlir::Operation *op, llvm::ArrayRef<Element> operands,
+                                      Assumptions &assumptions, bool mayAssume);
+
+} // namespace fusec::onnx

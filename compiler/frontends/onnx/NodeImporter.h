@@ -1,0 +1,227 @@
+// What the import of one node works with: checked inputs and attributes, sizes, and a builder.
+#pragma once
+
+#include "compiler/frontends/onnx/Assumptions.h"
+#include "compiler/frontends/onnx/Evaluator.h"
+#include "compiler/frontends/onnx/FlatGraph.h"
+#include "runtime/execution/Executable.h"
+
+#include "llvm/ADT/Sequence.h"
+#include "llvm/ADT/SmallBitVector.h"
+#include "llvm/ADT/StringSet.h"
+
+namespace fusec::onnx {
+
+inline bool isNarrowFloat(DType type) { return type == DType::F16 || type == DType::BF16; }
+
+/// A tensor of the model. Its type is kept beside it, since the IR's integers have no sign, and
+/// since f16 and bf16 that were computed stay in f32, unrounded, until they leave the model.
+struct Operand {
+  mlir::Value value;
+  DType type = DType::F32;
+
+  operator mlir::Value() const { return value; }
+  Exprs sizes() const { return sizesOf(value); }
+  Expr size(int64_t axis) const { return sizes()[axis]; }
+  int64_t rank() const { return mlir::cast<mlir::RankedTensorType>(value.getType()).getRank(); }
+  bool isUnrounded() const { return isNarrowFloat(type) && elementTypeOf(value).isF32(); }
+  /// Another value of the same type.
+  Operand with(mlir::Value other) const { return {other, type}; }
+};
+using Operands = llvm::SmallVector<Operand, 3>;
+inline llvm::SmallVector<mlir::Value> valuesOf(llvm::ArrayRef<Operand> operands) {
+  return {operands.begin(), operands.end()};
+}
+/// A value of the model: a tensor, or a sequence whose length is known.
+using ModelValue = std::variant<Operand, std::vector<Operand>>;
+using Integers = llvm::SmallVector<int64_t, 4>;
+
+/// A set of element types.
+enum Kinds : uint8_t {
+  Bools = 1,
+  SignedIntegers = 2,
+  UnsignedIntegers = 4,
+  Floats = 8,
+  AnyIntegers = SignedIntegers | UnsignedIntegers,
+  SignedNumbers = SignedIntegers | Floats,
+  Numbers = AnyIntegers | Floats,
+  AnyKind = Numbers | Bools
+};
+
+mlir::Type typeFor(DType type, mlir::Builder &builder);
+/// With the very elements that its type can hold.
+Operand rounded(GraphBuilder &builder, const Operand &operand);
+
+/// What an op does with the elements of its inputs.
+enum class Role : uint8_t {
+  /// It gets f16 and bf16 as f32.
+  Computes,
+  /// It gets them as they are held, so that a Gather does not widen its whole table.
+  Moves
+};
+
+/// `first, first + 1, ..., end - 1`.
+inline Integers axesBetween(int64_t first, int64_t end) {
+  return llvm::to_vector<4>(llvm::seq(first, end));
+}
+
+constexpr size_t kMaxRank = 32;
+/// Throws Error on a rank or a count of bytes that no tensor can have.
+void checkSizes(llvm::ArrayRef<Expr> sizes);
+
+/// Ends an import that must start again, with the values of these inputs as constants, or if there
+/// are none, with the sizes of an example. It is no Error, since the model is not at fault.
+struct NeedsValues : std::exception {
+  explicit NeedsValues(std::vector<size_t> inputs) : inputs(std::move(inputs)) {}
+  std::vector<size_t> inputs;
+};
+
+/// What the nodes of one import share.
+struct ImportState {
+  ImportState(const FlatGraph &graph, mlir::Location location, mlir::Block *block)
+      : graph(graph), builder(location, block, block->end()), values(graph.valueNames.size()) {}
+
+  const FlatGraph &graph;
+  GraphBuilder builder;
+  Assumptions assumptions{builder};
+  Parameters parameters;
+  Evaluator evaluator{builder, assumptions, parameters};
+  /// By ValueId.
+  std::vector<ModelValue> values;
+  /// The names of the inputs whose values are taken as constants.
+  std::vector<std::string> fixedInputs;
+  size_t nodesOfBodies = 0;
+};
+
+/// Every member throws Error on a node that is invalid or unsupported.
+class NodeImporter : public GraphBuilder {
+public:
+  NodeImporter(ImportState &state, const Node &node, Role role);
+
+  int64_t opset() const { return node.opset; }
+
+  size_t inputCount() const { return node.inputs.size(); }
+  bool hasInput(size_t index) const;
+  const ModelValue &inputValue(size_t index);
+  Operand input(size_t index, Kinds allowed = AnyKind);
+  /// An input that must have the element type of `like`.
+  Operand inputLike(size_t index, const Operand &like);
+  /// The same, for an input of one element. It comes with rank 0.
+  Operand scalarInput(size_t index, const Operand &like);
+  /// All inputs, which must have one element type.
+  Operands inputs(Kinds allowed);
+  std::vector<Operand> sequenceInput(size_t index);
+  /// The elements of an input that decides sizes, and so must be known at import.
+  Elements knownInput(size_t index, Kinds allowed);
+  /// The same as numbers, for which any size among them is fixed.
+  llvm::SmallVector<double> realsInput(size_t index);
+  /// For a value that cannot be evaluated. Asks for the inputs that it depends on if all are small.
+  /// Otherwise the error is `problem` with the cause.
+  [[noreturn]] void insistOnKnowing(mlir::Value value, const std::string &problem) const;
+  Exprs sizesInput(size_t index);
+  /// The same, where none may be negative.
+  Exprs shapeInput(size_t index);
+  Integers integersInput(size_t index);
+  /// A list that was an attribute until opset `since` made it an input.
+  std::optional<Exprs> movedList(llvm::StringRef name, size_t index, int64_t since);
+  Exprs requiredList(llvm::StringRef name, size_t index, int64_t since);
+  /// Fixes any size among them.
+  Integers numbersOf(llvm::ArrayRef<Expr> list);
+
+  template <typename T>
+  std::optional<T> attribute(llvm::StringRef name) {
+    const Attribute *found = findAttribute(name);
+    if (found && !std::holds_alternative<T>(found->value))
+      invalid("its attribute '{}' is of the wrong kind", name.str());
+    return found ? std::optional(std::get<T>(found->value)) : std::nullopt;
+  }
+  template <typename T>
+  T requiredAttribute(llvm::StringRef name) {
+    if (std::optional<T> value = attribute<T>(name))
+      return *value;
+    invalid("its attribute '{}' is missing", name.str());
+  }
+  int64_t integer(llvm::StringRef name, int64_t fallback);
+  bool flag(llvm::StringRef name, bool fallback = false);
+  double real(llvm::StringRef name, float fallback);
+  /// One of `choices`, by default the first.
+  std::string choice(llvm::StringRef name, llvm::ArrayRef<llvm::StringRef> choices);
+  /// For an attribute or input that has no bearing on the result.
+  void ignoreAttribute(llvm::StringRef name) { findAttribute(name); }
+  void ignoreInput(size_t index);
+
+  /// Imports the graph in the attribute `name`, once more, and gives its outputs.
+  std::vector<ModelValue> importBody(llvm::StringRef name, llvm::ArrayRef<ModelValue> inputs);
+
+  /// The rank with which that graph declares an input, or 0.
+  size_t declaredRank(llvm::StringRef name, size_t input) const;
+
+  /// Counts a negative axis from the end.
+  static int64_t axisIn(int64_t axis, int64_t rank);
+  /// The same for several, which must be distinct. Their order stays.
+  static Integers axesIn(llvm::ArrayRef<int64_t> axes, int64_t rank);
+  /// The same, sorted, and each once however often it is named.
+  static Integers setOfAxes(llvm::ArrayRef<int64_t> axes, int64_t rank);
+
+  size_t outputCount() const { return node.outputs.size(); }
+  bool wantsOutput(size_t index) const;
+  /// Gives the next output.
+  void output(ModelValue value) { results.push_back(std::move(value)); }
+  /// Refuses an attribute or an input that was not read, and publishes the outputs.
+  void finish();
+
+  Assumptions &sizes() { return state.assumptions; }
+  Evaluator &evaluator() { return state.evaluator; }
+
+  /// Leaves f16 and bf16 unrounded.
+  Operand cast(const Operand &from, DType to);
+  /// As f32, or f64 for f64 and for integers.
+  Operand widened(const Operand &from);
+  /// Holds all in f32 if one is unrounded, so that one primitive can take them.
+  void holdAlike(llvm::MutableArrayRef<Operand> operands);
+  Operand stored(const Tensor &tensor);
+  /// The sizes to which NumPy would broadcast two shapes.
+  Exprs broadcastSizes(llvm::ArrayRef<Expr> a, llvm::ArrayRef<Expr> b);
+  /// Broadcasts all to their common sizes.
+  void broadcastTogether(llvm::MutableArrayRef<Operand> operands);
+  /// Broadcasts one way: `target` stays as it is.
+  Operand broadcastTo(const Operand &operand, llvm::ArrayRef<Expr> target);
+  /// Demands these sizes of `operand`, and gives it with their spelling.
+  Operand withSizes(const Operand &operand, llvm::ArrayRef<Expr> target);
+  /// Checks the other axes, and gives the result.
+  Operand join(int64_t axis, llvm::ArrayRef<Operand> given);
+  /// Adds axes of size 1, which have these positions in the result.
+  Operand unsqueeze(const Operand &operand, llvm::ArrayRef<int64_t> axes);
+  /// Drops axes whose size must be 1.
+  Operand squeeze(const Operand &operand, llvm::ArrayRef<int64_t> axes);
+  /// `total / parts`, which must leave nothing over.
+  Expr divideEvenly(const Expr &total, const Expr &parts, const std::string &problem);
+
+  /// A composite whose one result has the type of its first operand.
+  Operand apply(llvm::StringRef name, llvm::ArrayRef<Operand> operands,
+                llvm::ArrayRef<mlir::NamedAttribute> options = {});
+  mlir::NamedAttribute option(llvm::StringRef name, double number);
+  mlir::NamedAttribute option(llvm::StringRef name, llvm::StringRef text);
+  mlir::NamedAttribute option(llvm::StringRef name, llvm::ArrayRef<int64_t> axes);
+  mlir::NamedAttribute option(llvm::StringRef name, llvm::ArrayRef<Expr> list);
+
+private:
+  std::string describeInput(size_t index) const;
+  const Attribute *findAttribute(llvm::StringRef name);
+  const Body &findBody(llvm::StringRef name) const;
+  Operand respell(const Operand &operand);
+  Operand forComputing(const Operand &operand);
+  Operand checkedResult(const Operand &result);
+
+  ImportState &state;
+  const Node &node;
+  Role role;
+  llvm::SmallBitVector readInputs;
+  llvm::StringSet<> readAttributes;
+  std::vector<ModelValue> results;
+};
+
+/// Adds the nodes to the function. Throws Error, which names the node at fault.
+void importNodes(ImportState &state, llvm::ArrayRef<Node> nodes);
+
+} // namespace fusec::onnx

@@ -1,0 +1,64 @@
+// The supported ONNX ops, by family, and what one family builds for another.
+#pragma once
+
+#include "compiler/frontends/onnx/NodeImporter.h"
+
+namespace fusec::onnx {
+
+struct OpImporter {
+  llvm::StringLiteral name;
+  void (*import)(NodeImporter &);
+};
+
+llvm::ArrayRef<OpImporter> attentionOps();
+llvm::ArrayRef<OpImporter> castOps();
+llvm::ArrayRef<OpImporter> constantOps();
+llvm::ArrayRef<OpImporter> controlOps();
+llvm::ArrayRef<OpImporter> elementwiseOps();
+llvm::ArrayRef<OpImporter> gatherOps();
+llvm::ArrayRef<OpImporter> layoutOps();
+llvm::ArrayRef<OpImporter> lossOps();
+llvm::ArrayRef<OpImporter> matMulOps();
+llvm::ArrayRef<OpImporter> normalizationOps();
+llvm::ArrayRef<OpImporter> orderOps();
+llvm::ArrayRef<OpImporter> quantizationOps();
+llvm::ArrayRef<OpImporter> reductionOps();
+llvm::ArrayRef<OpImporter> resizeOps();
+llvm::ArrayRef<OpImporter> sliceOps();
+llvm::ArrayRef<OpImporter> windowOps();
+
+/// Throws one Error that lists them all.
+void refuseUnsupportedOps(const FlatGraph &graph);
+
+/// Gather: the slices of `x` along `axis` at i64 `indices`.
+Operand take(NodeImporter &n, const Operand &x, int64_t axis, const Operand &indices);
+
+/// Pads the first operand with the second, or with 0. `amounts` has what goes before each of
+/// `axes`, then what goes after. A negative amount crops.
+Operand padded(NodeImporter &n, llvm::ArrayRef<Operand> given, llvm::ArrayRef<int64_t> axes,
+               llvm::ArrayRef<Expr> amounts, llvm::StringRef mode);
+
+/// The composite "argmax" or "argmin".
+Operand indexOfExtreme(NodeImporter &n, llvm::StringRef name, const Operand &x, int64_t axis,
+                       bool last);
+
+/// A composite such as "mean", whose result lacks the sorted `axes`.
+Operand statistic(NodeImporter &n, llvm::StringRef name, const Operand &x,
+                  llvm::ArrayRef<int64_t> axes);
+
+/// Repeats a result of reducing `x` along `axes`.
+mlir::Value spread(NodeImporter &n, const Operand &reduced, const Operand &x,
+                   llvm::ArrayRef<int64_t> axes);
+
+/// LogSoftmax. The peak's term of 1 is kept out of the sum, since ONNX wants the logarithm of a
+/// probability near 1 to be accurate, and not 0.
+Operand logProbabilities(NodeImporter &n, const Operand &x, llvm::ArrayRef<int64_t> axes);
+
+/// The greatest magnitude along `axes`, or 1 where that is 0 or not finite. No power of a quotient
+/// by it overflows, and the largest does not vanish.
+Operand scaleOfRows(NodeImporter &n, const Operand &x, llvm::ArrayRef<int64_t> axes);
+
+/// The p-norm along `axes`, which is finite wherever it fits its type.
+Operand normAlong(NodeImporter &n, const Operand &x, llvm::ArrayRef<int64_t> axes, int64_t p);
+
+} // namespace fusec::onnx

@@ -1,0 +1,82 @@
+#include "compiler/verify/Verify.h"
+
+#include "compiler/interpreter/Interpreter.h"
+#include "compiler/verify/Compare.h"
+#include "compiler/verify/Expectation.h"
+
+#include "llvm/ADT/STLExtras.h"
+
+namespace fusec {
+
+using namespace reference;
+
+/// For a tensor that is dense in some order of its axes.
+static Tensor copyKeepingLayout(const Tensor &tensor) {
+  Tensor copy = copyOf({tensor.type, tensor.sizes, rowMajorStrides(tensor.sizes), tensor.data});
+  copy.strides = tensor.strides;
+  return copy;
+}
+
+Check checkLaunch(const Compilation &compilation, const LaunchEvent &event,
+                  const std::function<void()> &run) {
+  KernelOp kernel = compilation.kernelOf(event.launch);
+  Environment environment{compilation.symbolValues(event.sizes), &compilation.parameters()};
+  auto buffer = [&](size_t number, mlir::Type type) {
+    Sizes sizes = sizesOf(type, environment.symbols);
+    return Tensor{dtypeOf(type), sizes, rowMajorStrides(sizes), event.buffers[number]};
+  };
+
+  // Copies, since a result may take an operand's place.
+  std::vector<Tensor> operands;
+  for (mlir::Type type : kernel.getOperandTypes())
+    operands.push_back(copyOf(buffer(operands.size(), type)));
+  run();
+
+  Check check{event.launch.name};
+  std::vector<Bounded> expected = interpret(kernel.getRegion().front(), operands, environment);
+  for (auto [number, type] : llvm::enumerate(kernel.getResultTypes()))
+    compare(buffer(operands.size() + number, type), expected[number], number, check);
+  return check;
+}
+
+std::vector<Check> checkOutputs(const Compilation &compilation, std::span<const Tensor> inputs,
+                                std::span<const Tensor> outputs) {
+  return Expectation(compilation, inputs).judge(outputs);
+}
+
+std::vector<Tensor> copyUpdatedInputs(const Plan &plan, std::span<const Tensor> inputs) {
+  std::vector<Tensor> copies(inputs.begin(), inputs.end());
+  for (const Port &output : plan.outputs)
+    if (std::optional<size_t> updated = updatedInput(plan, output))
+      copies[*updated] = copyKeepingLayout(inputs[*updated]);
+  return copies;
+}
+
+bool formsWaves(const Plan &plan) {
+  return plan.device == DeviceKind::Cpu && llvm::any_of(plan.steps, [](const Step &step) {
+           const auto *launch = std::get_if<Launch>(&step);
+           return launch && launch->joinsPrevious;
+         });
+}
+
+VerifyReport verify(const Program &program, std::span<const Tensor> inputs) {
+  std::shared_ptr<const Compilation> held = program.compilationFor(inputs);
+  const Compilation &compilation = *held;
+  const Plan &plan = compilation.executable().plan();
+  std::vector<Tensor> before = copyUpdatedInputs(plan, inputs);
+  VerifyReport report;
+  std::vector<Tensor> outputs =
+      program.run(inputs, [&](const LaunchEvent &event, const std::function<void()> &run) {
+        report.kernels.push_back(checkLaunch(compilation, event, run));
+      });
+  // An observer takes those apart, and what users get is what must be judged.
+  if (formsWaves(plan) || !plan.chains.empty())
+    outputs = program.run(copyUpdatedInputs(plan, before));
+  report.expectation = std::make_shared<Expectation>(compilation, before);
+  report.outputs = report.expectation->judge(outputs);
+  report.passed = llvm::all_of(llvm::concat<Check>(report.kernels, report.outputs),
+                               [](const Check &check) { return check.passed; });
+  return report;
+}
+
+} // namespace fusec

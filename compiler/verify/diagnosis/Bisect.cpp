@@ -1,0 +1,169 @@
+#include "compiler/verify/diagnosis/Bisect.h"
+
+#include "compiler/verify/Expectation.h"
+#include "passes/schedule/stencil/Stencil.h"
+
+#include "llvm/ADT/StringSwitch.h"
+
+#include <fmt/format.h>
+
+namespace fusec {
+namespace {
+
+bool isWrong(const Check &check) { return !check.passed; }
+
+std::string passOf(llvm::StringRef stage) {
+  return llvm::StringSwitch<std::string>(stage)
+      .Case("strided", "fuse-apply-strides")
+      .Case("simplified", "fuse-simplify")
+      .Case("packed", "fuse-pack-weights")
+      .Case("fused", "fuse-kernels")
+      .Case("stencils", "fuse-stencils")
+      .Default("fuse-schedule");
+}
+
+class Bisector {
+public:
+  Bisector(const Source &source, std::span<const Tensor> inputs, const Snapshots &snapshots,
+           const VerifyReport &failure)
+      : source(source), inputs(inputs), snapshots(snapshots), expected(*failure.expectation),
+        plan(snapshots.compilation().executable().plan()) {
+    auto wrong = llvm::find_if(failure.kernels, isWrong);
+    for (const Step &step : plan.steps)
+      if (const auto *launch = std::get_if<Launch>(&step);
+          launch && wrong != failure.kernels.end() && launch->name == wrong->name)
+        wrongLaunch = launch;
+  }
+
+  Culprit run() const {
+    Culprit culprit = findCulprit();
+    if (wrongLaunch)
+      culprit.nodes = wrongLaunch->nodes;
+    return culprit;
+  }
+
+private:
+  Culprit findCulprit() const {
+    using enum Culprit::Kind;
+    if (!fails(source.options, Scope::Suspects))
+      return {Transient, "",
+              "something that did not happen again; check the hardware with `fusec stress`"};
+    std::optional<std::string> stage = wrongLaunch ? std::nullopt : firstWrongStage();
+    if (stage && stage != "fused")
+      return {Pass, passOf(*stage), fmt::format("the pass {}", passOf(*stage)),
+              firstCure({stage == "packed" ? "pack" : "", stage == "stencils" ? "stencil" : ""})};
+
+    // These build on the merges, so leaving out a merge could hide a fault of theirs.
+    for (FusionKind kind : {FusionKind::Wave, FusionKind::Chain, FusionKind::Stencil})
+      if (!stage && isUsed(kind) && !fails(without(toString(kind)), Scope::Suspects))
+        return blame(kind);
+    if (const fusec::Merge *merge = firstWrongMerge())
+      return {Merge, merge->name(), merge->describe(),
+              firstCure({merge->name(), "op:" + merge->ops[0], "op:" + merge->ops[1],
+                         std::string(toString(merge->kind))},
+                        /*orUnfused=*/true)};
+    if (stage)
+      return {Pass, passOf(*stage), fmt::format("the pass {}", passOf(*stage))};
+    if (!fails(without("pack"), Scope::Suspects))
+      return blame(FusionKind::Pack);
+    if (wrongLaunch)
+      return {Code, wrongLaunch->name,
+              fmt::format("the code for the ops of kernel {}, even unfused", wrongLaunch->name)};
+    return {Plan, "", "the plan of memory, or the work on weights that is done once"};
+  }
+
+  Culprit blame(FusionKind kind) const {
+    std::string name(toString(kind));
+    return {Culprit::Kind::Fusion, name, fmt::format("the fusion kind '{}'", name),
+            firstCure({name}, /*orUnfused=*/true)};
+  }
+
+  /// Interpreting a kernel takes long, so a search judges only those with ops of the wrong one.
+  enum class Scope : uint8_t { Suspects, Everything };
+
+  bool fails(const Options &options, Scope scope) const {
+    std::unique_ptr<Program> program = Source{source.name, source.model, options}.compile();
+    std::shared_ptr<const Compilation> compilation = program->compilationFor(inputs);
+    bool anyWrong = false;
+    auto checkKernel = [&](const LaunchEvent &event, const std::function<void()> &run) {
+      if (anyWrong || (scope == Scope::Suspects && !isSuspect(event.launch)))
+        run();
+      else
+        anyWrong = isWrong(checkLaunch(*compilation, event, run));
+    };
+    if (wrongLaunch || scope == Scope::Everything)
+      program->run(copyUpdatedInputs(plan, inputs), checkKernel);
+    return anyWrong ||
+           llvm::any_of(expected.judge(program->run(copyUpdatedInputs(plan, inputs))), isWrong);
+  }
+
+  bool isSuspect(const Launch &launch) const {
+    return wrongLaunch->nodes.empty() || llvm::any_of(launch.nodes, [&](const std::string &node) {
+             return llvm::is_contained(wrongLaunch->nodes, node);
+           });
+  }
+
+  Options without(std::string_view fusion) const {
+    Options options = source.options;
+    options.disabled.add(fusion);
+    return options;
+  }
+
+  bool isUsed(FusionKind kind) const {
+    if (kind == FusionKind::Chain)
+      return !plan.chains.empty();
+    if (kind == FusionKind::Stencil)
+      return llvm::any_of(snapshots.compilation().fused().getOps<KernelOp>(), isStencil);
+    return formsWaves(plan);
+  }
+
+  std::optional<std::string> firstWrongStage() const {
+    auto isRight = [&](const Snapshots::Stage &stage) {
+      return llvm::none_of(expected.judge(snapshots.interpret(stage)), isWrong);
+    };
+    auto wrong = llvm::partition_point(snapshots.stages(), isRight);
+    return wrong == snapshots.stages().end() ? std::nullopt : std::optional(wrong->name);
+  }
+
+  /// Null if it is wrong without any.
+  const Merge *firstWrongMerge() const {
+    const std::vector<Merge> &merges = snapshots.compilation().fusions().merges;
+    size_t fewest = 0;
+    for (size_t most = merges.size(); fewest < most;) {
+      Options options = source.options;
+      size_t limit = options.disabled.mergeLimit = (fewest + most) / 2;
+      if (fails(options, Scope::Suspects))
+        most = limit;
+      else
+        fewest = limit + 1;
+    }
+    return fewest == 0 ? nullptr : &merges[fewest - 1];
+  }
+
+  /// The same fault may recur in each layer, so the switches grow wider.
+  std::string firstCure(llvm::ArrayRef<std::string> switches, bool orUnfused = false) const {
+    for (const std::string &name : switches)
+      if (!name.empty() && !fails(without(name), Scope::Everything))
+        return "--disable " + name;
+    Options unfused = source.options;
+    unfused.fuse = false;
+    return orUnfused && !fails(unfused, Scope::Everything) ? "--no-fuse" : "";
+  }
+
+  const Source &source;
+  std::span<const Tensor> inputs;
+  const Snapshots &snapshots;
+  const Expectation &expected;
+  const Plan &plan;
+  /// The first kernel that differs from its own body, if any.
+  const Launch *wrongLaunch = nullptr;
+};
+
+} // namespace
+
+Culprit bisect(const Source &source, std::span<const Tensor> inputs, const Snapshots &snapshots,
+               const VerifyReport &failure) {
+  return Bisector(source, inputs, snapshots, failure).run();
+}
+
+} // namespace fusec

@@ -1,7 +1,0 @@
-// The ops at the edge between a graph and the host's IR around it.
-#pragma once
-
-#include "dialects/Fuse.h"
-
-#define GET_OP_CLASSES
-#include "dialects/HostOps.h.inc"

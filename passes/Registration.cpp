@@ -1,0 +1,29 @@
+#include "passes/common/Passes.h"
+
+#include "include/fusec/Passes.h"
+#include "passes/schedule/cuda/Schedule.h"
+#include "passes/schedule/stencil/FuseStencils.h"
+
+#include "mlir/Pass/PassRegistry.h"
+
+namespace fusec {
+
+void registerPasses() {
+  registerPipelines();
+  mlir::registerPass(createLowerTosaPass);
+  mlir::registerPass([] { return createImportLinalgPass(); });
+  mlir::registerPass(createLowerToLoopsPass);
+  mlir::registerPass(createInferSizesPass);
+  mlir::registerPass(createCheckGraphPass);
+  mlir::registerPass([] { return createExpandCompositesPass(); });
+  mlir::registerPass(createApplyStridesPass);
+  mlir::registerPass(createSimplifyPass);
+  mlir::registerPass([] { return createPackWeightsPass(); });
+  mlir::registerPass([] { return createFuseKernelsPass(); });
+  mlir::registerPass([] { return createFuseStencilsPass(); });
+  mlir::registerPass([] { return createScheduleKernelsPass(); });
+  mlir::registerPass([] { return gpu::createSchedulePass(); });
+  mlir::registerPass([] { return createExpandMathPass(); });
+}
+
+} // namespace fusec

@@ -1,0 +1,132 @@
+#include "passes/common/GraphUtils.h"
+
+#include "dialects/fuse/HostOps.h"
+
+#include "mlir/IR/AttrTypeSubElements.h"
+#include "mlir/IR/IRMapping.h"
+
+using namespace mlir;
+
+namespace fusec {
+
+DenseSet<Operation *> findWeightsOnlyOps(Block &block) {
+  DenseSet<Operation *> found;
+  // A host runs every kernel in every call.
+  if (!block.getOps<LeaveOp>().empty())
+    return found;
+  for (Operation &op : block) {
+    bool fixed = isMemoryEffectFree(&op) && llvm::all_of(op.getOperands(), [&](Value operand) {
+                   return found.contains(operand.getDefiningOp()) || isFrozen(operand);
+                 });
+    if (!fixed)
+      continue;
+    op.walk([&](Operation *nested) {
+      forEachExprIn(nested, [&](const Expr &expr) {
+        expr.walk([&](const Atom &atom) { fixed &= atom.kind != Atom::Kind::Symbol; });
+      });
+    });
+    if (fixed)
+      found.insert(&op);
+  }
+  return found;
+}
+
+SmallVector<Block *> blocksOutsideKernels(func::FuncOp function) {
+  SmallVector<Block *> blocks;
+  function->walk([&](Block *block) {
+    if (!isa<KernelOp>(block->getParentOp()) && block->mightHaveTerminator())
+      blocks.push_back(block);
+  });
+  return blocks;
+}
+
+std::optional<Expr> indexExprOf(Value index) {
+  if (auto iota = index.getDefiningOp<IotaOp>())
+    return iota.getExpr();
+  auto constant = dyn_cast_or_null<IntegerAttr>(splatValue(index));
+  return constant ? std::optional<Expr>(constant.getInt()) : std::nullopt;
+}
+
+std::optional<Expr> indexWithin(Value index, const Expr &size, const Ranges &symbols) {
+  std::optional<Expr> expr = indexExprOf(index);
+  return expr && symbols.over(sizesOf(index)).provesWithin(*expr, size) ? expr : std::nullopt;
+}
+
+bool isIntegerDivision(Operation *op) {
+  return isa<arith::DivSIOp, arith::DivUIOp, arith::RemSIOp, arith::RemUIOp, arith::FloorDivSIOp,
+             arith::CeilDivSIOp, arith::CeilDivUIOp>(op);
+}
+
+bool mayDivideByZero(Operation *op) {
+  if (!isIntegerDivision(op))
+    return false;
+  auto divisor = dyn_cast_or_null<IntegerAttr>(splatValue(op->getOperand(1)));
+  return !divisor || divisor.getValue().isZero();
+}
+
+void eraseDeadOps(Block &block) {
+  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block)))
+    if ((op.getNumRegions() == 0 || isa<KernelOp>(op)) && isOpTriviallyDead(&op))
+      op.erase();
+}
+
+void fixSymbol(func::FuncOp function, StringRef name, int64_t value) {
+  auto fix = [&](const Expr &expr) {
+    return expr.substitute([&](const Atom &atom) {
+      return atom.kind == Atom::Kind::Symbol && atom.name == name ? std::optional<Expr>(value)
+                                                                  : std::nullopt;
+    });
+  };
+  MLIRContext *context = function.getContext();
+  AttrTypeReplacer replacer;
+  replacer.addReplacement([&](RankedTensorType type) -> Type {
+    return hasSizes(type)
+               ? tensorType(llvm::map_to_vector(sizesOf(type), fix), type.getElementType())
+               : type;
+  });
+  replacer.addReplacement([&](SizesAttr sizes) -> Attribute {
+    return SizesAttr::get(context, llvm::map_to_vector(sizes.getSizes(), fix));
+  });
+  replacer.addReplacement([&](IndexMapAttr map) -> Attribute {
+    return IndexMapAttr::get(context, map.getRank(), llvm::map_to_vector(map.getResults(), fix));
+  });
+  replacer.addReplacement([&](ConditionAttr attribute) -> Attribute {
+    const Condition &old = attribute.getValue();
+    return ConditionAttr::get(context, {fix(old.lhs), old.relation, fix(old.rhs)});
+  });
+  replacer.recursivelyReplaceElementsIn(function, /*replaceAttrs=*/true, /*replaceLocs=*/false,
+                                        /*replaceTypes=*/true);
+}
+
+KernelOp outlineKernel(OpBuilder &builder, Location location, StringRef label,
+                       ArrayRef<Operation *> ops, ValueRange inputs, ValueRange outputs) {
+  auto kernel = KernelOp::create(builder, location, outputs.getTypes(), label, inputs,
+                                 /*boundaries=*/nullptr, /*variants=*/nullptr);
+  Block &body = kernel.getRegion().emplaceBlock();
+  IRMapping inside;
+  for (Value input : inputs)
+    inside.map(input, body.addArgument(input.getType(), input.getLoc()));
+  OpBuilder bodyBuilder = OpBuilder::atBlockEnd(&body);
+  for (Operation *op : ops)
+    bodyBuilder.clone(*op, inside);
+  YieldOp::create(bodyBuilder, location, llvm::map_to_vector(outputs, [&](Value output) {
+                    return inside.lookup(output);
+                  }));
+  return kernel;
+}
+
+void forEachExprIn(Operation *op, function_ref<void(const Expr &)> visit) {
+  for (Type type : op->getResultTypes())
+    if (hasSizes(type))
+      llvm::for_each(sizesOf(type), visit);
+  if (auto view = dyn_cast<ViewOp>(op))
+    llvm::for_each(view.getMap().getResults(), visit);
+  if (auto iota = dyn_cast<IotaOp>(op))
+    visit(iota.getExpr());
+  if (auto require = dyn_cast<RequireOp>(op)) {
+    visit(require.getCondition().getValue().lhs);
+    visit(require.getCondition().getValue().rhs);
+  }
+}
+
+} // namespace fusec

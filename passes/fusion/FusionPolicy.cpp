@@ -1,0 +1,90 @@
+#include "passes/fusion/FusionPolicy.h"
+
+#include "dialects/fuse/Fuse.h"
+#include "passes/fusion/Origin.h"
+
+#include <fmt/format.h>
+
+using namespace mlir;
+
+namespace fusec {
+namespace {
+
+bool isNamed(Operation *op, const Origin &origin, StringRef name) {
+  StringRef module = origin.module;
+  StringRef line = origin.line;
+  return op->getName().stripDialect() == name || op->getName().getStringRef() == name ||
+         origin.node == name ||
+         (module.consume_front(name) && (module.empty() || module[0] == '.' || module[0] == '/')) ||
+         (name.contains(':') && line.consume_back(name) && (line.empty() || line.back() == '/'));
+}
+
+std::string switchedOff(std::string_view name) { return fmt::format("'{}' is switched off", name); }
+
+} // namespace
+
+void Gate::survey(Block &block) {
+  std::vector<Operation *> ops;
+  for (Operation &op : block) {
+    places[&op] = ops.size();
+    ops.push_back(&op);
+  }
+  applySwitches(ops);
+}
+
+void Gate::applySwitches(const std::vector<Operation *> &ops) {
+  auto ban = [&](Operation *op, Operation *other, const std::string &name) {
+    bans[op].emplace_back(other, name);
+    log.usedSwitches.insert(name);
+  };
+  for (OpPair pair : switches.pairs)
+    if (pair.second < ops.size())
+      ban(ops[pair.first], ops[pair.second], Merge{.places = pair}.name());
+  if (switches.ops.empty())
+    return;
+  for (Operation *op : ops) {
+    Origin origin(op->getLoc());
+    for (const std::string &name : switches.ops)
+      if (isNamed(op, origin, name))
+        ban(op, nullptr, "op:" + name);
+  }
+}
+
+std::optional<std::string> Gate::objectTo(Ops a, Ops b) const {
+  if (!isOpen)
+    return "fusion is switched off";
+  if (bans.empty())
+    return std::nullopt;
+  for (auto [own, others] : {std::pair(a, b), std::pair(b, a)})
+    for (Operation *op : own)
+      if (auto found = bans.find(op); found != bans.end())
+        for (const auto &[other, name] : found->second)
+          if (!other || llvm::is_contained(others, other))
+            return switchedOff(name);
+  return std::nullopt;
+}
+
+std::optional<std::string> Gate::objectTo(FusionKind kind) const {
+  if (!switches.allow(kind))
+    return switchedOff(toString(kind));
+  if (log.merges.size() >= switches.mergeLimit)
+    return "further fusion is switched off";
+  return std::nullopt;
+}
+
+void Gate::record(FusionKind kind, Operation *first, Operation *second) {
+  merges[first].push_back(log.merges.size());
+  log.merges.push_back(
+      {kind,
+       std::minmax<unsigned>({places.at(first), places.at(second)}),
+       {first->getName().stripDialect().str(), second->getName().stripDialect().str()},
+       {describe(first->getLoc()), describe(second->getLoc())}});
+}
+
+void Gate::settle(Ops ops, StringRef kernel) {
+  for (Operation *op : ops)
+    for (size_t index : merges.lookup(op))
+      log.merges[index].kernel = kernel.str();
+}
+
+} // namespace fusec

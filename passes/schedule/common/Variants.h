@@ -1,0 +1,13 @@
+#pragma once
+
+#include "dialects/fuse/Fuse.h"
+
+namespace fusec {
+
+/// Adds the variant that `make` gives, for the sizes at which no margin is negative. Does nothing
+/// if there are no such sizes, or if the last variant applies to all.
+void offerVariant(llvm::SmallVectorImpl<ScheduleAttr> &variants, llvm::ArrayRef<Expr> margins,
+                  const Ranges &ranges, mlir::MLIRContext *context,
+                  llvm::function_ref<ScheduleAttr(ConditionAttr when)> make);
+
+} // namespace fusec

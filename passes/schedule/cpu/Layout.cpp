@@ -1,0 +1,350 @@
+#include "passes/schedule/cpu/Layout.h"
+
+#include "dialects/fuse/GraphBuilder.h"
+#include "passes/stages/Unroll.h"
+
+#include <numeric>
+
+using namespace mlir;
+
+namespace fusec {
+namespace {
+
+constexpr int64_t kCacheLine = 64;
+/// The most elements in one step of a loop.
+constexpr int64_t kWidestStep = 64;
+/// Parts are merged in a row, and this many add little to the rounding error.
+constexpr int64_t kMostParts = 64;
+
+Expr roundUp(const Expr &size, int64_t multiple) { return ceilDiv(size, multiple) * multiple; }
+
+Expr evenBlock(const Expr &size, int64_t limit, int64_t multiple) {
+  Expr positive = max(size, 1);
+  return roundUp(ceilDiv(positive, ceilDiv(positive, limit)), multiple);
+}
+
+} // namespace
+
+SmallVector<NodeId> keptNodes(const StagedKernel &kernel, unsigned vectorAxis,
+                              ArrayRef<NodeId> held) {
+  // A store and a load, against a load and one or two operations.
+  constexpr double kWorthKeeping = 2.5;
+  SmallVector<NodeId> kept(held);
+  unsigned sweptAxis = vectorAxis < kernel.outerCount ? kernel.axisCount - 1 : vectorAxis;
+  auto isSwept = [&](const Node &node) {
+    return node.variesAlong(vectorAxis) && node.variesAlong(sweptAxis);
+  };
+  std::vector<bool> computed(kernel.nodes.size());
+  auto costAgain = [&](NodeId root) {
+    double total = 0;
+    for (SmallVector<NodeId> pending = {root}; !pending.empty() && total <= kWorthKeeping;) {
+      NodeId id = pending.pop_back_val();
+      const Node &node = kernel.nodes[id];
+      if (!isSwept(node))
+        continue;
+      total += llvm::is_contained(kept, id) ? 1 : node.cost();
+      if (!llvm::is_contained(kept, id))
+        llvm::append_range(pending, llvm::concat<const NodeId>(node.operands, node.after));
+    }
+    return total;
+  };
+  for (const Stage &stage : kernel.stages) {
+    std::vector<bool> needed(kernel.nodes.size());
+    for (NodeId reduction : stage.reductions)
+      needed[kernel.nodes[reduction].operands.front()] = true;
+    for (const Store &store : stage.stores)
+      needed[store.value] = true;
+    for (NodeId id = kernel.nodes.size(); id-- > 0;) {
+      const Node &node = kernel.nodes[id];
+      if (!needed[id] || !isSwept(node) || llvm::is_contained(kept, id))
+        continue;
+      // A checked index also defines a variable, which scratch would not bring back.
+      if (computed[id] && node.kind != Node::Kind::CheckedIndex && costAgain(id) > kWorthKeeping) {
+        kept.push_back(id);
+        continue;
+      }
+      computed[id] = true;
+      for (NodeId input : llvm::concat<const NodeId>(node.operands, node.after))
+        needed[input] = true;
+    }
+  }
+  return kept;
+}
+
+int64_t keptBytesPerElement(const StagedKernel &kernel, ArrayRef<NodeId> kept) {
+  int64_t bytes = 0;
+  for (NodeId id : kept)
+    bytes += byteWidthOf(kernel.nodes[id].type);
+  return bytes;
+}
+
+std::optional<Expr> strideInLanes(const Expr &expr, unsigned axis, unsigned count,
+                                  const Ranges &ranges) {
+  if (std::optional<Expr> stride = expr.strideAlong(axis))
+    return stride;
+  Ranges split = ranges;
+  unsigned run = split.addVariable(ceilDiv(ranges.extent(axis), count));
+  unsigned lane = split.addVariable(count);
+  std::optional<Expr> stride =
+      split.simplify(expr.replaceVariable(axis, Expr::variable(run) * count + Expr::variable(lane)))
+          .strideAlong(lane);
+  return stride && !stride->uses(run) ? stride : std::nullopt;
+}
+
+bool isScattered(const Expr &offset, unsigned axis) {
+  std::optional<Expr> stride = offset.strideAlong(axis);
+  return offset.uses(axis) && !(stride && (isTiny(*stride) || *stride == -1));
+}
+
+SmallVector<NodeId> transposedLoads(const StagedKernel &kernel, unsigned vectorAxis,
+                                    unsigned otherAxis) {
+  SmallVector<NodeId> loads;
+  for (auto [id, node] : llvm::enumerate(kernel.nodes))
+    if (node.kind == Node::Kind::Load && node.after.empty() && node.predicate.empty() &&
+        isScattered(node.expr, vectorAxis) && node.expr.strideAlong(otherAxis) == Expr(1))
+      loads.push_back(id);
+  return loads;
+}
+
+bool turnsRows(const StagedKernel &kernel, ScheduleAttr schedule) {
+  return schedule.getTile().size() > 1 && schedule.getTile()[1] >= kernel.outerCount;
+}
+
+bool isTurned(const StagedKernel &kernel, ScheduleAttr schedule, const Store &store) {
+  const Node &value = kernel.nodes[store.value];
+  unsigned inner = kernel.outerCount;
+  return turnsRows(kernel, schedule) && isScattered(store.offset, schedule.getAxis()) &&
+         store.offset.strideAlong(inner) == Expr(1) && value.variesAlong(schedule.getAxis()) &&
+         value.variesAlong(inner) && value.kind != Node::Kind::CheckedIndex;
+}
+
+RowLayout::RowLayout(const StagedKernel &kernel, ScheduleAttr schedule) {
+  unsigned vectorAxis = schedule.getAxis();
+  ArrayRef<int64_t> tile = schedule.getTile();
+  for (unsigned axis = 0; axis < kernel.outerCount; ++axis) {
+    if (axis != vectorAxis) {
+      taskAxes.push_back(axis);
+      taskCounts.push_back(
+          ceilDiv(kernel.extent(axis), tile.size() > 2 && tile[1] == axis ? tile[2] : 1));
+    }
+  }
+  if (schedule.getStrategy() == Strategy::AcrossRows) {
+    // Each thread should get whole rows. But short ones must not cost a division each.
+    Expr count = ceilDiv(kernel.extent(vectorAxis), tile.front());
+    bool isLast = count.asConstant().value_or(1) > 1;
+    // From memory, the lines of a transposed operand are best read on where the last task stopped.
+    if (tile.size() > 2)
+      isLast = !schedule.getStream();
+    size_t place = isLast ? taskAxes.size() : 0;
+    taskAxes.insert(taskAxes.begin() + place, vectorAxis);
+    taskCounts.insert(taskCounts.begin() + place, count);
+  }
+  // The last vector of a row is stored whole.
+  Expr elements = kernel.rowLength() + schedule.getLanes();
+  if (schedule.getStrategy() == Strategy::AcrossRows) {
+    pitch = int64_t{schedule.getLanes()} * schedule.getUnroll();
+    elements = elements * pitch;
+  }
+  if (tile.size() > 1)
+    held = transposedLoads(kernel, vectorAxis, tile[1]);
+  if (tile.size() > 1 && !turnsRows(kernel, schedule)) {
+    // A little more keeps the rows of a square out of each other's cache sets.
+    pitch = tile[0] + 16;
+    elements = pitch * tile[2];
+  }
+  if (schedule.getKeep())
+    held = keptNodes(kernel, vectorAxis, held);
+  for (const Stage &stage : kernel.stages)
+    for (const Store &store : stage.stores)
+      if (isTurned(kernel, schedule, store) && !llvm::is_contained(held, store.value))
+        held.push_back(store.value);
+  heldOffsets.push_back(kScratchHeaderBytes);
+  for (NodeId id : held)
+    heldOffsets.push_back(heldOffsets.back() +
+                          roundUp(elements * byteWidthOf(kernel.nodes[id].type), kCacheLine));
+  // A short row would spend much of its time waiting for its lanes to be combined.
+  constexpr int64_t kShortRow = 256;
+  if (kernel.rowLength().asConstant().value_or(INT64_MAX) <= kShortRow &&
+      schedule.getStrategy() == Strategy::AlongRow && kernel.stages.size() > 1 &&
+      !schedule.getStream() && !schedule.getSplit() && !kernel.scatter && !kernel.runsInOrder() &&
+      kernel.accumulations.empty())
+    bundle = 8;
+}
+
+bool readsInBands(const StagedKernel &kernel, Strategy strategy) {
+  return strategy == Strategy::AcrossRows && kernel.stages.size() == 1;
+}
+
+PieceLayout::PieceLayout(const StagedKernel &kernel, ScheduleAttr schedule)
+    : axis(kernel.outerCount) {
+  constexpr int64_t kLeastElements = 16 << 10;
+  for (unsigned other = axis + 1; other < kernel.axisCount; ++other)
+    if (kernel.ranges.typical(kernel.extent(other)) > kernel.ranges.typical(kernel.extent(axis)))
+      axis = other;
+  bool across = schedule.getStrategy() == Strategy::AcrossRows;
+  int64_t step = int64_t{schedule.getLanes()} * schedule.getUnroll();
+  int64_t leastLength = kLeastElements / (across ? step : 1);
+  if (readsInBands(kernel, schedule.getStrategy()))
+    leastLength = kBandRows;
+  Expr wanted = floorDiv(kernel.rowLength(), leastLength);
+  Expr extent = max(kernel.extent(axis), 1);
+  length = roundUp(ceilDiv(extent, max(min(wanted, kMostParts), 1)),
+                   axis == schedule.getAxis() ? step : 1);
+  count = ceilDiv(extent, length);
+
+  Exprs index;
+  Exprs extents;
+  for (unsigned outer = 0; outer < kernel.outerCount; ++outer) {
+    if (outer != schedule.getAxis()) {
+      index.push_back(Expr::variable(outer));
+      extents.push_back(kernel.extent(outer));
+    }
+  }
+  if (across) {
+    index.push_back(Expr::variable(schedule.getAxis()));
+    extents.push_back(roundUp(kernel.extent(schedule.getAxis()), step));
+  }
+  row = linearize(index, extents);
+  rowCount = product(extents);
+  for (const Stage &stage : kernel.stages) {
+    for (NodeId id : stage.reductions) {
+      regions[id] = end;
+      end = end + roundUp(count * rowCount * byteWidthOf(kernel.nodes[id].type), kCacheLine);
+    }
+  }
+}
+
+Expr scatterCopies(const StagedKernel &kernel) {
+  constexpr int64_t kUpdatesPerElement = 4;
+  constexpr int64_t kLeastUpdates = 4096;
+  constexpr int64_t kMostCopies = 16;
+  auto scatter = kernel.buffers[kernel.scatter->result].getDefiningOp<ScatterOp>();
+  return min(floorDiv(product(sizesOf(scatter.getUpdates())),
+                      product(sizesOf(scatter)) * kUpdatesPerElement + kLeastUpdates),
+             kMostCopies);
+}
+
+static Expr tasksForEachCopy(const StagedKernel &kernel, const Expr &tasks) {
+  // The copies of a column reduction should be far smaller than its input.
+  constexpr int64_t kLeastRows = 16;
+  return kernel.scatter ? max(ceilDiv(tasks, max(scatterCopies(kernel), 1)), 1)
+                        : min(max(ceilDiv(tasks, kMostParts), kLeastRows), kMostParts);
+}
+
+CopyLayout::CopyLayout(const StagedKernel &kernel, ScheduleAttr schedule)
+    : tasksPerCopy(tasksForEachCopy(kernel, product(RowLayout(kernel, schedule).taskCounts))),
+      count(ceilDiv(product(RowLayout(kernel, schedule).taskCounts), tasksPerCopy)),
+      copies(kernel, count),
+      mergeSchedule(ScheduleAttr::get(schedule.getContext(), Strategy::AcrossRows, 0, 16, 1, {256},
+                                      false, false, false, nullptr)) {}
+
+Copies::Copies(const StagedKernel &kernel, const Expr &count) {
+  Expr size = product(sizesOf(kernel.buffers[kernel.accumulations.front().buffer]));
+  stride = roundUp(size, kWidestStep);
+
+  merge.ranges = kernel.ranges.over({size, count});
+  merge.outerCount = 1;
+  merge.axisCount = 2;
+  merge.stages.emplace_back();
+  auto add = [&](Node node) -> NodeId {
+    merge.analyze(node);
+    merge.nodes.push_back(std::move(node));
+    return merge.nodes.size() - 1;
+  };
+  regions.emplace_back(0);
+  for (const auto &[buffer, combiner, type] : kernel.accumulations) {
+    NodeId value = add({.kind = Node::Kind::Load,
+                        .type = type,
+                        .expr = Expr::variable(1) * stride + Expr::variable(0),
+                        .slot = static_cast<unsigned>(kernel.buffers.size() + regions.size() - 1)});
+    regions.push_back(regions.back() + count * stride * byteWidthOf(type));
+    value = add({.kind = Node::Kind::Reduced,
+                 .type = type,
+                 .operands = {value},
+                 .constant = kernel.scatter ? neutralOf(combiner, type) : nullptr,
+                 .combiner = combiner});
+    merge.stages.front().reductions.push_back(value);
+    if (Type narrow = elementTypeOf(kernel.buffers[buffer]); narrow != type)
+      value = add({.kind = Node::Kind::Convert, .type = narrow, .operands = {value}});
+    merge.rowStores.push_back({buffer, Expr::variable(0), value,
+                               kernel.scatter ? std::optional(combiner) : std::nullopt});
+  }
+}
+
+std::optional<Expr> runLength(const StagedKernel &kernel, const Node &operand) {
+  if (operand.kind != Node::Kind::Load || !operand.predicate.empty() || !operand.after.empty())
+    return std::nullopt;
+  if (operand.expr.strideAlong(KAxis) == Expr(1))
+    return max(kernel.extent(KAxis), 1);
+  // Shorter runs cost more to find than to copy.
+  int64_t longest = 7;
+  std::optional<Expr> length;
+  operand.expr.walk([&](const Atom &atom) {
+    int64_t divisor = atom.rhs.asConstant().value_or(0);
+    if ((atom.kind == Atom::Kind::FloorDiv || atom.kind == Atom::Kind::Mod) &&
+        atom.lhs.uses(KAxis) && divisor > longest &&
+        strideInLanes(operand.expr, KAxis, divisor, kernel.ranges) == Expr(1))
+      length = longest = divisor;
+  });
+  return length;
+}
+
+TileLayout::TileLayout(const StagedKernel &kernel, ScheduleAttr schedule)
+    : rowAxis(schedule.getAxis() == NAxis ? MAxis : NAxis),
+      columnAxis(schedule.getAxis() == NAxis ? NAxis : MAxis), tileRows(schedule.getTile()[0]),
+      tileColumns(int64_t{schedule.getLanes()} * schedule.getUnroll()) {
+  // The epilogue takes whole vectors along N.
+  int64_t rowStep = rowAxis == MAxis ? tileRows : std::lcm<int64_t>(tileRows, schedule.getLanes());
+  int64_t mostRows = llvm::alignTo(schedule.getTile()[1], rowStep);
+  int64_t mostColumns = llvm::alignTo(schedule.getTile()[2], tileColumns);
+  int64_t mostDepth = llvm::alignTo(schedule.getTile()[3], tileColumns);
+  blockRows = evenBlock(kernel.extent(rowAxis), mostRows, rowStep);
+  blockColumns = evenBlock(kernel.extent(columnAxis), mostColumns, tileColumns);
+  blockDepth = evenBlock(kernel.extent(KAxis), mostDepth, tileColumns);
+  taskCounts = {kernel.extent(BatchAxis), ceilDiv(kernel.extent(rowAxis), blockRows),
+                ceilDiv(kernel.extent(columnAxis), blockColumns)};
+
+  int64_t width = byteWidthOf(kernel.nodes[*kernel.contraction].type);
+  // The extra line keeps the rows of a tile out of each other's cache sets.
+  lhsStride = blockDepth.asConstant().value_or(mostDepth) + kCacheLine / width;
+  sumsStride = blockColumns.asConstant().value_or(mostColumns);
+  int64_t rows = blockRows.asConstant().value_or(mostRows);
+  auto after = [&](int64_t offset, int64_t elements) {
+    return static_cast<int64_t>(llvm::alignTo(offset + elements * width, kCacheLine));
+  };
+  lhsOffset = kScratchHeaderBytes;
+  panelOffset = after(lhsOffset, rows * lhsStride);
+  sumsOffset = after(panelOffset, mostDepth * tileColumns);
+  turnedOffset = after(sumsOffset, rows * sumsStride);
+  turnedStride = rowAxis == MAxis ? 0 : rows;
+  end = after(turnedOffset, turnedStride * sumsStride);
+}
+
+Needs needsOf(const StagedKernel &kernel, ScheduleAttr schedule) {
+  if (kernel.contraction) {
+    TileLayout tiles(kernel, schedule);
+    return {{product(tiles.taskCounts)}, tiles.end};
+  }
+  RowLayout rows(kernel, schedule);
+  Needs needs{{product(rows.taskCounts)},
+              rows.heldOffsets.front() + rows.bundle * rows.heldBytes()};
+  if (schedule.getSplit() && kernel.accumulations.empty()) {
+    PieceLayout pieces(kernel, schedule);
+    needs.phaseTasks.insert(needs.phaseTasks.begin(), kernel.stages.size(),
+                            product(rows.taskCounts) * pieces.count);
+    if (kernel.rowStores.empty())
+      needs.phaseTasks.pop_back();
+    needs.partialBytes = pieces.end;
+  } else if (schedule.getSplit()) {
+    CopyLayout layout(kernel, schedule);
+    needs.phaseTasks = {layout.count,
+                        product(RowLayout(layout.copies.merge, layout.mergeSchedule).taskCounts)};
+    needs.partialBytes = layout.copies.regions.back();
+  } else if (!kernel.accumulations.empty()) {
+    // One task does all, on the result itself.
+    needs.phaseTasks = {min(needs.phaseTasks.front(), 1)};
+  }
+  return needs;
+}
+
+} // namespace fusec

@@ -1,0 +1,139 @@
+// Lays a matmul's weights out, once, in the panels that its register tiles read.
+//
+//   Before:  %c = fuse.contract "mk,kn->mn" %a, %w                        %w is [K, N]
+//   After:   %p = fuse.kernel "pack_0"(%w)                                %p is [N/16, K, 16]
+//            %v = fuse.view %p (k, n) -> (n floordiv 16, k, n mod 16)
+//            %c = fuse.contract "mk,kn->mn" %a, %v
+//
+// The packing is made a kernel here because fusion would otherwise compose the two views away.
+#include "dialects/fuse/GraphBuilder.h"
+#include "passes/common/GraphUtils.h"
+#include "passes/common/Passes.h"
+#include "passes/schedule/cpu/Layout.h"
+#include "passes/schedule/cpu/Schedule.h"
+#include "passes/schedule/cpu/TargetPass.h"
+
+#include "llvm/ADT/SetVector.h"
+
+using namespace mlir;
+
+namespace fusec {
+namespace {
+
+/// `weights` is [batch..., K, N].
+Value pack(GraphBuilder &builder, Value weights, int64_t width, unsigned number) {
+  Exprs sizes = sizesOf(weights);
+  size_t last = sizes.size() - 1;
+  Expr panels = ceilDiv(sizes[last], width);
+  Value padded = weights;
+  sizes[last] = panels * width - sizes[last];
+  if (sizes[last] != 0)
+    padded = builder.concat(
+        static_cast<int64_t>(last),
+        {weights, builder.constant(builder.getZeroAttr(elementTypeOf(weights)), sizes)});
+  sizes[last] = width;
+  sizes.insert(sizes.begin() + last - 1, panels);
+  Exprs index = identityIndex(last - 1);
+  index.append({Expr::variable(last), Expr::variable(last - 1) * width + Expr::variable(last + 1)});
+  Value packed = builder.view(padded, sizes, index);
+
+  llvm::SetVector<Operation *> ops;
+  Value source;
+  ops.insert(packed.getDefiningOp());
+  for (size_t next = 0; next < ops.size(); ++next) {
+    for (Value operand : ops[next]->getOperands()) {
+      if (operand.getDefiningOp<ViewOp>() || (operand == padded && padded != weights) ||
+          splatValue(operand))
+        ops.insert(operand.getDefiningOp());
+      else
+        source = operand;
+    }
+  }
+  SmallVector<Operation *> sorted = llvm::to_vector(ops);
+  llvm::sort(sorted, [](Operation *a, Operation *b) { return a->isBeforeInBlock(b); });
+  return outlineKernel(builder, builder.getLoc(), "pack_" + std::to_string(number), sorted, source,
+                       packed)
+      .getResult(0);
+}
+
+/// The axes of the second operand as batch..., K, N. Empty unless it has one K, and its one N is
+/// the result's last axis, along which lanes run.
+SmallVector<int64_t> findPanelOrder(const Equation &letters) {
+  SmallVector<int64_t> order;
+  SmallVector<int64_t> summed;
+  SmallVector<int64_t> own;
+  for (auto [axis, letter] : llvm::enumerate(letters.rhs)) {
+    auto &shared = letters.result.contains(letter) ? order : summed;
+    (letters.lhs.contains(letter) ? shared : own).push_back(static_cast<int64_t>(axis));
+  }
+  if (summed.size() != 1 || own.size() != 1 || letters.rhs[own.front()] != letters.result.back())
+    return {};
+  order.append({summed.front(), own.front()});
+  return order;
+}
+
+/// Whether an operand is contiguous along neither K nor N, as a convolution's weights are.
+bool isScattered(Value operand, ArrayRef<int64_t> order) {
+  auto view = operand.getDefiningOp<ViewOp>();
+  if (!view)
+    return false;
+  Ranges ranges = rangesAround(view).over(sizesOf(view));
+  Expr offset = ranges.simplify(linearize(view.getMap().getResults(), sizesOf(view.getSource())));
+  constexpr unsigned kShortRun = 4;
+  return llvm::all_of(order.take_back(2), [&](int64_t axis) {
+    return offset.uses(axis) && strideInLanes(offset, axis, kShortRun, ranges) != Expr(1);
+  });
+}
+
+/// Whether several blocks of rows are sure to read each panel.
+bool hasManyRows(ContractOp contract) {
+  constexpr int64_t kManyRows = 768;
+  Equation letters = contract.getLetters();
+  Expr rows = 1;
+  for (auto [letter, size] : llvm::zip_equal(letters.lhs, sizesOf(contract.getLhs())))
+    rows = rows * (letters.rhs.contains(letter) ? 1 : size);
+  return rangesAround(contract).provesNonNegative(rows - kManyRows);
+}
+
+struct PackWeightsPass : TargetPass<PackWeightsPass> {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(PackWeightsPass)
+
+  StringRef getArgument() const override { return "fuse-pack-weights"; }
+  StringRef getDescription() const override { return "Pack the weights of matmuls into panels"; }
+
+  void runFor(const Target &target) {
+    unsigned count = 0;
+    for (Block *block : blocksOutsideKernels(getOperation())) {
+      DenseSet<Operation *> weightsOnly = findWeightsOnlyOps(*block);
+      DenseMap<std::pair<Value, Attribute>, Value> packed;
+      for (ContractOp contract : block->getOps<ContractOp>()) {
+        Value weights = contract.getRhs();
+        SmallVector<int64_t> order = findPanelOrder(contract.getLetters());
+        if (weightsOnly.contains(contract) || splatValue(weights) || order.empty())
+          continue;
+        // What changes is packed in each call, if that beats each task packing it again.
+        if (!weightsOnly.contains(weights.getDefiningOp()) && !isFrozen(weights) &&
+            !isScattered(weights, order) && !hasManyRows(contract))
+          continue;
+        GraphBuilder builder(contract);
+        int64_t width = panelWidth(target, elementTypeOf(weights), sizesOf(weights)[order.back()]);
+        Value &panels = packed[{weights, builder.getDenseI64ArrayAttr(order)}];
+        if (!panels)
+          panels = pack(builder, builder.transpose(weights, order), width, count++);
+        Exprs index =
+            llvm::map_to_vector<4>(order, [](int64_t axis) { return Expr::variable(axis); });
+        Expr n = index.pop_back_val();
+        Expr k = index.pop_back_val();
+        index.append({floorDiv(n, width), k, mod(n, width)});
+        contract.getRhsMutable().set(builder.view(panels, sizesOf(weights), index));
+      }
+      eraseDeadOps(*block);
+    }
+  }
+};
+
+} // namespace
+
+std::unique_ptr<Pass> createPackWeightsPass(StringRef cpu) { return PackWeightsPass::create(cpu); }
+
+} // namespace fusec

@@ -1,0 +1,408 @@
+#include "passes/schedule/cpu/Schedule.h"
+
+#include "passes/schedule/common/Variants.h"
+#include "passes/schedule/cpu/Layout.h"
+#include "passes/stages/Unroll.h"
+
+#include <cmath>
+
+using namespace mlir;
+
+namespace fusec {
+namespace {
+
+constexpr unsigned kMaxStepElements = 64;
+/// Kept values should stay in the second-level cache.
+constexpr int64_t kMaxKeptBytes = int64_t{256} << 10;
+/// A matmul's panel of up to this size stays in the first-level cache.
+constexpr int64_t kNearPanelBytes = 24 << 10;
+/// Long enough for the hardware's prefetcher, and short enough to share a long axis among threads.
+constexpr int64_t kTaskElements = 4096;
+/// The cache lines that a strided access touches should still be there for the next row.
+constexpr int64_t kStridedTaskElements = 128;
+
+struct Choice {
+  Strategy strategy;
+  unsigned axis;
+  unsigned lanes;
+  unsigned unroll = 1;
+  SmallVector<int64_t, 4> tile;
+  bool keep = false;
+  bool split = false;
+  bool stream = false;
+};
+
+unsigned tileLanes(const Target &target, Type accumulator) {
+  return target.vectorBytes / std::max(4U, byteWidthOf(accumulator));
+}
+
+Exprs withMargin(Exprs margins, const Expr &margin) {
+  margins.push_back(margin);
+  return margins;
+}
+
+class Scheduler {
+public:
+  Scheduler(const StagedKernel &kernel, const Target &target, const Surroundings &surroundings,
+            MLIRContext *context)
+      : kernel(kernel), ranges(kernel.ranges), target(target), surroundings(surroundings),
+        context(context), accesses(kernel.accesses()) {}
+
+  SmallVector<ScheduleAttr> run() {
+    if (kernel.contraction)
+      scheduleMatmul();
+    else
+      scheduleRows();
+    return std::move(variants);
+  }
+
+private:
+  void offer(const Choice &choice, ArrayRef<Expr> margins = {}) {
+    offerVariant(variants, margins, ranges, context,
+                 [&](ConditionAttr when) { return toAttribute(choice, when); });
+  }
+
+  ScheduleAttr toAttribute(const Choice &choice, ConditionAttr when) const {
+    return ScheduleAttr::get(context, choice.strategy, choice.axis, choice.lanes, choice.unroll,
+                             choice.tile, choice.keep, choice.split, choice.stream, when);
+  }
+
+  void scheduleMatmul() {
+    constexpr int64_t kBlockRows = 192;
+    constexpr int64_t kChainRows = 96;
+    constexpr int64_t kBlockColumns = 192;
+    constexpr int64_t kFewRowsColumns = 64;
+    constexpr int64_t kMemoryBoundRows = 32;
+    const Node &contraction = kernel.nodes[*kernel.contraction];
+    unsigned lanes = tileLanes(target, contraction.type);
+    auto rowsFor = [&](unsigned vectors) {
+      // The other registers hold the operands. Each row also takes one for its address.
+      constexpr int64_t kMostRows = 12;
+      return std::min<int64_t>((target.vectorRegisters - 2) / vectors - 1, kMostRows);
+    };
+    auto depthFor = [&](unsigned vectors, int64_t panelBytes) {
+      return panelBytes / (int64_t{vectors} * lanes * byteWidthOf(contraction.type));
+    };
+    const Expr &m = kernel.extent(MAxis);
+    // Transposing the second operand would cost more than a few rows do. So it is read in place,
+    // and lanes take the rows.
+    if (const Node &rhs = kernel.nodes[contraction.operands[1]];
+        !surroundings.isInChain && runLength(kernel, rhs) && rhs.variesAlong(NAxis)) {
+      constexpr int64_t kFewRows = 64;
+      Expr isWide = kernel.extent(NAxis) - m * 4;
+      // With one vector per row, it takes eight rows to keep the multipliers busy.
+      offer({Strategy::Tiled,
+             MAxis,
+             lanes,
+             1,
+             {8, kBlockRows / 2, kFewRows, depthFor(1, kNearPanelBytes)}},
+            {lanes - m, isWide});
+      offer({Strategy::Tiled,
+             MAxis,
+             lanes,
+             2,
+             {rowsFor(2), kBlockRows, kFewRows, depthFor(2, kNearPanelBytes)}},
+            {kFewRows - m, isWide});
+    }
+    unsigned vectors = panelWidth(target, contraction.type, kernel.extent(NAxis)) / lanes;
+    // Blocks are whole tiles, and both matmuls of a chain must cut their rows alike.
+    int64_t tileRows = rowsFor(surroundings.isInChain ? target.tileVectors : vectors);
+    // A second block of a short chain would pack the second operands again.
+    bool isLongChain = surroundings.isInChain && !ranges.provesNonNegative(kBlockRows - m);
+    auto tiles = [&](int64_t rows, int64_t columns, int64_t panelBytes) {
+      if (std::optional<int64_t> known = m.asConstant(); known && *known > 0)
+        rows = llvm::divideCeilSigned(*known, llvm::divideCeilSigned(*known, rows));
+      return Choice{
+          Strategy::Tiled,
+          NAxis,
+          lanes,
+          vectors,
+          {rows, isLongChain ? kChainRows : kBlockRows, columns, depthFor(vectors, panelBytes)}};
+    };
+    // With few rows the weights come from memory, and the next panel too must fit in the L1 cache.
+    int64_t shallow = target.panelBytes > kNearPanelBytes ? 16 << 10 : target.panelBytes;
+    offer(tiles(1, kFewRowsColumns, shallow), {1 - m});
+    if (!surroundings.isInChain && shallow != target.panelBytes)
+      offer(tiles(tileRows, kFewRowsColumns, shallow), {kMemoryBoundRows - m});
+    // With one block of rows, threads can only share the columns.
+    if (!surroundings.isInChain)
+      offer(tiles(tileRows, kFewRowsColumns, target.panelBytes), {kBlockRows - m});
+    offer(tiles(tileRows, kBlockColumns, target.panelBytes));
+  }
+
+  void scheduleRows() {
+    Choice across = vectorize(Strategy::AcrossRows, cheapestAxis(0, kernel.outerCount));
+    across.tile = {taskLength(across)};
+    if (kernel.stages.empty()) {
+      blockTransposes(across);
+      return offerTasks(across, {});
+    }
+    // Lanes along a row keep its order only if they take its last axis.
+    Choice along =
+        vectorize(Strategy::AlongRow, kernel.runsInOrder()
+                                          ? kernel.axisCount - 1
+                                          : cheapestAxis(kernel.outerCount, kernel.axisCount));
+    // A copy of a column reduction must not sum more rows than a task along a row has.
+    if (kernel.accumulations.empty() || kernel.scatter) {
+      offerTurned();
+      // Along a row, a product of some lanes could overflow where no result does.
+      bool multiplies = llvm::any_of(kernel.scans(), [&](NodeId id) {
+        return kernel.nodes[id].combiner == Combiner::Product &&
+               isa<FloatType>(kernel.nodes[id].type);
+      });
+      if (multiplies || costAlong(across.axis) < costAlong(along.axis))
+        return offerSweeps(across);
+      if (const Expr &length = kernel.extent(along.axis); !length.asConstant())
+        offerTasks(across, {along.lanes / 2 - length, kernel.extent(across.axis) - across.lanes});
+    }
+    offerSweeps(along);
+  }
+
+  static int64_t rowsAtOnce(const Choice &choice) {
+    return choice.strategy == Strategy::AlongRow ? 1 : choice.lanes * choice.unroll;
+  }
+
+  void offerSweeps(const Choice &choice) {
+    offerPieces(choice);
+    if (int64_t bytes = keptBytesPerElement(kernel, keptNodes(kernel, choice.axis)); bytes != 0) {
+      Choice keeping = choice;
+      keeping.keep = true;
+      offerTasks(keeping, {kMaxKeptBytes / bytes / rowsAtOnce(choice) - kernel.rowLength()});
+    }
+    offerTasks(choice, {});
+  }
+
+  /// Along a short row, most time goes to its last vector and to combining the lanes.
+  void offerTurned() {
+    constexpr unsigned kSide = 8;
+    constexpr int64_t kShortRow = 24;
+    unsigned outer = kernel.outerCount - 1;
+    unsigned inner = kernel.outerCount;
+    auto turns = [&](const Expr &offset) {
+      return !isScattered(offset, outer) || offset.strideAlong(inner) == Expr(1);
+    };
+    if (kernel.scatter || kernel.axisCount != inner + 1 || !llvm::all_of(accesses, turns) ||
+        transposedLoads(kernel, outer, inner).empty() ||
+        llvm::any_of(kernel.nodes, [](const Node &node) { return !node.after.empty(); }))
+      return;
+    Choice turned{Strategy::AcrossRows, outer, kSide, 1, {kTaskElements / kSide, inner}, true};
+    offer(turned, {kShortRow - kernel.rowLength(), kernel.extent(outer) - kSide});
+  }
+
+  /// Cuts rows up where whole ones would leave the threads of a large machine idle.
+  void offerPieces(Choice choice) {
+    constexpr int64_t kEnoughTasks = 32;
+    constexpr int64_t kLongRow = 64 << 10;
+    if (kernel.runsInOrder() || !kernel.accumulations.empty())
+      return;
+    Expr tasks = needsOf(kernel, toAttribute(choice, nullptr)).phaseTasks.front();
+
+    choice.split = true;
+    constexpr int64_t kBeyondTlb = 256 << 10;
+    if (readsInBands(kernel, choice.strategy))
+      offerTasks(choice, {kernel.rowLength() - 4 * kBandRows,
+                          kernel.rowLength() * kernel.extent(choice.axis) - kBeyondTlb});
+    offerTasks(choice,
+               {kEnoughTasks - 1 - tasks, kernel.rowLength() - kLongRow / rowsAtOnce(choice) - 1});
+  }
+
+  void offerTasks(Choice choice, const Exprs &margins) {
+    if (kernel.scatter) {
+      Choice copying = choice;
+      copying.split = true;
+      if (!kernel.accumulations.empty())
+        offer(copying, withMargin(margins, scatterCopies(kernel) - 2));
+      return offer(choice, margins);
+    }
+    choice.split |= !kernel.accumulations.empty();
+    Choice streaming = choice;
+    streaming.stream = true;
+    if (!surroundings.isInChain)
+      offer(streaming, withMargin(margins, surroundings.traffic - target.cacheBytes));
+    offer(choice, margins);
+  }
+
+  /// Where operands are contiguous along another axis than the lanes, a task takes a block of both.
+  void blockTransposes(Choice &choice) const {
+    constexpr int64_t kCacheLine = 64;
+    constexpr int64_t kBlockBytes = 2048;
+    SmallVector<NodeId> best;
+    unsigned bestAxis = 0;
+    for (unsigned axis = 0; axis < kernel.outerCount; ++axis) {
+      SmallVector<NodeId> loads = transposedLoads(kernel, choice.axis, axis);
+      if (loads.size() > best.size() && ranges.typical(kernel.extent(axis)) >= kTinyExtent) {
+        best = loads;
+        bestAxis = axis;
+      }
+    }
+    if (best.empty() || choice.lanes < kTinyExtent)
+      return;
+    int64_t steps =
+        std::max<int64_t>(1, kBlockBytes / keptBytesPerElement(kernel, best) / kMaxStepElements);
+    choice.unroll = vectorize(choice.strategy, choice.axis, std::ssize(best)).unroll;
+    int64_t lines = kCacheLine / std::min(4U, byteWidthOf(kernel.nodes[best.front()].type));
+    choice.tile = {steps * kMaxStepElements, bestAxis, lines};
+  }
+
+  unsigned cheapestAxis(unsigned begin, unsigned end) const {
+    return *llvm::min_element(llvm::to_vector(llvm::reverse(llvm::seq(begin, end))),
+                              [&](unsigned a, unsigned b) { return costAlong(a) < costAlong(b); });
+  }
+
+  bool isStrided(const Expr &offset, unsigned axis) const {
+    return offset.uses(axis) && offset.strideAlong(axis) != Expr(1);
+  }
+
+  /// The time per element with lanes along `axis`, in vector additions.
+  double costAlong(unsigned axis) const {
+    double lanes = fullLanes(axis);
+    double perStep = 1;
+    for (const Node &node : kernel.nodes) {
+      bool gathers = node.kind == Node::Kind::Load && llvm::any_of(node.after, [&](NodeId index) {
+                       return kernel.nodes[index].variesAlong(axis);
+                     });
+      perStep += gathers ? 2 * lanes : node.cost();
+    }
+    constexpr double kShuffles = 3;
+    for (const Expr &offset : accesses)
+      if (isStrided(offset, axis))
+        perStep += isScattered(offset, axis) ? 2 * lanes : kShuffles;
+    // A scattered load can go through a transposed block, and a store cannot.
+    for (const Store *store : kernel.allStores())
+      perStep += isScattered(store->offset, axis) ? 2 * lanes : 0;
+    double extent = std::max(1.0, ranges.typical(kernel.extent(axis)));
+    // Lanes along a row must be combined at its end.
+    double perRow = axis < kernel.outerCount ? 0 : 8.0 * static_cast<double>(kernel.stages.size());
+    return (perStep * std::ceil(extent / lanes) + perRow) / extent;
+  }
+
+  unsigned fullLanes(unsigned axis) const {
+    unsigned widest = 1;
+    for (const Node &node : kernel.nodes) {
+      // Narrow floats are computed in f32. An index is rarely worth halving the lanes for.
+      bool counts = node.variesAlong(axis) && !node.type.isInteger(64);
+      if (counts)
+        widest =
+            std::max(widest, std::max(byteWidthOf(node.type), isa<FloatType>(node.type) ? 4U : 1U));
+      else if (node.type.isInteger(64) || node.kind != Node::Kind::Constant)
+        widest = std::max(widest, std::min(4U, byteWidthOf(node.type)));
+    }
+    return target.vectorBytes / widest;
+  }
+
+  Choice vectorize(Strategy strategy, unsigned axis, int64_t blockedLoads = 0) const {
+    double cost = 0;
+    for (const Node &node : kernel.nodes)
+      cost += node.variesAlong(axis) ? node.cost() : 0;
+    // More vectors hide latency, until they no longer fit in the registers.
+    unsigned unroll = cost <= 40 ? 4 : 2;
+    if (cost > 100 || llvm::count_if(accesses, [&](const Expr &offset) {
+                        return isStrided(offset, axis);
+                      }) > blockedLoads)
+      unroll = 1;
+    unsigned lanes = fullLanes(axis);
+    unroll = std::min(unroll, kMaxStepElements / lanes);
+    if (std::optional<int64_t> extent = kernel.extent(axis).asConstant()) {
+      auto length = static_cast<unsigned>(std::clamp<int64_t>(*extent, 1, kMaxStepElements));
+      lanes = std::min(lanes, llvm::bit_ceil(length));
+      // One masked step across all the rows saves a second sweep over their cache lines.
+      if (strategy == Strategy::AcrossRows && !kernel.stages.empty() && length <= lanes * unroll)
+        return {strategy, axis, llvm::bit_ceil(length), 1};
+      unroll = std::min(unroll, llvm::bit_floor(std::max(1U, length / lanes)));
+    }
+    return {strategy, axis, lanes, unroll};
+  }
+
+  int64_t taskLength(const Choice &choice) const {
+    bool transposes = kernel.outerCount > 1 && llvm::any_of(accesses, [&](const Expr &offset) {
+                        return isScattered(offset, choice.axis);
+                      });
+    double length = transposes ? kStridedTaskElements : kTaskElements;
+    length /= std::max(1.0, ranges.typical(kernel.rowLength()));
+    int64_t step = int64_t{choice.lanes} * choice.unroll;
+    int64_t steps = std::max<int64_t>(1, static_cast<int64_t>(length) / step);
+    // Equal parts, where the size is known.
+    if (std::optional<int64_t> extent = kernel.extent(choice.axis).asConstant();
+        extent && *extent > 0)
+      steps = llvm::divideCeilSigned(*extent, llvm::divideCeilSigned(*extent, steps * step) * step);
+    return steps * step;
+  }
+
+  const StagedKernel &kernel;
+  const Ranges &ranges;
+  const Target &target;
+  const Surroundings &surroundings;
+  MLIRContext *context;
+  Exprs accesses;
+  SmallVector<ScheduleAttr> variants;
+};
+
+Expr pointCount(const StagedKernel &kernel, AxisSet axes) {
+  Expr count = 1;
+  for (unsigned axis = 0; axis < kernel.axisCount; ++axis)
+    if ((axes >> axis & 1) != 0)
+      count = count * kernel.extent(axis);
+  return count;
+}
+
+} // namespace
+
+SmallVector<ScheduleAttr> scheduleKernel(const StagedKernel &kernel, const Target &target,
+                                         const Surroundings &surroundings, MLIRContext *context) {
+  return Scheduler(kernel, target, surroundings, context).run();
+}
+
+unsigned panelWidth(const Target &target, Type accumulator, const Expr &columns) {
+  unsigned narrow = 2 * tileLanes(target, accumulator);
+  unsigned wide = target.tileVectors * tileLanes(target, accumulator);
+  // A wide tile is about a fifth faster, which its unused columns may undo.
+  std::optional<int64_t> known = columns.asConstant();
+  return known && 5 * llvm::alignTo(*known, wide) > 6 * llvm::alignTo(*known, narrow) ? narrow
+                                                                                      : wide;
+}
+
+std::optional<NodeId> conditionOfRows(const StagedKernel &kernel) {
+  // A fault in an operand must be reported whether or not its row is kept.
+  if (!kernel.contraction || !kernel.faults().empty())
+    return std::nullopt;
+  NodeId sums = *kernel.contraction;
+  auto users = llvm::make_filter_range(
+      kernel.nodes, [&](const Node &node) { return llvm::is_contained(node.operands, sums); });
+  if (!llvm::hasSingleElement(users) ||
+      llvm::any_of(kernel.rowStores, [&](const Store &store) { return store.value == sums; }))
+    return std::nullopt;
+  const Node &user = *users.begin();
+  if (user.kind != Node::Kind::Compute || !isa<arith::SelectOp>(user.op) ||
+      user.operands[2] == sums || kernel.nodes[user.operands[0]].variesAlong(NAxis))
+    return std::nullopt;
+  return user.operands[0];
+}
+
+Expr bytesMoved(const StagedKernel &kernel) {
+  Exprs touched(kernel.buffers.size());
+  for (const Node &node : kernel.nodes)
+    if (node.kind == Node::Kind::Load)
+      touched[node.slot] = touched[node.slot] + pointCount(kernel, node.axes);
+  for (const Store *store : kernel.allStores())
+    touched[store->buffer] = product(sizesOf(kernel.buffers[store->buffer]));
+  if (kernel.scatter)
+    touched[kernel.scatter->result] = pointCount(kernel, ~AxisSet{0});
+  Expr bytes;
+  for (auto [buffer, count] : llvm::zip_equal(kernel.buffers, touched))
+    bytes = bytes + min(count, product(sizesOf(buffer))) * byteWidthOf(elementTypeOf(buffer));
+  return kernel.ranges.simplify(bytes);
+}
+
+Expr operationCount(const StagedKernel &kernel) {
+  Expr count;
+  bool maySkip = conditionOfRows(kernel).has_value();
+  for (const Node &node : kernel.nodes) {
+    if (node.isReduction() && !maySkip)
+      count = count + pointCount(kernel, ~AxisSet{0}) * std::ssize(node.operands);
+    else if (node.kind == Node::Kind::Compute || node.kind == Node::Kind::Combine)
+      count = count + pointCount(kernel, node.axes) * std::lround(node.cost());
+  }
+  return count;
+}
+
+} // namespace fusec

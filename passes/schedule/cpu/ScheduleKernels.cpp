@@ -1,0 +1,70 @@
+// Gives each kernel its guarded schedules for one target, in place of any that it had. A stencil
+// keeps the one that fuse-stencils gave it.
+//
+//   Before:  fuse.kernel "map_0"(%x)
+//   After:   fuse.kernel "map_0"(%x) {variants = [#fuse.schedule<across_rows, axis = 0, ...>]}
+#include "passes/common/Passes.h"
+#include "passes/schedule/cpu/Chains.h"
+#include "passes/schedule/cpu/Schedule.h"
+#include "passes/schedule/cpu/TargetPass.h"
+#include "passes/schedule/stencil/Stencil.h"
+#include "passes/stages/Lowering.h"
+
+using namespace mlir;
+
+namespace fusec {
+namespace {
+
+struct ScheduleKernelsPass : TargetPass<ScheduleKernelsPass> {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(ScheduleKernelsPass)
+
+  StringRef getArgument() const override { return "fuse-schedule"; }
+  StringRef getDescription() const override { return "Choose each kernel's schedules"; }
+
+  void runFor(const Target &target) {
+    StagedKernels kernels;
+    bool refused = false;
+    getOperation().walk([&](KernelOp kernel) {
+      if (isStencil(kernel))
+        return;
+      auto staged = lowerToStages(kernel);
+      if (auto *refusal = std::get_if<Refusal>(&staged)) {
+        kernel.emitError("these ops cannot run as one kernel: ")
+            << refusal->reason << "; write them outside a kernel, and fusion will group them";
+        refused = true;
+        return signalPassFailure();
+      }
+      kernels.try_emplace(kernel, std::move(std::get<StagedKernel>(staged)));
+    });
+    if (!refused)
+      formChains(kernels);
+
+    // The caller reads results only once all kernels have run, as in an optimizer's step.
+    auto servesCaller = [](Operation *kernel) {
+      return llvm::all_of(kernel->getUsers(), llvm::IsaPred<func::ReturnOp>);
+    };
+    constexpr unsigned kMaxGuardComplexity = 400;
+    Expr forCaller;
+    for (auto &[kernel, staged] : kernels)
+      if (servesCaller(kernel) && forCaller.complexity() <= kMaxGuardComplexity)
+        forCaller = forCaller + bytesMoved(staged);
+    bool isKnown = forCaller.complexity() <= kMaxGuardComplexity;
+
+    for (auto &[op, staged] : kernels) {
+      auto kernel = cast<KernelOp>(op);
+      Surroundings surroundings{isKnown && servesCaller(kernel) ? forCaller : bytesMoved(staged),
+                                isInChain(kernel)};
+      auto variants = scheduleKernel(staged, target, surroundings, &getContext());
+      kernel.setVariantsAttr(
+          ArrayAttr::get(&getContext(), llvm::to_vector_of<Attribute>(variants)));
+    }
+  }
+};
+
+} // namespace
+
+std::unique_ptr<Pass> createScheduleKernelsPass(StringRef cpu) {
+  return ScheduleKernelsPass::create(cpu);
+}
+
+} // namespace fusec

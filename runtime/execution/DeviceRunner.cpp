@@ -1,0 +1,316 @@
+#include "runtime/execution/DeviceRunner.h"
+
+#include "runtime/execution/HostLaunch.h"
+#include "runtime/hooks/Hooks.h"
+#include "runtime/memory/Memory.h"
+#include "runtime/memory/WeightFile.h"
+#include "runtime/plan/Faults.h"
+#include "runtime/plan/Signature.h"
+#include "runtime/support/Error.h"
+#include "runtime/support/Fork.h"
+
+#include <algorithm>
+#include <chrono>
+
+namespace fusec {
+namespace {
+
+std::vector<BufferId> buffersOf(const Step &step) {
+  if (const auto *copy = std::get_if<Copy>(&step))
+    return {copy->from, copy->to};
+  return std::get<Launch>(step).buffers;
+}
+
+bool outlivesCall(const Buffer &buffer) {
+  return buffer.kind == Buffer::Kind::Parameter || buffer.kind == Buffer::Kind::Constant ||
+         buffer.kind == Buffer::Kind::Prepared;
+}
+
+std::vector<int64_t> valuesOf(const std::vector<SizeId> &ids, std::span<const int64_t> sizes) {
+  std::vector<int64_t> values;
+  values.reserve(ids.size());
+  for (SizeId id : ids)
+    values.push_back(sizes[id]);
+  return values;
+}
+
+} // namespace
+
+/// A buffer gets its memory when a step first needs it, and gives it back after the last.
+class DeviceRunner::Call {
+public:
+  Call(DeviceRunner &runner, Queue &queue, std::span<const Tensor> inputs,
+       std::span<const int64_t> sizes)
+      : runner(runner), plan(runner.plan), queue(queue), inputs(inputs), sizes(sizes),
+        memory(runner.resident) {}
+
+  /// Gives the buffers that outlive the call.
+  std::vector<DeviceMemory> initialize() {
+    runSteps(plan.init, {});
+    reportFaults();
+    std::vector<DeviceMemory> kept(plan.buffers.size());
+    for (const Step &step : plan.steps)
+      for (BufferId id : buffersOf(step))
+        if (outlivesCall(plan.buffers[id]))
+          kept[id] = place(id);
+    // Later calls may come on other streams.
+    queue.finish();
+    return kept;
+  }
+
+  std::vector<Tensor> run(const LaunchObserver &observer) {
+    for (const Port &port : plan.outputs)
+      if (std::optional<size_t> updated = updatedInput(plan, port))
+        requireNoOverlap(plan, inputs, sizes, *updated);
+    runSteps(plan.steps, {plan.steps, observer});
+    reportFaults();
+    // Only CUDA's tensors can be handed over.
+    bool stays = plan.device == DeviceKind::Cuda &&
+                 (CallerStream::current() || !std::ranges::all_of(inputs, &Tensor::isOnHost));
+    std::vector<Tensor> outputs;
+    outputs.reserve(plan.outputs.size());
+    for (const Port &port : plan.outputs)
+      outputs.push_back(takeOutput(port, stays));
+    if (!CallerStream::current())
+      queue.finish();
+    return outputs;
+  }
+
+private:
+  size_t bytesOf(BufferId id) const { return sizes[plan.buffers[id].bytes]; }
+
+  const DeviceMemory &place(BufferId id) {
+    if (memory[id])
+      return memory[id];
+    const Buffer &buffer = plan.buffers[id];
+    if (buffer.kind == Buffer::Kind::Input)
+      return memory[id] = placeInput(id);
+    memory[id] = queue.allocate(bytesOf(id), outlivesCall(buffer) ? Queue::Use::AnyQueue
+                                                                  : Queue::Use::ThisQueue);
+    if (buffer.kind == Buffer::Kind::Constant) {
+      queue.upload(memory[id].get(), buffer.contents.data(),
+                   std::min(bytesOf(id), buffer.contents.size()));
+    } else if (buffer.kind == Buffer::Kind::Parameter) {
+      const Tensor &weight = runner.parameters.find(buffer.name)->second;
+      queue.upload(memory[id].get(), pinned(weight).data, bytesOf(id));
+      evict(weight);
+    }
+    return memory[id];
+  }
+
+  DeviceMemory placeInput(BufferId id) {
+    const Tensor &input =
+        inputs[std::ranges::find(plan.inputs, id, &Port::buffer) - plan.inputs.begin()];
+    if (!input.isOnHost() && input.data &&
+        reinterpret_cast<uintptr_t>(input.data) % deviceAlignment == 0)
+      return {DeviceMemory(), input.data};
+    DeviceMemory copy = queue.allocate(bytesOf(id));
+    if (input.isOnHost())
+      queue.upload(copy.get(), input.data, bytesOf(id));
+    else
+      queue.copy(copy.get(), input.data, bytesOf(id));
+    return copy;
+  }
+
+  Tensor takeOutput(const Port &port, bool staysOnDevice) {
+    const DeviceMemory &result = place(port.buffer);
+    if (std::optional<size_t> updated = updatedInput(plan, port)) {
+      const Tensor &input = inputs[*updated];
+      if (input.isOnHost())
+        queue.download(input.data, result.get(), bytesOf(port.buffer));
+      else if (input.data != result.get())
+        queue.copy(input.data, result.get(), bytesOf(port.buffer));
+      return input;
+    }
+    if (staysOnDevice)
+      return {port.type, valuesOf(port.sizes, sizes), valuesOf(port.strides, sizes), result.get(),
+              result,    runner.opened->id()};
+    Tensor output = Tensor::allocate(port.type, valuesOf(port.sizes, sizes));
+    output.strides = valuesOf(port.strides, sizes);
+    queue.download(output.data, result.get(), bytesOf(port.buffer));
+    return output;
+  }
+
+  void runSteps(const std::vector<Step> &steps, const Watchers &watchers) {
+    std::vector<const Step *> lastUse(plan.buffers.size());
+    for (const Step &step : steps)
+      for (BufferId id : buffersOf(step))
+        lastUse[id] = &step;
+    for (const Step &step : steps) {
+      if (const auto *copy = std::get_if<Copy>(&step))
+        queue.copy(place(copy->to).get(), place(copy->from).get(), bytesOf(copy->from));
+      else if (size_t index = &step - steps.data(); watchers.see(index))
+        observe(std::get<Launch>(step), watchers, index);
+      else
+        launch(std::get<Launch>(step), nullptr);
+      for (BufferId id : buffersOf(step))
+        if (Buffer::Kind kind = plan.buffers[id].kind;
+            lastUse[id] == &step &&
+            (kind == Buffer::Kind::Temporary || kind == Buffer::Kind::Parameter))
+          memory[id].reset();
+    }
+  }
+
+  void launch(const Launch &launch, LaunchCost *cost) {
+    if (runsOnHost(launch))
+      return launchOnCopies(launch, cost);
+    const Variant &variant = launch.variants[chooseVariant(launch, sizes)];
+    std::vector<void *> buffers;
+    buffers.reserve(launch.buffers.size() + 2);
+    for (BufferId id : launch.buffers)
+      buffers.push_back(place(id).get());
+    DeviceMemory partials;
+    if (sizes[variant.partialBytes] > 0)
+      partials = queue.allocate(sizes[variant.partialBytes]);
+    buffers.push_back(partials.get());
+    buffers.push_back(launch.faults.empty() ? nullptr : watchFaults(launch));
+    std::vector<int64_t> values = valuesOf(launch.sizes, sizes);
+    for (const Phase &phase : variant.phases)
+      if (sizes[phase.tasks] > 0)
+        queue.launch({launch, runner.kernels[phase.code].get(), sizes[phase.tasks], phase.threads,
+                      static_cast<size_t>(sizes[variant.scratchBytes]), buffers, values, cost});
+  }
+
+  void launchOnCopies(const Launch &launch, LaunchCost *cost) {
+    auto start = std::chrono::steady_clock::now();
+    std::map<BufferId, MemoryBlock> copies;
+    std::vector<void *> addresses;
+    for (BufferId id : launch.buffers) {
+      auto [copy, isNew] = copies.try_emplace(id, bytesOf(id));
+      if (isNew)
+        queue.download(copy->second.data(), place(id).get(), bytesOf(id));
+      addresses.push_back(copy->second.data());
+    }
+    // A fault of an earlier launch is the cause of any here.
+    reportFaults();
+    launchOnHost(launch, runner.hostCode, std::move(addresses), sizes, runner.threads);
+    // The plan does not say which are results, but those that other calls share are none.
+    for (const auto &[id, copy] : copies)
+      if (!runner.resident[id])
+        queue.upload(place(id).get(), copy.data(), bytesOf(id));
+    if (cost)
+      cost->seconds +=
+          std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  }
+
+  /// Watchers see copies in host memory, and may write to those of the results.
+  void observe(const Launch &observed, const Watchers &watchers, size_t step) {
+    std::vector<MemoryBlock> copies;
+    std::vector<void *> addresses;
+    addresses.reserve(observed.buffers.size());
+    for (BufferId id : observed.buffers)
+      addresses.push_back(copies.emplace_back(bytesOf(id)).data());
+    auto refresh = [&] {
+      for (size_t i = 0; i < addresses.size(); ++i)
+        queue.download(addresses[i], place(observed.buffers[i]).get(),
+                       bytesOf(observed.buffers[i]));
+    };
+    auto storeResults = [&] {
+      for (size_t i = observed.operandCount; i < observed.types.size(); ++i)
+        queue.upload(place(observed.buffers[i]).get(), addresses[i], bytesOf(observed.buffers[i]));
+    };
+    refresh();
+    std::optional<LaunchCost> cost;
+    LaunchEvent event{observed,           chooseVariant(observed, sizes), addresses, sizes, &cost,
+                      runner.opened->id()};
+    watchers.launch(step, event, [&] {
+      storeResults();
+      launch(observed, cost ? &*cost : nullptr);
+      reportFaults();
+      refresh();
+    });
+    storeResults();
+  }
+
+  void *watchFaults(const Launch &launch) {
+    size_t bytes = launch.faults.size() * sizeof(FaultSlot);
+    DeviceMemory slots = queue.allocate(bytes);
+    queue.clear(slots.get(), bytes);
+    return watched.emplace_back(&launch, std::move(slots)).second.get();
+  }
+
+  /// This waits for the device, so that the call which caused a fault is the one that fails.
+  void reportFaults() {
+    for (const auto &[launch, onDevice] : std::exchange(watched, {})) {
+      std::vector<FaultSlot> slots(launch->faults.size());
+      queue.download(slots.data(), onDevice.get(), std::span(slots).size_bytes());
+      for (size_t i = 0; i < slots.size(); ++i)
+        if (slots[i].happened != 0)
+          reportFault(launch->faults[i], slots[i].value, sizes);
+    }
+  }
+
+  DeviceRunner &runner;
+  const Plan &plan;
+  Queue &queue;
+  std::span<const Tensor> inputs;
+  std::span<const int64_t> sizes;
+  /// By BufferId.
+  std::vector<DeviceMemory> memory;
+  std::vector<std::pair<const Launch *, DeviceMemory>> watched;
+};
+
+DeviceRunner::DeviceRunner(const Plan &plan, const Parameters &parameters, CodeSource compile,
+                           DeviceSource source, unsigned threads)
+    : plan(plan), parameters(parameters), compile(std::move(compile)), source(std::move(source)),
+      hostCode(plan, this->compile), threads(threads), kernels(plan.code.size()),
+      resident(plan.buffers.size()) {
+  if (!this->source)
+    fail("the model was compiled for the target '{}', which this program cannot run; compile it "
+         "for the CPU",
+         toString(plan.device));
+  isHostCode.resize(plan.code.size());
+  for (const std::vector<Step> *steps : {&plan.init, &plan.steps})
+    for (const Step &step : *steps)
+      if (const auto *launch = std::get_if<Launch>(&step); launch && runsOnHost(*launch))
+        for (const Variant &variant : launch->variants)
+          for (const Phase &phase : variant.phases)
+            isHostCode[phase.code] = true;
+}
+
+Device &DeviceRunner::device() {
+  ForkSafeLock lock(mutex);
+  if (!opened)
+    opened = source();
+  return *opened;
+}
+
+void DeviceRunner::loadKernels(Queue &queue, std::span<const int64_t> sizes) {
+  std::vector<uint32_t> missing = codeNeeded(plan, sizes, !initialized);
+  std::vector<uint32_t> onHost;
+  std::erase_if(missing, [&](uint32_t index) {
+    if (isHostCode[index])
+      onHost.push_back(index);
+    return isHostCode[index] || kernels[index] != nullptr;
+  });
+  hostCode.load(std::move(onHost));
+  std::vector<Code> code = fetchCode(plan.code, missing, compile);
+  for (size_t i = 0; i < missing.size(); ++i)
+    kernels[missing[i]] = queue.load(code[i]);
+}
+
+void DeviceRunner::prepare(std::span<const int64_t> sizes) {
+  std::unique_ptr<Queue> queue = openQueue(device());
+  ForkSafeLock lock(mutex);
+  loadKernels(*queue, sizes);
+}
+
+std::vector<Tensor> DeviceRunner::run(std::span<const Tensor> inputs,
+                                      std::span<const int64_t> sizes,
+                                      const LaunchObserver &observer) {
+  Device &target = device();
+  requireInputsOn(plan, inputs, target.id());
+  std::unique_ptr<Queue> queue = openQueue(target);
+  {
+    ForkSafeLock lock(mutex);
+    loadKernels(*queue, sizes);
+    if (!initialized) {
+      requireWeightsFit(plan, parameters, sizes);
+      resident = Call(*this, *queue, inputs, sizes).initialize();
+    }
+    initialized = true;
+  }
+  return Call(*this, *queue, inputs, sizes).run(observer);
+}
+
+} // namespace fusec

@@ -1,0 +1,100 @@
+#pragma once
+
+#include "runtime/device/Device.h"
+#include "runtime/memory/Tensor.h"
+#include "runtime/plan/Plan.h"
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace fusec {
+
+using Parameters = std::map<std::string, Tensor, std::less<>>;
+
+/// Compiles the entries of Plan::code with these indices, all of which a call is about to need.
+using CodeSource = std::function<std::vector<Code>(std::span<const uint32_t>)>;
+
+/// Opens the device that a plan runs on. Throws Error.
+using DeviceSource = std::function<std::shared_ptr<Device>()>;
+
+/// Why a plan cannot take some inputs.
+struct Mismatch {
+  enum class Kind : uint8_t {
+    Signature, ///< The count, a type, a rank or a size is wrong for the model itself.
+    Strides,   ///< An input is laid out otherwise than the plan assumes.
+    Guard      ///< One of Plan::guards fails.
+  };
+  Kind kind;
+  std::string message;
+};
+
+/// "cpu", "cuda:0".
+std::string toString(DeviceId device);
+
+/// One launch of one call, valid while the observer runs.
+struct LaunchEvent {
+  const Launch &launch;
+  /// The index into Launch::variants that runs.
+  size_t variant;
+  /// The address of each of Launch::buffers, or for a device that of a copy in host memory.
+  std::span<void *const> buffers;
+  /// The value of every SizeId.
+  std::span<const int64_t> sizes;
+  /// Null on the CPU. If the observer gives it a value, the launch adds its cost to that.
+  std::optional<LaunchCost> *cost = nullptr;
+  DeviceId device;
+
+  /// One of `buffers`. What is written to a result counts, on a device too.
+  Tensor tensor(size_t index) const;
+  std::vector<Tensor> results() const;
+};
+
+/// Sees each launch of Plan::steps, on the calling thread, and runs it by calling `run`.
+using LaunchObserver = std::function<void(const LaunchEvent &, const std::function<void()> &run)>;
+
+/// A plan, ready to be called. All state of a call belongs to that call, so any number of threads
+/// may use one executable at once.
+class Executable {
+public:
+  /// `threads` is an upper limit; 0 means every usable core. Without `compile`, the plan must hold
+  /// all its code, and without `device` it must be for the CPU. Throws Error if a parameter is
+  /// missing or this CPU lacks a feature.
+  Executable(Plan plan, Parameters parameters, unsigned threads, CodeSource compile = nullptr,
+             DeviceSource device = nullptr);
+  ~Executable();
+  Executable(const Executable &) = delete;
+  Executable &operator=(const Executable &) = delete;
+
+  const Plan &plan() const;
+
+  /// Reads only types, sizes and strides, so `data` may be null.
+  std::optional<Mismatch> check(std::span<const Tensor> inputs) const;
+  /// The value of every SizeId, for inputs that pass `check`.
+  std::vector<int64_t> sizesFor(std::span<const Tensor> inputs) const;
+  /// Compiles and loads the code that these inputs need. `run` does so too, on first use.
+  void prepare(std::span<const Tensor> inputs) const;
+
+  /// Gives fresh outputs, which the caller owns (or an input, where the plan updates it), or why
+  /// the inputs do not fit. Throws Error on a kernel's fault.
+  std::variant<std::vector<Tensor>, Mismatch> run(std::span<const Tensor> inputs,
+                                                  const LaunchObserver &observer = nullptr) const;
+
+private:
+  struct State;
+  std::unique_ptr<State> state;
+};
+
+/// The index of the first variant whose guard holds.
+size_t chooseVariant(const Launch &launch, std::span<const int64_t> sizes);
+/// The entries of Plan::code that a call with these sizes runs, sorted.
+std::vector<uint32_t> codeNeeded(const Plan &plan, std::span<const int64_t> sizes, bool withInit);
+/// Those entries of `stored`. The empty ones are compiled, in one batch.
+std::vector<Code> fetchCode(std::span<const Code> stored, std::span<const uint32_t> indices,
+                            const CodeSource &compile);
+
+} // namespace fusec

@@ -1,0 +1,209 @@
+#include "runtime/execution/Frame.h"
+
+#include "runtime/plan/Faults.h"
+#include "runtime/plan/Signature.h"
+#include "runtime/support/Error.h"
+#include "runtime/threads/Interrupt.h"
+#include "runtime/threads/ThreadPool.h"
+
+#include <algorithm>
+#include <cstring>
+#include <functional>
+#include <utility>
+
+namespace fusec {
+namespace {
+
+[[noreturn]] void failMalformed(std::string_view what) {
+  fail("the plan is malformed: {} for these sizes; this is a bug in fusec, please report it", what);
+}
+
+/// Reuses the storage of `picked`.
+template <typename T>
+void pick(const std::vector<T> &values, const std::vector<uint32_t> &ids, std::vector<T> &picked) {
+  picked.resize(ids.size());
+  for (size_t i = 0; i < ids.size(); ++i)
+    picked[i] = values[ids[i]];
+}
+
+} // namespace
+
+Frame::Frame(const Plan &plan, const CodeTable &code, unsigned threads, Work work)
+    : plan(plan), code(code), threadLimit(threads ? threads : usableCores()),
+      skipsWork(work == Work::Skipped), dispatches(plan.steps.size()) {
+  for (const Port &port : plan.outputs)
+    updatedInputs.push_back(updatedInput(plan, port));
+}
+
+bool Frame::isBoundTo(std::span<const Tensor> inputs) const {
+  return boundInputs &&
+         std::ranges::equal(inputs, *boundInputs, [](const Tensor &a, const Tensor &b) {
+           return a.type == b.type && a.sizes == b.sizes && a.strides == b.strides;
+         });
+}
+
+std::optional<Mismatch> Frame::match(std::span<const Tensor> inputs) {
+  boundInputs.reset();
+  return matchInputs(plan, inputs, sizeValues);
+}
+
+void Frame::bind(std::span<const Tensor> inputs, std::span<void *const> shared) {
+  addresses.assign(shared.begin(), shared.end());
+  placeTemporaries();
+  for (size_t i = 0; i < plan.steps.size(); ++i)
+    std::visit([&](const auto &step) { decide(step, dispatches[i]); }, plan.steps[i]);
+  formTeams();
+  std::vector<Tensor> shapes;
+  shapes.reserve(inputs.size());
+  for (const Tensor &input : inputs)
+    shapes.push_back({input.type, input.sizes, input.strides});
+  boundInputs = std::move(shapes);
+}
+
+void Frame::placeTemporaries() {
+  int64_t arenaBytes = sizeValues[plan.arenaBytes];
+  if (arenaBytes < 0)
+    failMalformed("the arena's size is negative");
+  arena.reserve(arenaBytes);
+  for (size_t id = 0; id < plan.buffers.size(); ++id) {
+    const Buffer &buffer = plan.buffers[id];
+    if (buffer.kind != Buffer::Kind::Temporary)
+      continue;
+    int64_t offset = sizeValues[buffer.offset];
+    if (offset < 0 || offset > arenaBytes || sizeValues[buffer.bytes] > arenaBytes - offset)
+      failMalformed("a temporary is outside the arena");
+    addresses[id] = arena.data() + offset;
+  }
+}
+
+unsigned Frame::threadsFor(int64_t work, int64_t tasks) const {
+  int64_t worthwhile = std::min(work / workPerThread, tasks);
+  if (worthwhile <= 1)
+    return 1;
+  return std::min<int64_t>({worthwhile, threadLimit, maxThreads});
+}
+
+void Frame::reserveScratch(size_t bytesPerThread, unsigned threads) {
+  size_t bytes = 0;
+  if (__builtin_mul_overflow(bytesPerThread, threads, &bytes))
+    bytes = SIZE_MAX;
+  scratch.reserve(bytes);
+}
+
+void Frame::decide(const Launch &launch, Dispatch &dispatch) {
+  dispatch.launch = &launch;
+  dispatch.variant = chooseVariant(launch, sizeValues);
+  const Variant &variant = launch.variants[dispatch.variant];
+  // Capped, so that the work of a whole wave fits too.
+  constexpr int64_t most = int64_t{1} << 40;
+  dispatch.work = std::clamp<int64_t>(sizeValues[launch.bytesMoved], 0, most) +
+                  std::clamp<int64_t>(sizeValues[launch.operations], 0, most);
+  dispatch.scratchBytes =
+      roundUp(std::max(sizeValues[variant.scratchBytes], leastScratchBytes), leastScratchBytes);
+  for (const Phase &phase : variant.phases)
+    reserveScratch(dispatch.scratchBytes, threadsFor(dispatch.work, sizeValues[phase.tasks]));
+  if (sizeValues[variant.partialBytes] > 0)
+    partials.reserve(sizeValues[variant.partialBytes]);
+  pick(sizeValues, launch.sizes, dispatch.sizes);
+}
+
+void Frame::decide(const Copy &copy, Dispatch &dispatch) const {
+  dispatch.launch = nullptr;
+  dispatch.work = sizeValues[plan.buffers[copy.from].bytes];
+  if (dispatch.work > sizeValues[plan.buffers[copy.to].bytes])
+    failMalformed("a copy is larger than its destination");
+}
+
+void Frame::placeInputs(std::span<const Tensor> inputs) {
+  for (size_t i = 0; i < inputs.size(); ++i)
+    addresses[plan.inputs[i].buffer] = inputs[i].data;
+}
+
+void Frame::runInit(std::span<const Tensor> inputs,
+                    const std::function<void(const Step &)> &afterStep) {
+  placeInputs(inputs);
+  Dispatch dispatch;
+  for (const Step &step : plan.init) {
+    std::visit([&](const auto &action) { decide(action, dispatch); }, step);
+    runStep(step, dispatch, {}, 0);
+    afterStep(step);
+  }
+}
+
+std::vector<Tensor> Frame::run(std::span<const Tensor> inputs, const LaunchObserver &observer) {
+  placeInputs(inputs);
+  std::vector<Tensor> outputs;
+  outputs.reserve(plan.outputs.size());
+  for (const Port &port : plan.outputs) {
+    if (std::optional<size_t> updated = updatedInputs[outputs.size()]) {
+      requireNoOverlap(plan, inputs, sizeValues, *updated);
+      outputs.push_back(inputs[*updated]);
+      continue;
+    }
+    std::vector<int64_t> shape;
+    pick(sizeValues, port.sizes, shape);
+    Tensor &output = outputs.emplace_back(Tensor::allocate(port.type, std::move(shape)));
+    pick(sizeValues, port.strides, output.strides);
+    addresses[port.buffer] = output.data;
+  }
+  Watchers watchers(plan.steps, observer);
+  for (size_t i = 0, length = 1; i < plan.steps.size(); i += length) {
+    length = dispatches[i].team.length;
+    if (length == 1 || watchers.see(i, length))
+      for (size_t step = i; step < i + length; ++step)
+        runStep(plan.steps[step], dispatches[step], watchers, step);
+    else if (skipsWork)
+      continue;
+    else if (dispatches[i].team.chain)
+      runChain(std::span(dispatches).subspan(i, length));
+    else
+      runWave(std::span(dispatches).subspan(i, length));
+  }
+  return outputs;
+}
+
+void Frame::setArguments(Dispatch &dispatch) const {
+  pick(addresses, dispatch.launch->buffers, dispatch.arguments);
+  dispatch.arguments.push_back(partials.data());
+}
+
+void Frame::runStep(const Step &step, Dispatch &dispatch, const Watchers &watchers, size_t index) {
+  if (dispatch.launch)
+    placeWholeLinks(*dispatch.launch);
+  if (skipsWork)
+    return;
+  if (!dispatch.launch)
+    return runCopy(std::get<Copy>(step), dispatch);
+  setArguments(dispatch);
+  auto run = [&] {
+    for (const Phase &phase : dispatch.phases()) {
+      auto body = [&](int64_t begin, int64_t end, unsigned member) {
+        runTasks(dispatch, phase, dispatch.arguments.data(), begin, end,
+                 scratch.data() + member * dispatch.scratchBytes);
+      };
+      int64_t tasks = sizeValues[phase.tasks];
+      // By reference, so that std::function allocates nothing.
+      interruptibleFor(tasks, threadsFor(dispatch.work, tasks), dispatch.work, std::ref(body));
+    }
+  };
+  if (!watchers.see(index))
+    return run();
+  std::span buffers(dispatch.arguments.data(), dispatch.launch->buffers.size());
+  watchers.launch(index, {*dispatch.launch, dispatch.variant, buffers, sizeValues}, std::ref(run));
+}
+
+void Frame::runTasks(const Dispatch &dispatch, const Phase &phase, void *const *arguments,
+                     int64_t begin, int64_t end, std::byte *ownScratch) const {
+  runKernel(*dispatch.launch, code[phase.code], arguments, dispatch.sizes.data(), begin, end,
+            ownScratch, sizeValues);
+}
+
+void Frame::runCopy(const Copy &copy, const Dispatch &dispatch) const {
+  auto body = [&](int64_t begin, int64_t end, unsigned) {
+    std::memcpy(static_cast<std::byte *>(addresses[copy.to]) + begin,
+                static_cast<const std::byte *>(addresses[copy.from]) + begin, end - begin);
+  };
+  parallelFor(dispatch.work, threadsFor(dispatch.work, dispatch.work), std::ref(body));
+}
+
+} // namespace fusec

@@ -1,0 +1,119 @@
+#pragma once
+
+#include "runtime/execution/CodeTable.h"
+#include "runtime/execution/Executable.h"
+#include "runtime/hooks/Hooks.h"
+#include "runtime/memory/Memory.h"
+
+#include <array>
+#include <optional>
+#include <span>
+#include <vector>
+
+namespace fusec {
+
+/// The state of one call: its sizes, arena, scratch and buffer addresses. One thread uses it at a
+/// time. Later calls reuse it, and skip all size arithmetic while the shapes stay the same.
+class Frame {
+public:
+  /// A frame that skips its work allocates as any other does, and touches no memory.
+  enum class Work : uint8_t { Done, Skipped };
+  /// `threads` is as for Executable.
+  Frame(const Plan &plan, const CodeTable &code, unsigned threads, Work work = Work::Done);
+
+  bool isBoundTo(std::span<const Tensor> inputs) const;
+  /// Works out the sizes for inputs shaped like these, or says why they do not fit.
+  std::optional<Mismatch> match(std::span<const Tensor> inputs);
+  /// The value of every SizeId, after `match`.
+  std::span<const int64_t> sizes() const { return sizeValues; }
+  /// Completes `match`: chooses variants and makes room for temporaries and scratch. `shared` has,
+  /// by BufferId, the addresses of the buffers that outlive a call.
+  void bind(std::span<const Tensor> inputs, std::span<void *const> shared);
+
+  /// Both need a bound frame, and the code for its variants loaded.
+  void runInit(std::span<const Tensor> inputs, const std::function<void(const Step &)> &afterStep);
+  std::vector<Tensor> run(std::span<const Tensor> inputs, const LaunchObserver &observer);
+
+private:
+  /// Work counts bytes moved and operations. This much takes one core about 3 microseconds in
+  /// cache, where a dispatch costs about one.
+  static constexpr int64_t workPerThread = 128 << 10;
+
+  /// Steps that share one team of threads.
+  struct Team {
+    size_t length = 1;
+    /// Null for a wave.
+    const Chain *chain = nullptr;
+    int64_t work = 0;
+    int64_t tasks = 0;
+    /// Per thread, and for a chain the parts of that.
+    size_t scratchBytes = 0;
+    size_t argumentsOffset = 0;
+    size_t windowsOffset = 0;
+    size_t windowBytes = 0;
+  };
+
+  /// What the sizes decide about a step.
+  struct Dispatch {
+    const Launch *launch = nullptr;
+    size_t variant = 0;
+
+    int64_t work = 0;
+    /// Per thread.
+    size_t scratchBytes = 0;
+    /// The values of Launch::sizes.
+    std::vector<int64_t> sizes;
+    /// The addresses of the launch's buffers and of the partial results.
+    std::vector<void *> arguments;
+    /// That of the steps from this one on.
+    Team team;
+    /// A wave's work is cut into slices of about equal time. This launch has those up to here.
+    int64_t slicesEnd = 0;
+
+    const std::vector<Phase> &phases() const { return launch->variants[variant].phases; }
+  };
+
+  void placeTemporaries();
+  void placeInputs(std::span<const Tensor> inputs);
+
+  void decide(const Launch &launch, Dispatch &dispatch);
+  void decide(const Copy &copy, Dispatch &dispatch) const;
+  void reserveScratch(size_t bytesPerThread, unsigned threads);
+  unsigned threadsFor(int64_t work, int64_t tasks) const;
+  void setArguments(Dispatch &dispatch) const;
+  /// `index` is the step's among those that the watchers know.
+  void runStep(const Step &step, Dispatch &dispatch, const Watchers &watchers, size_t index);
+  void runTasks(const Dispatch &dispatch, const Phase &phase, void *const *arguments, int64_t begin,
+                int64_t end, std::byte *ownScratch) const;
+  void runCopy(const Copy &copy, const Dispatch &dispatch) const;
+
+  void formTeams();
+  static Team gather(std::span<const Dispatch> members);
+  void formWave(std::span<Dispatch> wave);
+  void runWave(std::span<Dispatch> wave);
+  void formChain(const Chain &chain);
+  void runChain(std::span<Dispatch> members);
+  /// For a launch of a chain that runs alone.
+  void placeWholeLinks(const Launch &launch);
+
+  const Plan &plan;
+  const CodeTable &code;
+  unsigned threadLimit;
+  bool skipsWork;
+
+  /// The inputs that the frame is bound to, without their data.
+  std::optional<std::vector<Tensor>> boundInputs;
+  /// For each output, the input that it updates, if any.
+  std::vector<std::optional<size_t>> updatedInputs;
+  std::vector<int64_t> sizeValues;
+  /// One for each of Plan::steps.
+  std::vector<Dispatch> dispatches;
+  /// By BufferId.
+  std::vector<void *> addresses;
+  MemoryBlock arena;
+  MemoryBlock partials;
+  std::array<MemoryBlock, 2> wholeLinks;
+  MemoryBlock scratch;
+};
+
+} // namespace fusec

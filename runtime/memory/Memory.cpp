@@ -1,0 +1,161 @@
+#include "runtime/memory/Memory.h"
+
+#include "runtime/support/OutOfMemory.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstdint>
+#include <cstdlib>
+#include <mutex>
+#include <span>
+
+#include <pthread.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+namespace fusec {
+namespace {
+
+/// From here on, malloc gives freed pages back to the system.
+constexpr size_t largeBytes = size_t(128) << 10;
+constexpr size_t hugePageBytes = size_t(2) << 20;
+
+/// Eight sizes per doubling, so that tensors of similar shapes can reuse each other's blocks.
+size_t sizeClass(size_t bytes) {
+  return roundUp(bytes, std::max(std::bit_floor(bytes) / 8, pageBytes()));
+}
+
+std::byte *mapPages(size_t bytes) {
+  // Only aligned stretches get huge pages, so map more and cut off both ends.
+  size_t slack = bytes >= hugePageBytes ? hugePageBytes : 0;
+  void *mapped =
+      mmap(nullptr, bytes + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapped == MAP_FAILED)
+    return nullptr;
+  auto *start = static_cast<std::byte *>(mapped);
+  if (slack == 0)
+    return start;
+  auto address = reinterpret_cast<size_t>(start);
+  size_t head = roundUp(address, hugePageBytes) - address;
+  if (head != 0)
+    munmap(start, head);
+  munmap(start + head + bytes, slack - head);
+  madvise(start + head, bytes, MADV_HUGEPAGE);
+  return start + head;
+}
+
+/// Freed mappings, oldest first. It has no destructor, as tensors may be freed during exit.
+class BlockCache {
+public:
+  std::byte *take(size_t bytes) {
+    std::scoped_lock lock(mutex);
+    // The newest is the likeliest to be in the CPU's caches.
+    for (size_t i = count; i-- > 0;)
+      if (blocks[i].size() == bytes)
+        return remove(i).data();
+    return nullptr;
+  }
+
+  void give(std::span<std::byte> block) {
+    if (block.size() > MemoryBlock::maxCachedBytes)
+      return unmap(block);
+    std::scoped_lock lock(mutex);
+    while (count == blocks.size() || totalBytes + block.size() > MemoryBlock::maxCachedBytes)
+      unmap(remove(0));
+    blocks[count++] = block;
+    totalBytes += block.size();
+  }
+
+  void clear() {
+    std::scoped_lock lock(mutex);
+    while (count != 0)
+      unmap(remove(count - 1));
+  }
+
+  size_t bytes() {
+    std::scoped_lock lock(mutex);
+    return totalBytes;
+  }
+
+  std::mutex mutex;
+
+private:
+  static void unmap(std::span<std::byte> block) { munmap(block.data(), block.size()); }
+
+  std::span<std::byte> remove(size_t index) {
+    std::span<std::byte> block = blocks[index];
+    std::shift_left(blocks.data() + index, blocks.data() + count--, 1);
+    totalBytes -= block.size();
+    return block;
+  }
+
+  std::array<std::span<std::byte>, MemoryBlock::maxCachedBlocks> blocks{};
+  size_t count = 0;
+  size_t totalBytes = 0;
+};
+
+constinit BlockCache cache;
+constinit thread_local HostAllocator lentAllocator;
+
+/// With a ForkGuard, every large call would stand still while a fork waits for some compile. This
+/// is registered early, so it runs after that wait.
+[[gnu::constructor(101)]] void lockCacheAcrossForks() {
+  auto unlock = [] { cache.mutex.unlock(); };
+  pthread_atfork([] { cache.mutex.lock(); }, unlock, unlock);
+}
+
+std::byte *tryAllocate(size_t capacity) {
+  // Aligning by hand is several times as fast as glibc's aligned_alloc.
+  if (capacity < largeBytes)
+    return static_cast<std::byte *>(std::malloc(capacity + MemoryBlock::alignment));
+  std::byte *cached = cache.take(capacity);
+  return cached ? cached : mapPages(capacity);
+}
+
+} // namespace
+
+size_t pageBytes() { return getpagesize(); }
+
+LentMemory::LentMemory(const HostAllocator &allocator)
+    : previous(std::exchange(lentAllocator, allocator)) {}
+
+LentMemory::~LentMemory() { lentAllocator = previous; }
+
+MemoryBlock::MemoryBlock(size_t bytes) : host(lentAllocator) {
+  if (bytes <= PTRDIFF_MAX && host.allocate) {
+    capacity = bytes;
+    start = static_cast<std::byte *>(host.allocate(host.context, capacity + alignment));
+  } else if (bytes <= PTRDIFF_MAX) {
+    capacity = bytes < largeBytes ? bytes : sizeClass(bytes);
+    start = tryAllocate(capacity);
+    if (!start) {
+      cache.clear();
+      start = tryAllocate(capacity);
+    }
+  }
+  if (!start)
+    throw OutOfMemory(fmt::format("out of memory: cannot allocate {} bytes ({:.1f} GiB); use "
+                                  "smaller inputs, or raise the memory limit",
+                                  bytes, static_cast<double>(bytes) / (1 << 30)));
+}
+
+MemoryBlock::~MemoryBlock() {
+  if (host.deallocate)
+    host.deallocate(host.context, start, capacity + alignment);
+  else if (capacity < largeBytes)
+    std::free(start);
+  else
+    cache.give({start, capacity});
+}
+
+void MemoryBlock::reserve(size_t bytes) {
+  if (start && bytes <= capacity)
+    return;
+  *this = MemoryBlock();
+  *this = MemoryBlock(bytes);
+}
+
+size_t MemoryBlock::cachedBytes() { return cache.bytes(); }
+
+} // namespace fusec

@@ -1,0 +1,199 @@
+// A compiled model as data: size arithmetic, buffers, launches and machine code.
+#pragma once
+
+#include "runtime/memory/Tensor.h"
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+namespace fusec {
+
+/// Names the result of an entry of Plan::sizes.
+using SizeId = uint32_t;
+using BufferId = uint32_t;
+
+/// One step of straight-line 64-bit arithmetic. Overflow is an error. Division rounds down, and by
+/// zero (which only empty tensors bring) gives zero, as does Mod.
+struct SizeOp {
+  enum class Kind : uint8_t {
+    Constant,    ///< `a` itself.
+    InputSize,   ///< The size of axis `b` of input `a`.
+    InputStride, ///< The stride of axis `b` of input `a`.
+    Add,         ///< From here on, `a` and `b` are earlier SizeIds.
+    Mul,
+    FloorDiv,
+    Mod,
+    Min,
+    Max
+  };
+  Kind kind;
+  int64_t a = 0;
+  int64_t b = 0;
+};
+
+/// An input or output of the model.
+struct Port {
+  std::string name;
+  DType type;
+  std::vector<SizeId> sizes;
+  /// The sizes as the model writes them, for messages: "batch", "384", "past + 1".
+  std::vector<std::string> sizeNames;
+  /// An input must have these strides, on each axis longer than 1, unless it is empty. An output
+  /// gets them; they are dense, in some order of the axes.
+  std::vector<SizeId> strides;
+  /// An output that has an input's buffer is that input, updated in place.
+  BufferId buffer;
+};
+
+struct Buffer {
+  enum class Kind : uint8_t {
+    Input,
+    Output,
+    Parameter, ///< A row-major weight that the executable is given by `name`.
+    Constant,  ///< `contents`, held in the plan.
+    Prepared,  ///< Written once by Plan::init, and kept. Its size is constant.
+    Temporary, ///< At `offset` in the call's arena.
+    Link       ///< Passes from one launch of a Chain to the next.
+  };
+  Kind kind;
+  SizeId bytes = 0;
+  SizeId offset = 0;
+  std::string name;
+  std::vector<uint8_t> contents;
+};
+
+/// Returns 0, or k for the launch's `faults[k - 1]` after storing the offending value as an int64_t
+/// at the start of `scratch`. Tasks are independent; `scratch` is the calling thread's own, aligned
+/// to 64 bytes.
+using KernelFunction = int32_t (*)(void *const *buffers, const int64_t *sizes, int64_t taskBegin,
+                                   int64_t taskEnd, void *scratch);
+
+/// Position-independent machine code with its constants, to be loaded on a page boundary. For CUDA
+/// it is PTX, and `entry` is where the kernel's name starts in it.
+struct Code {
+  /// Empty until compiled.
+  std::vector<uint8_t> image;
+  uint64_t entry = 0;
+};
+
+/// Tasks that may run at once.
+struct Phase {
+  /// Index into Plan::code. Equal kernels share an entry.
+  uint32_t code;
+  SizeId tasks;
+  /// On a GPU, a task is a block of this many threads. With 0 the phase runs on the CPU.
+  uint32_t threads = 0;
+};
+
+/// One way to run a launch.
+struct Variant {
+  /// Applies when this size is not negative.
+  SizeId guard;
+  /// Each starts when the one before it has finished.
+  std::vector<Phase> phases;
+  /// For each thread of a CPU, or as shared memory for each block of a GPU.
+  SizeId scratchBytes;
+  /// The memory in which phases pass on partial results. Its address follows those of the buffers.
+  SizeId partialBytes;
+};
+
+/// What a kernel reports instead of trapping.
+struct Fault {
+  enum class Kind : uint8_t { IndexOutOfRange, DivisionByZero };
+  Kind kind;
+  /// The model's node or line.
+  std::string where;
+  /// For an index, the size of the axis that it missed.
+  SizeId limit = 0;
+};
+
+/// A buffer as a kernel sees it, row-major. Integers count as signed.
+struct BufferShape {
+  DType element;
+  std::vector<SizeId> sizes;
+};
+
+struct Launch {
+  std::string name;
+  /// The kernel's operands, then its results.
+  std::vector<BufferId> buffers;
+  std::vector<SizeId> sizes;
+  /// The first whose guard holds runs. The last always holds.
+  std::vector<Variant> variants;
+  std::vector<Fault> faults;
+  /// Bytes read and written, and arithmetic operations. They size the team of threads.
+  SizeId bytesMoved;
+  SizeId operations;
+  /// Whether it may run at the same time as the launch before it, and as all that that one may.
+  bool joinsPrevious = false;
+
+  /// The rest is for hooks and reports. For each of `buffers`, of which so many are operands.
+  std::vector<BufferShape> types;
+  uint32_t operandCount = 0;
+  /// Its primitive ops, and the model's nodes or lines that they came from.
+  std::vector<std::string> ops;
+  std::vector<std::string> nodes;
+};
+
+/// Copies all the bytes of `from` to `to`.
+struct Copy {
+  BufferId from;
+  BufferId to;
+};
+
+using Step = std::variant<Launch, Copy>;
+
+/// Neighbouring launches that can run one after the other on each block of rows. The last buffer of
+/// each but the last is a Link, of which only that block then exists. The first and the last launch
+/// have the same number of tasks for each block, in the order of the blocks; the others must have a
+/// task for each row.
+struct Chain {
+  /// An index into Plan::steps.
+  uint32_t first;
+  SizeId batches;
+  /// In each batch.
+  SizeId rows;
+  SizeId blockRows;
+  /// For each link.
+  std::vector<SizeId> rowBytes;
+};
+
+/// An assumption that the compiler made about sizes. It holds when `margin` is not negative.
+struct Guard {
+  SizeId margin;
+  std::string message;
+};
+
+struct Plan {
+  /// The CPU features that the code needs, as LLVM spells them: "avx2", "fma".
+  std::vector<std::string> cpuFeatures;
+  std::vector<SizeOp> sizes;
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  /// Checked before anything is allocated or run.
+  std::vector<Guard> guards;
+  std::vector<Buffer> buffers;
+  SizeId arenaBytes = 0;
+  /// Work on weights alone. Runs once, before the first call, with that call's sizes, arena and
+  /// frozen inputs.
+  std::vector<Step> init;
+  std::vector<Step> steps;
+  std::vector<Chain> chains;
+  std::vector<Code> code;
+  /// What the code runs on. A device has no arena, waves or chains.
+  DeviceKind device = DeviceKind::Cpu;
+};
+
+/// The input that an output updates in place, if any.
+std::optional<size_t> updatedInput(const Plan &plan, const Port &output);
+
+/// Versioned and checksummed bytes.
+std::vector<uint8_t> serialize(const Plan &plan);
+/// Throws Error on bytes that are cut, corrupt or of a later version.
+Plan deserializePlan(std::span<const uint8_t> bytes);
+
+} // namespace fusec

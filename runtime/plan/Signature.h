@@ -1,0 +1,26 @@
+#pragma once
+
+#include "runtime/execution/Executable.h"
+
+#include <optional>
+#include <span>
+#include <vector>
+
+namespace fusec {
+
+/// Says why a valid plan cannot take these inputs, or else fills `sizes` with the value of every
+/// SizeId. Throws Error if a size overflows.
+std::optional<Mismatch> matchInputs(const Plan &plan, std::span<const Tensor> inputs,
+                                    std::vector<int64_t> &sizes);
+
+// These throw Error, since compiling again would not help.
+
+/// Each input must be on the host or on `device`.
+void requireInputsOn(const Plan &plan, std::span<const Tensor> inputs, DeviceId device);
+void requireNoOverlap(const Plan &plan, std::span<const Tensor> inputs,
+                      std::span<const int64_t> sizes, size_t updated);
+/// `parameters` must have every name that the plan uses.
+void requireWeightsFit(const Plan &plan, const Parameters &parameters,
+                       std::span<const int64_t> sizes);
+
+} // namespace fusec
