@@ -6,7 +6,7 @@
 #include "passes/common/Passes.h"
 #include "passes/fusion/FuseKernels.h"
 #include "runtime/support/Error.h"
-#include "runtime/threads/Interrupt.h"
+#include "runtime/support/Interrupt.h"
 
 #include "mlir/IR/Verifier.h"
 #include "mlir/Parser/Parser.h"

@@ -4,8 +4,8 @@
 #include "runtime/capi/OptionList.h"
 #include "runtime/hooks/Hooks.h"
 #include "runtime/support/Error.h"
+#include "runtime/support/Interrupt.h"
 #include "runtime/threads/Cores.h"
-#include "runtime/threads/Interrupt.h"
 
 #include <fmt/ranges.h>
 

@@ -5,7 +5,7 @@
 #include "dialects/fuse/SkipZeros.h"
 #include "runtime/memory/WeightFile.h"
 #include "runtime/support/Error.h"
-#include "runtime/threads/Interrupt.h"
+#include "runtime/support/Interrupt.h"
 
 #include "mlir/IR/DialectResourceBlobManager.h"
 #include "llvm/ADT/DenseMap.h"

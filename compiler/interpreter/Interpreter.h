@@ -3,8 +3,8 @@
 #pragma once
 
 #include "compiler/interpreter/Bounded.h"
-#include "runtime/execution/Executable.h"
 #include "runtime/memory/Tensor.h"
+#include "runtime/plan/Parameters.h"
 
 #include "mlir/IR/Block.h"
 #include "mlir/IR/Types.h"

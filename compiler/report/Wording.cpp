@@ -1,5 +1,6 @@
 #include "compiler/report/Wording.h"
 
+#include "passes/schedule/common/Variants.h"
 #include "passes/schedule/stencil/Stencil.h"
 
 #include "llvm/ADT/STLExtras.h"

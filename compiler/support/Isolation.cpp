@@ -2,8 +2,8 @@
 
 #include "runtime/memory/Memory.h"
 #include "runtime/support/Fork.h"
+#include "runtime/support/Interrupt.h"
 #include "runtime/support/OutOfMemory.h"
-#include "runtime/threads/Interrupt.h"
 
 #include "llvm/Support/Compiler.h"
 #include "llvm/Support/ErrorHandling.h"

@@ -1,7 +1,7 @@
 #include "compiler/support/PendingFile.h"
 
 #include "runtime/support/Error.h"
-#include "runtime/threads/Interrupt.h"
+#include "runtime/support/Interrupt.h"
 
 #include <array>
 #include <cstdio>

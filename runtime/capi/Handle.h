@@ -6,8 +6,8 @@
 #include "runtime/memory/Memory.h"
 #include "runtime/plan/Plan.h"
 #include "runtime/support/Error.h"
+#include "runtime/support/Interrupt.h"
 #include "runtime/support/OutOfMemory.h"
-#include "runtime/threads/Interrupt.h"
 
 #include <span>
 #include <string>

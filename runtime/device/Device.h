@@ -1,6 +1,7 @@
 // What a plan needs of an accelerator: memory, copies and launches.
 #pragma once
 
+#include "runtime/hooks/LaunchEvent.h"
 #include "runtime/plan/Plan.h"
 
 #include <memory>
@@ -21,23 +22,6 @@ constexpr size_t deviceAlignment = 16;
 struct FaultSlot {
   int64_t happened;
   int64_t value;
-};
-
-/// The global memory accesses of a launch to one buffer. A request is what one instruction of one
-/// warp reads or writes, and a sector is 32 aligned bytes.
-struct Traffic {
-  /// Summed over all requests: the distinct bytes of each, and its sectors.
-  int64_t bytes = 0;
-  int64_t sectors = 0;
-  /// The sectors that any request touched.
-  int64_t distinctSectors = 0;
-};
-
-struct LaunchCost {
-  /// By the device's own clock.
-  double seconds = 0;
-  /// From a simulator only, for each of DeviceLaunch::buffers.
-  std::vector<Traffic> traffic;
 };
 
 /// One phase of a launch.

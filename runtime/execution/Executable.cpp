@@ -228,26 +228,6 @@ std::variant<std::vector<Tensor>, Mismatch> Executable::run(std::span<const Tens
   return frame->run(inputs, observer);
 }
 
-std::string toString(DeviceId device) {
-  std::string kind(toString(device.kind));
-  return device.kind == DeviceKind::Cpu ? kind : fmt::format("{}:{}", kind, device.index);
-}
-
-Tensor LaunchEvent::tensor(size_t index) const {
-  Tensor view{.type = launch.types[index].element, .data = buffers[index]};
-  for (SizeId size : launch.types[index].sizes)
-    view.sizes.push_back(sizes[size]);
-  view.strides = rowMajorStrides(view.sizes);
-  return view;
-}
-
-std::vector<Tensor> LaunchEvent::results() const {
-  std::vector<Tensor> views;
-  for (size_t index = launch.operandCount; index < launch.types.size(); ++index)
-    views.push_back(tensor(index));
-  return views;
-}
-
 size_t chooseVariant(const Launch &launch, std::span<const int64_t> sizes) {
   size_t index = 0;
   while (index + 1 < launch.variants.size() && sizes[launch.variants[index].guard] < 0)

@@ -1,11 +1,11 @@
 #pragma once
 
 #include "runtime/device/Device.h"
+#include "runtime/hooks/LaunchEvent.h"
 #include "runtime/memory/Tensor.h"
-#include "runtime/plan/Plan.h"
+#include "runtime/plan/Signature.h"
 
 #include <functional>
-#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -14,48 +14,11 @@
 
 namespace fusec {
 
-using Parameters = std::map<std::string, Tensor, std::less<>>;
-
 /// Compiles the entries of Plan::code with these indices, all of which a call is about to need.
 using CodeSource = std::function<std::vector<Code>(std::span<const uint32_t>)>;
 
 /// Opens the device that a plan runs on. Throws Error.
 using DeviceSource = std::function<std::shared_ptr<Device>()>;
-
-/// Why a plan cannot take some inputs.
-struct Mismatch {
-  enum class Kind : uint8_t {
-    Signature, ///< The count, a type, a rank or a size is wrong for the model itself.
-    Strides,   ///< An input is laid out otherwise than the plan assumes.
-    Guard      ///< One of Plan::guards fails.
-  };
-  Kind kind;
-  std::string message;
-};
-
-/// "cpu", "cuda:0".
-std::string toString(DeviceId device);
-
-/// One launch of one call, valid while the observer runs.
-struct LaunchEvent {
-  const Launch &launch;
-  /// The index into Launch::variants that runs.
-  size_t variant;
-  /// The address of each of Launch::buffers, or for a device that of a copy in host memory.
-  std::span<void *const> buffers;
-  /// The value of every SizeId.
-  std::span<const int64_t> sizes;
-  /// Null on the CPU. If the observer gives it a value, the launch adds its cost to that.
-  std::optional<LaunchCost> *cost = nullptr;
-  DeviceId device;
-
-  /// One of `buffers`. What is written to a result counts, on a device too.
-  Tensor tensor(size_t index) const;
-  std::vector<Tensor> results() const;
-};
-
-/// Sees each launch of Plan::steps, on the calling thread, and runs it by calling `run`.
-using LaunchObserver = std::function<void(const LaunchEvent &, const std::function<void()> &run)>;
 
 /// A plan, ready to be called. All state of a call belongs to that call, so any number of threads
 /// may use one executable at once.

@@ -3,7 +3,7 @@
 #include "runtime/plan/Faults.h"
 #include "runtime/plan/Signature.h"
 #include "runtime/support/Error.h"
-#include "runtime/threads/Interrupt.h"
+#include "runtime/threads/InterruptibleFor.h"
 #include "runtime/threads/ThreadPool.h"
 
 #include <algorithm>

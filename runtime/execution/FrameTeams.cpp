@@ -2,7 +2,7 @@
 // the other on each block of rows as a chain. Neither changes a bit of any result.
 #include "runtime/execution/Frame.h"
 
-#include "runtime/threads/Interrupt.h"
+#include "runtime/threads/InterruptibleFor.h"
 
 #include <algorithm>
 #include <functional>

@@ -2,7 +2,7 @@
 // so any bit that differs is a fault. The check belongs to the process, as its hardware does.
 #pragma once
 
-#include "runtime/execution/Executable.h"
+#include "runtime/hooks/LaunchEvent.h"
 
 #include <string>
 #include <vector>

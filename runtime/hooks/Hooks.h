@@ -2,7 +2,7 @@
 // from the innermost out. Each runs the launch by calling the next.
 #pragma once
 
-#include "runtime/execution/Executable.h"
+#include "runtime/hooks/LaunchEvent.h"
 
 #include <vector>
 

@@ -142,4 +142,9 @@ std::string describe(const Tensor &tensor) {
   return fmt::format("{}[{}]", toString(tensor.type), fmt::join(tensor.sizes, ", "));
 }
 
+std::string toString(DeviceId device) {
+  std::string kind(toString(device.kind));
+  return device.kind == DeviceKind::Cpu ? kind : fmt::format("{}:{}", kind, device.index);
+}
+
 } // namespace fusec

@@ -32,6 +32,9 @@ struct DeviceId {
   bool operator==(const DeviceId &) const = default;
 };
 
+/// "cpu", "cuda:0".
+std::string toString(DeviceId device);
+
 /// A strided array. Copies share the elements.
 struct Tensor {
   DType type = DType::F32;

@@ -3,7 +3,7 @@
 #include "runtime/support/Checksum.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/Fork.h"
-#include "runtime/threads/Interrupt.h"
+#include "runtime/support/Interrupt.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>

@@ -1,12 +1,24 @@
 #pragma once
 
-#include "runtime/execution/Executable.h"
+#include "runtime/plan/Parameters.h"
+#include "runtime/plan/Plan.h"
 
 #include <optional>
 #include <span>
 #include <vector>
 
 namespace fusec {
+
+/// Why a plan cannot take some inputs.
+struct Mismatch {
+  enum class Kind : uint8_t {
+    Signature, ///< The count, a type, a rank or a size is wrong for the model itself.
+    Strides,   ///< An input is laid out otherwise than the plan assumes.
+    Guard      ///< One of Plan::guards fails.
+  };
+  Kind kind;
+  std::string message;
+};
 
 /// Says why a valid plan cannot take these inputs, or else fills `sizes` with the value of every
 /// SizeId. Throws Error if a size overflows.

@@ -2,6 +2,7 @@
 // its LLVM rewrite what they are given, and random graphs meet a given op too seldom to catch them.
 #include "compiler/interpreter/Numbers.h"
 #include "compiler/verify/Verify.h"
+#include "passes/schedule/common/Variants.h"
 #include "passes/schedule/stencil/Stencil.h"
 #include "test/unit/random/Trial.h"
 

@@ -14,7 +14,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
+HERE = Path(__file__).resolve().parent
+ROOT = HERE.parents[1]
 BUILD = ROOT / "build"
 # `make python` builds the extension apart.
 BUILDS = (BUILD, BUILD / "extension")
@@ -142,6 +143,7 @@ def main() -> int:
         results = {
             "clang-format": succeeds([CLANG_FORMAT, "--dry-run", "--Werror"], cpp),
             "clang-tidy": all(tidy(build, cpp) for build in BUILDS if build.exists()),
+            "layers": succeeds([sys.executable, HERE / "check_layers.py"], [ROOT] if cpp else []),
             "ruff check": succeeds([ruff, "check", "--quiet"], python),
             "ruff format": succeeds([ruff, "format", "--quiet", "--diff"], python),
             "mypy": succeeds([PYTHON_TOOLS / "mypy", "--no-error-summary"], typed),

@@ -4,6 +4,7 @@
 #include "compiler/backends/halide/Library.h"
 #include "compiler/backends/halide/StencilPipeline.h"
 #include "passes/common/Passes.h"
+#include "passes/schedule/common/Variants.h"
 #include "passes/schedule/stencil/FuseStencils.h"
 #include "runtime/support/Error.h"
 

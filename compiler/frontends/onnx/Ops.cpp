@@ -2,7 +2,7 @@
 #include "compiler/frontends/onnx/Ops.h"
 
 #include "compiler/frontends/onnx/OnnxModel.h"
-#include "runtime/threads/Interrupt.h"
+#include "runtime/support/Interrupt.h"
 
 #include <fmt/ranges.h>
 

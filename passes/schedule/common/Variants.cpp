@@ -25,4 +25,11 @@ void offerVariant(llvm::SmallVectorImpl<ScheduleAttr> &variants, llvm::ArrayRef<
           : Condition{-open->constantTerm(), Condition::Relation::LessOrEqual, variable})));
 }
 
+bool isStencil(KernelOp kernel) {
+  mlir::ArrayAttr variants = kernel.getVariantsAttr();
+  auto first = variants && !variants.empty() ? llvm::dyn_cast<ScheduleAttr>(variants[0]) : nullptr;
+  return first && first.getStrategy() == Strategy::Tiled &&
+         kernel.getBody()->getOps<ContractOp>().empty();
+}
+
 } // namespace fusec

@@ -10,4 +10,7 @@ void offerVariant(llvm::SmallVectorImpl<ScheduleAttr> &variants, llvm::ArrayRef<
                   const Ranges &ranges, mlir::MLIRContext *context,
                   llvm::function_ref<ScheduleAttr(ConditionAttr when)> make);
 
+/// Whether the kernel is scheduled as a stencil: in tiles, but without a matmul.
+bool isStencil(KernelOp kernel);
+
 } // namespace fusec

@@ -4,10 +4,10 @@
 //   Before:  fuse.kernel "map_0"(%x)
 //   After:   fuse.kernel "map_0"(%x) {variants = [#fuse.schedule<across_rows, axis = 0, ...>]}
 #include "passes/common/Passes.h"
+#include "passes/schedule/common/Variants.h"
 #include "passes/schedule/cpu/Chains.h"
 #include "passes/schedule/cpu/Schedule.h"
 #include "passes/schedule/cpu/TargetPass.h"
-#include "passes/schedule/stencil/Stencil.h"
 #include "passes/stages/Lowering.h"
 
 using namespace mlir;

@@ -266,11 +266,4 @@ bool suitsStencil(KernelOp kernel) {
 
 std::optional<Stencil> lowerToStencil(KernelOp kernel) { return StencilLowering(kernel).run(); }
 
-bool isStencil(KernelOp kernel) {
-  ArrayAttr variants = kernel.getVariantsAttr();
-  auto first = variants && !variants.empty() ? dyn_cast<ScheduleAttr>(variants[0]) : nullptr;
-  return first && first.getStrategy() == Strategy::Tiled &&
-         kernel.getBody()->getOps<ContractOp>().empty();
-}
-
 } // namespace fusec

@@ -56,9 +56,6 @@ struct Stencil {
 bool suitsStencil(KernelOp kernel);
 std::optional<Stencil> lowerToStencil(KernelOp kernel);
 
-/// Whether the kernel is scheduled as a stencil: in tiles, but without a matmul.
-bool isStencil(KernelOp kernel);
-
 ScheduleAttr scheduleStencil(const Stencil &stencil, const Target &target,
                              mlir::MLIRContext *context);
 /// As estimateCycles, with the overlap of tiles.

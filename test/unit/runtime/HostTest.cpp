@@ -2,7 +2,7 @@
 #include "runtime/artifact/ArtifactFile.h"
 #include "runtime/artifact/LoadedModel.h"
 #include "runtime/memory/WeightFile.h"
-#include "runtime/threads/Interrupt.h"
+#include "runtime/threads/InterruptibleFor.h"
 #include "test/unit/runtime/PlanBuilder.h"
 
 #include <gtest/gtest.h>

@@ -1,8 +1,9 @@
-#include "runtime/threads/Interrupt.h"
+#include "runtime/threads/InterruptibleFor.h"
 
 #include <algorithm>
 #include <atomic>
 #include <chrono>
+#include <thread>
 
 namespace fusec {
 namespace {
@@ -12,32 +13,16 @@ constexpr int64_t longWork = int64_t{1} << 32;
 /// Hides what a kernel does once for each range.
 constexpr std::chrono::milliseconds timePerCheck(25);
 
-struct Check {
-  int (*function)(void *context) = nullptr;
-  void *context = nullptr;
-
-  bool asksToStop() const { return function && function(context) != 0; }
-};
-
-constinit thread_local Check ownCheck;
-
 } // namespace
-
-void setInterruptCheck(int (*check)(void *context), void *context) { ownCheck = {check, context}; }
-
-void stopIfInterrupted() {
-  if (ownCheck.asksToStop())
-    throw Interrupted();
-}
 
 void interruptibleFor(int64_t tasks, unsigned threads, int64_t work, const TaskBody &body) {
   stopIfInterrupted();
-  if (work < longWork || !ownCheck.function)
+  if (work < longWork || !hasInterruptCheck())
     return parallelFor(tasks, threads, body);
 
   // Measured, since `work` is capped, and one operation may cost a hundred of another.
   std::atomic<int64_t> tasksPerCheck = 1;
-  const Check *callers = &ownCheck;
+  std::thread::id caller = std::this_thread::get_id();
   std::atomic<bool> stopped = false;
   parallelFor(tasks, threads, [&](int64_t begin, int64_t end, unsigned member) {
     while (begin < end && !stopped) {
@@ -47,7 +32,7 @@ void interruptibleFor(int64_t tasks, unsigned threads, int64_t work, const TaskB
       if (count == tasksPerCheck && std::chrono::steady_clock::now() - start < timePerCheck)
         tasksPerCheck = 2 * count;
       begin += count;
-      if (&ownCheck == callers && ownCheck.asksToStop())
+      if (std::this_thread::get_id() == caller && isInterrupted())
         stopped = true;
     }
   });
