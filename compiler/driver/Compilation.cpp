@@ -95,7 +95,7 @@ void Compilation::build(const Model &model, const std::string &name, const Optio
   state->context.setThreadPool(state->inlinePool);
 
   Plan plan = std::move(state->planned.plan);
-  if (!options.disabled.allow(FusionKind::Wave))
+  if (!options.disabled.allow(FusionKind::LaunchGroup))
     for (Step &step : plan.steps)
       if (auto *launch = std::get_if<Launch>(&step))
         launch->joinsPrevious = false;

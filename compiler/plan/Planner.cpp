@@ -258,11 +258,11 @@ private:
     auto staged = std::make_shared<const StagedKernel>(backend.stagesOf(kernel));
     bool runsOnce = runOnce.contains(kernel);
     bool startsChain = kernel.getFeedsNext() && staged->contraction;
-    bool dependsOnWave = llvm::any_of(
-        kernel.getInputs(), [&](Value input) { return wave.written.contains(buffers.at(input)); });
-    // A chain counts as one wave, so that no member takes memory that another still uses.
-    if (isInChain(kernel) ? startsChain : runsOnce || dependsOnWave)
-      endWave();
+    bool dependsOnGroup = llvm::any_of(
+        kernel.getInputs(), [&](Value input) { return group.written.contains(buffers.at(input)); });
+    // A chain counts as one launch group, so that no member takes memory that another still uses.
+    if (isInChain(kernel) ? startsChain : runsOnce || dependsOnGroup)
+      endGroup();
     if (kernel.getFeedsNext())
       addLink(kernel, *staged, startsChain);
     else if (isInChain(kernel) && blockRowsOf(kernel, *staged) != plan.chains.back().blockRows)
@@ -285,16 +285,17 @@ private:
     std::vector<Step> &steps = runsOnce ? plan.init : plan.steps;
     if (const std::optional<Scatter> &scatter = staged->scatter;
         scatter && launch.buffers[scatter->base] != launch.buffers[scatter->result]) {
-      endWave();
+      endGroup();
       steps.emplace_back(Copy{launch.buffers[scatter->base], launch.buffers[scatter->result]});
     }
-    joinWave(launch, kernel.getNumOperands());
-    // The memory that a wave holds back should stay small.
-    constexpr double kMostWaveBytes = 64 << 20;
-    wave.typicalBytes += ranges.typical(bytesMovedBy(*staged));
+    joinGroup(launch, kernel.getNumOperands());
+    // The memory that a launch group holds back should stay small.
+    constexpr double kMostGroupBytes = 64 << 20;
+    group.typicalBytes += ranges.typical(bytesMovedBy(*staged));
     launch.joinsPrevious &= !isInChain(kernel);
-    if (isInChain(kernel) ? !kernel.getFeedsNext() : runsOnce || wave.typicalBytes > kMostWaveBytes)
-      endWave();
+    if (isInChain(kernel) ? !kernel.getFeedsNext()
+                          : runsOnce || group.typicalBytes > kMostGroupBytes)
+      endGroup();
     steps.emplace_back(std::move(launch));
   }
 
@@ -327,22 +328,22 @@ private:
         sizes.of(*exactQuotient(bytesOf(kernel.getResult(0)), chainedRows(staged))));
   }
 
-  void joinWave(Launch &launch, size_t operandCount) {
+  void joinGroup(Launch &launch, size_t operandCount) {
     ArrayRef<BufferId> results = ArrayRef(launch.buffers).drop_front(operandCount);
-    if (llvm::any_of(results, [&](BufferId buffer) { return wave.used.contains(buffer); }))
-      endWave();
-    launch.joinsPrevious = !wave.used.empty();
-    wave.written.insert_range(results);
-    wave.used.insert_range(launch.buffers);
+    if (llvm::any_of(results, [&](BufferId buffer) { return group.used.contains(buffer); }))
+      endGroup();
+    launch.joinsPrevious = !group.used.empty();
+    group.written.insert_range(results);
+    group.used.insert_range(launch.buffers);
     for (BufferId buffer : launch.buffers)
       if (auto uses = usesLeft.find(buffer); uses != usesLeft.end() && --uses->second == 0)
-        wave.dead.push_back(buffer);
+        group.dead.push_back(buffer);
   }
 
-  void endWave() {
-    for (BufferId buffer : wave.dead)
+  void endGroup() {
+    for (BufferId buffer : group.dead)
       arena.release(buffer);
-    wave = {};
+    group = {};
   }
 
   Launch makeLaunch(KernelOp kernel, const std::shared_ptr<const StagedKernel> &staged) {
@@ -409,10 +410,10 @@ private:
   }
 
   /// The latest launches, which may all run at once.
-  struct Wave {
+  struct LaunchGroup {
     DenseSet<BufferId> used;
     DenseSet<BufferId> written;
-    /// Their memory can be used again once the wave is over.
+    /// Their memory can be used again once the group is over.
     SmallVector<BufferId> dead;
     double typicalBytes = 0;
   };
@@ -427,7 +428,7 @@ private:
   DenseSet<Operation *> runOnce;
   DenseMap<Value, BufferId> buffers;
   DenseMap<BufferId, size_t> usesLeft;
-  Wave wave;
+  LaunchGroup group;
   std::unordered_map<size_t, SmallVector<std::pair<KernelOp, size_t>, 1>> distinctKernels;
 };
 

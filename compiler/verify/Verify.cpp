@@ -52,7 +52,7 @@ std::vector<Tensor> copyUpdatedInputs(const Plan &plan, std::span<const Tensor> 
   return copies;
 }
 
-bool formsWaves(const Plan &plan) {
+bool groupsLaunches(const Plan &plan) {
   return plan.device == DeviceKind::Cpu && llvm::any_of(plan.steps, [](const Step &step) {
            const auto *launch = std::get_if<Launch>(&step);
            return launch && launch->joinsPrevious;
@@ -70,7 +70,7 @@ VerifyReport verify(const Program &program, std::span<const Tensor> inputs) {
         report.kernels.push_back(checkLaunch(compilation, event, run));
       });
   // An observer takes those apart, and what users get is what must be judged.
-  if (formsWaves(plan) || !plan.chains.empty())
+  if (groupsLaunches(plan) || !plan.chains.empty())
     outputs = program.run(copyUpdatedInputs(plan, before));
   report.expectation = std::make_shared<Expectation>(compilation, before);
   report.outputs = report.expectation->judge(outputs);

@@ -71,7 +71,7 @@ VerifyReport verify(const Program &program, std::span<const Tensor> inputs);
 /// The inputs, with a copy of each that the plan updates in place.
 std::vector<Tensor> copyUpdatedInputs(const Plan &plan, std::span<const Tensor> inputs);
 /// Whether some launches run side by side when nobody watches them.
-bool formsWaves(const Plan &plan);
+bool groupsLaunches(const Plan &plan);
 
 /// The two halves of `verify`. The first is for a LaunchObserver, and calls `run`.
 Check checkLaunch(const Compilation &compilation, const LaunchEvent &event,

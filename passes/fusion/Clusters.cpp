@@ -27,14 +27,14 @@ SmallVector<OpOperand *> usesFromOutside(Operation *op) {
 
 } // namespace
 
-Clusters::Clusters(Block &block, Gate &gate, size_t opLimit) {
+Clusters::Clusters(Block &block, FusionPolicy &policy, size_t opLimit) {
   storeWhatFixedOpsUse(block);
-  gate.survey(block);
+  policy.survey(block);
   for (Operation &op : block)
     if (!isShared(&op))
       for (Value source : sourcesOf(&op))
         readers[source].push_back(&op);
-  formClusters(block, gate, opLimit);
+  formClusters(block, policy, opLimit);
 
   std::optional<ClusterId> lastEffect;
   std::optional<ClusterId> lastBinding;
@@ -79,10 +79,10 @@ void Clusters::storeWhatFixedOpsUse(Block &block) {
   }
 }
 
-void Clusters::formClusters(Block &block, Gate &gate, size_t opLimit) {
+void Clusters::formClusters(Block &block, FusionPolicy &policy, size_t opLimit) {
   DenseSet<Operation *> weightsOnly = findWeightsOnlyOps(block);
   auto onlyReader = [&](Operation *op) -> std::optional<ClusterId> {
-    if (gate.objectTo(FusionKind::Elementwise) || !isElementwise(op) || op->use_empty() ||
+    if (policy.objectTo(FusionKind::Elementwise) || !isElementwise(op) || op->use_empty() ||
         !llvm::all_of(op->getUsers(), [&](Operation *user) {
           return contains(user) && isElementwise(user) && of(user) == of(*op->user_begin());
         }))
@@ -90,7 +90,8 @@ void Clusters::formClusters(Block &block, Gate &gate, size_t opLimit) {
     ClusterId reader = of(*op->user_begin());
     const Cluster &cluster = clusters[reader];
     bool fits = !cluster.fixed && cluster.ops.size() < opLimit &&
-                cluster.weightsOnly == weightsOnly.contains(op) && !gate.objectTo(op, cluster.ops);
+                cluster.weightsOnly == weightsOnly.contains(op) &&
+                !policy.objectTo(op, cluster.ops);
     return fits ? std::optional(reader) : std::nullopt;
   };
   // Backwards, so that a cluster takes the place of its last op, which all its others lead to.
@@ -99,7 +100,7 @@ void Clusters::formClusters(Block &block, Gate &gate, size_t opLimit) {
       continue;
     std::optional<ClusterId> id = onlyReader(&op);
     if (id) {
-      gate.record(FusionKind::Elementwise, &op, *op.user_begin());
+      policy.record(FusionKind::Elementwise, &op, *op.user_begin());
     } else {
       id = clusters.size();
       clusters.push_back({.fixed = !isLowerable(&op), .weightsOnly = weightsOnly.contains(&op)});

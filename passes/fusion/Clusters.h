@@ -37,9 +37,9 @@ public:
   };
 
   /// Where a fixed op, or a scatter as its destination, uses a view, iota or splat, this adds an
-  /// identity view to store it. Elementwise ops start out together if the gate lets them and
+  /// identity view to store it. Elementwise ops start out together if the policy lets them and
   /// nothing else reads what passes between them.
-  Clusters(mlir::Block &block, Gate &gate, size_t opLimit);
+  Clusters(mlir::Block &block, FusionPolicy &policy, size_t opLimit);
 
   const Cluster &operator[](ClusterId id) const { return clusters[id]; }
   ClusterId of(mlir::Operation *op) const { return clusterOf.at(op); }
@@ -61,7 +61,7 @@ public:
 private:
   bool isShared(mlir::Operation *op) const;
   void storeWhatFixedOpsUse(mlir::Block &block);
-  void formClusters(mlir::Block &block, Gate &gate, size_t opLimit);
+  void formClusters(mlir::Block &block, FusionPolicy &policy, size_t opLimit);
   void connect(ClusterId producer, ClusterId consumer);
   /// The clusters that `first` leads to and that stand before `last`.
   llvm::SetVector<ClusterId> descendantsBefore(ClusterId first, ClusterId last) const;

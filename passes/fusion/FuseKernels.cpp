@@ -53,9 +53,9 @@ FusionKind kindOf(const Candidate &candidate) {
 
 class Fuser {
 public:
-  Fuser(Block &block, Gate &gate)
-      : block(block), gate(gate), ranges(rangesAround(block.getParentOp())),
-        clusters(block, gate, kOpLimit), candidates(findCandidates()) {}
+  Fuser(Block &block, FusionPolicy &policy)
+      : block(block), policy(policy), ranges(rangesAround(block.getParentOp())),
+        clusters(block, policy, kOpLimit), candidates(findCandidates()) {}
 
   void mergeClusters() {
     for (auto kind : {FusionKind::Scatter, FusionKind::Producer, FusionKind::Epilogue,
@@ -87,7 +87,7 @@ public:
       if (clusters[id].fixed && op != terminator)
         op->moveBefore(terminator);
       else if (!kernel.first.outputs.empty())
-        gate.settle(
+        policy.settle(
             clusters[id].ops,
             createKernel(builder, kernel.first, kernel.second, kernelCount++, results).getLabel());
     }
@@ -128,13 +128,13 @@ private:
   bool tryMerge(const Candidate &candidate) {
     ClusterId a = clusters.of(candidate.first);
     ClusterId b = clusters.of(candidate.second);
-    if (a == b || gate.objectTo(kindOf(candidate)))
+    if (a == b || policy.objectTo(kindOf(candidate)))
       return false;
     const std::variant<double, Refusal> &verdict = judge(a, b);
     if (std::holds_alternative<Refusal>(verdict))
       return false;
     cycles[clusters.merge(a, b)] = std::get<double>(verdict);
-    gate.record(kindOf(candidate), candidate.first, candidate.second);
+    policy.record(kindOf(candidate), candidate.first, candidate.second);
     return true;
   }
 
@@ -149,7 +149,7 @@ private:
   }
 
   std::variant<double, Refusal> judgeAfresh(ClusterId a, ClusterId b) {
-    if (std::optional<std::string> reason = gate.objectTo(clusters[a].ops, clusters[b].ops))
+    if (std::optional<std::string> reason = policy.objectTo(clusters[a].ops, clusters[b].ops))
       return Refusal{*reason};
     for (ClusterId id : {a, b}) {
       Operation *op = clusters[id].ops.front();
@@ -209,7 +209,7 @@ private:
       return refusal->reason;
     for (const Candidate &candidate : candidates)
       if (clusters.of(candidate.first) == producer && clusters.of(candidate.second) == consumer)
-        return gate.objectTo(kindOf(candidate)).value_or("");
+        return policy.objectTo(kindOf(candidate)).value_or("");
     return {};
   }
 
@@ -247,7 +247,7 @@ private:
   static constexpr const char *kRunsOnce = "it uses weights alone, so it runs once, at load time";
 
   Block &block;
-  Gate &gate;
+  FusionPolicy &policy;
   Ranges ranges;
   Clusters clusters;
   SmallVector<Candidate> candidates;
@@ -278,8 +278,8 @@ struct FuseKernelsPass : PassWrapper<FuseKernelsPass, OperationPass<func::FuncOp
     unsigned kernelCount = 0;
     getOperation().walk([&](KernelOp) { ++kernelCount; });
     for (Block *block : blocksOutsideKernels(getOperation())) {
-      Gate gate(merge, switches, log ? *log : ownLog);
-      Fuser fuser(*block, gate);
+      FusionPolicy policy(merge, switches, log ? *log : ownLog);
+      Fuser fuser(*block, policy);
       fuser.mergeClusters();
       fuser.outline(kernelCount);
     }

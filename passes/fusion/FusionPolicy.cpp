@@ -23,7 +23,7 @@ std::string switchedOff(std::string_view name) { return fmt::format("'{}' is swi
 
 } // namespace
 
-void Gate::survey(Block &block) {
+void FusionPolicy::survey(Block &block) {
   std::vector<Operation *> ops;
   for (Operation &op : block) {
     places[&op] = ops.size();
@@ -32,7 +32,7 @@ void Gate::survey(Block &block) {
   applySwitches(ops);
 }
 
-void Gate::applySwitches(const std::vector<Operation *> &ops) {
+void FusionPolicy::applySwitches(const std::vector<Operation *> &ops) {
   auto ban = [&](Operation *op, Operation *other, const std::string &name) {
     bans[op].emplace_back(other, name);
     log.usedSwitches.insert(name);
@@ -50,8 +50,8 @@ void Gate::applySwitches(const std::vector<Operation *> &ops) {
   }
 }
 
-std::optional<std::string> Gate::objectTo(Ops a, Ops b) const {
-  if (!isOpen)
+std::optional<std::string> FusionPolicy::objectTo(Ops a, Ops b) const {
+  if (!mayMerge)
     return "fusion is switched off";
   if (bans.empty())
     return std::nullopt;
@@ -64,7 +64,7 @@ std::optional<std::string> Gate::objectTo(Ops a, Ops b) const {
   return std::nullopt;
 }
 
-std::optional<std::string> Gate::objectTo(FusionKind kind) const {
+std::optional<std::string> FusionPolicy::objectTo(FusionKind kind) const {
   if (!switches.allow(kind))
     return switchedOff(toString(kind));
   if (log.merges.size() >= switches.mergeLimit)
@@ -72,7 +72,7 @@ std::optional<std::string> Gate::objectTo(FusionKind kind) const {
   return std::nullopt;
 }
 
-void Gate::record(FusionKind kind, Operation *first, Operation *second) {
+void FusionPolicy::record(FusionKind kind, Operation *first, Operation *second) {
   merges[first].push_back(log.merges.size());
   log.merges.push_back(
       {kind,
@@ -81,7 +81,7 @@ void Gate::record(FusionKind kind, Operation *first, Operation *second) {
        {describe(first->getLoc()), describe(second->getLoc())}});
 }
 
-void Gate::settle(Ops ops, StringRef kernel) {
+void FusionPolicy::settle(Ops ops, StringRef kernel) {
   for (Operation *op : ops)
     for (size_t index : merges.lookup(op))
       log.merges[index].kernel = kernel.str();

@@ -8,13 +8,13 @@
 namespace fusec {
 
 /// Every merge in a block passes here: it obeys the switches, and keeps the log.
-class Gate {
+class FusionPolicy {
 public:
   using Ops = llvm::ArrayRef<mlir::Operation *>;
 
-  /// Without `isOpen`, nothing merges.
-  Gate(bool isOpen, const FusionSwitches &switches, FusionLog &log)
-      : isOpen(isOpen), switches(switches), log(log) {}
+  /// Without `mayMerge`, nothing merges.
+  FusionPolicy(bool mayMerge, const FusionSwitches &switches, FusionLog &log)
+      : mayMerge(mayMerge), switches(switches), log(log) {}
   /// Comes first, once the block has all its ops.
   void survey(mlir::Block &block);
 
@@ -30,7 +30,7 @@ public:
 private:
   void applySwitches(const std::vector<mlir::Operation *> &ops);
 
-  bool isOpen;
+  bool mayMerge;
   const FusionSwitches &switches;
   FusionLog &log;
   llvm::DenseMap<mlir::Operation *, unsigned> places;

@@ -27,7 +27,7 @@ enum class FusionKind : uint8_t {
   Pack,
   Stencil,
   Chain,
-  Wave
+  LaunchGroup
 };
 
 std::string_view toString(FusionKind kind);

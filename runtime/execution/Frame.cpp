@@ -94,7 +94,7 @@ void Frame::decide(const Launch &launch, Dispatch &dispatch) {
   dispatch.launch = &launch;
   dispatch.variant = chooseVariant(launch, sizeValues);
   const Variant &variant = launch.variants[dispatch.variant];
-  // Capped, so that the work of a whole wave fits too.
+  // Capped, so that the work of a whole group fits too.
   constexpr int64_t most = int64_t{1} << 40;
   dispatch.work = std::clamp<int64_t>(sizeValues[launch.bytesMoved], 0, most) +
                   std::clamp<int64_t>(sizeValues[launch.operations], 0, most);
@@ -157,7 +157,7 @@ std::vector<Tensor> Frame::run(std::span<const Tensor> inputs, const LaunchObser
     else if (dispatches[i].team.chain)
       runChain(std::span(dispatches).subspan(i, length));
     else
-      runWave(std::span(dispatches).subspan(i, length));
+      runGroup(std::span(dispatches).subspan(i, length));
   }
   return outputs;
 }

@@ -42,7 +42,7 @@ private:
   /// Steps that share one team of threads.
   struct Team {
     size_t length = 1;
-    /// Null for a wave.
+    /// Null for a launch group.
     const Chain *chain = nullptr;
     int64_t work = 0;
     int64_t tasks = 0;
@@ -67,7 +67,8 @@ private:
     std::vector<void *> arguments;
     /// That of the steps from this one on.
     Team team;
-    /// A wave's work is cut into slices of about equal time. This launch has those up to here.
+    /// A launch group's work is cut into slices of about equal time. This launch has those up to
+    /// here.
     int64_t slicesEnd = 0;
 
     const std::vector<Phase> &phases() const { return launch->variants[variant].phases; }
@@ -89,8 +90,8 @@ private:
 
   void formTeams();
   static Team gather(std::span<const Dispatch> members);
-  void formWave(std::span<Dispatch> wave);
-  void runWave(std::span<Dispatch> wave);
+  void formGroup(std::span<Dispatch> group);
+  void runGroup(std::span<Dispatch> group);
   void formChain(const Chain &chain);
   void runChain(std::span<Dispatch> members);
   /// For a launch of a chain that runs alone.

@@ -1,5 +1,5 @@
-// How a frame runs several launches on one team of threads: side by side as a wave, or one after
-// the other on each block of rows as a chain. Neither changes a bit of any result.
+// How a frame runs several launches on one team of threads: side by side as a launch group, or one
+// after the other on each block of rows as a chain. Neither changes a bit of any result.
 #include "runtime/execution/Frame.h"
 
 #include "runtime/threads/InterruptibleFor.h"
@@ -28,7 +28,7 @@ void Frame::formTeams() {
                           });
     first->team = {};
     if (end - first > 1)
-      formWave({first, end});
+      formGroup({first, end});
   }
   for (const Chain &chain : plan.chains)
     formChain(chain);
@@ -43,22 +43,22 @@ Frame::Team Frame::gather(std::span<const Dispatch> members) {
   return team;
 }
 
-void Frame::formWave(std::span<Dispatch> wave) {
-  Team &team = wave.front().team = gather(wave);
-  for (Dispatch &member : wave)
+void Frame::formGroup(std::span<Dispatch> group) {
+  Team &team = group.front().team = gather(group);
+  for (Dispatch &member : group)
     member.slicesEnd = team.tasks += std::clamp<int64_t>(sizeValues[member.phases().front().tasks],
                                                          0, 1 + member.work / workPerSlice);
   reserveScratch(team.scratchBytes, threadsFor(team.work, team.tasks));
 }
 
-void Frame::runWave(std::span<Dispatch> wave) {
-  const Team &team = wave.front().team;
-  for (Dispatch &dispatch : wave)
+void Frame::runGroup(std::span<Dispatch> group) {
+  const Team &team = group.front().team;
+  for (Dispatch &dispatch : group)
     setArguments(dispatch);
   auto body = [&](int64_t begin, int64_t end, unsigned member) {
     while (begin < end) {
-      auto dispatch = std::ranges::upper_bound(wave, begin, {}, &Dispatch::slicesEnd);
-      int64_t first = dispatch == wave.begin() ? 0 : std::prev(dispatch)->slicesEnd;
+      auto dispatch = std::ranges::upper_bound(group, begin, {}, &Dispatch::slicesEnd);
+      int64_t first = dispatch == group.begin() ? 0 : std::prev(dispatch)->slicesEnd;
       const Phase &phase = dispatch->phases().front();
       auto taskAt = [&](int64_t slice) {
         return sizeValues[phase.tasks] * (slice - first) / (dispatch->slicesEnd - first);

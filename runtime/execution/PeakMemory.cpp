@@ -73,7 +73,7 @@ std::vector<Code> noCode(std::span<const uint32_t> indices) {
 }
 
 /// As Executable does in a first call.
-void rehearseOnHost(const Plan &plan, unsigned threads, std::span<const Tensor> inputs,
+void allocateOnHost(const Plan &plan, unsigned threads, std::span<const Tensor> inputs,
                     std::span<const int64_t> sizes) {
   CodeTable code(plan.code, noCode);
   std::vector<MemoryBlock> prepared;
@@ -91,7 +91,7 @@ void rehearseOnHost(const Plan &plan, unsigned threads, std::span<const Tensor> 
   }
 }
 
-void rehearseOnDevice(Plan plan, const Parameters &parameters, std::span<const Tensor> inputs,
+void allocateOnDevice(Plan plan, const Parameters &parameters, std::span<const Tensor> inputs,
                       std::span<const int64_t> sizes, Ledger &ledger) {
   // A launch that runs on the host keeps its buffers on the device all the same.
   for (std::vector<Step> *steps : {&plan.init, &plan.steps})
@@ -124,10 +124,10 @@ int64_t peakBytesOfCall(const Plan &plan, const Parameters &parameters, unsigned
   LentMemory memory(host.allocator());
   Unwatched unwatched;
   if (plan.device == DeviceKind::Cpu) {
-    rehearseOnHost(plan, threads, inputs, sizes);
+    allocateOnHost(plan, threads, inputs, sizes);
     return host.peak();
   }
-  rehearseOnDevice(plan, parameters, inputs, sizes, device);
+  allocateOnDevice(plan, parameters, inputs, sizes, device);
   return device.peak();
 }
 

@@ -184,7 +184,7 @@ struct Plan {
   std::vector<Step> steps;
   std::vector<Chain> chains;
   std::vector<Code> code;
-  /// What the code runs on. A device has no arena, waves or chains.
+  /// What the code runs on. A device has no arena, launch groups or chains.
   DeviceKind device = DeviceKind::Cpu;
 };
 

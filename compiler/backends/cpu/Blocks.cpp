@@ -19,9 +19,9 @@ Value Blocks::address(NodeId id, Value line, Value column) const {
                          builder.add(builder.mul(line, builder.index(layout.pitch)), column));
 }
 
-void Blocks::forEachSquare(const Scope &scope, const Piece &lines,
-                           function_ref<void(Scope &)> body) const {
-  if (!turnsRows(kernel, schedule) ||
+void Blocks::forEachTile(const Scope &scope, const Piece &lines,
+                         function_ref<void(Scope &)> body) const {
+  if (!transposesRows(kernel, schedule) ||
       !kernel.ranges.provesNonNegative(kernel.extent(lines.axis) - side()))
     return scope.forEachVector({lines.axis, side(), 1, lines.begin, lines.end}, body);
   // The last square overlaps the one before it, which is far cheaper than masks.
@@ -32,9 +32,9 @@ void Blocks::forEachSquare(const Scope &scope, const Piece &lines,
   });
 }
 
-void Blocks::copySquares(const Scope &scope, ArrayRef<NodeId> loads, const Piece &lines,
-                         Value first, Value last, Value into) const {
-  forEachSquare(scope, lines, [&](Scope &at) {
+void Blocks::copyTiles(const Scope &scope, ArrayRef<NodeId> loads, const Piece &lines, Value first,
+                       Value last, Value into) const {
+  forEachTile(scope, lines, [&](Scope &at) {
     Value line = builder.sub(coordinate(at, lines.axis), lines.begin);
     for (NodeId id : loads) {
       Values square;
@@ -56,7 +56,7 @@ void Blocks::copySquares(const Scope &scope, ArrayRef<NodeId> loads, const Piece
 void Blocks::fill(const Scope &task, const Piece &lines, const Piece &columns) const {
   Value last = builder.sub(columns.end, builder.index(1));
   builder.loop(columns.begin, columns.end, builder.index(side()), [&](Value first) {
-    copySquares(task, layout.held, lines, first, last, builder.sub(first, columns.begin));
+    copyTiles(task, layout.held, lines, first, last, builder.sub(first, columns.begin));
   });
 }
 
@@ -71,24 +71,24 @@ void Blocks::read(Scope &at, const Piece &lines, const Piece &columns) const {
     at.position().prefetchLines(lines.axis, kLinesAhead);
 }
 
-SmallVector<NodeId> Blocks::turnIn(const Scope &rows) const {
+SmallVector<NodeId> Blocks::transposeIn(const Scope &rows) const {
   unsigned outer = schedule.getAxis();
   unsigned inner = kernel.outerCount;
   SmallVector<NodeId> loads = transposedLoads(kernel, outer, inner);
   Value first = coordinate(rows, outer);
-  copySquares(rows.atLane(outer, first), loads,
-              {inner, builder.index(0), sizes.emitFirst(kernel.extent(inner))}, first,
-              sizes.emitFirst(kernel.extent(outer) - 1), builder.index(0));
+  copyTiles(rows.atLane(outer, first), loads,
+            {inner, builder.index(0), sizes.emitFirst(kernel.extent(inner))}, first,
+            sizes.emitFirst(kernel.extent(outer) - 1), builder.index(0));
   return loads;
 }
 
-void Blocks::turnOut(const Scope &rows, const Store &store) const {
+void Blocks::transposeOut(const Scope &rows, const Store &store) const {
   unsigned outer = schedule.getAxis();
   unsigned inner = kernel.outerCount;
   Value first = coordinate(rows, outer);
   Value remaining = rows.position().remainingLanes();
   Piece row{inner, builder.index(0), sizes.emitFirst(kernel.extent(inner))};
-  forEachSquare(rows.atLane(outer, first), row, [&](Scope &at) {
+  forEachTile(rows.atLane(outer, first), row, [&](Scope &at) {
     Values square;
     for (unsigned j = 0; j < side(); ++j)
       square.push_back(

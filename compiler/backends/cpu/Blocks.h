@@ -5,7 +5,7 @@
 namespace fusec {
 
 /// Moves tensors that are contiguous along another axis than the lanes between memory and scratch,
-/// in squares that turn in registers.
+/// in square tiles that are transposed in registers.
 class Blocks {
 public:
   Blocks(const KernelArguments &arguments, ScheduleAttr schedule, const RowLayout &layout)
@@ -18,17 +18,17 @@ public:
   void read(Scope &at, const Piece &lines, const Piece &columns) const;
 
   /// For a vector of short rows: copies the operands, and gives their nodes.
-  llvm::SmallVector<NodeId> turnIn(const Scope &rows) const;
+  llvm::SmallVector<NodeId> transposeIn(const Scope &rows) const;
   /// Makes a store whose values a sweep has left in scratch.
-  void turnOut(const Scope &rows, const Store &store) const;
+  void transposeOut(const Scope &rows, const Store &store) const;
 
 private:
   mlir::Value address(NodeId id, mlir::Value line, mlir::Value column) const;
-  void forEachSquare(const Scope &scope, const Piece &lines,
-                     llvm::function_ref<void(Scope &)> body) const;
+  void forEachTile(const Scope &scope, const Piece &lines,
+                   llvm::function_ref<void(Scope &)> body) const;
   /// Copies the `side` columns from `first` on, of which those past `last` repeat it.
-  void copySquares(const Scope &scope, llvm::ArrayRef<NodeId> loads, const Piece &lines,
-                   mlir::Value first, mlir::Value last, mlir::Value into) const;
+  void copyTiles(const Scope &scope, llvm::ArrayRef<NodeId> loads, const Piece &lines,
+                 mlir::Value first, mlir::Value last, mlir::Value into) const;
   unsigned side() const { return std::min(schedule.getLanes(), 8U); }
 
   CodeBuilder &builder;

@@ -29,13 +29,13 @@ public:
     builder.forEachTask(counts, begin, end, [&](const Values &coordinates) {
       forEachRow(coordinates, [&](Scope &row) {
         llvm::DenseSet<NodeId> inScratch;
-        if (turnsRows(kernel, schedule))
-          inScratch.insert_range(blocks.turnIn(row));
+        if (transposesRows(kernel, schedule))
+          inScratch.insert_range(blocks.transposeIn(row));
         for (unsigned level = 0; level < kernel.stages.size(); ++level) {
           emitSweep(arguments, schedule, layout, level, row, inScratch);
           for (const Store &store : kernel.stages[level].stores)
-            if (isTurned(kernel, schedule, store))
-              blocks.turnOut(row, store);
+            if (isTransposed(kernel, schedule, store))
+              blocks.transposeOut(row, store);
         }
         row.store(kernel.rowStores, schedule.getStream());
       });

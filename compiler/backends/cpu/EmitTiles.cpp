@@ -323,12 +323,12 @@ private:
         [&] { return storeTile(false); });
   }
 
-  Value turnedAddress(Value m, Value n) {
-    return inScratch(layout.turnedOffset, builder.sub(m, columns.begin), layout.turnedStride,
-                     builder.sub(n, rows.begin));
+  Value transposedAddress(Value m, Value n) {
+    return inScratch(layout.transposedOffset, builder.sub(m, columns.begin),
+                     layout.transposedStride, builder.sub(n, rows.begin));
   }
 
-  void turnSums() {
+  void transposeSums() {
     unsigned lanes = schedule.getLanes();
     builder.loop(rows.begin, rows.end, builder.index(lanes), [&](Value n) {
       builder.loop(columns.begin, columns.end, builder.index(lanes), [&](Value m) {
@@ -338,7 +338,7 @@ private:
               builder.load(sumAddress(builder.add(n, builder.index(i)), m), type, lanes));
         builder.transpose(square);
         for (unsigned i = 0; i < lanes; ++i)
-          builder.store(square[i], turnedAddress(builder.add(m, builder.index(i)), n));
+          builder.store(square[i], transposedAddress(builder.add(m, builder.index(i)), n));
       });
     });
   }
@@ -350,7 +350,7 @@ private:
     const Span &ms = swapped ? columns : rows;
     const Span &ns = swapped ? rows : columns;
     if (swapped)
-      turnSums();
+      transposeSums();
 
     builder.loop(ms.begin, ms.end, builder.index(1), [&](Value m) {
       Scope row = batch.at(MAxis, m);
@@ -360,7 +360,7 @@ private:
           [&](Scope &at) {
             Value n = at.position().emitFirst(Expr::variable(NAxis));
             at.define(*kernel.contraction,
-                      builder.load(swapped ? turnedAddress(m, n) : sumAddress(m, n), type,
+                      builder.load(swapped ? transposedAddress(m, n) : sumAddress(m, n), type,
                                    at.position().laneCount()));
             at.store(kernel.rowStores, schedule.getStream());
           });

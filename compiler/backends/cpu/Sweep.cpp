@@ -35,7 +35,7 @@ public:
     }
     for (const Store &store : stage.stores) {
       roots.push_back(store.value);
-      if (!isTurned(kernel, schedule, store))
+      if (!isTransposed(kernel, schedule, store))
         directStores.push_back(store);
     }
   }

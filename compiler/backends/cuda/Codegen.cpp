@@ -30,8 +30,8 @@ void emitFunction(ModuleOp module, const KernelRecipe &recipe) {
   Arguments arguments(builder, kernel);
   if (recipe.schedule.getStrategy() == Strategy::Tiled)
     emitTiles(arguments, recipe.schedule);
-  else if (turnsSquares(kernel, recipe.schedule))
-    emitSquares(arguments, recipe.schedule);
+  else if (transposesTiles(kernel, recipe.schedule))
+    emitTransposes(arguments, recipe.schedule);
   else
     emitRows(arguments, recipe.schedule, recipe.phase);
   builder.finish();

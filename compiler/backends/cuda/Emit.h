@@ -6,7 +6,7 @@
 namespace fusec::gpu {
 
 void emitRows(const Arguments &arguments, ScheduleAttr schedule, unsigned phase);
-void emitSquares(const Arguments &arguments, ScheduleAttr schedule);
+void emitTransposes(const Arguments &arguments, ScheduleAttr schedule);
 void emitTiles(const Arguments &arguments, ScheduleAttr schedule);
 
 /// Makes the stores that follow the stages, at points whose axes are all bound.

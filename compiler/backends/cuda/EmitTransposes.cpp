@@ -6,10 +6,10 @@ using namespace mlir;
 
 namespace fusec::gpu {
 
-void emitSquares(const Arguments &arguments, ScheduleAttr schedule) {
+void emitTransposes(const Arguments &arguments, ScheduleAttr schedule) {
   ThreadBuilder &builder = arguments.builder;
   const StagedKernel &kernel = arguments.kernel;
-  SquareLayout layout(kernel, schedule);
+  TransposeLayout layout(kernel, schedule);
   unsigned axis = schedule.getAxis();
   unsigned lanes = schedule.getLanes();
   Values corner = builder.delinearize(builder.blockId(), arguments.sizes(layout.counts));
@@ -20,9 +20,9 @@ void emitSquares(const Arguments &arguments, ScheduleAttr schedule) {
     Value column;
   };
   auto placeOf = [&](Value firstVector, unsigned lineAxis, unsigned columnAxis) {
-    Values inSquare = builder.delinearize(builder.add(firstVector, builder.threadId()),
-                                          arguments.sizes({layout.side, layout.side / lanes}));
-    Place place{Point(arguments), inSquare[0], builder.mul(inSquare[1], builder.index(lanes))};
+    Values inTile = builder.delinearize(builder.add(firstVector, builder.threadId()),
+                                        arguments.sizes({layout.side, layout.side / lanes}));
+    Place place{Point(arguments), inTile[0], builder.mul(inTile[1], builder.index(lanes))};
     for (unsigned each = 0; each < kernel.axisCount; ++each) {
       Value start = builder.mul(corner[each], builder.index(layout.side));
       if (each == lineAxis)

@@ -54,7 +54,7 @@ private:
               firstCure({stage == "packed" ? "pack" : "", stage == "stencils" ? "stencil" : ""})};
 
     // These build on the merges, so leaving out a merge could hide a fault of theirs.
-    for (FusionKind kind : {FusionKind::Wave, FusionKind::Chain, FusionKind::Stencil})
+    for (FusionKind kind : {FusionKind::LaunchGroup, FusionKind::Chain, FusionKind::Stencil})
       if (!stage && isUsed(kind) && !fails(without(toString(kind)), Scope::Suspects))
         return blame(kind);
     if (const fusec::Merge *merge = firstWrongMerge())
@@ -114,7 +114,7 @@ private:
       return !plan.chains.empty();
     if (kind == FusionKind::Stencil)
       return llvm::any_of(snapshots.compilation().fused().getOps<KernelOp>(), isStencil);
-    return formsWaves(plan);
+    return groupsLaunches(plan);
   }
 
   std::optional<std::string> firstWrongStage() const {

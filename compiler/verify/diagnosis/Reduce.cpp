@@ -218,7 +218,7 @@ private:
       std::vector<Tensor> madeUp;
       madeUp.reserve(part.inputs.size());
       for (const Tensor &input : part.inputs)
-        madeUp.push_back(makeLookalike(input, engine));
+        madeUp.push_back(makeSimilarData(input, engine));
       if (fails(part.text, madeUp))
         reproducer.inputs = std::move(madeUp);
     }

@@ -41,7 +41,7 @@ void fillIntegers(const Tensor &made, const Tensor &model, std::mt19937_64 &engi
 
 } // namespace
 
-Tensor makeLookalike(const Tensor &tensor, std::mt19937_64 &engine) {
+Tensor makeSimilarData(const Tensor &tensor, std::mt19937_64 &engine) {
   Tensor made = Tensor::allocate(tensor.type, tensor.sizes);
   (isFloat(tensor.type) ? fillFloats : fillIntegers)(made, tensor, engine);
   return made;

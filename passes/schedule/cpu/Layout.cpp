@@ -106,14 +106,14 @@ SmallVector<NodeId> transposedLoads(const StagedKernel &kernel, unsigned vectorA
   return loads;
 }
 
-bool turnsRows(const StagedKernel &kernel, ScheduleAttr schedule) {
+bool transposesRows(const StagedKernel &kernel, ScheduleAttr schedule) {
   return schedule.getTile().size() > 1 && schedule.getTile()[1] >= kernel.outerCount;
 }
 
-bool isTurned(const StagedKernel &kernel, ScheduleAttr schedule, const Store &store) {
+bool isTransposed(const StagedKernel &kernel, ScheduleAttr schedule, const Store &store) {
   const Node &value = kernel.nodes[store.value];
   unsigned inner = kernel.outerCount;
-  return turnsRows(kernel, schedule) && isScattered(store.offset, schedule.getAxis()) &&
+  return transposesRows(kernel, schedule) && isScattered(store.offset, schedule.getAxis()) &&
          store.offset.strideAlong(inner) == Expr(1) && value.variesAlong(schedule.getAxis()) &&
          value.variesAlong(inner) && value.kind != Node::Kind::CheckedIndex;
 }
@@ -147,7 +147,7 @@ RowLayout::RowLayout(const StagedKernel &kernel, ScheduleAttr schedule) {
   }
   if (tile.size() > 1)
     held = transposedLoads(kernel, vectorAxis, tile[1]);
-  if (tile.size() > 1 && !turnsRows(kernel, schedule)) {
+  if (tile.size() > 1 && !transposesRows(kernel, schedule)) {
     // A little more keeps the rows of a square out of each other's cache sets.
     pitch = tile[0] + 16;
     elements = pitch * tile[2];
@@ -156,7 +156,7 @@ RowLayout::RowLayout(const StagedKernel &kernel, ScheduleAttr schedule) {
     held = keptNodes(kernel, vectorAxis, held);
   for (const Stage &stage : kernel.stages)
     for (const Store &store : stage.stores)
-      if (isTurned(kernel, schedule, store) && !llvm::is_contained(held, store.value))
+      if (isTransposed(kernel, schedule, store) && !llvm::is_contained(held, store.value))
         held.push_back(store.value);
   heldOffsets.push_back(kScratchHeaderBytes);
   for (NodeId id : held)
@@ -315,9 +315,9 @@ TileLayout::TileLayout(const StagedKernel &kernel, ScheduleAttr schedule)
   lhsOffset = kScratchHeaderBytes;
   panelOffset = after(lhsOffset, rows * lhsStride);
   sumsOffset = after(panelOffset, mostDepth * tileColumns);
-  turnedOffset = after(sumsOffset, rows * sumsStride);
-  turnedStride = rowAxis == MAxis ? 0 : rows;
-  end = after(turnedOffset, turnedStride * sumsStride);
+  transposedOffset = after(sumsOffset, rows * sumsStride);
+  transposedStride = rowAxis == MAxis ? 0 : rows;
+  end = after(transposedOffset, transposedStride * sumsStride);
 }
 
 Needs needsOf(const StagedKernel &kernel, ScheduleAttr schedule) {

@@ -27,9 +27,9 @@ llvm::SmallVector<NodeId> transposedLoads(const StagedKernel &kernel, unsigned v
                                           unsigned otherAxis);
 
 /// Whether short rows are transposed on their way in and out, so that each lane can sweep one.
-bool turnsRows(const StagedKernel &kernel, ScheduleAttr schedule);
+bool transposesRows(const StagedKernel &kernel, ScheduleAttr schedule);
 /// Whether a store of a stage takes that way.
-bool isTurned(const StagedKernel &kernel, ScheduleAttr schedule, const Store &store);
+bool isTransposed(const StagedKernel &kernel, ScheduleAttr schedule, const Store &store);
 
 /// A kernel without a matmul. A task is a row, or across rows a piece of the vector axis; where
 /// loads are transposed, that piece of several rows.
@@ -122,12 +122,12 @@ struct TileLayout {
   int64_t lhsStride;
   int64_t sumsStride;
   /// The same for the transposed sums, which the epilogue reads where the operands are swapped.
-  int64_t turnedStride;
+  int64_t transposedStride;
   /// Byte offsets.
   int64_t lhsOffset;
   int64_t panelOffset;
   int64_t sumsOffset;
-  int64_t turnedOffset;
+  int64_t transposedOffset;
   int64_t end;
 };
 

@@ -144,7 +144,7 @@ private:
                                           : cheapestAxis(kernel.outerCount, kernel.axisCount));
     // A copy of a column reduction must not sum more rows than a task along a row has.
     if (kernel.accumulations.empty() || kernel.scatter) {
-      offerTurned();
+      offerTransposed();
       // Along a row, a product of some lanes could overflow where no result does.
       bool multiplies = llvm::any_of(kernel.scans(), [&](NodeId id) {
         return kernel.nodes[id].combiner == Combiner::Product &&
@@ -173,20 +173,20 @@ private:
   }
 
   /// Along a short row, most time goes to its last vector and to combining the lanes.
-  void offerTurned() {
+  void offerTransposed() {
     constexpr unsigned kSide = 8;
     constexpr int64_t kShortRow = 24;
     unsigned outer = kernel.outerCount - 1;
     unsigned inner = kernel.outerCount;
-    auto turns = [&](const Expr &offset) {
+    auto isTransposable = [&](const Expr &offset) {
       return !isScattered(offset, outer) || offset.strideAlong(inner) == Expr(1);
     };
-    if (kernel.scatter || kernel.axisCount != inner + 1 || !llvm::all_of(accesses, turns) ||
-        transposedLoads(kernel, outer, inner).empty() ||
+    if (kernel.scatter || kernel.axisCount != inner + 1 ||
+        !llvm::all_of(accesses, isTransposable) || transposedLoads(kernel, outer, inner).empty() ||
         llvm::any_of(kernel.nodes, [](const Node &node) { return !node.after.empty(); }))
       return;
-    Choice turned{Strategy::AcrossRows, outer, kSide, 1, {kTaskElements / kSide, inner}, true};
-    offer(turned, {kShortRow - kernel.rowLength(), kernel.extent(outer) - kSide});
+    Choice transposed{Strategy::AcrossRows, outer, kSide, 1, {kTaskElements / kSide, inner}, true};
+    offer(transposed, {kShortRow - kernel.rowLength(), kernel.extent(outer) - kSide});
   }
 
   /// Cuts rows up where whole ones would leave the threads of a large machine idle.

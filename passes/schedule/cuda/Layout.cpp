@@ -199,11 +199,11 @@ CopyLayout::CopyLayout(const StagedKernel &kernel, ScheduleAttr schedule)
     clear = {clearCopies(kernel, count * copies.stride), passSchedule(schedule, 1)};
 }
 
-bool turnsSquares(const StagedKernel &kernel, ScheduleAttr schedule) {
+bool transposesTiles(const StagedKernel &kernel, ScheduleAttr schedule) {
   return !kernel.contraction && schedule.getTile().size() == 2;
 }
 
-SquareLayout::SquareLayout(const StagedKernel &kernel, ScheduleAttr schedule)
+TransposeLayout::TransposeLayout(const StagedKernel &kernel, ScheduleAttr schedule)
     : otherAxis(schedule.getTile()[0]), side(schedule.getTile()[1]), pitch(side + 1),
       loads(transposedLoads(kernel, schedule.getAxis(), otherAxis)), offsets{0} {
   for (NodeId id : loads)
@@ -235,9 +235,9 @@ Needs needsOf(const StagedKernel &kernel, ScheduleAttr schedule) {
     addPhase(needs, product(tiles.counts), kMostThreads, tiles.sharedBytes);
     return needs;
   }
-  if (turnsSquares(kernel, schedule)) {
-    SquareLayout squares(kernel, schedule);
-    addPhase(needs, product(squares.counts), kMostThreads, squares.offsets.back());
+  if (transposesTiles(kernel, schedule)) {
+    TransposeLayout tiles(kernel, schedule);
+    addPhase(needs, product(tiles.counts), kMostThreads, tiles.offsets.back());
     return needs;
   }
   RowLayout rows(kernel, schedule);

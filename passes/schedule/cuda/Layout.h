@@ -81,8 +81,8 @@ struct CopyLayout {
 
 /// An elementwise kernel whose block passes a square of each transposed operand through shared
 /// memory.
-struct SquareLayout {
-  SquareLayout(const StagedKernel &kernel, ScheduleAttr schedule);
+struct TransposeLayout {
+  TransposeLayout(const StagedKernel &kernel, ScheduleAttr schedule);
 
   unsigned otherAxis;
   int64_t side;
@@ -94,7 +94,7 @@ struct SquareLayout {
   Exprs counts;
 };
 
-bool turnsSquares(const StagedKernel &kernel, ScheduleAttr schedule);
+bool transposesTiles(const StagedKernel &kernel, ScheduleAttr schedule);
 
 /// A matmul. A block of 16 by 16 threads passes slices of both operands through shared memory.
 struct TileLayout {

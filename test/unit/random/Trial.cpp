@@ -114,7 +114,7 @@ std::string tryGraph(const Trial &trial, uint64_t seed, unsigned moveLimit, Cove
         expectPassed(check, "output");
         addOutput(coverage, check);
       }
-      // Under an observer, as in `verify`, launches form neither waves nor chains.
+      // Under an observer, as in `verify`, launches form neither launch groups nor chains.
       expectSameBits(program.run(freshInputs()), program.run(freshInputs(), runAlone));
       if (native)
         expectSameBits(program.run(freshInputs()), native->run(freshInputs()));
