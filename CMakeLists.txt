@@ -24,14 +24,7 @@ if(SKBUILD)
 endif()
 
 include(cmake/Flags.cmake)
-# Header-only, so that libfusec.so needs no libfmt at run time. So a cross build may use this
-# machine's package too.
-find_package(fmt REQUIRED PATHS /usr/lib/${CMAKE_HOST_SYSTEM_PROCESSOR}-linux-gnu/cmake)
-link_libraries(fmt::fmt-header-only)
-if(fmt_VERSION_MAJOR EQUAL 10)
-  # Clang 22 rejects this version's compile-time checks of its own format strings.
-  add_compile_definitions(FMT_CONSTEVAL=)
-endif()
+include(cmake/Fmt.cmake)
 include(cmake/Install.cmake)
 
 add_subdirectory(runtime)

@@ -25,6 +25,7 @@ target_link_libraries(fusec_mlir_archives INTERFACE
 
 add_library(fusec_pch OBJECT ${CMAKE_CURRENT_LIST_DIR}/Precompiled.cpp)
 target_precompile_headers(fusec_pch PRIVATE <cmake/Precompiled.h>)
+add_dependencies(fusec_pch fusec_generated)
 # It names this clone's files, so it must not come from ccache. For its users ccache hashes the
 # .sum file instead, and the headers in it, which Clang lists as their dependencies.
 set_target_properties(fusec_pch PROPERTIES CXX_COMPILER_LAUNCHER "")

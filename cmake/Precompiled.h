@@ -1,5 +1,8 @@
-// Upstream headers that most files need. None of ours belongs here: a change would rebuild it all.
+// Headers that most files need. A change to one rebuilds them all, so of ours only the dialect's
+// belongs here.
 #pragma once
+
+#include "dialects/fuse/Fuse.h"
 
 #include "mlir/Bytecode/BytecodeOpInterface.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"

@@ -1,6 +1,7 @@
 # Our passes for a host that has its own MLIR, so neither of these holds a copy of it.
-add_library(fusec_host_passes STATIC $<TARGET_OBJECTS:fusec_passes> $<TARGET_OBJECTS:fusec_dialects>)
-# Its objects need nothing more of fmt, which every target is otherwise given.
+add_library(fusec_host_passes STATIC $<TARGET_OBJECTS:fusec_passes> $<TARGET_OBJECTS:fusec_dialects>
+  $<TARGET_OBJECTS:fusec_fmt>)
+# It holds fmt, which every target is otherwise given.
 set_target_properties(fusec_host_passes PROPERTIES OUTPUT_NAME fusec-passes
   LINK_LIBRARIES "" INTERFACE_LINK_LIBRARIES "")
 fusec_install_library(fusec_host_passes passes)
