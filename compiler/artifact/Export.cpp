@@ -50,9 +50,9 @@ std::vector<FixedInput> fixedInputsOf(const Compilation &compilation) {
 void requireReplaceable(const fs::path &header) {
   auto file = llvm::MemoryBuffer::getFile(header.string());
   if (file && !(*file)->getBuffer().starts_with(kHeaderMark))
-    fail("{}: error: fusec did not write this file, so the model's header will not replace it; "
-         "choose another name for the output",
-         header.string());
+    fail(Place(header.string()),
+         "fusec did not write this file, so the model's header will not replace it; "
+         "choose another name for the output");
 }
 
 } // namespace
@@ -74,7 +74,7 @@ Artifact makeArtifact(const Program &program, std::optional<std::span<const Tens
 void writeArtifact(const Artifact &artifact, Container container, const std::string &path) {
   fs::path headerPath = fs::path(path).replace_extension(".h");
   if (headerPath == path)
-    fail("{}: error: that is the name of the model's header; end the output's in .o or .so", path);
+    fail(Place(path), "that is the name of the model's header; end the output's in .o or .so");
   PendingFile binary(path);
   PendingFile header(headerPath);
   requireReplaceable(headerPath);

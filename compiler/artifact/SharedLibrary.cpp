@@ -50,7 +50,8 @@ void linkSharedLibrary(const std::string &object, const std::string &library,
     return;
   if (auto messages = llvm::MemoryBuffer::getFile(log))
     problem += (*messages)->getBuffer().rtrim();
-  fail("fusec: error: {} could not link the shared library; mend what it says, or use "
+  fail(Place("fusec"),
+       "{} could not link the shared library; mend what it says, or use "
        "--emit=object\n{}",
        *compiler, problem);
 }

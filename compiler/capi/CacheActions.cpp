@@ -100,7 +100,7 @@ Report clearCache(const CacheSettings &settings) {
   if (exists(settings.folder)) {
     std::variant<CacheFolder, std::string> opened = CacheFolder::open(settings);
     if (const auto *problem = std::get_if<std::string>(&opened))
-      fail("{}: error: {}", settings.folder, *problem);
+      fail(Place(settings.folder), "{}", *problem);
     deleted = std::get<CacheFolder>(opened).clear();
   }
   return {fmt::format("deleted {} {}, {:.1f} MB\n", deleted.entries,

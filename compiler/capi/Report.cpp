@@ -44,7 +44,7 @@ public:
       requireSourcesSpared();
       make();
     } catch (const FileError &error) {
-      return record(FUSEC_FILE_ERROR, handle.name, error.what());
+      return record(FUSEC_FILE_ERROR, handle.name, error);
     }
     if (json && report.json.empty())
       throw BadArgument(fmt::format("the listing '{}' has no JSON form", kind.str()));
@@ -64,7 +64,7 @@ private:
       if (output != "-")
         requireNotSource(output, handle.source.options.sourceFiles);
   } catch (const Error &error) {
-    throw FileError(error.what());
+    throw FileError(Place(error.place()), error.message());
   }
 
   void make() {

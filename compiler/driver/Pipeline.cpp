@@ -21,45 +21,43 @@ using namespace mlir;
 namespace fusec {
 namespace {
 
-struct PipelineStage {
-  StringRef name;
+struct PlannedStep {
+  PipelineStep name;
   /// Null for the first, and once it has run.
   std::unique_ptr<Pass> pass;
 };
 
-std::vector<PipelineStage> stagesFor(const Backend &backend, const Options &options,
-                                     FusionLog &log) {
+std::vector<PlannedStep> stepsFor(const Backend &backend, const Options &options, FusionLog &log) {
   const FusionSwitches &switches = options.disabled;
-  std::vector<PipelineStage> stages;
-  auto add = [&](StringRef name, std::unique_ptr<Pass> pass) {
+  std::vector<PlannedStep> steps;
+  auto add = [&](PipelineStep name, std::unique_ptr<Pass> pass) {
     if (pass)
-      stages.push_back({name, std::move(pass)});
+      steps.push_back({name, std::move(pass)});
   };
-  // kSavedGraphNames lists these names too.
-  stages.push_back({"imported"});
-  add("expanded", createExpandCompositesPass(backend.skipsDiscardedRows()));
-  add("strided", createApplyStridesPass());
-  add("simplified", createSimplifyPass());
+  steps.push_back({PipelineStep::Imported});
+  add(PipelineStep::Expanded, createExpandCompositesPass(backend.skipsDiscardedRows()));
+  add(PipelineStep::Strided, createApplyStridesPass());
+  add(PipelineStep::Simplified, createSimplifyPass());
   // After simplification, which composes the views between a weight and its matmul.
   if (switches.allow(FusionKind::Pack))
-    add("packed", backend.createPackPass());
-  add("fused", createFuseKernelsPass(options.fuse, switches, log));
+    add(PipelineStep::Packed, backend.createPackPass());
+  add(PipelineStep::Fused, createFuseKernelsPass(options.fuse, switches, log));
   if (switches.allow(FusionKind::Stencil))
-    add("stencils", backend.createStencilPass());
-  add("scheduled", backend.createSchedulePass());
-  return stages;
+    add(PipelineStep::Stencils, backend.createStencilPass());
+  add(PipelineStep::Scheduled, backend.createSchedulePass());
+  return steps;
 }
 
 constexpr std::string_view kResumeMark = "// To resume: fusec-opt";
 
 /// A comment with the passes that are left, as far as fusec-opt has them.
-std::string sayHowToResume(ArrayRef<PipelineStage> rest) {
+std::string sayHowToResume(ArrayRef<PlannedStep> rest) {
   SmallVector<std::string> passes;
-  for (const PipelineStage &stage : rest) {
-    if (stage.pass->getArgument().empty())
+  for (const PlannedStep &step : rest) {
+    if (step.pass->getArgument().empty())
       break;
     llvm::raw_string_ostream stream(passes.emplace_back());
-    stage.pass->printAsTextualPipeline(stream);
+    step.pass->printAsTextualPipeline(stream);
   }
   if (passes.empty())
     return fmt::format("{}\n", kResumeMark);
@@ -67,9 +65,9 @@ std::string sayHowToResume(ArrayRef<PipelineStage> rest) {
                      llvm::join(passes, ","));
 }
 
-/// An earlier compile may have had other stages, or got further than this one will.
+/// An earlier compile may have had other steps, or got further than this one will.
 void removeSavedGraphs(const Options &options) {
-  std::vector<std::string> earlier = filesNamed(kSavedGraphNames, options.saveGraphs);
+  std::vector<std::string> earlier = filesNamed(savedGraphNames(), options.saveGraphs);
   for (const std::string &path : earlier)
     requireNotSource(path, options.sourceFiles);
   for (const std::string &path : earlier) {
@@ -84,7 +82,7 @@ void removeSavedGraphs(const Options &options) {
 void save(const std::string &folder, const std::string &name, StringRef text) {
   std::string path = fmt::format("{}/{}.mlir", folder, name);
   if (std::error_code error = llvm::sys::fs::create_directories(folder))
-    fail("{}: error: cannot save the graph: {}; choose a folder that can be written", path,
+    fail(Place(path), "cannot save the graph: {}; choose a folder that can be written",
          error.message());
   PendingFile file(path);
   file.write(file.draft(), std::array<std::string_view, 2>{text, "\n"});
@@ -101,12 +99,12 @@ LogicalResult run(std::unique_ptr<Pass> pass, func::FuncOp function) {
 
 LogicalResult verifyAndParseAgain(func::FuncOp function) {
   return success(succeeded(verify(function)) &&
-                 parseSourceString<ModuleOp>(printStage(function), function.getContext()));
+                 parseSourceString<ModuleOp>(printWithLocations(function), function.getContext()));
 }
 
 } // namespace
 
-std::string printStage(Operation *function) {
+std::string printWithLocations(Operation *function) {
   std::string text;
   llvm::raw_string_ostream stream(text);
   function->print(stream, OpPrintingFlags().enableDebugInfo().useLocalScope());
@@ -119,25 +117,25 @@ PipelineRecord runPipeline(func::FuncOp function, const Backend &backend, const 
   ErrorCatcher errors(*function.getContext(), file);
   // Schedules in the input may be for another target, and a stencil is known by its schedule.
   function.walk([](KernelOp kernel) { kernel.removeVariantsAttr(); });
-  std::vector<PipelineStage> stages = stagesFor(backend, options, record.fusions);
+  std::vector<PlannedStep> steps = stepsFor(backend, options, record.fusions);
   if (!options.saveGraphs.empty())
     removeSavedGraphs(options);
-  for (auto [index, stage] : llvm::enumerate(stages)) {
+  for (auto [index, step] : llvm::enumerate(steps)) {
     // A stencil could join again what a switch has kept apart.
-    if (stage.pass && (stage.name != "stencils" || record.fusions.usedSwitches.empty()))
-      errors.throwIfFailed(run(std::move(stage.pass), function));
-    if (stage.name == "expanded")
+    if (step.pass && (step.name != PipelineStep::Stencils || record.fusions.usedSwitches.empty()))
+      errors.throwIfFailed(run(std::move(step.pass), function));
+    if (step.name == PipelineStep::Expanded)
       record.unfused = function.clone();
     // The schedules of a chain serve whole tensors too.
-    if (stage.name == "scheduled" && !options.disabled.allow(FusionKind::Chain))
+    if (step.name == PipelineStep::Scheduled && !options.disabled.allow(FusionKind::Chain))
       function.walk([](KernelOp kernel) { kernel.setFeedsNext(false); });
 
-    if (options.afterStage)
-      options.afterStage(stage.name, function);
+    if (options.afterStep)
+      options.afterStep(step.name, function);
     if (!options.saveGraphs.empty())
-      save(options.saveGraphs, fmt::format("{}-{}", index, stage.name.str()),
-           sayHowToResume(ArrayRef(stages).drop_front(index + 1)) + printStage(function));
-    if (options.verifyStages)
+      save(options.saveGraphs, fmt::format("{}-{}", index, toString(step.name)),
+           sayHowToResume(ArrayRef(steps).drop_front(index + 1)) + printWithLocations(function));
+    if (options.verifySteps)
       errors.throwIfFailed(verifyAndParseAgain(function));
   }
   return record;

@@ -17,6 +17,6 @@ PipelineRecord runPipeline(mlir::func::FuncOp function, const Backend &backend,
                            const Options &options, const std::string &file);
 
 /// With its locations, as text that parses again.
-std::string printStage(mlir::Operation *function);
+std::string printWithLocations(mlir::Operation *function);
 
 } // namespace fusec

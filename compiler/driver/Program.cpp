@@ -3,7 +3,6 @@
 #include "compiler/driver/InputLayout.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/Fork.h"
-#include "runtime/support/OutOfMemory.h"
 #include "runtime/threads/OpenMp.h"
 
 #include <fmt/ranges.h>

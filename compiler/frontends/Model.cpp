@@ -84,13 +84,13 @@ std::unique_ptr<Model> readModel(std::shared_ptr<const llvm::MemoryBuffer> file,
   llvm::StringRef contents = file->getBuffer();
   llvm::StringRef name = file->getBufferIdentifier();
   if (contents.empty())
-    fail("{}: error: the file is empty; export or download the model again", name.str());
+    fail(Place(name.str()), "the file is empty; export or download the model again");
   if (name.ends_with_insensitive(".keras") && contents.starts_with("PK"))
-    fail("{}: error: this is a Keras model; export it with model.export(path, format=\"onnx\")",
-         name.str());
+    fail(Place(name.str()),
+         "this is a Keras model; export it with model.export(path, format=\"onnx\")");
   for (const ForeignFormat &format : kForeignFormats)
     if (contents.substr(format.offset).starts_with(format.magic))
-      fail("{}: error: {}", name.str(), format.message);
+      fail(Place(name.str()), "{}", format.message);
   bool namedOnnx = llvm::sys::path::extension(name).equals_insensitive(".onnx");
   bool namedMlir = llvm::sys::path::extension(name).equals_insensitive(".mlir");
   // Terminal colours or a stray null byte must get the parser's message, with its line.
@@ -103,7 +103,7 @@ std::unique_ptr<Model> readModel(std::shared_ptr<const llvm::MemoryBuffer> file,
 std::shared_ptr<const llvm::MemoryBuffer> openFile(const std::string &path, Weights weights) {
   auto file = weights == Weights::Skipped ? mapFile(path) : readFile(path);
   if (!file)
-    fail("{}: error: cannot read the file: {}; check the path", path, file.getError().message());
+    fail(Place(path), "cannot read the file: {}; check the path", file.getError().message());
   return std::move(*file);
 }
 

@@ -72,9 +72,8 @@ private:
     report.passed &= state != "broken";
   }
 
-  /// Each of our messages has the cause, a semicolon, and the remedy.
-  void addProblem(const std::string &name, const std::string &state, llvm::StringRef message) {
-    auto [cause, remedy] = message.split("; ");
+  void addProblem(const std::string &name, const std::string &state, const std::string &cause,
+                  std::string_view remedy) {
     add(name, state, cause, remedy.empty() ? "please report this" : remedy);
   }
 
@@ -82,17 +81,17 @@ private:
   void examine(const std::string &name, Work work) try {
     work();
   } catch (const Error &error) {
-    addProblem(name, "missing", error.what());
+    addProblem(name, "missing", std::string(error.cause()), error.remedy());
   }
 
   void probe(const std::string &name, const std::string &detail, const Options &options) try {
     std::unique_ptr<Program> program = Source::ofText(kProbe, name, options).compile();
     if (!verify(*program, sampleInputs(*program, {.given = {std::nullopt}}).inputs).passed)
-      fail("a small kernel gives wrong numbers; run `fusec stress`, and if that passes, please "
-           "report this");
+      fail(Remedy("run `fusec stress`, and if that passes, please report this"),
+           "a small kernel gives wrong numbers");
     add(name, "ok", detail + "; a small kernel runs");
   } catch (const Error &error) {
-    addProblem(name, "broken", fmt::format("{}: {}", detail, error.what()));
+    addProblem(name, "broken", fmt::format("{}: {}", detail, error.cause()), error.remedy());
   }
 
   void addCpu() {
@@ -131,8 +130,8 @@ private:
 
   void addOpenCl() {
     std::vector<OpenClTraits> devices = listOpenClDevices();
-    if (std::optional<std::string> obstacle = halide::findObstacle())
-      fail("it needs Halide, but {}", *obstacle);
+    if (std::optional<Error> obstacle = halide::findObstacle())
+      fail(Remedy(obstacle->remedy()), "it needs Halide, but {}", obstacle->cause());
     for (int32_t index = 0; index < std::ssize(devices); ++index) {
       std::string name = fmt::format("opencl:{}", index);
       examine(name, [&] {

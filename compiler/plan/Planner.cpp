@@ -99,8 +99,7 @@ public:
     planInputs();
     for (Operation &op : function.front()) {
       if (auto require = dyn_cast<RequireOp>(op)) {
-        addGuard(require.getCondition().getValue().margin(), require.getMessage().str(),
-                 op.getLoc());
+        addGuard(require.getCondition().getValue().margin(), require.locatedMessage());
       } else if (auto parameter = dyn_cast<ParameterOp>(op)) {
         addSource(parameter, Buffer::Kind::Parameter).name = parameter.getKey();
       } else if (auto constant = dyn_cast<arith::ConstantOp>(op)) {
@@ -134,11 +133,8 @@ private:
 
   Buffer::Kind kindOf(Value value) const { return plan.buffers[buffers.at(value)].kind; }
 
-  void addGuard(const Expr &margin, const std::string &message, Location location) {
-    plan.guards.push_back(
-        {sizes.of(margin), isa<UnknownLoc>(location) || StringRef(message).contains("node '")
-                               ? message
-                               : describe(location) + ": " + message});
+  void addGuard(const Expr &margin, const std::string &message) {
+    plan.guards.push_back({sizes.of(margin), message});
   }
 
   Port makePort(const PortLayout &layout, BufferId buffer) {
@@ -172,13 +168,12 @@ private:
     }
     for (const auto &[name, id] : sizes.symbols()) {
       SymbolBounds bounds = ranges.bounds(name);
-      Location nowhere = UnknownLoc::get(function.getContext());
       if (bounds.lower != 0 || plan.sizes[id].kind != SizeOp::Kind::InputSize)
         addGuard(Expr::symbol(name) - bounds.lower,
-                 fmt::format("the size '{}' must be at least {}", name, bounds.lower), nowhere);
+                 fmt::format("the size '{}' must be at least {}", name, bounds.lower));
       if (bounds.upper)
         addGuard(*bounds.upper - Expr::symbol(name),
-                 fmt::format("the size '{}' must be at most {}", name, *bounds.upper), nowhere);
+                 fmt::format("the size '{}' must be at most {}", name, *bounds.upper));
     }
     for (auto [argument, layout] : llvm::zip_equal(function.getArguments(), layouts)) {
       addSource(argument, Buffer::Kind::Input);

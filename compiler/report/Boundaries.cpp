@@ -2,47 +2,10 @@
 
 #include "llvm/ADT/DenseSet.h"
 
-#include <array>
-
 using namespace mlir;
 
 namespace fusec {
 namespace {
-
-struct Remedy {
-  /// A part of a reason of fuse-kernels or of the stage lowering.
-  llvm::StringRef phrase;
-  std::string_view advice;
-};
-
-constexpr auto kRemedies = std::to_array<Remedy>({
-    {"fusion is switched off", "compile without --no-fuse"},
-    {"is switched off", "leave it out of --disable"},
-    {"runs once", "none is needed, since no call pays for it"},
-    {"stencil kernel could be", "install Halide; `fusec doctor` says how"},
-    {"is a kernel already", "none for packing, which pays; if the operand never changes, make it a "
-                            "weight or freeze it, and it is packed once"},
-    {"at most one matmul",
-     "multiply the weights in advance, if only linear ops lie between the two matmuls"},
-    {"a matmul works in tiles",
-     "none within one kernel; only a reduction between two matmuls can run with them, as a chain"},
-    {"must run between",
-     "use this value on one side of that op only, or compute it again after it"},
-    {"computing it again",
-     "storing it is faster; only cheaper ops or fewer uses would change that"},
-    {"too many different indices", "read the value through fewer shifts, slices or transposes"},
-    {"indices would grow", "none is needed: a buffer costs less than computing such indices"},
-    {"is read at other indices",
-     "move the transpose, slice, gather or broadcast that reads it to before it"},
-    {"runs over other axes", "reduce over the same axes, or write the two as one reduction"},
-    {"runs along another axis", "scan along the same axis"},
-    {"the kernel's loops cover", "use that result only at the sizes of the other, or not at all"},
-    {"a scan shares", "keep only elementwise ops beside the scan"},
-    {"scatter shares", "apply the later ops to the updates, before the scatter"},
-    {"threads share a scatter", "give the call more rows"},
-    {"a kernel holds at most", "none is needed: one buffer costs little beside so many ops"},
-    {"cannot be fused", "write that op with the ops that fusec has"},
-});
 
 Expr bytesOf(Value value) { return product(sizesOf(value)) * byteWidthOf(elementTypeOf(value)); }
 
@@ -76,12 +39,58 @@ Expr bytesSavedBy(KernelOp kernel) {
   return kernel.getFeedsNext() ? saved + bytesOf(kernel.getResult(0)) * 2 : saved;
 }
 
-std::string_view remedyFor(StringRef reason, KernelOp producer) {
-  if (producer && producer.getFeedsNext() && !reason.contains("switched off"))
+std::string_view remedyFor(Reason reason, KernelOp producer) {
+  using enum Reason;
+  if (producer && producer.getFeedsNext() && reason != FusionOff && reason != SwitchedOff)
     return "none is needed, since it passes in blocks that stay in the cache";
-  for (const Remedy &remedy : kRemedies)
-    if (reason.contains(remedy.phrase))
-      return remedy.advice;
+  switch (reason) {
+  case FusionOff:
+    return "compile without --no-fuse";
+  case SwitchedOff:
+    return "leave it out of --disable";
+  case RunsOnce:
+    return "none is needed, since no call pays for it";
+  case NoHalide:
+    return "install Halide; `fusec doctor` says how";
+  case AlreadyKernel:
+    return "none for packing, which pays; if the operand never changes, make it a weight or freeze "
+           "it, and it is packed once";
+  case SecondMatmul:
+    return "multiply the weights in advance, if only linear ops lie between the two matmuls";
+  case MatmulWithReduction:
+    return "none within one kernel; only a reduction between two matmuls can run with them, as a "
+           "chain";
+  case OpBetween:
+    return "use this value on one side of that op only, or compute it again after it";
+  case CostlyToRecompute:
+    return "storing it is faster; only cheaper ops or fewer uses would change that";
+  case TooManyIndices:
+    return "read the value through fewer shifts, slices or transposes";
+  case ComplexIndices:
+    return "none is needed: a buffer costs less than computing such indices";
+  case ReadElsewhere:
+    return "move the transpose, slice, gather or broadcast that reads it to before it";
+  case OtherReductionAxes:
+    return "reduce over the same axes, or write the two as one reduction";
+  case OtherScanAxis:
+    return "scan along the same axis";
+  case OtherSizes:
+    return "use that result only at the sizes of the other, or not at all";
+  case SharedScan:
+    return "keep only elementwise ops beside the scan";
+  case SharedScatter:
+    return "apply the later ops to the updates, before the scatter";
+  case FewRows:
+    return "give the call more rows";
+  case TooManyOps:
+    return "none is needed: one buffer costs little beside so many ops";
+  case UnknownOp:
+    return "write that op with the ops that fusec has";
+  case StoreInsideMatmul:
+  case StencilGainsLittle:
+  case Unknown:
+    break;
+  }
   return "none is known";
 }
 

@@ -10,6 +10,6 @@ Expr bytesSavedBy(KernelOp kernel);
 
 /// What would remove a boundary, given the reason that fusion recorded for it. `producer` may be
 /// null.
-std::string_view remedyFor(llvm::StringRef reason, KernelOp producer);
+std::string_view remedyFor(Reason reason, KernelOp producer);
 
 } // namespace fusec

@@ -1,6 +1,7 @@
 #include "compiler/report/Boundaries.h"
 #include "compiler/report/Reports.h"
 #include "compiler/report/Wording.h"
+#include "passes/common/Refusal.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/SetVector.h"
@@ -218,21 +219,19 @@ private:
   void addOperands(KernelOp kernel, Object &entry) {
     Array operands;
     Array boundaries;
-    mlir::ArrayAttr reasons = kernel.getBoundariesAttr();
-    for (auto [index, operand] : llvm::enumerate(kernel.getInputs())) {
+    for (auto [operand, refusal] : llvm::zip_equal(kernel.getInputs(), boundariesOf(kernel))) {
       std::string origin = originOf(operand);
       addLine(report.text, "  reads    {}: {}", origin, typeOf(operand));
       operands.push_back(Object{{"name", jsonText(origin)},
                                 {"type", jsonText(typeOf(operand))},
                                 {"from", jsonText(sourceOf(operand))}});
-      if (!reasons || index >= reasons.size())
-        continue;
-      if (auto reason = mlir::cast<mlir::StringAttr>(reasons[index]); !reason.empty()) {
-        addLine(report.text, "           not fused: {}", reason.str());
-        std::string remedy(remedyFor(reason, operand.getDefiningOp<KernelOp>()));
+      if (!refusal.detail.empty()) {
+        addLine(report.text, "           not fused: {}", refusal.detail);
+        std::string remedy(remedyFor(refusal.reason, operand.getDefiningOp<KernelOp>()));
         addLine(report.text, "           remedy: {}", remedy);
-        boundaries.push_back(Object{
-            {"operand", jsonText(origin)}, {"reason", jsonText(reason)}, {"remedy", remedy}});
+        boundaries.push_back(Object{{"operand", jsonText(origin)},
+                                    {"reason", jsonText(refusal.detail)},
+                                    {"remedy", remedy}});
       }
     }
     entry["operands"] = std::move(operands);

@@ -1,7 +1,6 @@
 #include "compiler/support/Diagnostics.h"
 
 #include "dialects/fuse/Fuse.h"
-#include "runtime/support/Error.h"
 
 using namespace mlir;
 
@@ -11,22 +10,23 @@ ErrorCatcher::ErrorCatcher(MLIRContext &context, std::string file)
     : ScopedDiagnosticHandler(&context), file(std::move(file)) {
   context.printOpOnDiagnostic(false);
   setHandler([this](Diagnostic &diagnostic) {
-    if (diagnostic.getSeverity() != DiagnosticSeverity::Error || !message.empty())
+    if (diagnostic.getSeverity() != DiagnosticSeverity::Error || first)
       return;
     Location location = diagnostic.getLocation();
     std::string where = describe(location);
+    auto line = location->findInstanceOf<FileLineColLoc>();
     if (isa<UnknownLoc>(location))
-      message = fmt::format("{}: error: {}", this->file, diagnostic.str());
-    else if (where.starts_with(this->file + ":"))
-      message = fmt::format("{}: error: {}", where, diagnostic.str());
+      first.emplace(Place(this->file), diagnostic.str());
+    else if (line && line.getFilename() == this->file && !location->findInstanceOf<NameLoc>())
+      first.emplace(Place(where), diagnostic.str());
     else
-      message = fmt::format("{}: error: {}: {}", this->file, where, diagnostic.str());
+      first.emplace(Place(this->file), fmt::format("{}: {}", where, diagnostic.str()));
   });
 }
 
 void ErrorCatcher::throwIfFailed(LogicalResult result) const {
   if (failed(result))
-    throw Error(message.empty() ? file + ": error: the model is not valid MLIR" : message);
+    throw first.value_or(Error(Place(file), "the model is not valid MLIR"));
 }
 
 } // namespace fusec

@@ -1,7 +1,10 @@
 #pragma once
 
+#include "runtime/support/Error.h"
+
 #include "mlir/IR/Diagnostics.h"
 
+#include <optional>
 #include <string>
 
 namespace fusec {
@@ -16,7 +19,7 @@ public:
 
 private:
   std::string file;
-  std::string message;
+  std::optional<Error> first;
 };
 
 } // namespace fusec

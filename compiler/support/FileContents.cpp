@@ -1,6 +1,6 @@
 #include "compiler/support/FileContents.h"
 
-#include "runtime/support/OutOfMemory.h"
+#include "runtime/support/Error.h"
 
 #include "llvm/Support/Errno.h"
 #include "llvm/Support/FileSystem.h"
@@ -78,8 +78,7 @@ FileContents load(const std::string &path, FileContents (*ifLarge)(const std::st
   bool isSmall = llvm::sys::fs::file_size(path, bytes) || bytes < leastWeightFileBytes;
   FileContents contents = isSmall ? readToTheEnd(path) : ifLarge(path);
   if (contents.getError() == std::errc::not_enough_memory)
-    throw OutOfMemory(
-        fmt::format("{}: error: out of memory while reading it; raise the memory limit", path));
+    fail<OutOfMemory>(Place(path), "out of memory while reading it; raise the memory limit");
   return contents;
 }
 

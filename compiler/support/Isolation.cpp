@@ -1,9 +1,9 @@
 #include "compiler/support/Isolation.h"
 
 #include "runtime/memory/Memory.h"
+#include "runtime/support/Error.h"
 #include "runtime/support/Fork.h"
 #include "runtime/support/Interrupt.h"
-#include "runtime/support/OutOfMemory.h"
 
 #include "llvm/Support/Compiler.h"
 #include "llvm/Support/ErrorHandling.h"

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "compiler/support/CacheSettings.h"
+#include "compiler/support/PipelineStep.h"
 #include "passes/fusion/Switches.h"
 #include "runtime/memory/Tensor.h"
 
@@ -37,14 +38,14 @@ struct Options {
   /// Which chains of stencils become one kernel on the CPU, through Halide.
   enum class Stencils : uint8_t { None, Worthwhile, All };
   Stencils stencils = Stencils::Worthwhile;
-  /// A folder to get the IR after each stage.
+  /// A folder to get the IR after each step.
   std::string saveGraphs;
   /// The absolute paths of the model and its external data, which no output may replace.
   std::vector<std::string> sourceFiles;
-  /// Gets the function after each stage of each compilation.
-  std::function<void(std::string_view stage, mlir::Operation *function)> afterStage;
+  /// Gets the function after each step of each compilation.
+  std::function<void(PipelineStep step, mlir::Operation *function)> afterStep;
   /// Runs the verifier after every pass, and parses the printed IR again.
-  bool verifyStages = false;
+  bool verifySteps = false;
   /// Where machine code is kept between processes; by default nowhere.
   CacheSettings cache;
   /// A long compile shows a line on standard error, if that is a terminal.

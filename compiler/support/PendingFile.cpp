@@ -20,7 +20,7 @@ std::error_code lastFailure() { return {errno, std::generic_category()}; }
 } // namespace
 
 void failToWrite(const std::string &path, std::error_code error) {
-  fail("{}: error: cannot write the file: {}; choose a place that is writable and has room", path,
+  fail(Place(path), "cannot write the file: {}; choose a place that is writable and has room",
        error.message());
 }
 
@@ -52,7 +52,7 @@ PendingFile::PendingFile(const std::string &path) : given(path) {
   if (error)
     failToWrite(given, error);
   if (fs::exists(destination, error) && !fs::is_regular_file(destination, error))
-    fail("{}: error: this is a folder, a pipe or a device; give the name of a file", given);
+    fail(Place(given), "this is a folder, a pipe or a device; give the name of a file");
   folder = fs::path(destination).parent_path() / ".fusec-XXXXXX";
   if (!mkdtemp(folder.data()))
     failToWrite(given, lastFailure());

@@ -1,6 +1,9 @@
 #include "compiler/support/SourceFiles.h"
 
+#include "compiler/support/PipelineStep.h"
 #include "runtime/support/Error.h"
+
+#include <fmt/ranges.h>
 
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
@@ -11,6 +14,10 @@
 namespace fusec {
 
 namespace fs = llvm::sys::fs;
+
+std::string savedGraphNames() {
+  return fmt::format("^[0-9]+-({})\\.mlir$", fmt::join(kPipelineStepNames, "|"));
+}
 
 bool isSource(const std::string &path, SourceFiles sources) {
   // As PendingFile resolves it: "absent/../model.onnx" is the model too.
@@ -25,9 +32,9 @@ bool isSource(const std::string &path, SourceFiles sources) {
 
 void requireNotSource(const std::string &output, SourceFiles sources) {
   if (isSource(output, sources))
-    fail("{}: error: an output would replace this file, which is the model, its external data or "
-         "an input; choose another name or folder for the output",
-         output);
+    fail(Place(output),
+         "an output would replace this file, which is the model, its external data or "
+         "an input; choose another name or folder for the output");
 }
 
 std::vector<std::string> filesNamed(std::string_view names, const std::string &folder) {

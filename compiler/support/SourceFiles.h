@@ -12,8 +12,7 @@ namespace fusec {
 using SourceFiles = std::span<const std::string>;
 
 /// The names of what is written into a folder, as regular expressions.
-constexpr std::string_view kSavedGraphNames =
-    "^[0-9]+-(imported|expanded|strided|simplified|packed|fused|stencils|scheduled)\\.mlir$";
+std::string savedGraphNames();
 constexpr std::string_view kReproducerNames = "^(repro\\.mlir|arg[0-9]+\\.npy)$";
 
 bool isSource(const std::string &path, SourceFiles sources);

@@ -16,7 +16,7 @@ inline void writeWholeFile(const std::string &path, std::string_view contents) t
   file.write(file.draft(), {&contents, 1});
   file.publish();
 } catch (const Error &error) {
-  throw FileError(error.what());
+  throw FileError(Place(error.place()), error.message());
 }
 
 } // namespace fusec

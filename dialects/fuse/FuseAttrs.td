@@ -121,4 +121,37 @@ def Fuse_ScheduleAttr : Fuse_Attr<"Schedule", "schedule"> {
   }];
 }
 
+// Where two hold, the earlier is the one to remedy. `remedyFor` has the advice for each.
+def Fuse_Reason : I32Enum<"Reason", "why ops do not share a kernel", [
+  I32EnumCase<"FusionOff", 0, "fusion_off">,
+  I32EnumCase<"SwitchedOff", 1, "switched_off">,
+  I32EnumCase<"RunsOnce", 2, "runs_once">,
+  I32EnumCase<"NoHalide", 3, "no_halide">,
+  I32EnumCase<"AlreadyKernel", 4, "already_kernel">,
+  I32EnumCase<"SecondMatmul", 5, "second_matmul">,
+  I32EnumCase<"MatmulWithReduction", 6, "matmul_with_reduction">,
+  I32EnumCase<"OpBetween", 7, "op_between">,
+  I32EnumCase<"CostlyToRecompute", 8, "costly_to_recompute">,
+  I32EnumCase<"TooManyIndices", 9, "too_many_indices">,
+  I32EnumCase<"ComplexIndices", 10, "complex_indices">,
+  I32EnumCase<"ReadElsewhere", 11, "read_elsewhere">,
+  I32EnumCase<"OtherReductionAxes", 12, "other_reduction_axes">,
+  I32EnumCase<"OtherScanAxis", 13, "other_scan_axis">,
+  I32EnumCase<"OtherSizes", 14, "other_sizes">,
+  I32EnumCase<"SharedScan", 15, "shared_scan">,
+  I32EnumCase<"SharedScatter", 16, "shared_scatter">,
+  I32EnumCase<"FewRows", 17, "few_rows">,
+  I32EnumCase<"TooManyOps", 18, "too_many_ops">,
+  I32EnumCase<"UnknownOp", 19, "unknown_op">,
+  I32EnumCase<"StoreInsideMatmul", 20, "store_inside_matmul">,
+  I32EnumCase<"StencilGainsLittle", 21, "stencil_gains_little">,
+  I32EnumCase<"Unknown", 22, "unknown">
+]> {
+  let cppNamespace = "::fusec";
+}
+
+def Fuse_ReasonAttr : EnumAttr<Fuse_Dialect, Fuse_Reason, "reason"> {
+  let assemblyFormat = "`<` $value `>`";
+}
+
 #endif // FUSE_ATTRS

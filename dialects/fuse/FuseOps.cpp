@@ -160,6 +160,10 @@ LogicalResult ScatterOp::verify() {
                  failed(verifyIndices(*this, getIndices(), getUpdates())));
 }
 
+std::string RequireOp::locatedMessage() {
+  return (isa<UnknownLoc>(getLoc()) ? "" : describe(getLoc()) + ": ") + getMessage().str();
+}
+
 LogicalResult KernelOp::verifyRegions() {
   auto yield = getBody()->empty() ? nullptr : dyn_cast<YieldOp>(getBody()->back());
   if (!yield || !llvm::equal(getBody()->getArgumentTypes(), getInputs().getTypes()) ||
@@ -168,6 +172,8 @@ LogicalResult KernelOp::verifyRegions() {
         "body must take the operands' types and end in a fuse.yield of the results'");
   if (getBoundaries() && getBoundaries()->size() != getInputs().size())
     return emitOpError("boundaries must have one entry for each operand");
+  if (getReasons() && getReasons()->size() != getInputs().size())
+    return emitOpError("reasons must have one entry for each operand");
   return success();
 }
 

@@ -191,6 +191,10 @@ def Fuse_RequireOp : Fuse_Op<"require"> {
   }];
   let arguments = (ins Fuse_ConditionAttr:$condition, StrAttr:$message);
   let assemblyFormat = "custom<Condition>($condition) `,` $message attr-dict";
+  let extraClassDeclaration = [{
+    /// The message, after the node or line that asks for the condition.
+    std::string locatedMessage();
+  }];
   let hasVerifier = 0;
 }
 
@@ -198,7 +202,8 @@ def Fuse_KernelOp : Fuse_Op<"kernel", [Pure, IsolatedFromAbove, SingleBlock]> {
   let summary = "Ops that run as one launch";
   let description = [{
     Operands and results are row-major buffers. `boundaries` says, for each operand that another
-    kernel makes, why the two were not fused. `variants` lists schedules; the first that applies runs.
+    kernel makes, why the two were not fused, and `reasons` gives the same as a code. `variants`
+    lists schedules; the first that applies runs.
     With `feedsNext`, the result passes to the next kernel a block of rows at a time, and is never
     stored whole.
 
@@ -212,6 +217,7 @@ def Fuse_KernelOp : Fuse_Op<"kernel", [Pure, IsolatedFromAbove, SingleBlock]> {
   }];
   let arguments = (ins StrAttr:$label, Variadic<AnyRankedTensor>:$inputs,
     OptionalAttr<StrArrayAttr>:$boundaries,
+    OptionalAttr<TypedArrayAttrBase<Fuse_ReasonAttr, "reasons">>:$reasons,
     OptionalAttr<TypedArrayAttrBase<Fuse_ScheduleAttr, "schedules">>:$variants,
     UnitAttr:$feedsNext);
   let results = (outs Variadic<AnyRankedTensor>:$results);

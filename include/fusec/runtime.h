@@ -27,6 +27,17 @@ FUSEC_API const char *fusec_version(void);
 /* The message of this thread's latest failure. It lasts until this thread's next one. */
 FUSEC_API const char *fusec_last_error(void);
 
+/* Tells apart failures that share a status, since messages may be reworded. Treat a value that is
+ * not listed here as FUSEC_ERROR_OTHER. */
+typedef enum fusec_error_kind {
+  FUSEC_ERROR_OTHER = 0,
+  FUSEC_ERROR_INDEX_OUT_OF_RANGE = 1, /* A kernel met an index that lies outside its axis. */
+  FUSEC_ERROR_DIVISION_BY_ZERO = 2    /* A kernel divided an integer by zero. */
+} fusec_error_kind;
+
+/* The kind of this thread's latest failure. */
+FUSEC_API fusec_error_kind fusec_last_error_kind(void);
+
 /* Makes this thread's later calls ask `shouldStop` now and then, on this thread, and end with
  * FUSEC_STOPPED if it gives non-zero. It must be quick, and must not call fusec. The program
  * stays usable, but an input that it updates in place may be half done. Null removes it. */

@@ -101,7 +101,7 @@ void fixSymbol(func::FuncOp function, StringRef name, int64_t value) {
 KernelOp outlineKernel(OpBuilder &builder, Location location, StringRef label,
                        ArrayRef<Operation *> ops, ValueRange inputs, ValueRange outputs) {
   auto kernel = KernelOp::create(builder, location, outputs.getTypes(), label, inputs,
-                                 /*boundaries=*/nullptr, /*variants=*/nullptr);
+                                 /*boundaries=*/nullptr, /*reasons=*/nullptr, /*variants=*/nullptr);
   Block &body = kernel.getRegion().emplaceBlock();
   IRMapping inside;
   for (Value input : inputs)

@@ -90,7 +90,7 @@ private:
     if (ranges.proves(condition.negated()))
       fail("{}", message.str());
     if (!ranges.proves(condition))
-      b.require(condition, describe(b.getLoc()) + ": a convolution " + message);
+      b.require(condition, "a convolution " + message);
   }
 
   Expr perGroup(const Expr &channels, StringRef what) {

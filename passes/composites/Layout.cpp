@@ -13,7 +13,7 @@ void requireAtLeast(Expansion &b, const Ranges &ranges, const Expr &size, int64_
   if (ranges.proves(condition.negated()))
     fail("{}; check 'before' and 'after'", what.str());
   if (!ranges.proves(condition))
-    b.require(condition, describe(b.getLoc()) + ": \"pad\" " + what);
+    b.require(condition, "\"pad\" " + what);
 }
 
 /// Where element `index` of an axis of `size` comes from, when the index may lie outside it.

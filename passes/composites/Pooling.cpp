@@ -100,7 +100,7 @@ private:
     if (ranges.proves(condition.negated()))
       fail("{}", message.str());
     if (!ranges.proves(condition))
-      b.require(condition, describe(b.getLoc()) + ": pooling " + message);
+      b.require(condition, "pooling " + message);
   }
 
   Expansion &b;

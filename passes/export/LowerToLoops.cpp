@@ -105,7 +105,7 @@ private:
       Value zero = arith::ConstantIndexOp::create(builder, 0);
       cf::AssertOp::create(builder,
                            arith::CmpIOp::create(builder, arith::CmpIPredicate::sge, margin, zero),
-                           require.getMessage());
+                           require.locatedMessage());
       return success();
     }
     return emitError(op->getLoc(), "'")
@@ -117,14 +117,15 @@ private:
   LogicalResult lowerKernel(ImplicitLocOpBuilder &builder, KernelOp kernel) {
     Block &body = *kernel.getBody();
     SmallVector<Operation *> ops(llvm::make_pointer_range(body.without_terminator()));
-    std::variant<StagedKernel, Refusal> staged = Refusal{"it holds an op that no kernel can"};
+    std::variant<StagedKernel, Refusal> staged =
+        Refusal{Reason::UnknownOp, "it holds an op that no kernel can"};
     RearrangementCache cache;
     if (llvm::all_of(ops, isLowerable))
       staged = lowerToStages(ops, llvm::to_vector_of<Value>(body.getArguments()),
                              llvm::to_vector(body.getTerminator()->getOperands()),
                              rangesAround(kernel), cache);
     if (auto *refusal = std::get_if<Refusal>(&staged))
-      return emitError(kernel.getLoc(), "cannot lower the kernel: ") << refusal->reason;
+      return emitError(kernel.getLoc(), "cannot lower the kernel: ") << refusal->detail;
     Operation *before = kernel->getPrevNode();
     kernel->replaceAllUsesWith(
         emitLoops(builder, std::get<StagedKernel>(staged), kernel->getOperands(), sizes));

@@ -71,11 +71,11 @@ public:
 
   void outline(unsigned &kernelCount) {
     SmallVector<ClusterId> order = clusters.inOrder();
-    SmallVector<std::pair<Clusters::Contents, ArrayAttr>> kernels;
+    SmallVector<std::pair<Clusters::Contents, SmallVector<Refusal>>, 0> kernels;
     for (ClusterId id : order) {
       Clusters::Contents contents =
           clusters[id].fixed ? Clusters::Contents() : clusters.contents(id);
-      ArrayAttr boundaries = explainInputs(id, contents.inputs);
+      SmallVector<Refusal> boundaries = explainInputs(id, contents.inputs);
       kernels.emplace_back(std::move(contents), boundaries);
     }
 
@@ -149,21 +149,24 @@ private:
   }
 
   std::variant<double, Refusal> judgeAfresh(ClusterId a, ClusterId b) {
-    if (std::optional<std::string> reason = policy.objectTo(clusters[a].ops, clusters[b].ops))
-      return Refusal{*reason};
+    if (std::optional<Refusal> refusal = policy.objectTo(clusters[a].ops, clusters[b].ops))
+      return *refusal;
     for (ClusterId id : {a, b}) {
       Operation *op = clusters[id].ops.front();
       if (clusters[id].fixed && isa<KernelOp>(op))
-        return Refusal{clusters[id].weightsOnly ? kRunsOnce : "it is a kernel already"};
+        return clusters[id].weightsOnly ? runsOnce()
+                                        : Refusal{Reason::AlreadyKernel, "it is a kernel already"};
       if (clusters[id].fixed)
-        return Refusal{fmt::format("'{}' cannot be fused", op->getName().getStringRef().str())};
+        return Refusal{Reason::UnknownOp,
+                       fmt::format("'{}' cannot be fused", op->getName().getStringRef().str())};
     }
     if (clusters[a].ops.size() + clusters[b].ops.size() > kOpLimit)
-      return Refusal{fmt::format("a kernel holds at most {} ops", kOpLimit)};
+      return Refusal{Reason::TooManyOps, fmt::format("a kernel holds at most {} ops", kOpLimit)};
     std::variant<double, Refusal> merged;
     if (std::optional<ClusterId> third = clusters.between(a, b))
-      merged = Refusal{fmt::format("{} must run between the two",
-                                   describe(clusters[*third].ops.back()->getLoc()))};
+      merged =
+          Refusal{Reason::OpBetween, fmt::format("{} must run between the two",
+                                                 describe(clusters[*third].ops.back()->getLoc()))};
     else
       merged = estimate({a, b}, kNodeLimit);
     if (std::holds_alternative<Refusal>(merged))
@@ -176,8 +179,9 @@ private:
     if (std::get<double>(merged) <= apart * (mixed ? 1 : kTolerance))
       return merged;
     if (mixed)
-      return Refusal{kRunsOnce};
+      return runsOnce();
     return Refusal{
+        Reason::CostlyToRecompute,
         fmt::format("computing it again at each use would take {:.1f}x as long as storing it",
                     std::get<double>(merged) / apart)};
   }
@@ -204,30 +208,24 @@ private:
     return entry->second;
   }
 
-  std::string explainBoundary(ClusterId producer, ClusterId consumer) {
+  Refusal explainBoundary(ClusterId producer, ClusterId consumer) {
     if (const auto *refusal = std::get_if<Refusal>(&judge(producer, consumer)))
-      return refusal->reason;
+      return *refusal;
     for (const Candidate &candidate : candidates)
       if (clusters.of(candidate.first) == producer && clusters.of(candidate.second) == consumer)
-        return policy.objectTo(kindOf(candidate)).value_or("");
+        return policy.objectTo(kindOf(candidate)).value_or(Refusal());
     return {};
   }
 
-  ArrayAttr explainInputs(ClusterId id, ArrayRef<Value> inputs) {
-    SmallVector<std::string> reasons;
-    for (Value input : inputs) {
+  SmallVector<Refusal> explainInputs(ClusterId id, ArrayRef<Value> inputs) {
+    return llvm::map_to_vector(inputs, [&](Value input) {
       Operation *producer = input.getDefiningOp();
-      reasons.push_back(clusters.contains(producer) ? explainBoundary(clusters.of(producer), id)
-                                                    : "");
-    }
-    if (llvm::all_of(reasons, [](StringRef reason) { return reason.empty(); }))
-      return nullptr;
-    return Builder(block.getParentOp()->getContext())
-        .getStrArrayAttr(llvm::to_vector_of<StringRef>(reasons));
+      return clusters.contains(producer) ? explainBoundary(clusters.of(producer), id) : Refusal();
+    });
   }
 
   static KernelOp createKernel(OpBuilder &builder, const Clusters::Contents &contents,
-                               ArrayAttr boundaries, unsigned number, IRMapping &results) {
+                               ArrayRef<Refusal> boundaries, unsigned number, IRMapping &results) {
     const auto *reduction =
         llvm::find_if(contents.ops, llvm::IsaPred<ReduceOp, ScanOp, ContractOp>);
     Operation *main = reduction == contents.ops.end() ? contents.ops.back() : *reduction;
@@ -239,12 +237,14 @@ private:
     KernelOp kernel =
         outlineKernel(builder, main->getLoc(), fmt::format("{}_{}", kind.str(), number),
                       contents.ops, contents.inputs, contents.outputs);
-    kernel.setBoundariesAttr(boundaries);
+    setBoundaries(kernel, boundaries);
     results.map(contents.outputs, kernel.getResults());
     return kernel;
   }
 
-  static constexpr const char *kRunsOnce = "it uses weights alone, so it runs once, at load time";
+  static Refusal runsOnce() {
+    return {Reason::RunsOnce, "it uses weights alone, so it runs once, at load time"};
+  }
 
   Block &block;
   FusionPolicy &policy;

@@ -19,7 +19,9 @@ bool isNamed(Operation *op, const Origin &origin, StringRef name) {
          (name.contains(':') && line.consume_back(name) && (line.empty() || line.back() == '/'));
 }
 
-std::string switchedOff(std::string_view name) { return fmt::format("'{}' is switched off", name); }
+Refusal switchedOff(std::string_view name) {
+  return {Reason::SwitchedOff, fmt::format("'{}' is switched off", name)};
+}
 
 } // namespace
 
@@ -50,9 +52,9 @@ void FusionPolicy::applySwitches(const std::vector<Operation *> &ops) {
   }
 }
 
-std::optional<std::string> FusionPolicy::objectTo(Ops a, Ops b) const {
+std::optional<Refusal> FusionPolicy::objectTo(Ops a, Ops b) const {
   if (!mayMerge)
-    return "fusion is switched off";
+    return Refusal{Reason::FusionOff, "fusion is switched off"};
   if (bans.empty())
     return std::nullopt;
   for (auto [own, others] : {std::pair(a, b), std::pair(b, a)})
@@ -64,11 +66,11 @@ std::optional<std::string> FusionPolicy::objectTo(Ops a, Ops b) const {
   return std::nullopt;
 }
 
-std::optional<std::string> FusionPolicy::objectTo(FusionKind kind) const {
+std::optional<Refusal> FusionPolicy::objectTo(FusionKind kind) const {
   if (!switches.allow(kind))
     return switchedOff(toString(kind));
   if (log.merges.size() >= switches.mergeLimit)
-    return "further fusion is switched off";
+    return Refusal{Reason::FusionOff, "further fusion is switched off"};
   return std::nullopt;
 }
 

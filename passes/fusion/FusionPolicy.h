@@ -1,5 +1,6 @@
 #pragma once
 
+#include "passes/common/Refusal.h"
 #include "passes/fusion/Switches.h"
 
 #include "mlir/IR/Block.h"
@@ -19,9 +20,9 @@ public:
   void survey(mlir::Block &block);
 
   /// Why two groups of ops must stay apart, if they must.
-  std::optional<std::string> objectTo(Ops a, Ops b) const;
+  std::optional<Refusal> objectTo(Ops a, Ops b) const;
   /// The same for any further merge of a kind.
-  std::optional<std::string> objectTo(FusionKind kind) const;
+  std::optional<Refusal> objectTo(FusionKind kind) const;
 
   void record(FusionKind kind, mlir::Operation *first, mlir::Operation *second);
   /// Says in which kernel the merges of these ops ended up.

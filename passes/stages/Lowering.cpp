@@ -70,11 +70,13 @@ private:
     auto contractions = llvm::count_if(ops, llvm::IsaPred<ContractOp>);
     bool reduces = llvm::any_of(ops, [&](Operation *op) { return sweeps(op); });
     if (contractions > 1)
-      return Refusal{"a kernel holds at most one matmul"};
+      return Refusal{Reason::SecondMatmul, "a kernel holds at most one matmul"};
     if (contractions == 1 && reduces)
-      return Refusal{"a matmul works in tiles, and a reduction needs whole rows"};
+      return Refusal{Reason::MatmulWithReduction,
+                     "a matmul works in tiles, and a reduction needs whole rows"};
     if (llvm::any_of(ops, llvm::IsaPred<ScanOp>) && (contractions != 0 || reduces || scatter))
-      return Refusal{"a scan shares its kernel only with elementwise ops and other scans"};
+      return Refusal{Reason::SharedScan,
+                     "a scan shares its kernel only with elementwise ops and other scans"};
     if (!scatter)
       return std::nullopt;
     // With few updates there is one copy of the result, and so one thread for the whole kernel.
@@ -87,6 +89,7 @@ private:
         !llvm::is_contained(results, scatter.getResult()) ||
         (!mayShare && (reduces || results.size() > 1)))
       return Refusal{
+          Reason::SharedScatter,
           "this scatter shares its kernel only with the ops that make its indices and updates"};
     return std::nullopt;
   }
@@ -159,7 +162,8 @@ private:
     StagedKernel kernel{.ranges = symbols};
     DenseMap<Value, Placement> placements = place(ops, roots, reductions != 0, kernel, cache);
     auto otherAxes = [](Value reduced) {
-      return Refusal{fmt::format("the reduction at {} runs over other axes than the one before it",
+      return Refusal{Reason::OtherReductionAxes,
+                     fmt::format("the reduction at {} runs over other axes than the one before it",
                                  describe(reduced.getLoc()))};
     };
     for (Value reduced : ArrayRef(roots).take_front(reductions)) {
@@ -167,6 +171,7 @@ private:
       if (auto scan = reduced.getDefiningOp<ScanOp>()) {
         if (found == placements.end() || !runsAlongRow(scan, found->second, kernel))
           return Refusal{
+              Reason::OtherScanAxis,
               fmt::format("the scan at {} runs along another axis than the one before it",
                           describe(scan.getLoc()))};
         continue;
@@ -178,13 +183,15 @@ private:
     for (Output &output : outputs) {
       auto found = placements.find(output.source);
       if (found == placements.end())
-        return Refusal{fmt::format("the result of {} has sizes {}, and the kernel's loops cover {}",
+        return Refusal{Reason::OtherSizes,
+                       fmt::format("the result of {} has sizes {}, and the kernel's loops cover {}",
                                    describe(output.source.getLoc()),
                                    toString(sizesOf(output.source)),
                                    toString(kernel.extents(0, kernel.axisCount)))};
       output.placement = found->second;
       if (!output.placement.perRow && llvm::any_of(ops, llvm::IsaPred<ContractOp>))
-        return Refusal{"a matmul's kernel stores nothing from within its sum"};
+        return Refusal{Reason::StoreInsideMatmul,
+                       "a matmul's kernel stores nothing from within its sum"};
       if (llvm::is_contained(columns, output.value.getDefiningOp()) &&
           !fitsColumns(output.value.getDefiningOp<ReduceOp>(), output.placement, kernel))
         return otherAxes(output.value);
@@ -193,7 +200,8 @@ private:
     if (scatter &&
         kernel.ranges.typical(product(kernel.extents(0, kernel.outerCount))) < kEnoughRows &&
         reductions != 0)
-      return Refusal{"threads share a scatter by rows, and the reduction has too few"};
+      return Refusal{Reason::FewRows,
+                     "threads share a scatter by rows, and the reduction has too few"};
     return formStages(writeOutTinyAxes(outputs), placements, std::move(kernel));
   }
 
@@ -288,8 +296,8 @@ std::variant<StagedKernel, Refusal> lowerToStages(KernelOp kernel) {
   SmallVector<Operation *> ops;
   for (Operation &op : body.without_terminator()) {
     if (!isLowerable(&op))
-      return Refusal{
-          fmt::format("'{}' cannot run inside a kernel", op.getName().getStringRef().str())};
+      return Refusal{Reason::UnknownOp, fmt::format("'{}' cannot run inside a kernel",
+                                                    op.getName().getStringRef().str())};
     ops.push_back(&op);
   }
   RearrangementCache cache;

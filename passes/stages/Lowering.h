@@ -2,19 +2,14 @@
 // when it succeeds on them.
 #pragma once
 
+#include "passes/common/Refusal.h"
 #include "passes/stages/Placement.h"
 #include "passes/stages/Stages.h"
 
 #include <limits>
-#include <string>
 #include <variant>
 
 namespace fusec {
-
-/// Why ops cannot share a kernel, in words for the user.
-struct Refusal {
-  std::string reason;
-};
 
 /// Whether a kernel's body may hold this op.
 bool isLowerable(mlir::Operation *op);

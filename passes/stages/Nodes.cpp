@@ -97,7 +97,7 @@ public:
 
   ArrayRef<Value> buffersRead() const { return buffers.getArrayRef(); }
 
-  std::string refusal;
+  std::optional<Refusal> refusal;
 
 private:
   /// Where a gather or a scatter points.
@@ -129,16 +129,17 @@ private:
 
   /// Builds all that has been asked for, unless it is refused.
   bool drain() {
-    while (!stack.empty() && refusal.empty()) {
+    while (!stack.empty() && !refusal) {
       Demand demand = stack.back();
       if (built.contains(demand))
         stack.pop_back();
       else if (std::optional<NodeId> node = build(demand.first, *demand.second))
         built[demand] = *node;
       if (kernel.nodes.size() > nodeLimit)
-        refusal = "the kernel would compute the same ops at too many different indices";
+        refusal = {Reason::TooManyIndices,
+                   "the kernel would compute the same ops at too many different indices"};
     }
-    return refusal.empty();
+    return !refusal;
   }
 
   const Point *intern(Point point) { return &*points.insert(std::move(point)).first; }
@@ -246,7 +247,7 @@ private:
     if (complexity() <= kLikelyGain * indexLimit)
       index = ranges.simplify(index);
     if (complexity() > indexLimit)
-      refusal = "the kernel's indices would grow too involved";
+      refusal = {Reason::ComplexIndices, "the kernel's indices would grow too involved"};
     return source = intern({std::move(index), point.predicate});
   }
 
@@ -393,8 +394,9 @@ private:
       return need(result, home);
     Operation *op = result.getDefiningOp();
     const char *kind = isa<ScanOp>(op) ? "scan" : "reduction";
-    refusal = fmt::format("the {} at {} is read at other indices than those that compute it",
-                          isa<ContractOp>(op) ? "matmul" : kind, describe(op->getLoc()));
+    refusal = {Reason::ReadElsewhere,
+               fmt::format("the {} at {} is read at other indices than those that compute it",
+                           isa<ContractOp>(op) ? "matmul" : kind, describe(op->getLoc()))};
     return std::nullopt;
   }
 
@@ -476,7 +478,7 @@ std::variant<SmallVector<Store>, Refusal> buildStores(const Body &body, ArrayRef
   for (const Output &output : outputs) {
     std::optional<Store> store = builder.lowerOutput(output);
     if (!store)
-      return Refusal{builder.refusal};
+      return *builder.refusal;
     stores.push_back(*store);
   }
   kernel.buffers = llvm::to_vector(builder.buffersRead());

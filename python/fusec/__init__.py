@@ -14,11 +14,12 @@ from fusec._health import (
     stress,
 )
 from fusec._hooks import Call, Launch, hook, record
-from fusec._program import Error, Program, WrongResult, compile, dry_run, load
+from fusec._program import Error, IndexOutOfRange, Program, WrongResult, compile, dry_run, load
 
 __all__ = [
     "Call",
     "Error",
+    "IndexOutOfRange",
     "Launch",
     "Port",
     "Program",

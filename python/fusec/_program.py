@@ -16,6 +16,10 @@ class Error(RuntimeError):
     """A bad model or input. The message says where, why and what to do."""
 
 
+class IndexOutOfRange(Error, IndexError):
+    """An index among the inputs, or computed from them, lies outside its axis."""
+
+
 class WrongResult(Error):
     """Compiled code disagrees with the interpreter. `report` is what `verify` would return."""
 

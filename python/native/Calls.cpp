@@ -31,10 +31,13 @@ void check(fusec_status status) {
   if (status == FUSEC_OK)
     return;
   nb::object message = decode(fusec_last_error());
+  bool isBadIndex = fusec_last_error_kind() == FUSEC_ERROR_INDEX_OUT_OF_RANGE;
   raiseFromHook();
-  nb::object type = status == FUSEC_BAD_ARGUMENT    ? nb::borrow(PyExc_ValueError)
-                    : status == FUSEC_OUT_OF_MEMORY ? nb::borrow(PyExc_MemoryError)
-                                                    : nb::module_::import_("fusec").attr("Error");
+  nb::object type =
+      status == FUSEC_BAD_ARGUMENT ? nb::borrow(PyExc_ValueError)
+      : status == FUSEC_OUT_OF_MEMORY
+          ? nb::borrow(PyExc_MemoryError)
+          : nb::module_::import_("fusec").attr(isBadIndex ? "IndexOutOfRange" : "Error");
   PyErr_SetObject(type.ptr(), message.ptr());
   throw nb::python_error();
 }

@@ -2,7 +2,6 @@
 
 #include "runtime/memory/WeightFile.h"
 #include "runtime/support/Error.h"
-#include "runtime/support/OutOfMemory.h"
 
 #include <cerrno>
 #include <cstring>

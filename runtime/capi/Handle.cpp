@@ -13,6 +13,7 @@ namespace {
 
 struct LastError {
   std::string text;
+  fusec_error_kind kind = FUSEC_ERROR_OTHER;
 };
 
 /// Kept between a thread's calls, since each new view costs two allocations. A call takes them
@@ -41,15 +42,24 @@ PortList::PortList(const Plan &plan, std::span<const Port> source, bool sizesAre
 }
 
 fusec_status record(fusec_status status, std::string_view file, std::string_view message) noexcept {
-  std::string &lastError = perThread<LastError>().text;
+  auto &last = perThread<LastError>();
+  last.kind = FUSEC_ERROR_OTHER;
   try {
-    bool located = message.find(": error: ") != std::string_view::npos;
-    lastError = located ? std::string(message) : fmt::format("{}: error: {}", file, message);
+    last.text = Error(Place(file), message).what();
     return status;
   } catch (const std::bad_alloc &) {
-    lastError = "out of memory"; // Fits the string's own storage.
+    last.text = "out of memory"; // Fits the string's own storage.
     return FUSEC_OUT_OF_MEMORY;
   }
+}
+
+fusec_status record(fusec_status status, std::string_view file, const Error &error) noexcept {
+  status = record(status, error.place().empty() ? file : error.place(), error.message());
+  if (dynamic_cast<const IndexOutOfRange *>(&error))
+    perThread<LastError>().kind = FUSEC_ERROR_INDEX_OUT_OF_RANGE;
+  else if (dynamic_cast<const DivisionByZero *>(&error))
+    perThread<LastError>().kind = FUSEC_ERROR_DIVISION_BY_ZERO;
+  return status;
 }
 
 void borrowInput(const DLTensor &source, const Port &port, Data data, Tensor &view) {
@@ -73,6 +83,8 @@ fusec_program::fusec_program(std::string name, const Plan &plan, bool outputSize
 const char *fusec_version() { return FUSEC_VERSION; }
 
 const char *fusec_last_error() { return perThread<LastError>().text.c_str(); }
+
+fusec_error_kind fusec_last_error_kind() { return perThread<LastError>().kind; }
 
 void fusec_set_interrupt(int (*shouldStop)(void *context), void *context) {
   setInterruptCheck(shouldStop, context);

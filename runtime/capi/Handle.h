@@ -7,7 +7,6 @@
 #include "runtime/plan/Plan.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/Interrupt.h"
-#include "runtime/support/OutOfMemory.h"
 
 #include <span>
 #include <string>
@@ -53,8 +52,10 @@ struct fusec_program {
 
 namespace fusec {
 
-/// Records a failure, as coming from `file` unless the message already says where.
+/// Records a failure as this thread's last error, and gives its status.
 fusec_status record(fusec_status status, std::string_view file, std::string_view message) noexcept;
+/// The same, where `file` stands in only if the error has no place of its own.
+fusec_status record(fusec_status status, std::string_view file, const Error &error) noexcept;
 
 /// Runs `body`, turning an Error into the status `blame`, and any other exception into its own.
 template <typename Body>
@@ -64,11 +65,11 @@ fusec_status guarded(std::string_view file, fusec_status blame, Body body) {
   } catch (const BadArgument &error) {
     return record(FUSEC_BAD_ARGUMENT, "fusec", error.what());
   } catch (const OutOfMemory &error) {
-    return record(FUSEC_OUT_OF_MEMORY, file, error.what());
+    return record(FUSEC_OUT_OF_MEMORY, file, error);
   } catch (const Interrupted &error) {
     return record(FUSEC_STOPPED, file, error.what());
   } catch (const Error &error) {
-    return record(blame, file, error.what());
+    return record(blame, file, error);
   } catch (const std::bad_alloc &) {
     return record(FUSEC_OUT_OF_MEMORY, file, "out of memory");
   } catch (const std::exception &error) {

@@ -1,6 +1,6 @@
 #include "runtime/memory/Memory.h"
 
-#include "runtime/support/OutOfMemory.h"
+#include "runtime/support/Error.h"
 
 #include <algorithm>
 #include <array>

@@ -8,10 +8,12 @@ namespace fusec {
 
 void reportFault(const Fault &fault, int64_t value, std::span<const int64_t> sizes) {
   if (fault.kind == Fault::Kind::DivisionByZero)
-    fail("{}: integer division by zero; check the inputs that the divisor comes from", fault.where);
-  fail("{}: index {} is out of range for an axis of size {}; check the inputs that the indices "
-       "come from",
-       fault.where, value, sizes[fault.limit]);
+    fail<DivisionByZero>(
+        "{}: integer division by zero; check the inputs that the divisor comes from", fault.where);
+  fail<IndexOutOfRange>(
+      "{}: index {} is out of range for an axis of size {}; check the inputs that the indices "
+      "come from",
+      fault.where, value, sizes[fault.limit]);
 }
 
 // UBSan would look for a type signature in front of the generated code.

@@ -12,7 +12,7 @@ namespace {
 using Floats = std::vector<float>;
 
 Program compileText(llvm::StringRef text, Options options = {}) {
-  options.verifyStages = true;
+  options.verifySteps = true;
   return {readModel(llvm::MemoryBuffer::getMemBufferCopy(text, "test.mlir")), "test.mlir", options};
 }
 

@@ -18,7 +18,7 @@ std::unique_ptr<Program> compileText(llvm::StringRef text, unsigned threads,
   Options options;
   options.cpu = cpu;
   options.threads = threads;
-  options.verifyStages = true;
+  options.verifySteps = true;
   return std::make_unique<Program>(
       readModel(llvm::MemoryBuffer::getMemBufferCopy(text, "test.mlir")), "test.mlir", options);
 }

@@ -88,8 +88,8 @@ void reportCorruption(const std::string &model) {
   for (const fusec_corruption *found : std::span(result->corruptions, result->corruption_count))
     tell(fmt::format("{}: error: {}\n", model, found->message));
   if (result->corrupt > 0)
-    fail("{}: error: {} of {} checked launches are corrupt; run `fusec stress`", model,
-         result->corrupt, result->checked);
+    fail(Place(model), "{} of {} checked launches are corrupt; run `fusec stress`", result->corrupt,
+         result->checked);
   tell(fmt::format("{}: note: {} of {} launches ran twice, with the same bits\n", model,
                    result->checked, result->launches));
 }
@@ -118,8 +118,7 @@ void run(const Arguments &arguments) {
 
 void compileArtifact(const Arguments &arguments) {
   if (arguments.output.empty() || arguments.output == "-")
-    throw UsageError(
-        fmt::format("fusec: error: --emit={} writes files; name one with -o", arguments.emit));
+    fail<UsageError>(Place("fusec"), "--emit={} writes files; name one with -o", arguments.emit);
   Session(arguments, Session::Need::Sizes)
       .exportTo(arguments.output, arguments.emit, arguments.exportOptions);
   std::string header = std::filesystem::path(arguments.output).replace_extension(".h");
@@ -134,7 +133,7 @@ void compile(const Arguments &arguments) {
   if (arguments.emit == "object" || arguments.emit == "shared")
     return compileArtifact(arguments);
   if (!arguments.exportOptions.empty())
-    throw UsageError("fusec: error: --name is for --emit=object and --emit=shared");
+    fail<UsageError>(Place("fusec"), "--name is for --emit=object and --emit=shared");
   std::string listing;
   check(Session(arguments, Session::Need::Sizes).report(arguments.emit, {}, listing));
   bool toFile = !arguments.output.empty() && arguments.output != "-";

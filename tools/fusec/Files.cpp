@@ -49,7 +49,7 @@ void makeFolder(const std::string &path) {
   std::error_code error;
   std::filesystem::create_directories(path, error);
   if (error)
-    fail("{}: error: cannot make the folder: {}; choose a place that is writable", path,
+    fail(Place(path), "cannot make the folder: {}; choose a place that is writable",
          error.message());
 }
 
@@ -58,7 +58,7 @@ void writeStandardOutput(std::string_view text) {
   if (error == std::errc::broken_pipe)
     throw ClosedPipe();
   if (error)
-    fail("fusec: error: cannot write to standard output: {}", error.message());
+    fail(Place("fusec"), "cannot write to standard output: {}", error.message());
 }
 
 std::string printable(std::string_view text) {

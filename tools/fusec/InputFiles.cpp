@@ -19,7 +19,7 @@ namespace {
 std::unique_ptr<llvm::MemoryBuffer> openInput(const std::string &path) {
   auto file = readFile(path);
   if (!file)
-    fail("{}: error: cannot read the input: {}; check the path", path, file.getError().message());
+    fail(Place(path), "cannot read the input: {}; check the path", file.getError().message());
   return std::move(*file);
 }
 
@@ -57,7 +57,7 @@ public:
       return addFile(*index, file.str());
     if (file.empty() || llvm::sys::fs::exists(argument))
       return addArchive(argument.str());
-    fail("{}: error: there is no input '{}'; the model takes {}, and weights are no inputs", model,
+    fail(Place(model), "there is no input '{}'; the model takes {}, and weights are no inputs",
          name.str(), quotedList(names));
   }
 
@@ -95,14 +95,14 @@ private:
                          names[index]));
       return set(index, archive.read(array), path);
     }
-    fail("{}: error: there is no array '{}'; the archive holds {}", path, names[index],
+    fail(Place(path), "there is no array '{}'; the archive holds {}", names[index],
          listArrays(archive));
   }
 
   void addArchive(const std::string &path) {
     std::unique_ptr<llvm::MemoryBuffer> file = openInput(path);
     if (!isZip(file->getBuffer()))
-      fail("{}: error: this is not a .npz archive; name its input, as in --input NAME=FILE", path);
+      fail(Place(path), "this is not a .npz archive; name its input, as in --input NAME=FILE");
     Npz archive(file->getBuffer(), path);
     std::vector<std::string> unused;
     for (const Npz::Array &array : archive.arrays()) {
@@ -112,15 +112,15 @@ private:
         unused.push_back(array.name);
     }
     if (unused.size() == archive.arrays().size())
-      fail("{}: error: the archive holds {}, but {} takes {}; save the arrays under those names",
-           path, quotedList(unused), model, quotedList(names));
+      fail(Place(path), "the archive holds {}, but {} takes {}; save the arrays under those names",
+           quotedList(unused), model, quotedList(names));
     if (!unused.empty())
       tell(fmt::format("{}: note: the model has no input for {}\n", path, quotedList(unused)));
   }
 
   void set(size_t index, const Tensor &tensor, const std::string &path) {
     if (inputs[index])
-      throw UsageError(fmt::format("fusec: error: input '{}' is given twice", names[index]));
+      fail<UsageError>(Place("fusec"), "input '{}' is given twice", names[index]);
     inputs[index] = toDLPack(withTypeOf(index, tensor, path));
   }
 
@@ -130,9 +130,10 @@ private:
       return tensor;
     std::variant<Converted, int64_t> result = convert(tensor, wanted);
     if (const auto *misfit = std::get_if<int64_t>(&result))
-      fail("{}: error: the array is {} and holds {}, but input '{}' of {} takes {}; convert it "
+      fail(Place(path),
+           "the array is {} and holds {}, but input '{}' of {} takes {}; convert it "
            "with astype({}) if that change is meant",
-           path, toString(tensor.type), formatElement(tensor, *misfit), names[index], model,
+           toString(tensor.type), formatElement(tensor, *misfit), names[index], model,
            toString(wanted), numpyName(wanted));
     const Converted &converted = std::get<Converted>(result);
     tell(fmt::format("{}: note: the array for input '{}' is {} from {} to {}\n", path, names[index],

@@ -209,11 +209,11 @@ void runCommandLine(int argc, char **argv) {
     app.exit(request, text);
     return writeStandardOutput(text.str());
   } catch (const CLI::ParseError &error) {
-    throw UsageError(fmt::format("fusec: error: {}; see 'fusec --help'", error.what()));
+    fail<UsageError>(Place("fusec"), "{}; see 'fusec --help'", error.what());
   }
   if (arguments.command.empty())
-    throw UsageError("fusec: error: a command is needed: run, bench, explain, verify, compile, "
-                     "cache, doctor or stress; see 'fusec --help'");
+    fail<UsageError>(Place("fusec"), "a command is needed: run, bench, explain, verify, compile, "
+                                     "cache, doctor or stress; see 'fusec --help'");
   for (llvm::StringRef pair : arguments.assumed)
     arguments.inputOptions["assume." + pair.rsplit('=').first.str()] = pair.rsplit('=').second;
   execute(arguments);

@@ -184,7 +184,7 @@ Tensor parseNpy(std::string_view bytes, std::string_view file) {
   try {
     return parse(bytes);
   } catch (const Error &error) {
-    fail("{}: error: {}", file, error.what());
+    fail(Place(file), "{}", error.what());
   }
 }
 

@@ -140,7 +140,7 @@ Npz::Npz(std::string_view bytes, std::string file) : file(std::move(file)) {
   try {
     members = listArrays(bytes);
   } catch (const Error &error) {
-    fail("{}: error: {}", this->file, error.what());
+    fail(Place(this->file), "{}", error.what());
   }
 }
 
@@ -156,7 +156,7 @@ Tensor Npz::read(const Array &array) const {
     check(crc32_z(0, reinterpret_cast<const Bytef *>(contents.data()), contents.size()) ==
           array.checksum);
   } catch (const Error &error) {
-    fail("{}: error: {}", place, error.what());
+    fail(Place(place), "{}", error.what());
   }
   return parseNpy(contents, place);
 }

@@ -67,7 +67,7 @@ void setAsideSurplus(const Arguments &arguments, SourceFiles sources, size_t cou
 
 void requireSourcesSpared(const Arguments &arguments, const fusec_program *program) {
   std::vector<std::string> outputs =
-      filesNamed(kSavedGraphNames, valueOf(arguments.compileOptions, "save_graphs"));
+      filesNamed(savedGraphNames(), valueOf(arguments.compileOptions, "save_graphs"));
   llvm::append_range(outputs,
                      filesNamed(kReproducerNames, valueOf(arguments.reportOptions, "reproducer")));
   for (const char *key : {"html", "dot", "trace"})

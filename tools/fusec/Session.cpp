@@ -28,7 +28,7 @@ Settings fillSettings(const Arguments &arguments, Session::Need need) {
   for (llvm::StringRef dim : arguments.dims) {
     auto [name, value] = dim.rsplit('=');
     if (settings.emplace("dim." + name.str(), value).first->second != value)
-      throw UsageError(fmt::format("fusec: error: size '{}' is given two values", name.str()));
+      fail<UsageError>(Place("fusec"), "size '{}' is given two values", name.str());
   }
   return settings;
 }

@@ -52,43 +52,44 @@ void finishCompilesBeforeExit() {
   on_exit(wait, nullptr);
 }
 
-std::variant<const Backend *, std::string> load() {
+std::variant<const Backend *, Error> load() {
   std::string path = libraryPath();
   if (std::error_code error; !std::filesystem::exists(path, error))
-    return fmt::format("the Halide back end {} is missing; {}", path, kRemedy);
+    return Error(fmt::format("the Halide back end {} is missing", path), Remedy(kRemedy));
   if (!hasRoomForHalide())
-    return "the limit on address space leaves no room for Halide; raise it";
+    return Error("the limit on address space leaves no room for Halide", Remedy("raise it"));
   // Local, so that no symbol of its LLVM can stand in for one of another.
   void *library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (!library)
-    return fmt::format("Halide does not load ({}); {}", dlerror(), kRemedy);
+    return Error(fmt::format("Halide does not load ({})", dlerror()), Remedy(kRemedy));
   auto interface = reinterpret_cast<int (*)()>(dlsym(library, "fusec_halide_interface"));
   const auto *backend = static_cast<const Backend *>(dlsym(library, "fusec_halide"));
   if (!interface || interface() != kInterfaceVersion || !backend)
-    return fmt::format("{} was built for another version of fusec; {}", path, kRemedy);
+    return Error(fmt::format("{} was built for another version of fusec", path), Remedy(kRemedy));
   if (std::string found = backend->loadedVersion(); found != backend->halideVersion)
-    return fmt::format("{} needs Halide {}, and found {}; {}", path, backend->halideVersion, found,
-                       kRemedy);
+    return Error(
+        fmt::format("{} needs Halide {}, and found {}", path, backend->halideVersion, found),
+        Remedy(kRemedy));
   finishCompilesBeforeExit();
   return backend;
 }
 
-const std::variant<const Backend *, std::string> &loaded() {
+const std::variant<const Backend *, Error> &loaded() {
   ForkGuard guard;
-  static const std::variant<const Backend *, std::string> kLoaded = load();
+  static const std::variant<const Backend *, Error> kLoaded = load();
   return kLoaded;
 }
 
 const Backend &backend() {
-  if (std::optional<std::string> obstacle = findObstacle())
-    fail("{}", *obstacle);
+  if (std::optional<Error> obstacle = findObstacle())
+    throw Error(*obstacle);
   return *std::get<const Backend *>(loaded());
 }
 
 } // namespace
 
-std::optional<std::string> findObstacle() {
-  const auto *obstacle = std::get_if<std::string>(&loaded());
+std::optional<Error> findObstacle() {
+  const auto *obstacle = std::get_if<Error>(&loaded());
   return obstacle ? std::optional(*obstacle) : std::nullopt;
 }
 

@@ -2,11 +2,12 @@
 #pragma once
 
 #include "compiler/backends/halide/Interface.h"
+#include "runtime/support/Error.h"
 
 namespace fusec::halide {
 
 /// Why Halide cannot be used, with the remedy; nothing if it can.
-std::optional<std::string> findObstacle();
+std::optional<Error> findObstacle();
 
 /// Such as "21.0.0". These three throw Error if there is an obstacle.
 std::string version();

@@ -33,7 +33,7 @@ private:
     auto lowered = lowerToStages(kernel);
     if (auto *refusal = std::get_if<Refusal>(&lowered))
       return kernel.emitError("these ops cannot run as one kernel: ")
-             << refusal->reason << "; write them outside a kernel, and fusion will group them";
+             << refusal->detail << "; write them outside a kernel, and fusion will group them";
     const auto &staged = std::get<StagedKernel>(lowered);
     bool staysOnHost = opencl::findHostReason(staged, /*hasF64=*/true).has_value();
     if (!staysOnHost && !traits.hasF64 &&
@@ -124,8 +124,8 @@ private:
 } // namespace
 
 std::unique_ptr<Backend> createOpenClBackend(const Options &options, OpenClTraits traits) {
-  if (std::optional<std::string> obstacle = halide::findObstacle())
-    fail("the target 'opencl' needs Halide, but {}", *obstacle);
+  if (std::optional<Error> obstacle = halide::findObstacle())
+    fail(Remedy(obstacle->remedy()), "the target 'opencl' needs Halide, but {}", obstacle->cause());
   return std::make_unique<OpenClBackend>(options, std::move(traits));
 }
 

@@ -31,7 +31,7 @@ public:
       return parse(context, example);
     } catch (const Error &error) {
       if (const char *advice = adviceOnDialect(contents))
-        fail("{}\n{}: note: {}", error.what(), name, advice);
+        fail(Place(error.place()), "{}\n{}: note: {}", error.message(), name, advice);
       throw;
     }
   }
@@ -50,9 +50,10 @@ private:
     errors.throwIfFailed(success(static_cast<bool>(graph.module)));
     func::FuncOp entry = keepEntryFunction(*graph.module);
     graph.module->walk([&](ParameterOp parameter) {
-      fail("{}: error: the file does not hold the weight '{}'; make it an argument or a constant, "
+      fail(Place(describe(parameter.getLoc())),
+           "the file does not hold the weight '{}'; make it an argument or a constant, "
            "or compile the model that this IR came from",
-           describe(parameter.getLoc()), parameter.getKey().str());
+           parameter.getKey().str());
     });
     graph.parameters = takeResources(entry);
 
@@ -76,11 +77,11 @@ private:
     func::FuncOp entry =
         candidates.size() == 1 ? candidates.front() : module.lookupSymbol<func::FuncOp>("main");
     if (!entry || entry.isExternal())
-      fail("{}: error: the module has {} public functions; give it one, or name one @main", name,
+      fail(Place(name), "the module has {} public functions; give it one, or name one @main",
            candidates.size());
     if (!entry.getBody().hasOneBlock())
-      fail("{}: error: the function has several blocks; a graph has one, without branches",
-           describe(entry.getLoc()));
+      fail(Place(describe(entry.getLoc())),
+           "the function has several blocks; a graph has one, without branches");
     inlineCalls(entry);
     for (Operation &op : llvm::make_early_inc_range(llvm::reverse(*module.getBody()))) {
       if (&op != entry) {

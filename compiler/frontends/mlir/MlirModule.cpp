@@ -41,8 +41,8 @@ void inlineCalls(func::FuncOp entry) {
   auto countOpsOf = [&](func::FuncOp function) {
     ops += function.front().getOperations().size();
     if (ops > kMostOps)
-      fail("{}: error: the function has more than {} ops, with its calls inlined; split it",
-           describe(entry.getLoc()), kMostOps);
+      fail(Place(describe(entry.getLoc())),
+           "the function has more than {} ops, with its calls inlined; split it", kMostOps);
   };
   countOpsOf(entry);
   for (size_t depth = 0;; ++depth) {
@@ -58,14 +58,15 @@ void inlineCalls(func::FuncOp entry) {
       return;
     for (auto [call, callee] : calls) {
       if (callee == entry)
-        fail("{}: error: the calls of '{}' do not end; a graph has no recursion",
-             describe(call.getLoc()), call.getCallee().str());
+        fail(Place(describe(call.getLoc())),
+             "the calls of '{}' do not end; a graph has no recursion", call.getCallee().str());
       if (depth == kDeepestCall)
-        fail("{}: error: the calls of '{}' do not end within {} levels; a graph has no recursion, "
+        fail(Place(describe(call.getLoc())),
+             "the calls of '{}' do not end within {} levels; a graph has no recursion, "
              "and deeper calls must be inlined first",
-             describe(call.getLoc()), call.getCallee().str(), kDeepestCall);
+             call.getCallee().str(), kDeepestCall);
       if (++count > kMostCalls)
-        fail("{}: error: the function makes more than {} calls; split it", describe(entry.getLoc()),
+        fail(Place(describe(entry.getLoc())), "the function makes more than {} calls; split it",
              kMostCalls);
       countOpsOf(callee);
       IRMapping values;
@@ -101,9 +102,10 @@ Parameters takeResources(func::FuncOp function) {
     Exprs sizes(resource.getType().getShape());
     Expr needed = product(sizes) * byteWidthOf(resource.getElementType());
     if (needed != std::ssize(bytes))
-      fail("{}: error: the file holds {} of the {} bytes of the weight '{}'; export the model with "
+      fail(Place(describe(op->getLoc())),
+           "the file holds {} of the {} bytes of the weight '{}'; export the model with "
            "its resources, none elided",
-           describe(op->getLoc()), bytes.size(), needed.str(), key);
+           bytes.size(), needed.str(), key);
     if (resource.size() <= kTinyElements && type != DType::Bool) {
       op->setAttr(name, DenseElementsAttr::getFromRawBuffer(resource.getType(), bytes));
       continue;

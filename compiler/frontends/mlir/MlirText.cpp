@@ -41,8 +41,8 @@ void requireShallowNesting(llvm::StringRef contents, llvm::StringRef file) {
       open.pop_back();
     }
     if (open.size() > kDeepestBrackets)
-      fail("{}:{}: error: brackets nest more than {} deep; flatten what is written there",
-           file.str(), contents.take_front(at).count('\n') + 1, kDeepestBrackets);
+      fail(Place(fmt::format("{}:{}", file.str(), contents.take_front(at).count('\n') + 1)),
+           "brackets nest more than {} deep; flatten what is written there", kDeepestBrackets);
   }
 }
 

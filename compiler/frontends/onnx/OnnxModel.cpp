@@ -5,7 +5,7 @@
 #include "compiler/frontends/onnx/Ops.h"
 #include "compiler/frontends/onnx/TensorReader.h"
 #include "compiler/support/Isolation.h"
-#include "runtime/support/OutOfMemory.h"
+#include "runtime/support/Error.h"
 
 #include <set>
 
@@ -250,7 +250,7 @@ auto namingFile(const std::string &file, Work work) {
   } catch (const OutOfMemory &) {
     throw;
   } catch (const Error &error) {
-    fail("{}: error: {}", file, error.what());
+    fail(Place(file), "{}", error.what());
   }
 }
 

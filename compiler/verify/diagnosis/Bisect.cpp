@@ -3,8 +3,6 @@
 #include "compiler/verify/Expectation.h"
 #include "passes/schedule/stencil/Stencil.h"
 
-#include "llvm/ADT/StringSwitch.h"
-
 #include <fmt/format.h>
 
 namespace fusec {
@@ -12,14 +10,26 @@ namespace {
 
 bool isWrong(const Check &check) { return !check.passed; }
 
-std::string passOf(llvm::StringRef stage) {
-  return llvm::StringSwitch<std::string>(stage)
-      .Case("strided", "fuse-apply-strides")
-      .Case("simplified", "fuse-simplify")
-      .Case("packed", "fuse-pack-weights")
-      .Case("fused", "fuse-kernels")
-      .Case("stencils", "fuse-stencils")
-      .Default("fuse-schedule");
+std::string passOf(PipelineStep step) {
+  using enum PipelineStep;
+  switch (step) {
+  case Strided:
+    return "fuse-apply-strides";
+  case Simplified:
+    return "fuse-simplify";
+  case Packed:
+    return "fuse-pack-weights";
+  case Fused:
+    return "fuse-kernels";
+  case Stencils:
+    return "fuse-stencils";
+  case Scheduled:
+    return "fuse-schedule";
+  case Imported:
+  case Expanded:
+    break;
+  }
+  llvm_unreachable("the interpreter's reference comes after these steps");
 }
 
 class Bisector {
@@ -48,22 +58,23 @@ private:
     if (!fails(source.options, Scope::Suspects))
       return {Transient, "",
               "something that did not happen again; check the hardware with `fusec stress`"};
-    std::optional<std::string> stage = wrongLaunch ? std::nullopt : firstWrongStage();
-    if (stage && stage != "fused")
-      return {Pass, passOf(*stage), fmt::format("the pass {}", passOf(*stage)),
-              firstCure({stage == "packed" ? "pack" : "", stage == "stencils" ? "stencil" : ""})};
+    std::optional<PipelineStep> step = wrongLaunch ? std::nullopt : firstWrongStep();
+    if (step && step != PipelineStep::Fused)
+      return {Pass, passOf(*step), fmt::format("the pass {}", passOf(*step)),
+              firstCure({step == PipelineStep::Packed ? "pack" : "",
+                         step == PipelineStep::Stencils ? "stencil" : ""})};
 
     // These build on the merges, so leaving out a merge could hide a fault of theirs.
     for (FusionKind kind : {FusionKind::LaunchGroup, FusionKind::Chain, FusionKind::Stencil})
-      if (!stage && isUsed(kind) && !fails(without(toString(kind)), Scope::Suspects))
+      if (!step && isUsed(kind) && !fails(without(toString(kind)), Scope::Suspects))
         return blame(kind);
     if (const fusec::Merge *merge = firstWrongMerge())
       return {Merge, merge->name(), merge->describe(),
               firstCure({merge->name(), "op:" + merge->ops[0], "op:" + merge->ops[1],
                          std::string(toString(merge->kind))},
                         /*orUnfused=*/true)};
-    if (stage)
-      return {Pass, passOf(*stage), fmt::format("the pass {}", passOf(*stage))};
+    if (step)
+      return {Pass, passOf(*step), fmt::format("the pass {}", passOf(*step))};
     if (!fails(without("pack"), Scope::Suspects))
       return blame(FusionKind::Pack);
     if (wrongLaunch)
@@ -117,12 +128,12 @@ private:
     return groupsLaunches(plan);
   }
 
-  std::optional<std::string> firstWrongStage() const {
-    auto isRight = [&](const Snapshots::Stage &stage) {
-      return llvm::none_of(expected.judge(snapshots.interpret(stage)), isWrong);
+  std::optional<PipelineStep> firstWrongStep() const {
+    auto isRight = [&](const Snapshots::Snapshot &snapshot) {
+      return llvm::none_of(expected.judge(snapshots.interpret(snapshot)), isWrong);
     };
-    auto wrong = llvm::partition_point(snapshots.stages(), isRight);
-    return wrong == snapshots.stages().end() ? std::nullopt : std::optional(wrong->name);
+    auto wrong = llvm::partition_point(snapshots.all(), isRight);
+    return wrong == snapshots.all().end() ? std::nullopt : std::optional(wrong->step);
   }
 
   /// Null if it is wrong without any.

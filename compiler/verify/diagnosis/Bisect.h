@@ -12,7 +12,7 @@ struct Culprit {
     Merge,     ///< All is right up to this fusion decision, and wrong with it.
     Fusion,    ///< A kind of fusion that comes after those decisions.
     Code,      ///< A kernel is wrong even with each op alone.
-    Plan,      ///< Every stage and every kernel is right, and an output is not.
+    Plan,      ///< Every step and every kernel is right, and an output is not.
     Transient, ///< It did not happen again.
   };
   Kind kind;

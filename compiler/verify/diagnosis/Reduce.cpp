@@ -141,15 +141,14 @@ private:
 class Reducer {
 public:
   Reducer(const Snapshots &snapshots, Options given)
-      : snapshots(snapshots), graph(snapshots.stages().front().function()),
-        options(std::move(given)) {
+      : snapshots(snapshots), graph(snapshots.all().front().function()), options(std::move(given)) {
     // The ops get other places.
     options.disabled.pairs.clear();
-    const Snapshots::Stage &stage = snapshots.stages().front();
-    std::vector<Tensor> arguments = snapshots.argumentsOf(stage);
+    const Snapshots::Snapshot &snapshot = snapshots.all().front();
+    std::vector<Tensor> arguments = snapshots.argumentsOf(snapshot);
     for (auto [argument, value] : llvm::zip_equal(graph.getArguments(), arguments))
       values[argument] = value;
-    snapshots.interpret(stage, [&](OpResult result, auto, const reference::Bounded &value) {
+    snapshots.interpret(snapshot, [&](OpResult result, auto, const reference::Bounded &value) {
       if (!splatValue(result))
         values[result] = value.values();
     });

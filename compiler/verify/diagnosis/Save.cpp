@@ -56,8 +56,8 @@ std::string makeFolder(const std::string &given) {
   std::error_code error = given.empty() ? llvm::sys::fs::createUniqueDirectory("fusec-repro", made)
                                         : llvm::sys::fs::create_directories(given);
   if (error)
-    throw FileError(fmt::format("{}: error: cannot make the folder: {}; name another",
-                                made.str().str(), error.message()));
+    fail<FileError>(Place(made.str().str()), "cannot make the folder: {}; name another",
+                    error.message());
   return made.str().str();
 }
 

@@ -12,14 +12,14 @@ namespace fusec {
 
 Snapshots::Snapshots(Source source, std::span<const Tensor> inputs) : inputs(inputs) {
   // As text, since a compilation that fails or is replaced takes its context with it.
-  source.options.afterStage = [this, outer = source.options.afterStage](std::string_view stage,
-                                                                        Operation *function) {
+  source.options.afterStep = [this, outer = source.options.afterStep](PipelineStep step,
+                                                                      Operation *function) {
     if (outer)
-      outer(stage, function);
-    if (stage == "imported" || stage == "expanded")
+      outer(step, function);
+    if (step <= PipelineStep::Expanded)
       texts.clear();
     else
-      texts.emplace_back(stage, printStage(function));
+      texts.emplace_back(step, printWithLocations(function));
   };
   program = source.compile();
   compiled = program->compilationFor(inputs);
@@ -28,14 +28,14 @@ Snapshots::Snapshots(Source source, std::span<const Tensor> inputs) : inputs(inp
   ForkGuard guard;
   context.loadDialect<FuseDialect, arith::ArithDialect, func::FuncDialect, math::MathDialect>();
   ErrorCatcher errors(context, source.name);
-  for (const auto &[name, text] : std::exchange(texts, {})) {
-    parsed.push_back({name, parseSourceString<ModuleOp>(text, &context)});
+  for (const auto &[step, text] : std::exchange(texts, {})) {
+    parsed.push_back({step, parseSourceString<ModuleOp>(text, &context)});
     errors.throwIfFailed(success(static_cast<bool>(parsed.back().module)));
   }
 }
 
-std::vector<Tensor> Snapshots::argumentsOf(const Stage &stage) const {
-  func::FuncOp function = stage.function();
+std::vector<Tensor> Snapshots::argumentsOf(const Snapshot &snapshot) const {
+  func::FuncOp function = snapshot.function();
   std::vector<Tensor> arguments(inputs.begin(), inputs.end());
   for (auto [index, tensor, type] : llvm::enumerate(arguments, function.getArgumentTypes())) {
     tensor.type = reference::dtypeOf(type);
@@ -47,15 +47,15 @@ std::vector<Tensor> Snapshots::argumentsOf(const Stage &stage) const {
   return arguments;
 }
 
-std::vector<Tensor> Snapshots::interpret(const Stage &stage,
+std::vector<Tensor> Snapshots::interpret(const Snapshot &snapshot,
                                          const reference::ResultObserver &observer) const {
   std::vector<reference::Bounded> results =
-      reference::interpret(stage.function().front(), argumentsOf(stage),
+      reference::interpret(snapshot.function().front(), argumentsOf(snapshot),
                            {symbolValues, &compiled->parameters(), 0, observer});
   std::vector<int64_t> sizes = compiled->executable().sizesFor(inputs);
   std::vector<Tensor> outputs;
   for (auto [result, port] : llvm::zip_equal(results, compiled->executable().plan().outputs)) {
-    // A stage gives each result in the order of its memory.
+    // A snapshot gives each result in the order of its memory.
     Tensor &output = outputs.emplace_back(result.values());
     output.sizes.clear();
     output.strides.clear();

@@ -5,14 +5,14 @@
 
 namespace fusec {
 
-/// A fresh compilation of a model for some inputs, with its graph after each optimising stage.
+/// A fresh compilation of a model for some inputs, with its graph after each optimising step.
 class Snapshots {
 public:
   /// The inputs must outlive it. Throws Error.
   Snapshots(Source source, std::span<const Tensor> inputs);
 
-  struct Stage {
-    std::string name;
+  struct Snapshot {
+    PipelineStep step;
     mlir::OwningOpRef<mlir::ModuleOp> module;
 
     mlir::func::FuncOp function() const {
@@ -20,25 +20,25 @@ public:
     }
   };
   /// The first has the layouts of the inputs as views, and is otherwise the unfused graph.
-  const std::vector<Stage> &stages() const { return parsed; }
+  const std::vector<Snapshot> &all() const { return parsed; }
   const Compilation &compilation() const { return *compiled; }
   const reference::Symbols &symbols() const { return symbolValues; }
 
-  /// The inputs as a stage takes them: one with strides is all the memory that they cover.
-  std::vector<Tensor> argumentsOf(const Stage &stage) const;
-  /// The model's outputs, as the interpreter computes them from a stage.
-  std::vector<Tensor> interpret(const Stage &stage,
+  /// The inputs as a snapshot takes them: one with strides is all the memory that they cover.
+  std::vector<Tensor> argumentsOf(const Snapshot &snapshot) const;
+  /// The model's outputs, as the interpreter computes them from a snapshot.
+  std::vector<Tensor> interpret(const Snapshot &snapshot,
                                 const reference::ResultObserver &observer = nullptr) const;
 
 private:
   std::span<const Tensor> inputs;
-  /// The stages of the latest compilation, by name.
-  std::vector<std::pair<std::string, std::string>> texts;
+  /// Of the latest compilation.
+  std::vector<std::pair<PipelineStep, std::string>> texts;
   std::unique_ptr<Program> program;
   std::shared_ptr<const Compilation> compiled;
   reference::Symbols symbolValues;
   mlir::MLIRContext context{mlir::MLIRContext::Threading::DISABLED};
-  std::vector<Stage> parsed;
+  std::vector<Snapshot> parsed;
 };
 
 } // namespace fusec

@@ -30,7 +30,7 @@ struct ScheduleKernelsPass : TargetPass<ScheduleKernelsPass> {
       auto staged = lowerToStages(kernel);
       if (auto *refusal = std::get_if<Refusal>(&staged)) {
         kernel.emitError("these ops cannot run as one kernel: ")
-            << refusal->reason << "; write them outside a kernel, and fusion will group them";
+            << refusal->detail << "; write them outside a kernel, and fusion will group them";
         refused = true;
         return signalPassFailure();
       }

@@ -53,7 +53,7 @@ public:
       auto staged = stagesOf(kernel);
       if (auto *refusal = std::get_if<Refusal>(&staged)) {
         kernel.emitError("these ops cannot run as one kernel: ")
-            << refusal->reason << "; write them outside a kernel, and fusion will group them";
+            << refusal->detail << "; write them outside a kernel, and fusion will group them";
         return signalPassFailure();
       }
       auto variants = scheduleKernel(std::get<StagedKernel>(staged), *architecture, &getContext());

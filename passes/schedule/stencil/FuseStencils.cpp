@@ -43,17 +43,16 @@ struct Group {
 KernelOp join(ArrayRef<KernelOp> members) {
   KernelOp last = members.back();
   OpBuilder builder(last);
-  llvm::MapVector<Value, Attribute> boundaries;
+  llvm::MapVector<Value, Refusal> boundaries;
   for (KernelOp member : members)
-    for (auto [number, input] : llvm::enumerate(member.getInputs()))
+    for (auto [input, refusal] : llvm::zip_equal(member.getInputs(), boundariesOf(member)))
       if (!llvm::is_contained(members, input.getDefiningOp<KernelOp>()))
-        boundaries.try_emplace(input, member.getBoundaries() ? member.getBoundariesAttr()[number]
-                                                             : builder.getStringAttr(""));
+        boundaries.try_emplace(input, refusal);
   auto inputs = llvm::to_vector(boundaries.keys());
   KernelOp joined =
       outlineKernel(builder, last.getLoc(), ("stencil_" + last.getLabel().rsplit('_').second).str(),
                     llvm::to_vector_of<Operation *>(members), inputs, last.getResults());
-  joined.setBoundariesAttr(builder.getArrayAttr(llvm::to_vector(boundaries.values())));
+  setBoundaries(joined, llvm::to_vector(boundaries.values()));
   for (KernelOp inner : llvm::make_early_inc_range(joined.getBody()->getOps<KernelOp>())) {
     IRMapping values;
     values.map(inner.getBody()->getArguments(), inner.getInputs());
@@ -82,16 +81,17 @@ double nativeCycles(KernelOp kernel, const Target &target) {
 }
 
 /// Adds to the reasons for the boundaries inside the group.
-void explain(const Group &group, StringRef reason) {
+void explain(const Group &group, const Refusal &refusal) {
   for (KernelOp member : group.members) {
-    if (!member.getBoundaries())
-      continue;
-    Builder builder(member.getContext());
-    SmallVector<Attribute> reasons(member.getBoundariesAttr().getValue());
-    for (auto [input, old] : llvm::zip_equal(member.getInputs(), reasons))
-      if (llvm::is_contained(group.members, input.getDefiningOp<KernelOp>()))
-        old = builder.getStringAttr(cast<StringAttr>(old).getValue() + "; " + reason);
-    member.setBoundariesAttr(builder.getArrayAttr(reasons));
+    SmallVector<Refusal> boundaries = boundariesOf(member);
+    for (auto [input, boundary] : llvm::zip_equal(member.getInputs(), boundaries)) {
+      if (boundary.detail.empty() ||
+          !llvm::is_contained(group.members, input.getDefiningOp<KernelOp>()))
+        continue;
+      boundary.detail += "; " + refusal.detail;
+      boundary.reason = std::min(boundary.reason, refusal.reason);
+    }
+    setBoundaries(member, boundaries);
   }
 }
 
@@ -111,8 +111,8 @@ public:
       if (!group || !group->hasHalo)
         continue;
       open.set_subtract(group->members);
-      if (std::optional<std::string> reason = objectTo(*group)) {
-        explain(*group, *reason);
+      if (std::optional<Refusal> refusal = objectTo(*group)) {
+        explain(*group, *refusal);
         continue;
       }
       group->members.back().replaceAllUsesWith(group->joined.release());
@@ -163,15 +163,18 @@ private:
     return group;
   }
 
-  std::optional<std::string> objectTo(const Group &group) const {
+  std::optional<Refusal> objectTo(const Group &group) const {
     // A symbolic size may turn out large.
     bool gainsLittle = group.saved() < kLeastShareSaved * group.cyclesApart ||
                        (!group.isSymbolic && group.saved() < kLeastCyclesSaved);
     if (gainsLittle && !always)
-      return "a stencil kernel would save too little for the time that Halide takes to compile it";
-    if (std::optional<std::string> reason = obstacle ? obstacle() : std::nullopt)
-      return fmt::format("a stencil kernel could be {:.1f}x as fast, but {}",
-                         group.cyclesApart / group.cycles, *reason);
+      return Refusal{
+          Reason::StencilGainsLittle,
+          "a stencil kernel would save too little for the time that Halide takes to compile it"};
+    if (std::optional<Error> error = obstacle ? obstacle() : std::nullopt)
+      return Refusal{Reason::NoHalide,
+                     fmt::format("a stencil kernel could be {:.1f}x as fast, but {}",
+                                 group.cyclesApart / group.cycles, error->what())};
     return std::nullopt;
   }
 

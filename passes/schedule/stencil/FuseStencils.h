@@ -1,5 +1,7 @@
 #pragma once
 
+#include "runtime/support/Error.h"
+
 #include "mlir/Pass/Pass.h"
 
 #include <functional>
@@ -9,7 +11,7 @@
 namespace fusec {
 
 /// Why Halide cannot be used, if it cannot. Asked only once a stencil is worth it.
-using HalideObstacle = std::function<std::optional<std::string>()>;
+using HalideObstacle = std::function<std::optional<Error>()>;
 
 /// With `always`, the cost model has no say.
 std::unique_ptr<mlir::Pass> createFuseStencilsPass(llvm::StringRef cpu = "x86-64-v3",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, TypeAlias
 
 import torch
 from torch._functorch._aot_autograd.descriptors import PlainAOTInput, PlainAOTOutput
@@ -23,18 +23,6 @@ from fusec.torch_backend.lowerings import traced
 from fusec.torch_backend.partition import has_effects
 
 Function: TypeAlias = Callable[..., Any]
-
-
-class IndexOutOfRange(fusec.Error, IndexError):
-    """Eager raises an IndexError for some ops and a RuntimeError for others. This is both."""
-
-
-def _is_bad_index(error: fusec.Error) -> bool:
-    return "is out of range" in str(error)
-
-
-def _raise_as_eager(error: fusec.Error) -> NoReturn:
-    raise (IndexOutOfRange(*error.args) if _is_bad_index(error) else error) from None
 
 
 def _function_of(module: GraphModule, assembled: Graph) -> Function:
@@ -83,11 +71,8 @@ def backward(module: GraphModule, assembled: Graph) -> Function:
     def run(inputs: list[Any]) -> Any:
         if not all(torch._C._has_storage(inputs[position]) for position in gradients):
             return eager(module, "its gradients are batched by vmap")(*inputs)
-        try:
-            return compiled(inputs)
-        except fusec.Error as error:
-            # To repeat the graph in eager, all saved tensors would have to outlive it.
-            _raise_as_eager(error)
+        # An error is final: to repeat the graph in eager, all saved tensors would have to outlive it.
+        return compiled(inputs)
 
     return _boxed(run)
 
@@ -155,8 +140,11 @@ def _has_tangent(value: Any) -> bool:
 def _repeat(module: GraphModule, inputs: Sequence[Any], error: fusec.Error) -> Any:
     """Machine code is made on first use, and may fail only then. Or the inputs are at fault."""
     # On a GPU, eager's answer to this is an assertion that leaves the process without CUDA.
-    if _is_bad_index(error) and cuda.device_of(module.graph.nodes).type == "cuda":
-        _raise_as_eager(error)
+    if (
+        isinstance(error, fusec.IndexOutOfRange)
+        and cuda.device_of(module.graph.nodes).type == "cuda"
+    ):
+        raise error
     return eager(module, str(error))(*inputs)
 
 
@@ -172,7 +160,7 @@ def guarded(compiled: Function, dynamo_graph: GraphModule, is_repeatable: bool) 
             return eager(dynamo_graph, str(refusal))(*inputs)
         except fusec.Error as error:
             if not is_repeatable:
-                _raise_as_eager(error)
+                raise
             return _repeat(dynamo_graph, inputs, error)
 
     return run

@@ -62,7 +62,7 @@ public:
     driver.check(driver.isCapturing(stream, &capturing), "use the CUDA stream");
     // A replay would use memory that the pool has since given to someone else.
     if (capturing != 0)
-      fail("a program cannot be captured in a CUDA graph; call it outside the capture");
+      fail(Remedy("call it outside the capture"), "a program cannot be captured in a CUDA graph");
   }
 
   DeviceMemory allocate(size_t bytes, Use use) override {
@@ -149,16 +149,18 @@ private:
     unsigned capability = cuda::capabilityOf(driver, context->device);
     constexpr unsigned oldest = 70;
     if (capability < target)
-      fail("the code is for sm_{}, but CUDA device {} is sm_{}; {}", target, context->index,
-           capability,
-           capability < oldest ? "fusec needs sm_70 or later, so use another device, or the CPU"
-                               : "compile for that architecture, or name none");
+      fail(Remedy(capability < oldest
+                      ? "fusec needs sm_70 or later, so use another device, or the CPU"
+                      : "compile for that architecture, or name none"),
+           "the code is for sm_{}, but CUDA device {} is sm_{}", target, context->index,
+           capability);
     unsigned version = numberAfter(ptx, ".version ");
     if (int needed = cudaVersionFor(version); driver.version < needed)
-      fail("the code is PTX {}.{}, which needs a driver for CUDA {}.{}, and this one supports "
-           "{}.{}; update the driver, or compile for the architecture sm_70",
-           version / 10, version % 10, needed / 1000, needed % 1000 / 10, driver.version / 1000,
-           driver.version % 1000 / 10);
+      fail(
+          Remedy("update the driver, or compile for the architecture sm_70"),
+          "the code is PTX {}.{}, which needs a driver for CUDA {}.{}, and this one supports {}.{}",
+          version / 10, version % 10, needed / 1000, needed % 1000 / 10, driver.version / 1000,
+          driver.version % 1000 / 10);
   }
 
   std::shared_ptr<void> recordEvent() const {
@@ -215,8 +217,8 @@ Tensor moveTo(DeviceId device, const Tensor &tensor) {
   int64_t span = tensor.elementCount() == 0 ? 0 : 1;
   for (size_t axis = 0; axis < tensor.sizes.size() && span != 0; ++axis) {
     if (tensor.strides[axis] < 0 && tensor.sizes[axis] > 1)
-      fail("a tensor with a negative stride cannot be moved between devices; pass a contiguous "
-           "copy");
+      fail(Remedy("pass a contiguous copy"),
+           "a tensor with a negative stride cannot be moved between devices");
     span += (tensor.sizes[axis] - 1) * tensor.strides[axis];
   }
   size_t bytes = span * byteWidth(tensor.type);

@@ -26,12 +26,12 @@ int findDevice(const Driver &driver, int32_t index) {
   int count = 0;
   driver.check(driver.deviceCount(&count), "count the CUDA devices");
   if (count == 0)
-    fail("there is no CUDA device; check `nvidia-smi` and CUDA_VISIBLE_DEVICES, or use the target "
-         "'cpu' or 'cuda-sim'");
+    fail(Remedy(
+             "check `nvidia-smi` and CUDA_VISIBLE_DEVICES, or use the target 'cpu' or 'cuda-sim'"),
+         "there is no CUDA device");
   if (index < 0 || index >= count)
-    fail("there is no CUDA device {}, since the driver shows {}; choose a device below that, or "
-         "check CUDA_VISIBLE_DEVICES",
-         index, count);
+    fail(Remedy("choose a device below that, or check CUDA_VISIBLE_DEVICES"),
+         "there is no CUDA device {}, since the driver shows {}", index, count);
   int device = 0;
   driver.check(driver.device(&device, index), "open the CUDA device");
   return device;
@@ -101,9 +101,10 @@ Address Context::reserve(size_t bytes) {
   }
   if (size_t free = 0, total = 0;
       result == outOfMemory && driver.memoryInfo(&free, &total) == success)
-    fail("out of memory on CUDA device {}: {} bytes are needed, and {} of {} are free; use smaller "
-         "inputs, or free what else uses the device (under PyTorch, torch.cuda.empty_cache())",
-         index, bytes, free, total);
+    fail(Remedy("use smaller inputs, or free what else uses the device (under PyTorch, "
+                "torch.cuda.empty_cache())"),
+         "out of memory on CUDA device {}: {} bytes are needed, and {} of {} are free", index,
+         bytes, free, total);
   driver.check(result, "allocate device memory");
   return address;
 }

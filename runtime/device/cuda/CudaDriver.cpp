@@ -50,20 +50,19 @@ template <typename Function>
 void find(void *library, const char *symbol, Function &function) {
   function = reinterpret_cast<Function>(dlsym(library, symbol));
   if (!function)
-    fail("the CUDA driver ({}) lacks {}; reinstall the driver", libraryName, symbol);
+    fail(Remedy("reinstall the driver"), "the CUDA driver ({}) lacks {}", libraryName, symbol);
 }
 
 Driver load() {
   void *library = dlopen(libraryName, RTLD_NOW | RTLD_LOCAL);
   if (!library)
-    fail("no CUDA driver was found ({}); install NVIDIA's driver, or use the target 'cpu' or "
-         "'cuda-sim'",
-         dlerror());
+    fail(Remedy("install NVIDIA's driver, or use the target 'cpu' or 'cuda-sim'"),
+         "no CUDA driver was found ({})", dlerror());
   Driver driver;
   Result (*getVersion)(int *) = nullptr;
   find(library, "cuDriverGetVersion", getVersion);
   if (getVersion(&driver.version) == success && driver.version < oldestVersion)
-    fail("the CUDA driver supports CUDA {}.{}, and fusec needs 11.0; update the driver",
+    fail(Remedy("update the driver"), "the CUDA driver supports CUDA {}.{}, and fusec needs 11.0",
          driver.version / 1000, driver.version % 1000 / 10);
 #define FUSEC_FIND(name, symbol, parameters) find(library, #symbol, driver.name);
   FUSEC_CUDA_FUNCTIONS(FUSEC_FIND)
@@ -85,8 +84,8 @@ void Driver::check(Result result, std::string_view action) const {
     return;
   const char *text = nullptr;
   errorText(result, &text);
-  fail("cannot {}: {} (CUDA error {}); {}", action, text ? text : "unknown error", result,
-       remedyFor(result));
+  fail(Remedy(remedyFor(result)), "cannot {}: {} (CUDA error {})", action,
+       text ? text : "unknown error", result);
 }
 
 } // namespace fusec::cuda

@@ -24,13 +24,13 @@ bool isForked() { return owner != 0 && owner != getpid(); }
 Api load() {
   void *loader = dlopen("libOpenCL.so.1", RTLD_NOW | RTLD_LOCAL);
   if (!loader)
-    fail("there is no OpenCL loader ({}); install one (Debian: ocl-icd-libopencl1), and {}",
-         dlerror(), installDriver);
+    fail(Remedy(fmt::format("install one (Debian: ocl-icd-libopencl1), and {}", installDriver)),
+         "there is no OpenCL loader ({})", dlerror());
   Api functions;
   auto find = [&]<typename Function>(Function &function, const char *name) {
     function = reinterpret_cast<Function>(dlsym(loader, name));
     if (!function)
-      fail("the OpenCL loader lacks {}; install one for OpenCL 1.2 or later", name);
+      fail(Remedy("install one for OpenCL 1.2 or later"), "the OpenCL loader lacks {}", name);
   };
 #define FUSEC_FIND(name) find(functions.name, #name);
   FUSEC_OPENCL_FUNCTIONS(FUSEC_FIND)
@@ -39,7 +39,7 @@ Api load() {
   owner = getpid();
   cl_uint count = 0;
   if (functions.clGetPlatformIDs(0, nullptr, &count) != CL_SUCCESS || count == 0)
-    fail("there is no OpenCL platform; {}", installDriver);
+    fail(Remedy(installDriver), "there is no OpenCL platform");
   std::vector<cl_platform_id> platforms(count);
   check(functions.clGetPlatformIDs(count, platforms.data(), nullptr), "list its platforms");
   for (cl_platform_id platform : platforms) {
@@ -53,7 +53,7 @@ Api load() {
           "list its devices");
   }
   if (functions.devices.empty())
-    fail("no OpenCL platform has a device; {}", installDriver);
+    fail(Remedy(installDriver), "no OpenCL platform has a device");
   return functions;
 }
 
@@ -87,8 +87,9 @@ std::string findLack(cl_device_id device) {
 
 const Api &api() {
   if (isForked())
-    fail("OpenCL cannot be used in a process that was forked after its first use; start the "
-         "process afresh, as Python's 'spawn' method does, or use the target 'cpu'");
+    fail(Remedy(
+             "start the process afresh, as Python's 'spawn' method does, or use the target 'cpu'"),
+         "OpenCL cannot be used in a process that was forked after its first use");
   ForkGuard guard;
   // Never destroyed, since programs may be until the very end.
   static const Api &loaded = *new Api(load());
@@ -100,12 +101,11 @@ const Api *apiUnlessForked() { return isForked() ? nullptr : &api(); }
 void check(cl_int status, const char *action) {
   if (status == CL_MEM_OBJECT_ALLOCATION_FAILURE || status == CL_INVALID_BUFFER_SIZE ||
       status == CL_OUT_OF_HOST_MEMORY || status == CL_OUT_OF_RESOURCES)
-    fail("OpenCL could not {}, for lack of memory or other resources (error {}); use smaller "
-         "inputs, or another device",
-         action, status);
+    fail(Remedy("use smaller inputs, or another device"),
+         "OpenCL could not {}, for lack of memory or other resources (error {})", action, status);
   if (status != CL_SUCCESS)
-    fail("OpenCL could not {} (error {}); check its driver with `clinfo`, or use another device",
-         action, status);
+    fail(Remedy("check its driver with `clinfo`, or use another device"),
+         "OpenCL could not {} (error {})", action, status);
 }
 
 } // namespace opencl
@@ -129,11 +129,12 @@ OpenClTraits requireOpenClDevice(const std::vector<OpenClTraits> &devices, int32
     choices += fmt::format("{}{} is '{}' of '{}'", i == 0 ? "" : ", ", i, devices[i].name,
                            devices[i].platform);
   if (index < 0 || std::cmp_greater_equal(index, devices.size()))
-    fail("there is no OpenCL device {}; choose one with --device, where {}", index, choices);
+    fail(Remedy(fmt::format("choose one with --device, where {}", choices)),
+         "there is no OpenCL device {}", index);
   if (const OpenClTraits &device = devices[index]; !device.lacks.empty())
-    fail("the OpenCL device '{}' lacks {}, which fusec needs; use --target=cpu, or choose another "
-         "with --device, where {}",
-         device.name, device.lacks, choices);
+    fail(
+        Remedy(fmt::format("use --target=cpu, or choose another with --device, where {}", choices)),
+        "the OpenCL device '{}' lacks {}, which fusec needs", device.name, device.lacks);
   return devices[index];
 }
 

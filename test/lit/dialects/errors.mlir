@@ -234,6 +234,17 @@ func.func @kernel_body(%x: tensor<2x3xf32>) {
 
 // -----
 
+func.func @kernel_reasons(%x: tensor<2x3xf32>) {
+  // expected-error @below {{reasons must have one entry for each operand}}
+  %k = fuse.kernel "k"(%x) {reasons = []} : (tensor<2x3xf32>) -> tensor<2x3xf32> {
+  ^bb0(%in: tensor<2x3xf32>):
+    fuse.yield %in : tensor<2x3xf32>
+  }
+  return
+}
+
+// -----
+
 func.func @kernel_boundaries(%x: tensor<2x3xf32>) {
   // expected-error @below {{boundaries must have one entry for each operand}}
   %k = fuse.kernel "k"(%x) {boundaries = []} : (tensor<2x3xf32>) -> tensor<2x3xf32> {

@@ -14,7 +14,7 @@ namespace {
 
 template <DeviceKind Target>
 Options optionsFor(uint64_t seed) {
-  return {.target = Target, .fuse = seed % 11 != 0, .verifyStages = true};
+  return {.target = Target, .fuse = seed % 11 != 0, .verifySteps = true};
 }
 
 TEST(RandomGpuKernels, MatchTheInterpreterInTheSimulator) {

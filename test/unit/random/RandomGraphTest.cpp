@@ -17,7 +17,7 @@ Options optionsFor(uint64_t seed) {
   options.cpu = cpus[seed % cpus.size()];
   options.threads = 1 + (seed % 4);
   options.fuse = seed % 11 != 0;
-  options.verifyStages = true;
+  options.verifySteps = true;
   return options;
 }
 
@@ -34,12 +34,12 @@ TEST(RandomGraphs, StencilsMatchTheInterpreterAndNativeKernels) {
   RecordProperty("with_stencils", fmt::to_string(coverage.withStencils));
   RecordProperty("matched_native", fmt::to_string(coverage.matchedNative));
   if (setting("FUSEC_RANDOM_GRAPHS", 20) >= 20)
-    EXPECT_GE(coverage.matchedNative, 5U) << halide::findObstacle().value_or("");
+    EXPECT_GE(coverage.matchedNative, 5U) << halide::findObstacle().value_or(Error("")).what();
 }
 
 TEST(RandomGraphs, MatchTheInterpreterOnOpenCl) {
   auto onOpenCl = [](uint64_t seed) {
-    return Options{.target = DeviceKind::OpenCl, .fuse = seed % 11 != 0, .verifyStages = true};
+    return Options{.target = DeviceKind::OpenCl, .fuse = seed % 11 != 0, .verifySteps = true};
   };
   tryGraphs({generateGraph, onOpenCl, 8, 300});
 }

@@ -1,4 +1,4 @@
-// Faults are planted through Options::afterStage, which only code that links the compiler can
+// Faults are planted through Options::afterStep, which only code that links the compiler can
 // reach.
 #include "compiler/report/Reports.h"
 #include "compiler/report/SampleInputs.h"
@@ -58,8 +58,8 @@ func.func @main(%x0: !x) -> !x {{
 }
 
 /// Takes `a - (-b)` for `a - b`.
-void dropNegation(std::string_view stage, Operation *function) {
-  if (stage == "simplified")
+void dropNegation(PipelineStep step, Operation *function) {
+  if (step == PipelineStep::Simplified)
     function->walk([](arith::SubFOp difference) {
       if (auto negated = difference.getRhs().getDefiningOp<arith::NegFOp>())
         difference.getRhsMutable().set(negated.getOperand());
@@ -67,8 +67,8 @@ void dropNegation(std::string_view stage, Operation *function) {
 }
 
 /// A reduction that shares its kernel with an erf reads that op's operand.
-void loseProducer(std::string_view stage, Operation *function) {
-  if (stage == "fused")
+void loseProducer(PipelineStep step, Operation *function) {
+  if (step == PipelineStep::Fused)
     function->walk([](ReduceOp reduce) {
       if (auto producer = reduce.getInput().getDefiningOp<math::ErfOp>())
         reduce.getInputMutable().set(producer.getOperand());
@@ -83,7 +83,7 @@ protected:
   ~Diagnosis() override { EXPECT_FALSE(llvm::sys::fs::remove_directories(folder)); }
 
   void diagnose(const Fault &fault) {
-    options.afterStage = fault;
+    options.afterStep = fault;
     Source source = Source::ofText(deepModel(), "deep.mlir", options);
     std::unique_ptr<Program> program = source.compile();
     EXPECT_GE(explainReport(*program, std::nullopt).json.getInteger("ops"), 200);
