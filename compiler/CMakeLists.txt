@@ -1,5 +1,8 @@
 fusec_add_objects(fusec_compiler EXCLUDE "/halide/module/|/NoDestructors.cpp")
 fusec_use_mlir(fusec_compiler)
+# Static, so that libfusec.so needs no Boost at run time.
+find_library(FUSEC_BOOST_CONTEXT libboost_context.a REQUIRED)
+target_link_libraries(fusec_compiler INTERFACE ${FUSEC_BOOST_CONTEXT})
 
 # Writes the text of a file as a string literal.
 function(fusec_embed source output)

@@ -6,44 +6,25 @@
 #include <sys/mman.h>
 
 #include <atomic>
-
-// Saves what x86-64 System V has a callee save, and goes on where the other stack left off.
-extern "C" void fusecSwitchStacks(void **save, void *other);
-// Calls rbx(r12).
-extern "C" void fusecEnterFiber();
-asm(R"(
-  .pushsection .text
-  .hidden fusecSwitchStacks, fusecEnterFiber
-  .globl fusecSwitchStacks, fusecEnterFiber
-fusecSwitchStacks:
-  .irp register, rbp, rbx, r12, r13, r14, r15
-  push %\register
-  .endr
-  mov %rsp, (%rdi)
-  mov %rsi, %rsp
-  .irp register, r15, r14, r13, r12, rbx, rbp
-  pop %\register
-  .endr
-  ret
-fusecEnterFiber:
-  mov %r12, %rdi
-  call *%rbx
-  ud2
-  .popsection
-)");
+#include <memory>
 
 namespace fusec::simulator {
 namespace {
 
+namespace context = boost::context;
+
 constexpr size_t kStackBytes = size_t{1} << 20;
 
-/// As `fusecSwitchStacks` pops them.
-struct SavedRegisters {
-  void *r15, *r14, *r13, *r12;
-  void (*rbx)(void *);
-  void *rbp;
-  void (*returnAddress)();
+/// Boost's stack allocator for a stack that outlives each function that runs on it.
+struct BorrowedStack {
+  context::stack_context stack;
+
+  context::stack_context allocate() const { return stack; }
+  void deallocate(context::stack_context &) const {}
 };
+
+/// Its destructor would unwind its stack, which generated code has no tables for.
+void abandon(context::fiber &fiber) { std::construct_at(&fiber); }
 
 } // namespace
 
@@ -59,18 +40,26 @@ Fiber::Fiber() {
   constexpr size_t kStagger = 576;
   constexpr size_t kOffsets = 256;
   static std::atomic<size_t> count = 0;
-  top = mapping + kStackBytes - count++ % kOffsets * kStagger;
+  usedBytes = kStackBytes - count++ % kOffsets * kStagger;
 }
 
-Fiber::~Fiber() { munmap(mapping, kStackBytes); }
+Fiber::~Fiber() {
+  abandon(other);
+  munmap(mapping, kStackBytes);
+}
 
 void Fiber::start(void (*function)(void *), void *argument) {
-  own = new (top - sizeof(SavedRegisters))
-      SavedRegisters{.r12 = argument, .rbx = function, .returnAddress = fusecEnterFiber};
+  abandon(other);
+  BorrowedStack borrowed;
+  borrowed.stack.size = usedBytes;
+  borrowed.stack.sp = mapping + usedBytes;
+  other = context::fiber(std::allocator_arg, borrowed, [=, this](context::fiber &&caller) {
+    other = std::move(caller);
+    function(argument);
+    return std::move(other);
+  });
 }
 
-void Fiber::resume() { fusecSwitchStacks(&caller, own); }
-
-void Fiber::yield() { fusecSwitchStacks(&own, caller); }
+void Fiber::switchStacks() { other = std::move(other).resume(); }
 
 } // namespace fusec::simulator

@@ -1,13 +1,13 @@
 #pragma once
 
+#include <boost/context/fiber.hpp>
+
 #include <cstddef>
 
 namespace fusec::simulator {
 
 /// A stack on which a function runs until it yields. It may be abandoned there, so nothing on that
 /// stack may need a destructor, and no exception may leave the function.
-///
-/// `swapcontext` makes a system call each time, and a block's threads switch at every shuffle.
 class Fiber {
 public:
   /// Throws Error.
@@ -16,17 +16,19 @@ public:
   Fiber(const Fiber &) = delete;
   Fiber &operator=(const Fiber &) = delete;
 
-  /// The next `resume` calls `function(argument)`, which must end by yielding.
+  /// The next `resume` calls `function(argument)`.
   void start(void (*function)(void *), void *argument);
-  void resume();
+  void resume() { switchStacks(); }
   /// From within the fiber.
-  void yield();
+  void yield() { switchStacks(); }
 
 private:
+  void switchStacks();
+
   std::byte *mapping;
-  std::byte *top;
-  void *own = nullptr;
-  void *caller = nullptr;
+  size_t usedBytes;
+  /// Whichever of the fiber and its caller is not running.
+  boost::context::fiber other;
 };
 
 } // namespace fusec::simulator

@@ -86,7 +86,8 @@ private:
   static void runThread(void *argument) {
     auto *lane = static_cast<Lane *>(argument);
     callKernel(lane->scheduler->grid.kernel, lane);
-    lane->wait(Lane::Stop::End, 0);
+    lane->stop = Lane::Stop::End;
+    lane->site = 0;
   }
 
   static void onBarrier(Thread *thread, uint32_t site) {
