@@ -116,8 +116,6 @@ private:
     int64_t size = 0;
     rest = rest.ltrim();
     check(!rest.consumeInteger(10, size) && size >= 0);
-    // Python 2 wrote long integers with a suffix.
-    rest.consume_front("L");
     header.sizes.push_back(size);
   }
 

@@ -79,7 +79,7 @@ TEST(Npy, ReadsRankZeroAndEmptyArrays) {
 }
 
 TEST(Npy, ReadsHeadersOfOtherWriters) {
-  EXPECT_EQ(read(file(R"({"shape":(1L,2L),"fortran_order":False,"descr":"=u1"})", "\1\2")),
+  EXPECT_EQ(read(file(R"({"shape":(1,2),"fortran_order":False,"descr":"=u1"})", "\1\2")),
             "u8[1, 2] 1 2");
 }
 
