@@ -22,8 +22,9 @@ from artifact_support import (
     export,
     output_of,
 )
-from onnx_support import ROOT, Refusal, parse, run_reference
+from onnx_support import Refusal, parse, run_reference
 from onnx_support import fusec as command
+from suite import ROOT
 from test_onnx_models import minilm, sentences  # noqa: F401
 
 from examples.artifact.with_ctypes import Model

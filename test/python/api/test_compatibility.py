@@ -7,7 +7,7 @@ import sys
 
 import pytest
 from artifact_support import LIBRARY, RUNTIME, STRICT, output_of
-from onnx_support import ROOT
+from suite import ROOT
 
 COMPAT = ROOT / "test" / "compat"
 

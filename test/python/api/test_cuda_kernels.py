@@ -12,7 +12,8 @@ import tarfile
 import fusec as package
 import numpy as np
 import pytest
-from onnx_support import FULL, ROOT, full_only, fusec
+from onnx_support import fusec
+from suite import FULL, ROOT, full_only
 from test_onnx_models import minilm  # noqa: F401
 
 from bench.workloads import SUITE

@@ -10,7 +10,8 @@ import onnx
 import pytest
 from diagnosis_support import FUSEC, attempt, build_c, download_minilm, write_small_model
 from onnx import TensorProto, helper
-from onnx_support import ROOT, full_only, parse
+from onnx_support import parse
+from suite import ROOT, full_only
 
 BRANCHES = parse("""(bool wide, int64[1] copies, float[n, 64] x) => (float[n, m] y) {
     y = If(wide) <

@@ -11,7 +11,7 @@ import fusec
 import numpy as np
 import pytest
 from diagnosis_support import FUSEC, attempt, download_minilm, write_small_model
-from onnx_support import ROOT, full_only
+from suite import ROOT, full_only
 
 HOSTILE = '</script><!--<img src=x onerror=document.body.remove()>&lt;\\N" {{facts}}'
 LAYER_NORM = ROOT / "examples" / "add_layernorm.mlir"

@@ -12,7 +12,8 @@ import pytest
 import torch
 import torch_opinfo
 from fusec.torch_backend import FallbackWarning
-from onnx_support import FULL, fusec
+from onnx_support import fusec
+from suite import FULL
 from test_cuda_kernels import EXAMPLES, SCHEDULE_GRAPHS, by_name
 from test_torch_cases import check_case
 from test_torch_models import BOUNDS, MODELS, bert_training, train

@@ -12,8 +12,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 from artifact_support import export
-from onnx_support import ROOT, full_only
 from PIL import Image, ImageDraw
+from suite import ROOT, full_only
 from test_onnx_models import minilm  # noqa: F401
 
 from bench import images, workloads

@@ -11,7 +11,7 @@ import fusec
 import numpy as np
 import pytest
 from diagnosis_support import attempt, with_fault, write_small_model
-from onnx_support import ROOT
+from suite import ROOT
 
 TWO_KERNELS = """
 !t = tensor<?x4xf32, #fuse.sizes<n>>

@@ -8,9 +8,10 @@ import fusec
 import numpy as np
 import onnx
 import pytest
-from host_support import FULL, chain, function, in_fresh_process, stencil_model
+from host_support import chain, function, in_fresh_process, stencil_model
 from onnx import TensorProto, helper
-from onnx_support import ROOT, full_only, parse
+from onnx_support import parse
+from suite import FULL, ROOT, full_only
 
 COMMAND = ROOT / "build" / "bin" / "fusec"
 

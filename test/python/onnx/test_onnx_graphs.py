@@ -9,7 +9,7 @@ import onnxruntime
 import pytest
 from onnx_graph_builder import F32, Graph, Unfit
 from onnx_graphs import difference
-from onnx_support import FULL
+from suite import FULL
 
 SCRIPT = Path(__file__).parents[1] / "support" / "onnx_graphs.py"
 BATCHES = [(first, 250) for first in range(0, 5000, 250)] if FULL else [(0, 50), (50, 50)]

@@ -4,7 +4,8 @@ import json
 
 import numpy as np
 import pytest
-from onnx_support import Refusal, assert_matches_reference, full_only, fusec, run
+from onnx_support import Refusal, assert_matches_reference, fusec, run
+from suite import full_only
 
 VOCABULARY = 100
 

@@ -15,7 +15,7 @@ import onnx.backend.test.loader
 import pytest
 from fusec import onnx_backend
 from onnx import numpy_helper
-from onnx_support import FULL
+from suite import FULL
 
 HERE = Path(__file__).parent
 with warnings.catch_warnings(action="ignore"):

@@ -10,7 +10,8 @@ import onnx_pretrained
 import pytest
 from onnx import helper, numpy_helper
 from onnx_pretrained import PRETRAINED, decoder_inputs, empty_cache, normal
-from onnx_support import assert_same, full_only, run_reference
+from onnx_support import assert_same, run_reference
+from suite import full_only
 
 
 def growth_of_resident_set(model, inputs):

@@ -12,7 +12,8 @@ import numpy as np
 import onnx
 import pytest
 from host_support import varied_chain
-from onnx_support import ROOT, Refusal, assert_same, full_only, fusec, run
+from onnx_support import Refusal, assert_same, fusec, run
+from suite import ROOT, full_only
 
 MODEL = ROOT / "examples" / "mlp.mlir"
 COMMAND = ROOT / "build" / "bin" / "fusec"

@@ -6,7 +6,7 @@ import shlex
 import numpy as np
 import pytest
 from artifact_support import EXAMPLES, SOFTMAX, SOFTMAX_ROWS, STRICT, build_aot_example, output_of
-from onnx_support import ROOT
+from suite import ROOT
 
 LIBRARY = EXAMPLES / "library"
 COMPILERS = [("gcc", "g++"), ("clang-22", "clang++-22")]

@@ -2,11 +2,10 @@
 
 import re
 import shlex
-import shutil
 
 import pytest
 from diagnosis_support import attempt, with_fault, write_small_model
-from onnx_support import ROOT
+from suite import ROOT
 
 GUIDES = ["wrong-result.md", "slow-model.md"]
 
@@ -28,9 +27,8 @@ def test_commands(guide, tmp_path):
     for words in commands(guide):
         if words[1] in ("bench", "stress"):
             words += ["--seconds", "0"]
-        if shutil.which(words[0]) or words[0] == "fusec":
-            result = attempt(*words, cwd=tmp_path)
-            assert result.returncode == 0, (words, result.stderr)
+        result = attempt(*words, cwd=tmp_path)
+        assert result.returncode == 0, (words, result.stderr)
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -10,7 +10,7 @@ import pytest
 from artifact_support import LIBRARY as LINK_LIBRARY
 from artifact_support import RUNTIME, SOFTMAX, STRICT, export, output_of
 from host_support import ENDLESS, in_fresh_process
-from onnx_support import ROOT, full_only
+from suite import ROOT, full_only
 
 COMMAND = ROOT / "build" / "bin" / "fusec"
 LIBRARY = ROOT / "build" / "lib" / "libfusec.so"

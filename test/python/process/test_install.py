@@ -7,10 +7,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
-import pytest
-
-ROOT = Path(__file__).resolve().parents[3]
-slow = pytest.mark.skipif(os.environ.get("FUSEC_FULL") != "1", reason="slow; set FUSEC_FULL=1")
+from suite import ROOT, full_only
 
 USE = """
 import numpy, fusec
@@ -80,7 +77,7 @@ def check_halide_extra(programs, wheel):
     assert Path(library).is_relative_to(programs.parent)
 
 
-@slow
+@full_only
 def test_wheel(tmp_path):
     reuse = f"--config-settings=cmake.define.FUSEC_BUILD_DIR={ROOT / 'build'}"
     apart = f"--config-settings=build-dir={tmp_path / 'build'}"
@@ -94,6 +91,6 @@ def test_wheel(tmp_path):
     assert "manylinux_2_" in run(programs / "auditwheel", "show", wheel)
 
 
-@slow
+@full_only
 def test_install_from_git(tmp_path):
     check_installed(make_environment(tmp_path / "env", f"git+{ROOT.as_uri()}"))

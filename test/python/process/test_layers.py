@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import pytest
-from onnx_support import ROOT
+from suite import ROOT
 
 
 def check(root):

@@ -18,8 +18,9 @@ from artifact_support import (
     export,
     output_of,
 )
-from onnx_support import ROOT, assert_same, full_only
+from onnx_support import assert_same
 from onnx_support import fusec as command
+from suite import ROOT, full_only
 from test_onnx_nodes import CASES, PASSING, arrays_of
 
 QEMU = ["qemu-aarch64", "-cpu", "cortex-a53", "-L", "/usr/aarch64-linux-gnu"]

@@ -11,7 +11,7 @@ import onnx
 import pytest
 from artifact_support import complaint_of
 from host_support import chain, onnx_model
-from onnx_support import ROOT
+from suite import ROOT
 
 COMMAND = ROOT / "build" / "bin" / "fusec"
 REFUSAL = "an output would replace this file"

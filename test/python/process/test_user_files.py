@@ -16,7 +16,8 @@ import numpy as np
 import onnx
 import pytest
 from artifact_support import complaint_of
-from onnx_support import ROOT, full_only, parse
+from onnx_support import parse
+from suite import ROOT, full_only
 
 COMMAND = ROOT / "build" / "bin" / "fusec"
 X, W = np.float32([5, 7]), np.float32([1, 2])

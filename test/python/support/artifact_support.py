@@ -2,7 +2,8 @@
 
 import subprocess
 
-from onnx_support import ROOT, fusec
+from onnx_support import fusec
+from suite import ROOT
 
 EXAMPLES = ROOT / "examples"
 SOFTMAX = EXAMPLES / "library" / "softmax.mlir"

@@ -7,7 +7,8 @@ import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
-from onnx_support import ROOT, parse
+from onnx_support import parse
+from suite import ROOT
 
 FUSEC = ROOT / "build" / "bin" / "fusec"
 

@@ -18,7 +18,6 @@ from pathlib import Path
 import numpy as np
 from host_support import (
     ENDLESS,
-    FULL,
     chain,
     function,
     onnx_model,
@@ -26,6 +25,7 @@ from host_support import (
     stencil_model,
     varied_chain,
 )
+from suite import FULL
 
 # Long enough for a call to use every thread.
 LONG = np.arange(1 << 19, dtype=np.float32) % 64

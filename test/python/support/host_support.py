@@ -1,12 +1,10 @@
 """Models for the tests of hosts and of sizes. It imports nothing slow: fresh processes use it."""
 
-import os
 import random
 import subprocess
 import sys
 from pathlib import Path
 
-FULL = os.environ.get("FUSEC_FULL") == "1"
 ROWS = "tensor<?xf32, #fuse.sizes<n>>"
 
 # Hours of work for inputs of a few megabytes: the sum of sin(x[i] * x[j]) over j.

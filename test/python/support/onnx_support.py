@@ -1,17 +1,12 @@
 """Runs ONNX models through the `fusec` command, and through ONNX Runtime for comparison."""
 
-import os
 import subprocess
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import onnx
-import pytest
-
-ROOT = Path(__file__).resolve().parents[3]
-FULL = os.environ.get("FUSEC_FULL") == "1"
-full_only = pytest.mark.skipif(not FULL, reason="slow; set FUSEC_FULL=1")
+from suite import ROOT
 
 
 class Refusal(Exception):

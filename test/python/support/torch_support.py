@@ -7,10 +7,7 @@ import warnings
 import pytest
 import torch
 from fusec.torch_backend import FallbackWarning
-from host_support import FULL
 from torch.utils._pytree import tree_leaves
-
-slow = pytest.mark.skipif(not FULL, reason="FUSEC_FULL=1 runs it")
 
 
 @contextlib.contextmanager

@@ -5,7 +5,8 @@ import copy
 import pytest
 import torch
 import transformers as hf
-from torch_support import compiled, falling_back, slow, tensors
+from suite import full_only
+from torch_support import compiled, falling_back, tensors
 
 BOUNDS = {"rtol": 2e-4, "atol": 2e-5}
 SMALL = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
@@ -99,7 +100,7 @@ def fresh_state():
     torch.set_default_dtype(torch.float32)
 
 
-@pytest.mark.parametrize("dynamic", [False, pytest.param(True, marks=slow)])
+@pytest.mark.parametrize("dynamic", [False, pytest.param(True, marks=full_only)])
 @pytest.mark.parametrize("make", MODELS)
 def test_inference(make, dynamic):
     model, make_inputs = make()
@@ -119,7 +120,7 @@ def test_autocast():
     torch.testing.assert_close(dict(got), dict(want), rtol=2e-2, atol=2e-2)
 
 
-@pytest.mark.parametrize("cache", [pytest.param("dynamic", marks=slow), "static"])
+@pytest.mark.parametrize("cache", [pytest.param("dynamic", marks=full_only), "static"])
 def test_llama_generates(cache):
     model = llama()[0].eval()
     prompt = tokens(2, 6)
@@ -133,7 +134,7 @@ def test_llama_generates(cache):
     torch.testing.assert_close((got.sequences, got.logits), (want.sequences, want.logits), **BOUNDS)
 
 
-@slow
+@full_only
 def test_distilgpt2_writes_the_same_text():
     name = "distilbert/distilgpt2"
     try:
@@ -198,9 +199,9 @@ def train(model, batches, foreach, wrap):
     ("make", "foreach"),
     [
         (bert_training, True),
-        pytest.param(bert_training, False, marks=slow),
-        pytest.param(resnet18_training, True, marks=slow),
-        pytest.param(resnet18_training, False, marks=slow),
+        pytest.param(bert_training, False, marks=full_only),
+        pytest.param(resnet18_training, True, marks=full_only),
+        pytest.param(resnet18_training, False, marks=full_only),
     ],
 )
 def test_training(make, foreach):

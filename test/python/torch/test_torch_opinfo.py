@@ -3,7 +3,7 @@
 import random
 
 import pytest
-from host_support import FULL
+from suite import FULL
 from torch_opinfo import TYPES, check, read_table
 
 CLAIMS = [(name, short) for name, types in read_table().items() for short in types]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from host_support import FULL
+from suite import FULL
 from torch_program_run import check, floats
 
 SCRIPT = Path(__file__).parents[1] / "support" / "torch_programs.py"

@@ -6,7 +6,8 @@ from math import inf, nan
 import pytest
 import torch
 import torch.nn.functional as F
-from torch_support import assert_same_call, check, compiled, falling_back, slow
+from suite import full_only
+from torch_support import assert_same_call, check, compiled, falling_back
 
 # Some leave a size as it is, or just double it, and still are not 1 or 2.
 FACTORS = [(2.1, 1.05), (1.05, 1.05), (0.6, 3), (2, 2.05)]
@@ -47,7 +48,7 @@ def test_images(settings):
     check(resizing(settings), lambda: [spoilt(1, 3, 7, 9)], **BOUNDS)
 
 
-@slow
+@full_only
 @every_mode
 @pytest.mark.parametrize("shape", [(2, 5, 7, 9), (1, 3, 8, 150)])
 @pytest.mark.parametrize("arrange", [torch.clone, channels_last])

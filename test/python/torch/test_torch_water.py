@@ -4,20 +4,19 @@ import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import MDAnalysis
 import numpy as np
 import pytest
 import torch
 from MDAnalysis.lib.distances import calc_angles, calc_bonds
+from suite import ROOT
 from torch_support import falling_back
 
 from examples.water import forcefield
 from examples.water.forcefield import make_water, potential_energy
 from examples.water.simulation import Simulation, lattice
 
-ROOT = Path(__file__).resolve().parents[3]
 MOLECULES, CUTOFF = 64, 6
 
 
