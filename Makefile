@@ -27,7 +27,10 @@ demo: configure
 	build/bin/fusec explain examples/add_layernorm.mlir
 	build/bin/fusec bench examples/add_layernorm.mlir
 
-test: all python
+# The environment's downloads run beside the build.
+test: configure
+	@tools/setup/make-python-env.sh build/env & $(COMPILE); built=$$?; wait $$! && exit $$built
+	@$(call editable,build/env,build/extension)
 	@tools/dev/run_tests.py
 
 test-full: all python packages-full tsan asan

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Checks the given files, or all: clang-format and clang-tidy for C++, ruff and mypy for Python."""
+"""Checks the given files, or all: clang-format, clang-tidy and layers for C++, ruff and mypy."""
 
 import argparse
 import functools
@@ -22,6 +22,7 @@ BUILDS = (BUILD, BUILD / "extension")
 PYTHON_TOOLS = BUILD / "env" / "bin"
 CLANG_FORMAT = "clang-format-22"
 CLANG_TIDY = "clang-tidy-22"
+TIDY_PLUGIN = BUILD / "lib" / "libtidy-scope.so"
 CORES = len(os.sched_getaffinity(0))
 
 
@@ -93,7 +94,7 @@ class Tidy:
 
     def key(self, unit: Unit) -> str:
         configs = [folder / ".clang-tidy" for folder in unit.source.parents]
-        files = unit.inputs + [config for config in configs if config.exists()]
+        files = [*unit.inputs, HERE / "TidyScope.cpp", *filter(Path.exists, configs)]
         parts = [self.version, unit.command, *(f"{file} {digest_of(file)}" for file in files)]
         return hashlib.sha256("\n".join(parts).replace(str(ROOT), "").encode()).hexdigest()
 
@@ -101,7 +102,13 @@ class Tidy:
         record = self.passes / self.key(unit)
         if record.exists():
             return True
-        command: list[str | Path] = [CLANG_TIDY, "--quiet", "-p", unit.build, unit.source]
+        command = [
+            CLANG_TIDY,
+            "--quiet",
+            f"--load={TIDY_PLUGIN}",
+            f"-p={unit.build}",
+            str(unit.source),
+        ]
         result = subprocess.run(command, check=False, capture_output=True, text=True)
         if result.returncode != 0:
             print(result.stdout or result.stderr, end="", flush=True)
@@ -113,6 +120,8 @@ class Tidy:
 def tidy(build: Path, files: Sequence[Path]) -> bool:
     units = built_units(build, files) if files else []
     if units is None:
+        return False
+    if units and not succeeds(["ninja", "--quiet", "-C", BUILD], ["tidy-scope"]):
         return False
     with ThreadPoolExecutor(CORES) as pool:
         results = list(pool.map(Tidy().check, units))
