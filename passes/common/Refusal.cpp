@@ -7,11 +7,11 @@ namespace fusec {
 SmallVector<Refusal> boundariesOf(KernelOp kernel) {
   SmallVector<Refusal> refusals(kernel.getNumOperands());
   if (ArrayAttr details = kernel.getBoundariesAttr())
-    for (auto [refusal, detail] : llvm::zip(refusals, details.getAsValueRange<StringAttr>()))
-      refusal.detail = detail;
+    for (auto [refusal, detail] : llvm::zip(refusals, details))
+      refusal.detail = cast<StringAttr>(detail).str();
   if (ArrayAttr reasons = kernel.getReasonsAttr())
-    for (auto [refusal, reason] : llvm::zip(refusals, reasons.getAsValueRange<ReasonAttr>()))
-      refusal.reason = reason;
+    for (auto [refusal, reason] : llvm::zip(refusals, reasons))
+      refusal.reason = cast<ReasonAttr>(reason).getValue();
   return refusals;
 }
 

@@ -71,7 +71,7 @@ def backward(module: GraphModule, assembled: Graph) -> Function:
     def run(inputs: list[Any]) -> Any:
         if not all(torch._C._has_storage(inputs[position]) for position in gradients):
             return eager(module, "its gradients are batched by vmap")(*inputs)
-        # An error is final: to repeat the graph in eager, all saved tensors would have to outlive it.
+        # Errors are final: to repeat the graph in eager, all saved tensors would have to be kept.
         return compiled(inputs)
 
     return _boxed(run)
