@@ -1,7 +1,7 @@
 #include "compiler/cache/CodeCache.h"
 
 #include "compiler/backends/halide/Library.h"
-#include "passes/schedule/stencil/Stencil.h"
+#include "passes/schedule/common/Variants.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/TargetParser/Host.h"

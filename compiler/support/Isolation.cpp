@@ -4,6 +4,7 @@
 #include "runtime/support/Error.h"
 #include "runtime/support/Fork.h"
 #include "runtime/support/Interrupt.h"
+#include "runtime/threads/ThreadPool.h"
 
 #include "llvm/Support/Compiler.h"
 #include "llvm/Support/ErrorHandling.h"

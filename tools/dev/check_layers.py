@@ -67,7 +67,7 @@ def violations(root: Path) -> Iterator[str]:
         file = PurePosixPath(path.relative_to(root))
         layer = layer_of(file)
         if layer is None:
-            yield f"{file}: error: it is in no layer; move it, or list its folder in check_layers.py"
+            yield f"{file}: error: it is in no layer; move it, or add its folder to ORDER"
             continue
         for number, line in enumerate(path.read_text().splitlines(), 1):
             if not (match := INCLUDE.match(line)):

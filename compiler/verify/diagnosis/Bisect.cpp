@@ -1,7 +1,7 @@
 #include "compiler/verify/diagnosis/Bisect.h"
 
 #include "compiler/verify/Expectation.h"
-#include "passes/schedule/stencil/Stencil.h"
+#include "passes/schedule/common/Variants.h"
 
 #include <fmt/format.h>
 

@@ -2,7 +2,7 @@
 
 #include "compiler/verify/Compare.h"
 #include "compiler/verify/Verify.h"
-#include "passes/schedule/stencil/Stencil.h"
+#include "passes/schedule/common/Variants.h"
 #include "runtime/support/Error.h"
 
 #include <fmt/ranges.h>

@@ -14,7 +14,7 @@ using namespace mlir;
 namespace fusec {
 namespace {
 
-using Fault = std::function<void(std::string_view, Operation *)>;
+using Fault = std::function<void(PipelineStep, Operation *)>;
 
 /// Every weight starts with these digits.
 constexpr std::string_view kSecret = "0.0314";
