@@ -8,5 +8,7 @@ if(fmt_VERSION_MAJOR EQUAL 10)
 endif()
 
 add_library(fusec_fmt OBJECT ${CMAKE_CURRENT_LIST_DIR}/Fmt.cpp)
-target_compile_options(fusec_fmt PRIVATE -O1 -fno-inline)
+# Clang would otherwise emit only one of a destructor's two symbols.
+target_compile_options(fusec_fmt PRIVATE -O1 -fno-inline
+  "$<$<CXX_COMPILER_ID:Clang>:SHELL:-Xclang -mno-constructor-aliases>")
 link_libraries($<BUILD_INTERFACE:fusec_fmt>)

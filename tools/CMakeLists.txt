@@ -1,6 +1,6 @@
 add_executable(fusec-opt fusec-opt/Main.cpp ${PROJECT_SOURCE_DIR}/compiler/support/SourceFiles.cpp)
 fusec_use_mlir(fusec-opt)
-target_link_libraries(fusec-opt PRIVATE fusec_passes fusec_dialects fusec_mlir_archives)
+target_link_libraries(fusec-opt PRIVATE fusec_passes fusec_dialects fusec_errors fusec_mlir_archives)
 
 add_subdirectory(fusec)
 add_subdirectory(plugin)
