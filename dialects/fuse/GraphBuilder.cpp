@@ -182,6 +182,18 @@ Value createCombine(ImplicitLocOpBuilder &builder, Combiner combiner, Value lhs,
   llvm_unreachable("unknown combiner");
 }
 
+Value createConvert(ImplicitLocOpBuilder &builder, Value value, Type type, bool zeroExtends) {
+  if (value.getType() == type)
+    return value;
+  if (zeroExtends)
+    return arith::ExtUIOp::create(builder, type, value);
+  if (isa<IntegerType>(elementTypeOf(value)))
+    return arith::ExtSIOp::create(builder, type, value);
+  if (byteWidthOf(getElementTypeOrSelf(type)) > byteWidthOf(elementTypeOf(value)))
+    return arith::ExtFOp::create(builder, type, value);
+  return arith::TruncFOp::create(builder, type, value);
+}
+
 TypedAttr neutralOf(Combiner combiner, Type element) {
   if (combiner == Combiner::Sum && isa<FloatType>(element))
     return FloatAttr::get(element, -0.0);

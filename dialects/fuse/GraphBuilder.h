@@ -66,6 +66,9 @@ public:
 /// The `arith` op by which a combiner joins two scalars, vectors or tensors.
 mlir::Value createCombine(mlir::ImplicitLocOpBuilder &builder, Combiner combiner, mlir::Value lhs,
                           mlir::Value rhs);
+/// A scalar or a vector as a float type of another width, or as a wider integer.
+mlir::Value createConvert(mlir::ImplicitLocOpBuilder &builder, mlir::Value value, mlir::Type type,
+                          bool zeroExtends = false);
 /// What reducing nothing gives.
 mlir::TypedAttr identityOf(Combiner combiner, mlir::Type element);
 /// What leaves every value as it is. For a float sum that is -0.

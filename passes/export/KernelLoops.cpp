@@ -74,13 +74,7 @@ private:
     return all;
   }
 
-  Value convert(Value value, Type type) {
-    if (value.getType() == type)
-      return value;
-    if (byteWidthOf(type) > byteWidthOf(value.getType()))
-      return arith::ExtFOp::create(b, type, value);
-    return arith::TruncFOp::create(b, type, value);
-  }
+  Value convert(Value value, Type type) { return createConvert(b, value, type); }
 
   Value empty(ArrayRef<Expr> shape, Type element) {
     return tensor::EmptyOp::create(b,
@@ -315,7 +309,7 @@ private:
     case Node::Kind::Combine:
       return createCombine(b, node.combiner, operands[0], operands[1]);
     case Node::Kind::Convert:
-      return convert(operands[0], node.type);
+      return createConvert(b, operands[0], node.type, node.zeroExtends);
     case Node::Kind::Choose:
       return arith::SelectOp::create(b, holds(scope, node.expr), operands[0], operands[1]);
     case Node::Kind::CheckedIndex:

@@ -31,7 +31,7 @@ struct Node {
 
     Compute,      ///< Result `slot` of the elementwise `op`, on `operands`.
     Combine,      ///< Its two operands, joined by `combiner`.
-    Convert,      ///< Its operand as another float type.
+    Convert,      ///< Its operand as another float type, or as a wider integer.
     Choose,       ///< The first operand where `expr >= 0`, else the second.
     CheckedIndex, ///< Its operand, which must lie in [0, `expr`). It is variable `slot`.
     Gathered,     ///< Its operand, once the checks in `after` have passed.
@@ -54,6 +54,8 @@ struct Node {
   Combiner combiner = Combiner::Sum;
   /// Whether a negative checked index counts from the end.
   bool wraps = false;
+  /// Whether a converted integer is unsigned.
+  bool zeroExtends = false;
 
   /// The axes along which the value changes.
   AxisSet axes = 0;

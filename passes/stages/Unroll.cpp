@@ -17,7 +17,7 @@ bool computeTheSame(const Node &a, const Node &b) {
   bool sameSlot = a.kind == Node::Kind::CheckedIndex || a.slot == b.slot;
   auto fields = [](const Node &node) {
     return std::tie(node.kind, node.type, node.operands, node.after, node.expr, node.predicate,
-                    node.op, node.constant, node.combiner, node.wraps);
+                    node.op, node.constant, node.combiner, node.wraps, node.zeroExtends);
   };
   return sameSlot && fields(a) == fields(b);
 }

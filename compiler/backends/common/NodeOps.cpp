@@ -23,9 +23,7 @@ Value emitArithmetic(CodeBuilder &builder, const Node &node, Values operands) {
   case Node::Kind::Combine:
     return createCombine(builder, node.combiner, operands[0], operands[1]);
   case Node::Kind::Convert:
-    return byteWidthOf(node.type) > byteWidthOf(elementTypeOf(operands.front()))
-               ? builder.make<arith::ExtFOp>(type, operands.front())
-               : builder.make<arith::TruncFOp>(type, operands.front());
+    return createConvert(builder, operands.front(), type, node.zeroExtends);
   default:
     assert(node.kind == Node::Kind::Compute);
   }

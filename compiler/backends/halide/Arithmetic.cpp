@@ -269,13 +269,10 @@ TermId Arithmetic::combine(Combiner combiner, mlir::Type type, TermId a, TermId 
                 });
 }
 
-TermId Arithmetic::convert(mlir::Type from, mlir::Type to, TermId a) {
-  return expand(from, a,
-                [&](mlir::ImplicitLocOpBuilder &builder, mlir::ValueRange scalars) -> Value {
-                  if (byteWidthOf(to) > byteWidthOf(from))
-                    return arith::ExtFOp::create(builder, to, scalars[0]);
-                  return arith::TruncFOp::create(builder, to, scalars[0]);
-                });
+TermId Arithmetic::convert(mlir::Type from, mlir::Type to, TermId a, bool zeroExtends) {
+  return expand(from, a, [&](mlir::ImplicitLocOpBuilder &builder, mlir::ValueRange scalars) {
+    return createConvert(builder, scalars[0], to, zeroExtends);
+  });
 }
 
 TermId Arithmetic::expand(ArrayRef<mlir::Type> types, ArrayRef<TermId> operands, Build build) {

@@ -17,8 +17,8 @@ public:
   /// Result `result` of an elementwise op, for one element of each operand.
   TermId compute(mlir::Operation *op, unsigned result, llvm::ArrayRef<TermId> operands);
   TermId combine(Combiner combiner, mlir::Type type, TermId a, TermId b);
-  /// Between float types.
-  TermId convert(mlir::Type from, mlir::Type to, TermId a);
+  /// As createConvert.
+  TermId convert(mlir::Type from, mlir::Type to, TermId a, bool zeroExtends = false);
 
 private:
   using Build = llvm::function_ref<mlir::Value(mlir::ImplicitLocOpBuilder &, mlir::ValueRange)>;

@@ -63,7 +63,8 @@ TermId Point::translate(NodeId id) {
   case Node::Kind::Combine:
     return arithmetic.combine(node.combiner, node.type, operands[0], operands[1]);
   case Node::Kind::Convert:
-    return arithmetic.convert(kernel.nodes[node.operands[0]].type, node.type, operands[0]);
+    return arithmetic.convert(kernel.nodes[node.operands[0]].type, node.type, operands[0],
+                              node.zeroExtends);
   case Node::Kind::Choose:
     return terms.select(holds(node.expr), operands[0], operands[1]);
   case Node::Kind::CheckedIndex:
