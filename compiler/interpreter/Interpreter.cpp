@@ -2,7 +2,6 @@
 
 #include "compiler/interpreter/Ops.h"
 #include "dialects/fuse/Fuse.h"
-#include "dialects/fuse/SkipZeros.h"
 #include "runtime/memory/WeightFile.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/Interrupt.h"
@@ -157,9 +156,7 @@ private:
         .Case([&](ScanOp op) {
           return scan(op.getCombiner(), operands[0], static_cast<int64_t>(op.getAxis()), freedom);
         })
-        .Case([&](ContractOp op) {
-          return contract(op.getLetters(), operands[0], operands[1], skipsZeros(op), freedom);
-        })
+        .Case([&](ContractOp op) { return contract(op, operands[0], operands[1], type, freedom); })
         .Default([&](Operation *op) {
           Elementwise call{op, result.getResultNumber(), operands, type, freedom};
           if (std::optional<Bounded> value = applyFloatOp(call))

@@ -51,7 +51,7 @@ Bounded reduce(Combiner combiner, const Bounded &input, llvm::ArrayRef<int64_t> 
 Bounded scan(Combiner combiner, const Bounded &input, int64_t axis, Freedom freedom);
 /// Of one row of floats, whose terms may all be added one after the other.
 Bounded sumInAnyOrder(const Bounded &row, Freedom freedom);
-Bounded contract(const Equation &equation, const Bounded &lhs, const Bounded &rhs, bool skipsZeros,
+Bounded contract(ContractOp op, const Bounded &lhs, const Bounded &rhs, DType resultType,
                  Freedom freedom);
 
 } // namespace fusec::reference

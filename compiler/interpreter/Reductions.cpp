@@ -3,6 +3,8 @@
 
 #include "compiler/interpreter/Ops.h"
 
+#include "dialects/fuse/SkipZeros.h"
+
 #include "llvm/ADT/STLExtras.h"
 
 #include <algorithm>
@@ -240,6 +242,16 @@ auto collect(const Bounded &tensor, Function function) {
   return result;
 }
 
+Bounded zeroExtended(const Bounded &tensor, DType type) {
+  Bounded result(type, tensor.sizes());
+  for (int64_t i = 0, count = tensor.count(); i < count; ++i) {
+    Integer x = tensor.integer(i);
+    result.set(
+        i, Integer{static_cast<int64_t>(zeroExtend(x.value, bitWidth(tensor.type()))), x.known});
+  }
+  return result;
+}
+
 void contractIntegers(const MatrixProducts &shape, const Bounded &lhs, const Bounded &rhs,
                       Bounded &result) {
   auto multiply = [&](auto function) {
@@ -366,8 +378,9 @@ Bounded sumInAnyOrder(const Bounded &row, Freedom freedom) {
   return result;
 }
 
-Bounded contract(const Equation &equation, const Bounded &lhs, const Bounded &rhs, bool skipsZeros,
+Bounded contract(ContractOp op, const Bounded &lhs, const Bounded &rhs, DType resultType,
                  Freedom freedom) {
+  Equation equation = op.getLetters();
   auto sizeOf = [&](char letter) {
     size_t axis = equation.lhs.find(letter);
     return axis != llvm::StringRef::npos ? lhs.sizes()[axis]
@@ -397,11 +410,12 @@ Bounded contract(const Equation &equation, const Bounded &lhs, const Bounded &rh
   Sizes sizes;
   for (char letter : letters)
     sizes.push_back(sizeOf(letter));
-  Bounded result(lhs.type(), sizes);
+  Bounded result(resultType, sizes);
   if (isFloat(lhs.type()))
-    contractFloats(shape, left, right, skipsZeros, freedom, result);
+    contractFloats(shape, left, right, skipsZeros(op), freedom, result);
   else
-    contractIntegers(shape, left, right, result);
+    contractIntegers(shape, op.getLhsUnsigned() ? zeroExtended(left, resultType) : left,
+                     op.getRhsUnsigned() ? zeroExtended(right, resultType) : right, result);
   return arrange(result, letters, equation.result);
 }
 

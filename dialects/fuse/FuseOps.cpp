@@ -41,6 +41,24 @@ LogicalResult verifyResultSizes(Operation *op, ArrayRef<Size> expected) {
   return op->emitOpError("result must have sizes ") << spell(expected) << ", got " << spell(actual);
 }
 
+LogicalResult verifyElementTypes(ContractOp contract) {
+  Type operand = elementTypeOf(contract.getLhs());
+  Type result = elementTypeOf(contract);
+  if (Type other = elementTypeOf(contract.getRhs()); other != operand)
+    return contract.emitOpError("operands must have the same element type, got ")
+           << operand << " and " << other;
+  bool widensIntegers = operand.isSignlessInteger(8) && result.isSignlessInteger(32);
+  bool widensFloats = (operand.isF16() || operand.isBF16()) && result.isF32();
+  if (result != operand && !widensIntegers && !widensFloats)
+    return contract.emitOpError("cannot sum ")
+           << operand << " in " << result
+           << "; the result must have the operands' element type, or i32 for i8, or f32 for f16 "
+              "and bf16";
+  if ((contract.getLhsUnsigned() || contract.getRhsUnsigned()) && !widensIntegers)
+    return contract.emitOpError("'unsigned' is only for i8 operands with an i32 result");
+  return success();
+}
+
 LogicalResult verifyMap(Operation *op, IndexMapAttr map, RankedTensorType result) {
   if (map.getRank() != result.getRank())
     return op->emitOpError("map must take one index for each of the result's ")
@@ -107,6 +125,8 @@ LogicalResult ScanOp::verify() {
 }
 
 LogicalResult ContractOp::verify() {
+  if (failed(verifyElementTypes(*this)))
+    return failure();
   auto [lhs, rhs, result] = getLetters();
   if (getEquation() != (lhs + "," + rhs + "->" + result).str() ||
       !llvm::all_of((lhs + rhs + result).str(), llvm::isAlpha))

@@ -77,19 +77,28 @@ def Fuse_ScanOp : Fuse_Op<"scan", [Pure, AllTypesMatch<["input", "result"]>]> {
   let assemblyFormat = "$combiner $input ` ` `[` $axis `]` attr-dict `:` type($input)";
 }
 
-def Fuse_ContractOp : Fuse_Op<"contract", [Pure, SameOperandsAndResultElementType]> {
+def Fuse_ContractOp : Fuse_Op<"contract", [Pure]> {
   let summary = "A sum of products: matmul and einsum";
   let description = [{
     A letter names an axis, at most once in each tensor and in at least two of the three. Axes that
     the result lacks are summed, in any order; f16 and bf16 in f32, rounded once.
 
+    The operands have one element type. The result has it too, or is the wider type that they are
+    summed in: i32 for i8, and f32 for f16 and bf16. An i8 that is widened is signed, unless its
+    operand is marked `unsigned`. Integer sums wrap.
+
     ```mlir
     %c = fuse.contract "mk,kn->mn" %a, %b : tensor<2x3xf32>, tensor<3x4xf32> -> tensor<2x4xf32>
+    %s = fuse.contract "mk,kn->mn" unsigned %x, %w : tensor<8x64xi8>, tensor<64x32xi8> -> tensor<8x32xi32>
     ```
   }];
-  let arguments = (ins StrAttr:$equation, AnyRankedTensor:$lhs, AnyRankedTensor:$rhs);
+  let arguments = (ins StrAttr:$equation, AnyRankedTensor:$lhs, AnyRankedTensor:$rhs,
+                       UnitAttr:$lhsUnsigned, UnitAttr:$rhsUnsigned);
   let results = (outs AnyRankedTensor:$result);
-  let assemblyFormat = "$equation $lhs `,` $rhs attr-dict `:` type($lhs) `,` type($rhs) `->` type($result)";
+  let assemblyFormat = [{
+    $equation (`unsigned` $lhsUnsigned^)? $lhs `,` (`unsigned` $rhsUnsigned^)? $rhs attr-dict `:`
+    type($lhs) `,` type($rhs) `->` type($result)
+  }];
   let extraClassDeclaration = [{
     Equation getLetters() { return Equation::split(getEquation()); }
   }];

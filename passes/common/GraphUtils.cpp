@@ -52,6 +52,10 @@ std::optional<Expr> indexWithin(Value index, const Expr &size, const Ranges &sym
   return expr && symbols.over(sizesOf(index)).provesWithin(*expr, size) ? expr : std::nullopt;
 }
 
+Type accumulatorType(Type element) {
+  return element.isF16() || element.isBF16() ? Float32Type::get(element.getContext()) : element;
+}
+
 bool isIntegerDivision(Operation *op) {
   return isa<arith::DivSIOp, arith::DivUIOp, arith::RemSIOp, arith::RemUIOp, arith::FloorDivSIOp,
              arith::CeilDivSIOp, arith::CeilDivUIOp>(op);

@@ -18,6 +18,9 @@ std::optional<Expr> indexExprOf(mlir::Value index);
 /// The same, if it provably lies in [0, size).
 std::optional<Expr> indexWithin(mlir::Value index, const Expr &size, const Ranges &symbols);
 
+/// The type in which elements of a result are summed: f32 for f16 and bf16, else their own.
+mlir::Type accumulatorType(mlir::Type element);
+
 bool isIntegerDivision(mlir::Operation *op);
 bool mayDivideByZero(mlir::Operation *op);
 

@@ -139,14 +139,15 @@ private:
         domain.push_back(size);
       }
     }
-    auto spread = [&](Value operand, StringRef own) {
+    auto spread = [&](Value operand, StringRef own, bool isUnsigned) {
       Exprs map = llvm::map_to_vector<4>(
           own, [&](char letter) { return Expr::variable(axes.find(letter)); });
-      return builder.widen(builder.view(operand, domain, map));
+      return builder.convert(builder.view(operand, domain, map), accumulatorType(element),
+                             isUnsigned);
     };
-    Value lhs = spread(contract.getLhs(), letters.lhs);
-    Value terms =
-        createCombine(builder, Combiner::Product, lhs, spread(contract.getRhs(), letters.rhs));
+    Value lhs = spread(contract.getLhs(), letters.lhs, contract.getLhsUnsigned());
+    Value rhs = spread(contract.getRhs(), letters.rhs, contract.getRhsUnsigned());
+    Value terms = createCombine(builder, Combiner::Product, lhs, rhs);
     if (skipsZeros(contract)) {
       Value zero = builder.constantLike(lhs, 0);
       Value isZero = builder.make<arith::CmpFOp>(arith::CmpFPredicate::OEQ, lhs, zero);

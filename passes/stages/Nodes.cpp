@@ -31,10 +31,6 @@ struct Point {
 /// Points are interned, so the address stands for the value.
 using Demand = std::pair<Value, const Point *>;
 
-Type accumulatorType(Type element) {
-  return element.isF16() || element.isBF16() ? Float32Type::get(element.getContext()) : element;
-}
-
 /// For an order between two iotas, as in a causal mask, what is not negative where it holds. A
 /// predicate costs a fraction of a comparison of 64-bit lanes.
 std::optional<Expr> comparisonOfIndices(Operation *op) {
@@ -184,10 +180,13 @@ private:
     return constant(Builder(like.getContext()).getZeroAttr(elementTypeOf(like)));
   }
 
-  NodeId convert(NodeId value, Type type) {
+  NodeId convert(NodeId value, Type type, bool zeroExtends = false) {
     if (kernel.nodes[value].type == type)
       return value;
-    return add({.kind = Node::Kind::Convert, .type = type, .operands = {value}});
+    return add({.kind = Node::Kind::Convert,
+                .type = type,
+                .operands = {value},
+                .zeroExtends = zeroExtends});
   }
 
   Expr offsetOf(Value value, const Exprs &index) const {
@@ -435,11 +434,13 @@ private:
       return std::nullopt;
     Node node{
         .kind = Node::Kind::Contracted, .type = accumulatorType(elementTypeOf(result)), .op = op};
-    for (NodeId operand : *operands)
-      node.operands.push_back(convert(operand, node.type));
-    if (auto reduce = dyn_cast<ReduceOp>(op)) {
+    if (auto contract = dyn_cast<ContractOp>(op)) {
+      node.operands = {convert(operands->front(), node.type, contract.getLhsUnsigned()),
+                       convert(operands->back(), node.type, contract.getRhsUnsigned())};
+    } else {
       node.kind = Node::Kind::Reduced;
-      node.combiner = reduce.getCombiner();
+      node.operands = {convert(operands->front(), node.type)};
+      node.combiner = cast<ReduceOp>(op).getCombiner();
     }
     return convert(add(std::move(node)), elementTypeOf(result));
   }

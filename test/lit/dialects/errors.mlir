@@ -143,6 +143,30 @@ func.func @skip_zeros(%x: tensor<2x3xi32>) {
 
 // -----
 
+func.func @operand_types(%x: tensor<2x3xf32>, %y: tensor<2x3xf16>) {
+  // expected-error @below {{operands must have the same element type, got 'f32' and 'f16'}}
+  %c = fuse.contract "ab,ab->a" %x, %y : tensor<2x3xf32>, tensor<2x3xf16> -> tensor<2xf32>
+  return
+}
+
+// -----
+
+func.func @accumulator_type(%x: tensor<2x3xi8>) {
+  // expected-error @below {{cannot sum 'i8' in 'f32'}}
+  %c = fuse.contract "ab,ab->a" %x, %x : tensor<2x3xi8>, tensor<2x3xi8> -> tensor<2xf32>
+  return
+}
+
+// -----
+
+func.func @unsigned_without_widening(%x: tensor<2x3xi8>) {
+  // expected-error @below {{'unsigned' is only for i8 operands with an i32 result}}
+  %c = fuse.contract "ab,ab->a" %x, unsigned %x : tensor<2x3xi8>, tensor<2x3xi8> -> tensor<2xi8>
+  return
+}
+
+// -----
+
 func.func @letter_count(%x: tensor<2x3xf32>) {
   // expected-error @below {{must have one letter for each axis}}
   %c = fuse.contract "a,ab->ab" %x, %x : tensor<2x3xf32>, tensor<2x3xf32> -> tensor<2x3xf32>

@@ -40,3 +40,14 @@ func.func @ops(%x: tensor<2x3xf32>, %i: tensor<2x3xi64>) {
   }
   return
 }
+
+// CHECK-LABEL: func.func @wider_sums
+func.func @wider_sums(%x: tensor<2x3xi8>, %h: tensor<2x3xbf16>) {
+  // CHECK: fuse.contract "mk,nk->mn" unsigned %arg0, %arg0 :
+  %a = fuse.contract "mk,nk->mn" unsigned %x, %x : tensor<2x3xi8>, tensor<2x3xi8> -> tensor<2x2xi32>
+  // CHECK: fuse.contract "mk,nk->mn" %arg0, unsigned %arg0 :
+  %b = fuse.contract "mk,nk->mn" %x, unsigned %x : tensor<2x3xi8>, tensor<2x3xi8> -> tensor<2x2xi32>
+  // CHECK: fuse.contract {{.*}} -> tensor<2x2xf32>
+  %c = fuse.contract "mk,nk->mn" %h, %h : tensor<2x3xbf16>, tensor<2x3xbf16> -> tensor<2x2xf32>
+  return
+}
