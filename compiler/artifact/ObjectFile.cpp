@@ -63,10 +63,8 @@ void defineForwarder(llvm::Module &module, llvm::StringRef name, llvm::StringRef
 
 std::string compileFunctions(const Artifact &artifact, size_t artifactBytes) {
   // The lowest level, since these run before the CPU's features are checked.
-  llvm::ArrayRef<Target> targets = cpuTargets();
-  const Target &target =
-      *std::ranges::find(targets, hostOf(artifact.cpu).architecture, &Target::architecture);
-  std::unique_ptr<llvm::TargetMachine> machine = createMachine(target);
+  std::unique_ptr<llvm::TargetMachine> machine =
+      createMachine(baselineOf(architectureOf(artifact.cpu)));
   llvm::LLVMContext context;
   llvm::Module module(artifact.name, context);
   module.setTargetTriple(machine->getTargetTriple());
@@ -85,9 +83,8 @@ std::string compileFunctions(const Artifact &artifact, size_t artifactBytes) {
 
 } // namespace
 
-const Target &hostOf(llvm::StringRef target) {
-  const Target *cpu = findTarget(target);
-  return cpu ? *cpu : hostTarget();
+Architecture architectureOf(llvm::StringRef target) {
+  return findTarget(target).value_or(hostTarget()).architecture;
 }
 
 ObjectFile::ObjectFile(const Artifact &artifact)

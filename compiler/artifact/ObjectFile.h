@@ -5,8 +5,8 @@
 
 namespace fusec {
 
-/// The CPU that loads an artifact for this CPU or GPU.
-const Target &hostOf(llvm::StringRef target);
+/// That of the CPU that loads an artifact for this CPU or GPU.
+Architecture architectureOf(llvm::StringRef target);
 
 /// A position-independent ELF object with an artifact and its C functions. It needs only functions
 /// of runtime.h, which every later runtime has too, so another version's links and gives a message.

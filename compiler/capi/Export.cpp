@@ -16,7 +16,7 @@ Container parseContainer(std::string_view kind, const std::string &cpu) {
     return Container::Object;
   if (kind != "shared")
     throw BadArgument(fmt::format("unknown artifact '{}'; the kinds are object, shared", kind));
-  if (hostOf(cpu).architecture != hostTarget().architecture)
+  if (architectureOf(cpu) != hostTarget().architecture)
     throw BadArgument(fmt::format("a shared library for {} cannot be linked here; emit an object, "
                                   "and link it with a runtime that was built for that CPU",
                                   cpu));

@@ -100,7 +100,7 @@ void Compilation::build(const Model &model, const std::string &name, const Optio
       if (auto *launch = std::get_if<Launch>(&step))
         launch->joinsPrevious = false;
   plan.device = options.target;
-  plan.cpuFeatures = backend().cpuFeatures();
+  plan.cpuFeatures = backend().cpuFeatures(state->planned.recipes);
   state->executable = std::make_unique<Executable>(
       std::move(plan), state->graph.parameters, options.threads,
       [&state = *state](std::span<const uint32_t> indices) {
@@ -136,7 +136,7 @@ Plan Compilation::completePlan() const {
   options.crossCompile = true;
   std::unique_ptr<Backend> exact = createBackend(options);
   Plan plan = executable().plan();
-  plan.cpuFeatures = exact->cpuFeatures();
+  plan.cpuFeatures = exact->cpuFeatures(state->planned.recipes);
   plan.code = state->compile(*exact, llvm::to_vector(llvm::seq<uint32_t>(plan.code.size())));
   return plan;
 }

@@ -41,7 +41,7 @@ std::vector<PlannedStep> stepsFor(const Backend &backend, const Options &options
   // After simplification, which composes the views between a weight and its matmul.
   if (switches.allow(FusionKind::Pack))
     add(PipelineStep::Packed, backend.createPackPass());
-  add(PipelineStep::Fused, createFuseKernelsPass(options.fuse, switches, log));
+  add(PipelineStep::Fused, createFuseKernelsPass(options.fuse, backend.costModel(), switches, log));
   if (switches.allow(FusionKind::Stencil))
     add(PipelineStep::Stencils, backend.createStencilPass());
   add(PipelineStep::Scheduled, backend.createSchedulePass());

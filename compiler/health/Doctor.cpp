@@ -5,7 +5,6 @@
 #include "compiler/report/Wording.h"
 #include "runtime/device/cuda/Cuda.h"
 #include "runtime/device/opencl/OpenCl.h"
-#include "runtime/support/CpuFeatures.h"
 #include "runtime/support/Error.h"
 #include "runtime/threads/CoreLimits.h"
 #include "runtime/threads/Cores.h"
@@ -99,11 +98,7 @@ private:
           fmt::format("{} as {}, through LLVM {}", llvm::sys::getHostCPUName().str(),
                       hostTarget().name.str(), LLVM_VERSION_STRING),
           {.stencils = Options::Stencils::None});
-    std::vector<std::string> features;
-    for (const Target &level : cpuTargets())
-      for (llvm::StringRef feature : level.addedFeatures)
-        if (hostSupports(feature))
-          features.push_back(feature.str());
+    std::vector<std::string> features = Features::ofHost().names();
     add("features", "ok", fmt::format("{}", fmt::join(features, " ")));
 
     std::string limits = fmt::format("the affinity allows {}", affinityCores());

@@ -21,11 +21,13 @@ struct Options {
   int32_t device = 0;
   /// For CUDA, such as "sm_80". By default it is the device's.
   std::string arch;
-  /// "native" or the name of one of `cpuTargets()`. One that this machine cannot run still sets the
+  /// "native" or what `findTarget` reads. One that this machine cannot run still sets the
   /// vector widths, the tiles and the listings, but the code keeps to this machine's instructions.
   std::string cpu = "native";
   /// The code has the instructions of `cpu` even so. It is for an artifact, and may not run here.
   bool crossCompile = false;
+  /// Micro-kernels run their portable code, as on a machine that lacks their instructions.
+  bool portableMicroKernels = false;
   /// 0 means every usable core.
   unsigned threads = 0;
   /// Kernels run on the threads of the OpenMP runtime that the process has loaded, if any.

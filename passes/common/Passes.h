@@ -39,7 +39,7 @@ std::unique_ptr<mlir::Pass> createCheckGraphPass();
 std::unique_ptr<mlir::Pass> createExpandCompositesPass(bool winograd = false);
 std::unique_ptr<mlir::Pass> createApplyStridesPass();
 std::unique_ptr<mlir::Pass> createSimplifyPass();
-/// `cpu` names one of cpuTargets().
+/// `cpu` is what findTarget reads.
 std::unique_ptr<mlir::Pass> createPackWeightsPass(llvm::StringRef cpu = "x86-64-v3");
 /// Without `merge`, each op becomes a kernel of its own.
 std::unique_ptr<mlir::Pass> createFuseKernelsPass(bool merge = true);

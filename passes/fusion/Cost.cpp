@@ -5,12 +5,6 @@ using namespace mlir;
 namespace fusec {
 namespace {
 
-constexpr double kLaunchCycles = 1000;
-constexpr double kBytesPerCycle = 8;
-constexpr double kAdditionsPerCycle = 16;
-/// A matmul evaluates an operand again for each block of this many rows or columns of the other.
-constexpr double kMatmulBlock = 192;
-
 double pointCount(const StagedKernel &kernel, AxisSet axes) {
   double count = 1;
   for (unsigned axis = 0; axis < kernel.axisCount; ++axis)
@@ -19,13 +13,13 @@ double pointCount(const StagedKernel &kernel, AxisSet axes) {
   return count;
 }
 
-double evaluations(const StagedKernel &kernel, const Node &node) {
+double evaluations(const StagedKernel &kernel, const Node &node, const CostModel &costs) {
   AxisSet all = llvm::maskTrailingOnes<AxisSet>(kernel.axisCount);
   if (node.kind == Node::Kind::Reduced)
     return pointCount(kernel, all);
   if (kernel.contraction && (node.axes & kernel.innerAxes()) != 0)
     return pointCount(kernel, node.axes) *
-           (1 + pointCount(kernel, all & ~node.axes) / kMatmulBlock);
+           (1 + pointCount(kernel, all & ~node.axes) / costs.matmulBlock);
   // A node leaves only the loops inside the last axis that it uses.
   return pointCount(kernel, llvm::maskTrailingOnes<AxisSet>(llvm::bit_width(node.axes)));
 }
@@ -39,11 +33,11 @@ double typicalBytes(Value tensor, const Ranges &ranges) {
   return bytes;
 }
 
-double estimateCycles(const StagedKernel &kernel) {
+double estimateCycles(const StagedKernel &kernel, const CostModel &costs) {
   double additions = 0;
   SmallVector<double> touched(kernel.buffers.size());
   for (const Node &node : kernel.nodes) {
-    additions += node.cost() * evaluations(kernel, node);
+    additions += node.cost() * evaluations(kernel, node, costs);
     if (node.kind == Node::Kind::Load)
       touched[node.slot] += pointCount(kernel, node.axes) * byteWidthOf(node.type);
   }
@@ -52,11 +46,7 @@ double estimateCycles(const StagedKernel &kernel) {
   double bytes = 0;
   for (auto [buffer, limit] : llvm::zip_equal(kernel.buffers, touched))
     bytes += std::min(limit, typicalBytes(buffer, kernel.ranges));
-  return estimateCycles(bytes, additions);
-}
-
-double estimateCycles(double bytes, double additions) {
-  return kLaunchCycles + bytes / kBytesPerCycle + additions / kAdditionsPerCycle;
+  return costs.cycles(bytes, additions);
 }
 
 } // namespace fusec

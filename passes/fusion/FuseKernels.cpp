@@ -31,9 +31,6 @@ namespace {
 // LLVM's time grows faster than the size of a kernel, and its registers run out.
 constexpr size_t kOpLimit = 256;
 constexpr size_t kNodeLimit = 1024;
-/// The cost model adds arithmetic to memory time, where a CPU overlaps them. So a few cheap ops,
-/// such as those of a mask, are better computed again than given a kernel and a buffer.
-constexpr double kTolerance = 1.12;
 
 /// Two ops whose clusters may gain by merging.
 struct Candidate {
@@ -53,8 +50,8 @@ FusionKind kindOf(const Candidate &candidate) {
 
 class Fuser {
 public:
-  Fuser(Block &block, FusionPolicy &policy)
-      : block(block), policy(policy), ranges(rangesAround(block.getParentOp())),
+  Fuser(Block &block, FusionPolicy &policy, const CostModel &costs)
+      : block(block), policy(policy), costs(costs), ranges(rangesAround(block.getParentOp())),
         clusters(block, policy, kOpLimit), candidates(findCandidates()) {}
 
   void mergeClusters() {
@@ -176,7 +173,7 @@ private:
     double apart = 0;
     for (ClusterId id : {a, b})
       apart += mixed && clusters[id].weightsOnly ? 0 : cyclesOf(id);
-    if (std::get<double>(merged) <= apart * (mixed ? 1 : kTolerance))
+    if (std::get<double>(merged) <= apart * (mixed ? 1 : costs.tolerance))
       return merged;
     if (mixed)
       return runsOnce();
@@ -198,7 +195,7 @@ private:
     // Only then does it show how much the copies share.
     if (findAxisToUnroll(kernel))
       normalizeDomain(kernel);
-    return estimateCycles(kernel);
+    return estimateCycles(kernel, costs);
   }
 
   double cyclesOf(ClusterId id) {
@@ -248,6 +245,7 @@ private:
 
   Block &block;
   FusionPolicy &policy;
+  CostModel costs;
   Ranges ranges;
   Clusters clusters;
   SmallVector<Candidate> candidates;
@@ -274,12 +272,13 @@ struct FuseKernelsPass : PassWrapper<FuseKernelsPass, OperationPass<func::FuncOp
       getOperation().emitError(*problem);
       return signalPassFailure();
     }
+    CostModel costs{launchCycles, bytesPerCycle, additionsPerCycle, matmulBlock, tolerance};
     FusionLog ownLog;
     unsigned kernelCount = 0;
     getOperation().walk([&](KernelOp) { ++kernelCount; });
     for (Block *block : blocksOutsideKernels(getOperation())) {
       FusionPolicy policy(merge, switches, log ? *log : ownLog);
-      Fuser fuser(*block, policy);
+      Fuser fuser(*block, policy, costs);
       fuser.mergeClusters();
       fuser.outline(kernelCount);
     }
@@ -288,6 +287,19 @@ struct FuseKernelsPass : PassWrapper<FuseKernelsPass, OperationPass<func::FuncOp
   Option<bool> merge{*this, "merge", llvm::cl::desc("Let a kernel hold more than one op"),
                      llvm::cl::init(true)};
   Option<std::string> disable{*this, "disable", llvm::cl::desc("The fusions to switch off")};
+  // The cost model, as options so that a saved graph resumes with the costs of its target.
+  Option<double> launchCycles{*this, "launch-cycles", llvm::cl::desc("The cost of a launch"),
+                              llvm::cl::init(kGenericCosts.launchCycles)};
+  Option<double> bytesPerCycle{*this, "bytes-per-cycle", llvm::cl::desc("The rate of memory"),
+                               llvm::cl::init(kGenericCosts.bytesPerCycle)};
+  Option<double> additionsPerCycle{*this, "additions-per-cycle",
+                                   llvm::cl::desc("The rate of arithmetic"),
+                                   llvm::cl::init(kGenericCosts.additionsPerCycle)};
+  Option<double> matmulBlock{*this, "matmul-block", llvm::cl::desc("The side of a matmul's block"),
+                             llvm::cl::init(kGenericCosts.matmulBlock)};
+  Option<double> tolerance{*this, "tolerance",
+                           llvm::cl::desc("How much slower a merged kernel may seem"),
+                           llvm::cl::init(kGenericCosts.tolerance)};
   size_t mergeLimit = FusionSwitches().mergeLimit;
   FusionLog *log = nullptr;
 };
@@ -300,10 +312,15 @@ std::unique_ptr<Pass> createFuseKernelsPass(bool merge) {
   return pass;
 }
 
-std::unique_ptr<Pass> createFuseKernelsPass(bool merge, const FusionSwitches &switches,
-                                            FusionLog &log) {
+std::unique_ptr<Pass> createFuseKernelsPass(bool merge, const CostModel &costs,
+                                            const FusionSwitches &switches, FusionLog &log) {
   auto pass = std::make_unique<FuseKernelsPass>();
   pass->merge = merge;
+  pass->launchCycles = costs.launchCycles;
+  pass->bytesPerCycle = costs.bytesPerCycle;
+  pass->additionsPerCycle = costs.additionsPerCycle;
+  pass->matmulBlock = costs.matmulBlock;
+  pass->tolerance = costs.tolerance;
   pass->disable = switches.str();
   pass->mergeLimit = switches.mergeLimit;
   pass->log = &log;

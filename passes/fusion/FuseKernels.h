@@ -1,5 +1,6 @@
 #pragma once
 
+#include "passes/fusion/CostModel.h"
 #include "passes/fusion/Switches.h"
 
 #include "mlir/Pass/Pass.h"
@@ -7,7 +8,7 @@
 namespace fusec {
 
 /// Adds to `log`, which must outlive the pass's run.
-std::unique_ptr<mlir::Pass> createFuseKernelsPass(bool merge, const FusionSwitches &switches,
-                                                  FusionLog &log);
+std::unique_ptr<mlir::Pass> createFuseKernelsPass(bool merge, const CostModel &costs,
+                                                  const FusionSwitches &switches, FusionLog &log);
 
 } // namespace fusec

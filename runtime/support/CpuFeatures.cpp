@@ -8,16 +8,29 @@
 #include <cstdint>
 
 #include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 namespace fusec {
 namespace {
 
 /// The words of CPUID's answers that hold our features.
-enum Word : uint8_t { Leaf1Ecx, Leaf1Edx, Leaf7Ebx, ExtendedEcx, ExtendedEdx, WordCount };
+enum Word : uint8_t {
+  Leaf1Ecx,
+  Leaf1Edx,
+  Leaf7Ebx,
+  Leaf7Ecx,
+  Leaf7Edx,
+  Leaf7Sub1Eax,
+  ExtendedEcx,
+  ExtendedEdx,
+  WordCount
+};
 
 /// The bits of XCR0 for the registers that the operating system must save on a task switch.
 constexpr uint32_t ymmState = 0x06;
 constexpr uint32_t zmmState = 0xe6;
+constexpr uint32_t tileState = 0x60000;
 
 struct Feature {
   std::string_view name;
@@ -60,13 +73,23 @@ constexpr auto features = std::to_array<Feature>({
     {"avx512dq", Leaf7Ebx, bit_AVX512DQ, zmmState},
     {"avx512f", Leaf7Ebx, bit_AVX512F, zmmState},
     {"avx512vl", Leaf7Ebx, bit_AVX512VL, zmmState},
+    // Extensions. GCC and Clang have different names for the bits of AMX.
+    {"avxvnni", Leaf7Sub1Eax, bit_AVXVNNI, ymmState},
+    {"avx512vnni", Leaf7Ecx, bit_AVX512VNNI, zmmState},
+    {"avx512bf16", Leaf7Sub1Eax, bit_AVX512BF16, zmmState},
+    {"amx-bf16", Leaf7Edx, 1U << 22, tileState},
+    {"amx-tile", Leaf7Edx, 1U << 24, tileState},
+    {"amx-int8", Leaf7Edx, 1U << 25, tileState},
 });
 
 std::bitset<features.size()> detectFeatures() {
   std::array<uint32_t, WordCount> words{};
   uint32_t unused = 0;
   __get_cpuid(1, &unused, &unused, &words[Leaf1Ecx], &words[Leaf1Edx]);
-  __get_cpuid_count(7, 0, &unused, &words[Leaf7Ebx], &unused, &unused);
+  uint32_t lastSubleaf = 0;
+  __get_cpuid_count(7, 0, &lastSubleaf, &words[Leaf7Ebx], &words[Leaf7Ecx], &words[Leaf7Edx]);
+  if (lastSubleaf >= 1)
+    __get_cpuid_count(7, 1, &words[Leaf7Sub1Eax], &unused, &unused, &unused);
   __get_cpuid(0x80000001, &unused, &unused, &words[ExtendedEcx], &words[ExtendedEdx]);
   uint32_t savedState = 0;
   if (words[Leaf1Ecx] & bit_OSXSAVE)
@@ -79,24 +102,68 @@ std::bitset<features.size()> detectFeatures() {
   return supported;
 }
 
-} // namespace
-
-bool hostSupports(std::string_view llvmFeatureName) {
+/// Null unless the host has it.
+const Feature *findOnHost(std::string_view name) {
   // In a virtual machine each CPUID traps, at a cost of many microseconds.
   static const auto supported = detectFeatures();
-  const auto *found = std::ranges::find(features, llvmFeatureName, &Feature::name);
-  return found != features.end() && supported[found - features.begin()];
+  const auto *found = std::ranges::find(features, name, &Feature::name);
+  return found != features.end() && supported[found - features.begin()] ? found : nullptr;
+}
+
+/// Holds for all threads, and after `fork`. Linux refuses if a signal stack is too small.
+bool requestTiles() {
+  // ARCH_REQ_XCOMP_PERM and XFEATURE_XTILEDATA, which the headers of older kernels lack.
+  constexpr int kRequestPermission = 0x1023;
+  constexpr long kTileData = 18;
+  return syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+}
+
+} // namespace
+
+bool hostHas(std::string_view feature) { return findOnHost(feature) != nullptr; }
+
+bool hostSupports(std::string_view feature) {
+  const Feature *found = findOnHost(feature);
+  return found && (found->state != tileState || requestTiles());
 }
 
 } // namespace fusec
 
-#elif defined(__aarch64__)
+#else
 
-// Linux's ABI for AArch64 requires it.
-bool fusec::hostSupports(std::string_view llvmFeatureName) { return llvmFeatureName == "neon"; }
+#ifdef __aarch64__
+
+#include <array>
+
+#include <sys/auxv.h>
+
+bool fusec::hostHas(std::string_view feature) {
+  struct Capability {
+    std::string_view name;
+    unsigned long word;
+    unsigned bit;
+  };
+  // The bits of Linux's <asm/hwcap.h>, whose older versions lack some.
+  constexpr auto capabilities = std::to_array<Capability>({
+      {"neon", AT_HWCAP, 1},
+      {"dotprod", AT_HWCAP, 20},
+      {"sve", AT_HWCAP, 22},
+      {"sve2", AT_HWCAP2, 1},
+      {"i8mm", AT_HWCAP2, 13},
+      {"bf16", AT_HWCAP2, 14},
+  });
+  for (const Capability &capability : capabilities)
+    if (capability.name == feature)
+      return (getauxval(capability.word) >> capability.bit & 1) != 0;
+  return false;
+}
 
 #else
 
-bool fusec::hostSupports(std::string_view) { return false; }
+bool fusec::hostHas(std::string_view) { return false; }
+
+#endif
+
+bool fusec::hostSupports(std::string_view feature) { return hostHas(feature); }
 
 #endif

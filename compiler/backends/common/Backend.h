@@ -2,6 +2,7 @@
 
 #include "compiler/backends/common/KernelRecipe.h"
 #include "compiler/support/Options.h"
+#include "passes/fusion/CostModel.h"
 #include "passes/schedule/cpu/Layout.h"
 #include "runtime/execution/Executable.h"
 
@@ -22,13 +23,17 @@ public:
   virtual std::string name() const = 0;
   /// All that the code depends on, besides the kernels, this machine's CPU and this build.
   virtual std::string cacheKey() const = 0;
-  /// For Plan::cpuFeatures.
-  virtual std::vector<std::string> cpuFeatures() const { return {}; }
+  /// What a CPU must have to run these kernels, for Plan::cpuFeatures.
+  virtual std::vector<std::string> cpuFeatures(llvm::ArrayRef<KernelRecipe> recipes) const {
+    return {};
+  }
   /// Null for the CPU.
   virtual DeviceSource deviceSource() const { return nullptr; }
 
   /// What code generation needs of a context, which must have it before any thread compiles.
   virtual void loadDialects(mlir::MLIRContext &context) const = 0;
+  /// What fusion weighs its choices by.
+  virtual CostModel costModel() const = 0;
   /// Whether a matmul skips the rows that its kernel discards. Winograd's fallback counts on that.
   virtual bool skipsDiscardedRows() const { return false; }
   /// Null where weights stay as they are.

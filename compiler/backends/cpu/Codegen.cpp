@@ -6,7 +6,6 @@
 #include "compiler/backends/cpu/Link.h"
 #include "compiler/backends/cpu/TernaryLogic.h"
 #include "passes/common/Passes.h"
-#include "runtime/support/CpuFeatures.h"
 #include "runtime/support/Error.h"
 
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
@@ -15,6 +14,7 @@
 #include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Export.h"
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/IR/Module.h"
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Support/TargetSelect.h"
@@ -28,11 +28,11 @@ using namespace mlir;
 namespace fusec {
 namespace {
 
-void emitFunction(ModuleOp module, const KernelRecipe &recipe, const Target &target) {
+void emitFunction(ModuleOp module, const KernelRecipe &recipe, const KernelTargets &targets) {
   CodeBuilder builder(module, recipe.name);
-  KernelArguments arguments(builder, *recipe.kernel, target);
+  KernelArguments arguments(builder, *recipe.kernel, targets.instructions);
   if (recipe.kernel->contraction)
-    emitTiles(arguments, recipe.schedule);
+    emitTiles(arguments, recipe.schedule, selectMicroKernel(targets.schedules, *recipe.kernel));
   else
     emitRows(arguments, recipe.schedule, recipe.phase);
   // Stores that bypass the cache are not ordered with the pool's signal that the task is done.
@@ -42,26 +42,31 @@ void emitFunction(ModuleOp module, const KernelRecipe &recipe, const Target &tar
 }
 
 /// See TernaryLogic.h.
-const Target &withoutAvx512(const Target &target) {
-  return *findTarget(target.name == "x86-64-v4" ? "x86-64-v3" : target.name);
+Target withoutAvx512(const Target &target) {
+  return tuneForHost(targetWith(target.architecture, target.features - avx512Features()));
 }
+
+std::string llvmFeatures(Features features) { return "+" + llvm::join(features.names(), ",+"); }
 
 /// Kernels as optimised LLVM IR.
 class Unit {
 public:
-  Unit(ArrayRef<KernelRecipe> recipes, const Target &target) : machine(createMachine(target)) {
+  Unit(ArrayRef<KernelRecipe> recipes, const KernelTargets &targets)
+      : machine(createMachine(targets.instructions)) {
+    const Target &target = targets.instructions;
     module = std::make_unique<llvm::Module>("fusec", context);
     if (!recipes.empty())
-      module = translate(recipes, target);
+      module = translate(recipes, targets);
     module->setTargetTriple(machine->getTargetTriple());
     module->setDataLayout(machine->createDataLayout());
-    for (llvm::Function &function : *module) {
-      if (function.isDeclaration())
-        continue;
+    for (const KernelRecipe &recipe : recipes) {
+      llvm::Function &function = *module->getFunction(recipe.name);
       function.setDoesNotThrow();
-      function.addFnAttr("prefer-vector-width", std::to_string(8 * target.vectorBytes));
-      function.addFnAttr("tune-cpu",
-                         &target == &hostTarget() ? llvm::sys::getHostCPUName() : "generic");
+      function.addFnAttr("prefer-vector-width", std::to_string(8 * target.vectorBytes()));
+      function.addFnAttr("tune-cpu", target.tuning.cpu);
+      // LLVM would use an extension wherever it is allowed, and the plan would not know.
+      if (Features used = targets.featuresOf(recipe); used != target.levelFeatures())
+        function.addFnAttr("target-features", llvmFeatures(used));
     }
     optimize(*module, *machine);
   }
@@ -78,14 +83,15 @@ public:
   std::optional<std::string> generateObject() { return generateSoundObject(*module, *machine); }
 
 private:
-  std::unique_ptr<llvm::Module> translate(ArrayRef<KernelRecipe> recipes, const Target &target) {
+  std::unique_ptr<llvm::Module> translate(ArrayRef<KernelRecipe> recipes,
+                                          const KernelTargets &targets) {
     MLIRContext *mlirContext = recipes.front().schedule.getContext();
     OwningOpRef<ModuleOp> source = ModuleOp::create(UnknownLoc::get(mlirContext));
     for (const KernelRecipe &recipe : recipes)
-      emitFunction(*source, recipe, target);
+      emitFunction(*source, recipe, targets);
     PassManager passes(mlirContext);
     passes.enableVerifier(false);
-    passes.addPass(createExpandMathPass(target.math));
+    passes.addPass(createExpandMathPass(targets.instructions.math()));
     passes.addPass(createConvertMathToLLVMPass());
     passes.addPass(createArithToLLVMConversionPass());
     std::unique_ptr<llvm::Module> result;
@@ -105,12 +111,27 @@ private:
 } // namespace
 
 const Target &hostTarget() {
-  const Target *best = cpuTargets().begin();
-  while (best + 1 != cpuTargets().end() &&
-         llvm::all_of((best + 1)->addedFeatures,
-                      [](StringRef feature) { return hostSupports(feature); }))
-    ++best;
-  return *best;
+  static const Target kHost = [] {
+    bool isArm = llvm::Triple(llvm::sys::getProcessTriple()).isAArch64();
+    Target host = targetWith(isArm ? Architecture::AArch64 : Architecture::X86, Features::ofHost());
+    host.tuning.cpu = llvm::sys::getHostCPUName();
+    return host;
+  }();
+  return kHost;
+}
+
+Target tuneForHost(Target target) {
+  if (target.levelFeatures() == hostTarget().levelFeatures())
+    target.tuning.cpu = hostTarget().tuning.cpu;
+  return target;
+}
+
+Features KernelTargets::featuresOf(const KernelRecipe &recipe) const {
+  Features needs;
+  if (recipe.kernel->contraction)
+    needs = selectMicroKernel(schedules, *recipe.kernel).needs;
+  return instructions.levelFeatures() |
+         (instructions.features.contains(needs) ? needs : Features());
 }
 
 std::unique_ptr<llvm::TargetMachine> createMachine(const Target &target) {
@@ -130,8 +151,9 @@ std::unique_ptr<llvm::TargetMachine> createMachine(const Target &target) {
   std::string error;
   const llvm::Target *backEnd = llvm::TargetRegistry::lookupTarget(triple, error);
   return std::unique_ptr<llvm::TargetMachine>(backEnd->createTargetMachine(
-      triple, isArm ? "generic" : target.name, "", llvm::TargetOptions(), llvm::Reloc::PIC_,
-      llvm::CodeModel::Small, llvm::CodeGenOptLevel::Default));
+      triple, isArm ? "generic" : "x86-64", llvmFeatures(target.levelFeatures()),
+      llvm::TargetOptions(), llvm::Reloc::PIC_, llvm::CodeModel::Small,
+      llvm::CodeGenOptLevel::Default));
 }
 
 void loadCodegenDialects(MLIRContext &context) {
@@ -140,25 +162,28 @@ void loadCodegenDialects(MLIRContext &context) {
   registerLLVMDialectTranslation(context);
 }
 
-Code compileKernel(const KernelRecipe &recipe, const Target &target) {
-  if (std::optional<std::string> object = Unit(recipe, target).generateObject())
-    return linkImage(*object, recipe.name);
-  return compileKernel(recipe, withoutAvx512(target));
+Code compileKernel(const KernelRecipe &recipe, const KernelTargets &targets) {
+  std::optional<std::string> object = Unit(recipe, targets).generateObject();
+  if (!object)
+    object =
+        Unit(recipe, {targets.schedules, withoutAvx512(targets.instructions)}).generateObject();
+  return linkImage(object.value(), recipe.name, targets.instructions);
 }
 
 Code compileModule(llvm::Module &module, StringRef entry, const Target &target) {
   std::unique_ptr<llvm::TargetMachine> machine = createMachine(withoutAvx512(target));
   module.setTargetTriple(machine->getTargetTriple());
   module.setDataLayout(machine->createDataLayout());
-  return linkImage(generateCode(module, *machine, llvm::CodeGenFileType::ObjectFile), entry);
+  return linkImage(generateCode(module, *machine, llvm::CodeGenFileType::ObjectFile), entry,
+                   target);
 }
 
 std::string listLlvm(ArrayRef<KernelRecipe> recipes, const Target &target) {
-  return Unit(recipes, target).print();
+  return Unit(recipes, {target, target}).print();
 }
 
 std::string listAssembly(ArrayRef<KernelRecipe> recipes, const Target &target) {
-  return Unit(recipes, target).generateAssembly();
+  return Unit(recipes, {target, target}).generateAssembly();
 }
 
 } // namespace fusec

@@ -13,16 +13,28 @@ class TargetMachine;
 
 namespace fusec {
 
-/// The best level that this machine runs.
+/// The best level that this machine runs, with its extensions and its own tuning.
 const Target &hostTarget();
+/// A target of this machine's level is taken to mean this machine, and gets its `tune-cpu`.
+Target tuneForHost(Target target);
 
+/// It has the features of the target's level, and no extension.
 std::unique_ptr<llvm::TargetMachine> createMachine(const Target &target);
 
 /// What code generation needs of a context, which must have it before any thread compiles.
 void loadCodegenDialects(mlir::MLIRContext &context);
 
-/// These may run on several threads at once. `target` gives the instructions that may be used.
-Code compileKernel(const KernelRecipe &recipe, const Target &target);
+/// The CPU that kernels were packed and scheduled for, and the one whose instructions they may use.
+struct KernelTargets {
+  Target schedules;
+  Target instructions;
+
+  /// Those of the level, and the extensions that the kernel's code uses.
+  Features featuresOf(const KernelRecipe &recipe) const;
+};
+
+/// These may run on several threads at once.
+Code compileKernel(const KernelRecipe &recipe, const KernelTargets &targets);
 /// For code that is LLVM IR already, and calls nothing by name.
 Code compileModule(llvm::Module &module, llvm::StringRef entry, const Target &target);
 std::string listLlvm(llvm::ArrayRef<KernelRecipe> recipes, const Target &target);

@@ -13,12 +13,26 @@ using namespace mlir;
 namespace fusec {
 namespace {
 
-const Target &targetNamed(const std::string &name) {
+Target targetNamed(const std::string &name) {
   if (name == "native")
     return hostTarget();
-  if (const Target *target = findTarget(name))
-    return *target;
-  fail("unknown CPU '{}'; use native, x86-64, x86-64-v2, x86-64-v3, x86-64-v4 or aarch64", name);
+  if (std::optional<Target> target = findTarget(name))
+    return tuneForHost(*target);
+  fail("unknown CPU '{}'; use native, {}", name, levelNames());
+}
+
+/// Code that is to run here keeps to the instructions that this machine has.
+KernelTargets targetsFor(const Options &options) {
+  Target wanted = targetNamed(options.cpu);
+  const Target &host = hostTarget();
+  Target usable = wanted;
+  if (!options.crossCompile && !runsOn(wanted, host))
+    usable = wanted.architecture == host.architecture
+                 ? tuneForHost(targetWith(host.architecture, wanted.features & host.features))
+                 : host;
+  if (options.portableMicroKernels)
+    usable.features = usable.levelFeatures();
+  return {wanted, usable};
 }
 
 using Output = halide::Pipeline::Output;
@@ -34,37 +48,39 @@ std::string compileStencil(const KernelRecipe &recipe, const Target &target, Out
 class CpuBackend : public Backend {
 public:
   explicit CpuBackend(const Options &options)
-      : schedules(targetNamed(options.cpu)),
-        instructions(options.crossCompile ? schedules : *std::min(&schedules, &hostTarget())),
-        stencils(options.fuse && schedules.architecture == Architecture::X86
+      : targets(targetsFor(options)),
+        stencils(options.fuse && targets.schedules.architecture == Architecture::X86
                      ? options.stencils
                      : Options::Stencils::None) {}
 
-  std::string name() const override { return schedules.name.str(); }
-  std::string cacheKey() const override { return name() + " " + instructions.name.str(); }
-
-  std::vector<std::string> cpuFeatures() const override {
-    std::vector<std::string> features;
-    for (const Target *level = cpuTargets().begin(); level <= &instructions; ++level)
-      if (level->architecture == instructions.architecture)
-        for (StringRef feature : level->addedFeatures)
-          features.push_back(feature.str());
-    return features;
+  std::string name() const override { return targets.schedules.name.str(); }
+  std::string cacheKey() const override {
+    return fmt::format("{} {} {}", targets.schedules.spelling(), targets.instructions.spelling(),
+                       targets.instructions.tuning.cpu.str());
   }
+
+  std::vector<std::string> cpuFeatures(ArrayRef<KernelRecipe> recipes) const override {
+    Features features = targets.instructions.levelFeatures();
+    for (const KernelRecipe &recipe : recipes)
+      features = features | targets.featuresOf(recipe);
+    return features.names();
+  }
+
+  CostModel costModel() const override { return targets.schedules.tuning.costs; }
 
   void loadDialects(MLIRContext &context) const override { loadCodegenDialects(context); }
   bool skipsDiscardedRows() const override { return true; }
   std::unique_ptr<Pass> createPackPass() const override {
-    return createPackWeightsPass(schedules.name);
+    return createPackWeightsPass(targets.schedules.spelling());
   }
   std::unique_ptr<Pass> createStencilPass() const override {
     if (stencils == Options::Stencils::None)
       return nullptr;
-    return createFuseStencilsPass(schedules.name, stencils == Options::Stencils::All,
+    return createFuseStencilsPass(targets.schedules.spelling(), stencils == Options::Stencils::All,
                                   halide::findObstacle);
   }
   std::unique_ptr<Pass> createSchedulePass() const override {
-    return createScheduleKernelsPass(schedules.name);
+    return createScheduleKernelsPass(targets.schedules.spelling());
   }
 
   StagedKernel stagesOf(KernelOp kernel) const override {
@@ -74,7 +90,7 @@ public:
   }
   Needs needsOf(const StagedKernel &kernel, ScheduleAttr schedule) const override {
     if (!kernel.stencil)
-      return fusec::needsOf(kernel, schedule);
+      return fusec::needsOf(kernel, schedule, targets.schedules);
     StencilLayout layout(*kernel.stencil, schedule);
     return {{product(layout.tileCounts)}, layout.scratchBytes};
   }
@@ -88,8 +104,9 @@ public:
 
   Code compile(const KernelRecipe &recipe) const override {
     if (recipe.kernel->stencil)
-      return linkImage(compileStencil(recipe, instructions, Output::Object), recipe.name);
-    return compileKernel(recipe, instructions);
+      return linkImage(compileStencil(recipe, targets.instructions, Output::Object), recipe.name,
+                       targets.instructions);
+    return compileKernel(recipe, targets);
   }
   std::string listLlvm(ArrayRef<KernelRecipe> recipes) const override {
     return list(recipes, fusec::listLlvm, Output::Llvm);
@@ -107,15 +124,14 @@ private:
     std::string others;
     for (const KernelRecipe &recipe : recipes) {
       if (recipe.kernel->stencil)
-        others += compileStencil(recipe, schedules, output);
+        others += compileStencil(recipe, targets.schedules, output);
       else
         native.push_back(recipe);
     }
-    return listNative(native, schedules) + others;
+    return listNative(native, targets.schedules) + others;
   }
 
-  const Target &schedules;
-  const Target &instructions;
+  KernelTargets targets;
   Options::Stencils stencils;
 };
 

@@ -6,9 +6,11 @@
 //     pack the panel of the second operand, unless it is packed already    stays in the cache
 //     for each tile of rows: multiply, and add to the sums in scratch
 //
-// Packing evaluates the prologues, and a last sweep over the sums evaluates the epilogue.
+// Packing evaluates the prologues, and a last sweep over the sums evaluates the epilogue. The
+// micro-kernel gives the types and the order of what is packed.
 #include "compiler/backends/common/NodeOps.h"
 #include "compiler/backends/cpu/Emit.h"
+#include "compiler/backends/cpu/MicroKernelOps.h"
 #include "compiler/backends/cpu/Scope.h"
 #include "dialects/fuse/GraphBuilder.h"
 #include "dialects/fuse/SkipZeros.h"
@@ -33,13 +35,14 @@ bool isPlainLoad(const Node &node) {
 
 class TileEmitter {
 public:
-  TileEmitter(const KernelArguments &arguments, ScheduleAttr schedule)
+  TileEmitter(const KernelArguments &arguments, ScheduleAttr schedule, const MicroKernel &micro)
       : arguments(arguments), builder(arguments.builder), kernel(arguments.kernel),
-        schedule(schedule), layout(kernel, schedule), entry(arguments),
-        type(kernel.nodes[*kernel.contraction].type),
-        lhs(kernel.nodes[*kernel.contraction].operands[layout.rowAxis == MAxis ? 0 : 1]),
-        rhs(kernel.nodes[*kernel.contraction].operands[layout.rowAxis == MAxis ? 1 : 0]),
-        lhsRun(runLength(kernel, kernel.nodes[lhs])), rhsInPlace(isPacked(kernel.nodes[rhs])) {}
+        schedule(schedule), layout(kernel, schedule), scratch(kernel, schedule, micro),
+        ops(arguments, micro, layout.rowAxis == MAxis ? 0 : 1), entry(arguments),
+        group(micro.depthGroup), lhs(micro.operandIn(kernel, layout.rowAxis == MAxis ? 0 : 1)),
+        rhs(micro.operandIn(kernel, layout.rowAxis == MAxis ? 1 : 0)),
+        operandType(kernel.nodes[lhs].type), sumType(kernel.nodes[*kernel.contraction].type),
+        lhsRun(micro.runInPlace(kernel, lhs)), rhsInPlace(isPacked(kernel.nodes[rhs])) {}
 
   void run() {
     Values counts =
@@ -52,8 +55,8 @@ public:
                           rows = span(builder.mul(coordinates[1], size(layout.blockRows)),
                                       layout.blockRows, layout.rowAxis);
                           builder.loop(builder.index(0), depthToSweep(batch),
-                                       size(layout.blockDepth), [&](Value k) {
-                                         depth = span(k, layout.blockDepth, KAxis);
+                                       size(scratch.blockDepth), [&](Value k) {
+                                         depth = span(k, scratch.blockDepth, KAxis);
                                          multiplyBlock(batch);
                                        });
                           emitEpilogue(batch);
@@ -85,7 +88,7 @@ private:
   }
 
   /// Element (row, column) of a matrix in scratch.
-  Value inScratch(int64_t byteOffset, Value row, int64_t stride, Value column) {
+  Value inScratch(int64_t byteOffset, Type type, Value row, int64_t stride, Value column) {
     Value base = builder.address(builder.scratch(), builder.getI8Type(), builder.index(byteOffset));
     return builder.address(base, type,
                            builder.add(builder.mul(row, builder.index(stride)), column));
@@ -93,21 +96,38 @@ private:
 
   Value inBuffer(const Scope &scope, NodeId load) {
     const Node &node = kernel.nodes[load];
-    return builder.address(arguments.buffers[node.slot], type,
+    return builder.address(arguments.buffers[node.slot], node.type,
                            scope.position().emitFirst(node.expr));
+  }
+
+  bool endsInPartialGroup() const { return !exactQuotient(kernel.extent(KAxis), group); }
+
+  Value zeros(Type type, unsigned lanes) const {
+    return builder.constant(builder.getZeroAttr(type), lanes);
   }
 
   /// Whether each panel lies in memory as the tiles read it, the last one whole.
   bool isPacked(const Node &node) const {
-    if (!isPlainLoad(node) || node.expr.strideAlong(KAxis) != Expr(layout.tileColumns))
+    // What fills a partial group there meets zeros, which cancel any integer but not a NaN.
+    if (!isPlainLoad(node) || (endsInPartialGroup() && isa<FloatType>(node.type)))
       return false;
     Ranges padded = kernel.ranges;
-    Expr panel = Expr::variable(
-        padded.addVariable(ceilDiv(kernel.extent(layout.columnAxis), layout.tileColumns)));
-    unsigned lane = padded.addVariable(layout.tileColumns);
-    Expr offset = padded.simplify(node.expr.replaceVariable(
-        layout.columnAxis, panel * layout.tileColumns + Expr::variable(lane)));
-    return offset.strideAlong(lane) == Expr(1) &&
+    Expr offset = node.expr;
+    // Splits an axis into whole runs, and gives the variables for a run and for the place in it.
+    auto split = [&](MatmulAxis axis, int64_t length) {
+      unsigned run = padded.addVariable(ceilDiv(kernel.extent(axis), length));
+      unsigned place = padded.addVariable(length);
+      offset = padded.simplify(
+          offset.replaceVariable(axis, Expr::variable(run) * length + Expr::variable(place)));
+      return std::pair(run, place);
+    };
+    auto [step, inGroup] =
+        group > 1 ? split(KAxis, group) : std::pair<unsigned, unsigned>(KAxis, 0);
+    if (offset.strideAlong(step) != Expr(layout.tileColumns * group) ||
+        (group > 1 && offset.strideAlong(inGroup) != Expr(1)))
+      return false;
+    unsigned lane = split(layout.columnAxis, layout.tileColumns).second;
+    return offset.strideAlong(lane) == Expr(group) &&
            padded.provesWithin(offset, product(sizesOf(kernel.buffers[node.slot])));
   }
 
@@ -163,18 +183,42 @@ private:
     builder.loop(rows.begin, rows.end, builder.index(1), [&](Value m) {
       Scope row = batch.at(layout.rowAxis, m);
       row.compute(lhs);
-      row.forEachVector(
-          {KAxis, schedule.getLanes(), schedule.getUnroll(), depth.begin, depth.end},
-          [&](Scope &at) {
-            Value k = builder.sub(at.position().emitFirst(Expr::variable(KAxis)), depth.begin);
-            builder.store(at.vectorOf(lhs), inScratch(layout.lhsOffset, builder.sub(m, rows.begin),
-                                                      layout.lhsStride, k));
-          });
+      auto inRow = [&](Value k) {
+        return inScratch(scratch.lhsOffset, operandType, builder.sub(m, rows.begin),
+                         scratch.lhsStride, k);
+      };
+      row.forEachVector({KAxis, schedule.getLanes(), schedule.getUnroll(), depth.begin, depth.end},
+                        [&](Scope &at) {
+                          Value k = builder.sub(at.position().emitFirst(Expr::variable(KAxis)),
+                                                depth.begin);
+                          Value elements = at.vectorOf(lhs);
+                          builder.store(elements, inRow(k));
+                        });
+      if (endsInPartialGroup())
+        builder.store(zeros(operandType, group), inRow(builder.sub(depth.end, depth.begin)));
     });
   }
 
+  /// `k` starts a group, and `column` counts elements from the start of that group's line.
   Value inPanel(Value k, Value column) {
-    return inScratch(layout.panelOffset, builder.sub(k, depth.begin), layout.tileColumns, column);
+    return inScratch(scratch.panelOffset, operandType, builder.sub(k, depth.begin),
+                     layout.tileColumns, column);
+  }
+
+  /// The group of depth that starts at `k`, for each column of a panel.
+  Value lineOfGroups(const Scope &panel, Value k) {
+    Values depths = {panel.at(KAxis, k).vectorOf(rhs)};
+    for (unsigned i = 1; i < group; ++i) {
+      Value deeper = builder.add(k, builder.index(i));
+      if (!endsInPartialGroup()) {
+        depths.push_back(panel.at(KAxis, deeper).vectorOf(rhs));
+        continue;
+      }
+      Value exists = builder.less(deeper, depth.end);
+      Value line = panel.at(KAxis, builder.select(exists, deeper, k)).vectorOf(rhs);
+      depths.push_back(builder.select(exists, line, zeros(operandType, 1)));
+    }
+    return ops.interleave(depths);
   }
 
   Value packPanel(const Scope &batch, Value n) {
@@ -185,8 +229,9 @@ private:
     auto copyRows = [&](Value remaining) {
       Scope panel = batch.across(layout.columnAxis, n, layout.tileColumns, remaining);
       panel.compute(rhs);
-      builder.loop(depth.begin, depth.end, builder.index(1), [&](Value k) {
-        builder.store(panel.at(KAxis, k).vectorOf(rhs), inPanel(k, builder.index(0)));
+      builder.loop(depth.begin, depth.end, builder.index(group), [&](Value k) {
+        Value line = lineOfGroups(panel, k);
+        builder.store(line, inPanel(k, builder.index(0)));
       });
       return Values();
     };
@@ -216,32 +261,41 @@ private:
     return votes > 0;
   }
 
+  /// Transposes squares of words, so that each group of depth stays together.
   void packTransposed(const Scope &batch, Value n) {
     unsigned lanes = schedule.getLanes();
     Value last = builder.sub(columns.end, builder.index(1));
+    auto packSquare = [&](Scope &at, Value first) {
+      Value inRange = endsInPartialGroup() ? at.position().laneMask() : Value();
+      Values square;
+      for (unsigned j = 0; j < lanes; ++j) {
+        Value column = builder.min(builder.add(builder.add(n, first), builder.index(j)), last);
+        Value elements = at.at(layout.columnAxis, column).vectorOf(rhs);
+        if (inRange)
+          elements = builder.select(inRange, elements, zeros(operandType, 1));
+        square.push_back(ops.toWords(elements));
+      }
+      builder.transpose(square);
+      Value k = at.position().emitFirst(Expr::variable(KAxis));
+      Value place = builder.mul(first, builder.index(group));
+      for (unsigned i = 0; i < lanes; ++i)
+        builder.store(square[i], inPanel(builder.add(k, builder.index(i * group)), place));
+    };
     builder.loop(builder.index(0), builder.index(layout.tileColumns), builder.index(lanes),
                  [&](Value first) {
-                   batch.forEachVector({KAxis, lanes, 1, depth.begin, depth.end}, [&](Scope &at) {
-                     Values square;
-                     for (unsigned j = 0; j < lanes; ++j) {
-                       Value column =
-                           builder.min(builder.add(builder.add(n, first), builder.index(j)), last);
-                       square.push_back(at.at(layout.columnAxis, column).vectorOf(rhs));
-                     }
-                     builder.transpose(square);
-                     Value k = at.position().emitFirst(Expr::variable(KAxis));
-                     for (unsigned i = 0; i < lanes; ++i)
-                       builder.store(square[i], inPanel(builder.add(k, builder.index(i)), first));
-                   });
+                   batch.forEachVector({KAxis, lanes * group, 1, depth.begin, depth.end},
+                                       [&](Scope &at) { packSquare(at, first); });
                  });
   }
+
+  /// What one step of depth reads of a panel.
+  int64_t bytesPerStep() const { return layout.tileColumns * group * byteWidthOf(operandType); }
 
   /// The most cache lines of the next panel that a tile has to fetch for each step of depth.
   int64_t linesPerStep() const {
     int64_t rowCount =
         layout.blockRows.asConstant().value_or(layout.tileRows == 1 ? 1 : 2 * layout.tileRows);
-    return llvm::divideCeilSigned(layout.tileColumns * byteWidthOf(type),
-                                  rowCount / layout.tileRows * kCacheLine);
+    return llvm::divideCeilSigned(bytesPerStep(), rowCount / layout.tileRows * kCacheLine);
   }
 
   /// Gives the sums, then how far `ahead` has got. The tiles of a panel share the work of fetching
@@ -253,7 +307,7 @@ private:
         builder.add(builder.sub(rows.end, rows.begin), builder.index(layout.tileRows - 1)),
         builder.index(layout.tileRows));
     Value aheadStep = builder.make<LLVM::UDivOp>(
-        builder.add(tileCount, builder.index(int64_t{width} * byteWidthOf(type) - 1)), tileCount);
+        builder.add(tileCount, builder.index(bytesPerStep() - 1)), tileCount);
     // Rows past the end repeat the last one, and their sums are never read.
     Value last = builder.sub(rows.end, builder.index(1));
     auto multiplyRun = [&](Value begin, Value end, const Values &start) {
@@ -261,21 +315,22 @@ private:
       for (int64_t i = 0; i < layout.tileRows; ++i) {
         Value row = builder.min(builder.add(m, builder.index(i)), last);
         lhsRows.push_back(lhsRun ? inBuffer(batch.at(layout.rowAxis, row).at(KAxis, begin), lhs)
-                                 : inScratch(layout.lhsOffset, builder.sub(row, rows.begin),
-                                             layout.lhsStride, builder.index(0)));
+                                 : inScratch(scratch.lhsOffset, operandType,
+                                             builder.sub(row, rows.begin), scratch.lhsStride,
+                                             builder.index(0)));
       }
       Value lines = builder.address(
-          panel, type, builder.mul(builder.sub(begin, depth.begin), builder.index(width)));
+          panel, operandType, builder.mul(builder.sub(begin, depth.begin), builder.index(width)));
       return builder.loop(
-          builder.index(0), builder.sub(end, begin), builder.index(1), start,
+          builder.index(0), builder.sub(end, begin), builder.index(group), start,
           [&](Value k, Values state) {
-            Value b = builder.load(
-                builder.address(lines, type, builder.mul(k, builder.index(width))), type, width);
+            Value line = builder.address(lines, operandType, builder.mul(k, builder.index(width)));
+            Value b = builder.load(line, ops.wordType(), width);
             for (auto [row, sum] : llvm::zip(lhsRows, state)) {
-              Value a = builder.splat(builder.load(builder.address(row, type, k), type, 1), width);
-              Value after = isa<FloatType>(type) ? builder.make<LLVM::FMulAddOp>(a, b, sum)
-                                                 : builder.add(builder.mul(a, b), sum);
+              Value word = builder.load(builder.address(row, operandType, k), ops.wordType(), 1);
+              Value a = builder.splat(word, width);
               Value first = layout.rowAxis == MAxis ? a : b;
+              Value after = ops.multiplyAdd(a, b, sum);
               sum = testsZeros ? builder.select(isZero(builder, first), sum, after) : after;
             }
             if (rhsInPlace) {
@@ -287,7 +342,7 @@ private:
             return state;
           });
     };
-    Values state(layout.tileRows, builder.constant(builder.getZeroAttr(type), width));
+    Values state(layout.tileRows, zeros(sumType, width));
     state.push_back(ahead);
     if (!lhsRun || kernel.ranges.provesNonNegative(*lhsRun - kernel.extent(KAxis)))
       return multiplyRun(depth.begin, depth.end, state);
@@ -300,7 +355,7 @@ private:
   }
 
   Value sumAddress(Value m, Value n) {
-    return inScratch(layout.sumsOffset, builder.sub(m, rows.begin), layout.sumsStride,
+    return inScratch(scratch.sumsOffset, sumType, builder.sub(m, rows.begin), scratch.sumsStride,
                      builder.sub(n, columns.begin));
   }
 
@@ -308,11 +363,11 @@ private:
     Value corner = sumAddress(m, n);
     auto storeTile = [&](bool accumulate) {
       for (auto [i, sum] : llvm::enumerate(tile)) {
-        Value address = builder.address(corner, type,
-                                        builder.index(static_cast<int64_t>(i) * layout.sumsStride));
+        Value address = builder.address(
+            corner, sumType, builder.index(static_cast<int64_t>(i) * scratch.sumsStride));
         builder.store(accumulate
                           ? createCombine(builder, Combiner::Sum,
-                                          builder.load(address, type, layout.tileColumns), sum)
+                                          builder.load(address, sumType, layout.tileColumns), sum)
                           : sum,
                       address);
       }
@@ -324,8 +379,8 @@ private:
   }
 
   Value transposedAddress(Value m, Value n) {
-    return inScratch(layout.transposedOffset, builder.sub(m, columns.begin),
-                     layout.transposedStride, builder.sub(n, rows.begin));
+    return inScratch(scratch.transposedOffset, sumType, builder.sub(m, columns.begin),
+                     scratch.transposedStride, builder.sub(n, rows.begin));
   }
 
   void transposeSums() {
@@ -335,7 +390,7 @@ private:
         Values square;
         for (unsigned i = 0; i < lanes; ++i)
           square.push_back(
-              builder.load(sumAddress(builder.add(n, builder.index(i)), m), type, lanes));
+              builder.load(sumAddress(builder.add(n, builder.index(i)), m), sumType, lanes));
         builder.transpose(square);
         for (unsigned i = 0; i < lanes; ++i)
           builder.store(square[i], transposedAddress(builder.add(m, builder.index(i)), n));
@@ -360,7 +415,7 @@ private:
           [&](Scope &at) {
             Value n = at.position().emitFirst(Expr::variable(NAxis));
             at.define(*kernel.contraction,
-                      builder.load(swapped ? transposedAddress(m, n) : sumAddress(m, n), type,
+                      builder.load(swapped ? transposedAddress(m, n) : sumAddress(m, n), sumType,
                                    at.position().laneCount()));
             at.store(kernel.rowStores, schedule.getStream());
           });
@@ -372,10 +427,14 @@ private:
   const StagedKernel &kernel;
   ScheduleAttr schedule;
   TileLayout layout;
+  TileScratch scratch;
+  MicroKernelOps ops;
   Scope entry;
-  Type type;
+  unsigned group;
   NodeId lhs;
   NodeId rhs;
+  Type operandType;
+  Type sumType;
   /// Set if the first operand is read in place.
   std::optional<Expr> lhsRun;
   bool rhsInPlace;
@@ -387,8 +446,8 @@ private:
 
 } // namespace
 
-void emitTiles(const KernelArguments &arguments, ScheduleAttr schedule) {
-  TileEmitter(arguments, schedule).run();
+void emitTiles(const KernelArguments &arguments, ScheduleAttr schedule, const MicroKernel &micro) {
+  TileEmitter(arguments, schedule, micro).run();
 }
 
 } // namespace fusec

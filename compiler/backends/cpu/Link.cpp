@@ -1,7 +1,9 @@
 #include "compiler/backends/cpu/Link.h"
 
+#include "compiler/backends/cpu/Routines.h"
 #include "runtime/support/Error.h"
 
+#include "llvm/ADT/StringMap.h"
 #include "llvm/ExecutionEngine/JITSymbol.h"
 #include "llvm/ExecutionEngine/RuntimeDyld.h"
 #include "llvm/Object/ObjectFile.h"
@@ -9,21 +11,11 @@
 namespace fusec {
 namespace {
 
-/// Halide's LLVM may turn a loop into a call of one of these. An image then brings its own, for
-/// x86-64. Empty for any other name.
-llvm::StringRef routineNamed(llvm::StringRef name) {
-  // mov rax, rdi; mov rcx, rdx; rep movsb; ret
-  if (name == "memcpy")
-    return "\x48\x89\xf8\x48\x89\xd1\xf3\xa4\xc3";
-  // mov r8, rdi; mov eax, esi; mov rcx, rdx; rep stosb; mov rax, r8; ret
-  if (name == "memset")
-    return "\x49\x89\xf8\x89\xf0\x48\x89\xd1\xf3\xaa\x4c\x89\xc0\xc3";
-  return {};
-}
-
 /// Places all sections in one block. Every reference among them is relative, so the block can move.
 class Image : public llvm::RuntimeDyld::MemoryManager {
 public:
+  explicit Image(size_t extraBytes) : extraBytes(extraBytes) {}
+
   uint8_t *begin() { return start; }
   uint8_t *end() { return next; }
 
@@ -31,7 +23,7 @@ public:
   void reserveAllocationSpace(uintptr_t codeSize, llvm::Align, uintptr_t constantSize, llvm::Align,
                               uintptr_t dataSize, llvm::Align) override {
     // Room to align the block and each of the three parts.
-    memory.resize(codeSize + constantSize + dataSize + 4 * kPage);
+    memory.resize(codeSize + constantSize + dataSize + extraBytes + 4 * kPage);
     start = next = memory.data() + llvm::offsetToAlignedAddr(memory.data(), llvm::Align(kPage));
   }
 
@@ -56,37 +48,51 @@ public:
 
 private:
   static constexpr size_t kPage = 4096;
+  size_t extraBytes;
   std::vector<uint8_t> memory;
   uint8_t *start = nullptr;
   uint8_t *next = nullptr;
 };
 
-class Routines : public llvm::LegacyJITSymbolResolver {
+/// Enough for any constant of a routine.
+constexpr unsigned kRoutineAlignment = 64;
+
+/// Adds each routine to the image when the linker asks for it.
+class Resolver : public llvm::LegacyJITSymbolResolver {
 public:
-  explicit Routines(Image &image) : image(image) {}
+  Resolver(Image &image, const llvm::StringMap<Code> &routines)
+      : image(image), routines(routines) {}
   llvm::JITSymbol findSymbolInLogicalDylib(const std::string &) override { return nullptr; }
   llvm::JITSymbol findSymbol(const std::string &name) override {
-    llvm::StringRef code = routineNamed(name);
-    uint8_t *copy = image.allocateCodeSection(code.size(), 1, 0, name);
-    llvm::copy(code, copy);
-    return {reinterpret_cast<uintptr_t>(copy), llvm::JITSymbolFlags::Exported};
+    const Code &code = routines.at(name);
+    uint8_t *copy = image.allocateCodeSection(code.image.size(), kRoutineAlignment, 0, name);
+    llvm::copy(code.image, copy);
+    return {reinterpret_cast<uintptr_t>(copy + code.entry), llvm::JITSymbolFlags::Exported};
   }
 
 private:
   Image &image;
+  const llvm::StringMap<Code> &routines;
 };
 
 } // namespace
 
-Code linkImage(llvm::StringRef object, llvm::StringRef entry) {
+Code linkImage(llvm::StringRef object, llvm::StringRef entry, const Target &target) {
   auto file = llvm::cantFail(llvm::object::ObjectFile::createObjectFile({object, entry}));
-  for (const llvm::object::SymbolRef &symbol : file->symbols())
-    if ((llvm::cantFail(symbol.getFlags()) & llvm::object::SymbolRef::SF_Undefined) != 0 &&
-        routineNamed(llvm::cantFail(symbol.getName())).empty())
-      fail("internal error: kernel '{}' calls '{}'; please report this", entry.str(),
-           llvm::cantFail(symbol.getName()).str());
-  Image image;
-  Routines resolver(image);
+  llvm::StringMap<Code> routines;
+  size_t routineBytes = 0;
+  for (const llvm::object::SymbolRef &symbol : file->symbols()) {
+    if ((llvm::cantFail(symbol.getFlags()) & llvm::object::SymbolRef::SF_Undefined) == 0)
+      continue;
+    llvm::StringRef name = llvm::cantFail(symbol.getName());
+    std::optional<Code> routine = compileRoutine(name, target);
+    if (!routine)
+      fail("internal error: kernel '{}' calls '{}'; please report this", entry.str(), name.str());
+    routineBytes += routine->image.size() + kRoutineAlignment;
+    routines[name] = std::move(*routine);
+  }
+  Image image(routineBytes);
+  Resolver resolver(image, routines);
   llvm::RuntimeDyld linker(image, resolver);
   linker.loadObject(*file);
   linker.resolveRelocations();

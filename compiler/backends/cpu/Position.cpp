@@ -197,7 +197,7 @@ Value Position::load(const Node &node) const {
     return builder->shuffle(reversed, reversed,
                             llvm::to_vector_of<int32_t>(llvm::reverse(llvm::seq(count))));
   }
-  if (mask || condition || (!stride && arguments->target.fastGather))
+  if (mask || condition || (!stride && arguments->target.tuning.fastGather))
     return builder->gather(onlyIf(builder->both(mask, condition), addressAt(emit(node.expr))),
                            node.type);
   if (stride && isTiny(*stride))

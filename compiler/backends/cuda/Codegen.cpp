@@ -62,7 +62,7 @@ std::unique_ptr<llvm::TargetMachine> createMachine(const Architecture &architect
 MathFeatures mathFor(Unit::Runner runner) {
   MathFeatures math = {.fusedMultiplyAdd = true, .rounding = true, .halfConversion = true};
   if (runner == Unit::Runner::Simulator)
-    math = hostTarget().math;
+    math = hostTarget().math();
   math.keepsPayloads = false;
   return math;
 }

@@ -50,6 +50,9 @@ public:
     return [id = device] { return openCuda(id); };
   }
 
+  /// No rates of a GPU have been measured to fuse better.
+  CostModel costModel() const override { return kGenericCosts; }
+
   void loadDialects(MLIRContext &context) const override { gpu::loadDialects(context); }
   std::unique_ptr<Pass> createSchedulePass() const override {
     return gpu::createSchedulePass(name());

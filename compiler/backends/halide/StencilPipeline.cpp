@@ -6,12 +6,21 @@
 namespace fusec::halide {
 namespace {
 
+unsigned levelOf(Features features) {
+  if (features.has(Feature::Avx512f))
+    return 4;
+  if (features.has(Feature::Avx2))
+    return 3;
+  return features.has(Feature::Sse41) ? 2 : 1;
+}
+
 class StencilDescriber {
 public:
   StencilDescriber(const Stencil &stencil, ScheduleAttr schedule, const Target &target)
       : stencil(stencil), tile(schedule.getTile()), layout(stencil, schedule),
-        terms(pipeline, stencil.symbols()), arithmetic(terms, schedule.getContext(), target.math) {
-    pipeline.cpuLevel = &target - cpuTargets().begin() + 1;
+        terms(pipeline, stencil.symbols()),
+        arithmetic(terms, schedule.getContext(), target.math()) {
+    pipeline.cpuLevel = levelOf(target.features);
     pipeline.lanes = schedule.getLanes() * schedule.getUnroll();
     pipeline.scratchBytes = layout.scratchBytes;
     for (mlir::Value buffer : stencil.buffers)

@@ -62,7 +62,12 @@ public:
   std::string cacheKey() const override {
     return fmt::format("opencl {} {}", halide::identity(), host->cacheKey());
   }
-  std::vector<std::string> cpuFeatures() const override { return host->cpuFeatures(); }
+  std::vector<std::string> cpuFeatures(ArrayRef<KernelRecipe> recipes) const override {
+    return host->cpuFeatures(llvm::filter_to_vector<0>(
+        recipes, [](const KernelRecipe &recipe) { return !isForDevice(recipe.schedule); }));
+  }
+  /// The device may be of any kind.
+  CostModel costModel() const override { return kGenericCosts; }
   DeviceSource deviceSource() const override {
     return [index = device] { return openOpenClDevice(index); };
   }

@@ -1,6 +1,7 @@
 #include "passes/schedule/cpu/Layout.h"
 
 #include "dialects/fuse/GraphBuilder.h"
+#include "passes/schedule/cpu/MicroKernel.h"
 #include "passes/stages/Unroll.h"
 
 #include <numeric>
@@ -295,36 +296,43 @@ TileLayout::TileLayout(const StagedKernel &kernel, ScheduleAttr schedule)
       tileColumns(int64_t{schedule.getLanes()} * schedule.getUnroll()) {
   // The epilogue takes whole vectors along N.
   int64_t rowStep = rowAxis == MAxis ? tileRows : std::lcm<int64_t>(tileRows, schedule.getLanes());
-  int64_t mostRows = llvm::alignTo(schedule.getTile()[1], rowStep);
-  int64_t mostColumns = llvm::alignTo(schedule.getTile()[2], tileColumns);
-  int64_t mostDepth = llvm::alignTo(schedule.getTile()[3], tileColumns);
+  mostRows = llvm::alignTo(schedule.getTile()[1], rowStep);
+  mostColumns = llvm::alignTo(schedule.getTile()[2], tileColumns);
   blockRows = evenBlock(kernel.extent(rowAxis), mostRows, rowStep);
   blockColumns = evenBlock(kernel.extent(columnAxis), mostColumns, tileColumns);
-  blockDepth = evenBlock(kernel.extent(KAxis), mostDepth, tileColumns);
   taskCounts = {kernel.extent(BatchAxis), ceilDiv(kernel.extent(rowAxis), blockRows),
                 ceilDiv(kernel.extent(columnAxis), blockColumns)};
-
-  int64_t width = byteWidthOf(kernel.nodes[*kernel.contraction].type);
-  // The extra line keeps the rows of a tile out of each other's cache sets.
-  lhsStride = blockDepth.asConstant().value_or(mostDepth) + kCacheLine / width;
-  sumsStride = blockColumns.asConstant().value_or(mostColumns);
-  int64_t rows = blockRows.asConstant().value_or(mostRows);
-  auto after = [&](int64_t offset, int64_t elements) {
-    return static_cast<int64_t>(llvm::alignTo(offset + elements * width, kCacheLine));
-  };
-  lhsOffset = kScratchHeaderBytes;
-  panelOffset = after(lhsOffset, rows * lhsStride);
-  sumsOffset = after(panelOffset, mostDepth * tileColumns);
-  transposedOffset = after(sumsOffset, rows * sumsStride);
-  transposedStride = rowAxis == MAxis ? 0 : rows;
-  end = after(transposedOffset, transposedStride * sumsStride);
 }
 
-Needs needsOf(const StagedKernel &kernel, ScheduleAttr schedule) {
-  if (kernel.contraction) {
-    TileLayout tiles(kernel, schedule);
-    return {{product(tiles.taskCounts)}, tiles.end};
-  }
+TileScratch::TileScratch(const StagedKernel &kernel, ScheduleAttr schedule,
+                         const MicroKernel &micro) {
+  TileLayout tiles(kernel, schedule);
+  // Packing sweeps the depth in steps of a tile's width, or of a vector of groups.
+  int64_t depthStep = std::lcm<int64_t>(tiles.tileColumns, schedule.getLanes() * micro.depthGroup);
+  int64_t mostDepth = llvm::alignTo(schedule.getTile()[3], depthStep);
+  blockDepth = evenBlock(kernel.extent(KAxis), mostDepth, depthStep);
+
+  int64_t operandWidth = byteWidthOf(kernel.nodes[micro.operandIn(kernel, 0)].type);
+  int64_t sumWidth = byteWidthOf(kernel.nodes[*kernel.contraction].type);
+  // The extra line keeps the rows of a tile out of each other's cache sets.
+  lhsStride = blockDepth.asConstant().value_or(mostDepth) + kCacheLine / operandWidth;
+  sumsStride = tiles.blockColumns.asConstant().value_or(tiles.mostColumns);
+  int64_t rows = tiles.blockRows.asConstant().value_or(tiles.mostRows);
+  auto after = [&](int64_t offset, int64_t bytes) {
+    return static_cast<int64_t>(llvm::alignTo(offset + bytes, kCacheLine));
+  };
+  lhsOffset = kScratchHeaderBytes;
+  panelOffset = after(lhsOffset, rows * lhsStride * operandWidth);
+  sumsOffset = after(panelOffset, mostDepth * tiles.tileColumns * operandWidth);
+  transposedOffset = after(sumsOffset, rows * sumsStride * sumWidth);
+  transposedStride = tiles.rowAxis == MAxis ? 0 : rows;
+  end = after(transposedOffset, transposedStride * sumsStride * sumWidth);
+}
+
+Needs needsOf(const StagedKernel &kernel, ScheduleAttr schedule, const Target &target) {
+  if (kernel.contraction)
+    return {{product(TileLayout(kernel, schedule).taskCounts)},
+            TileScratch(kernel, schedule, selectMicroKernel(target, kernel)).end};
   RowLayout rows(kernel, schedule);
   Needs needs{{product(rows.taskCounts)},
               rows.heldOffsets.front() + rows.bundle * rows.heldBytes()};

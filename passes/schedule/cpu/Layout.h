@@ -6,6 +6,9 @@
 
 namespace fusec {
 
+struct MicroKernel;
+struct Target;
+
 /// The start of scratch holds a fault's value, and is where a load that must not happen points.
 constexpr int64_t kScratchHeaderBytes = 512;
 
@@ -112,12 +115,22 @@ struct TileLayout {
   MatmulAxis columnAxis;
   int64_t tileRows;
   int64_t tileColumns;
+  /// No block is larger.
+  int64_t mostRows;
+  int64_t mostColumns;
   /// Blocks are evened out, so that the last is not a sliver.
   Expr blockRows;
   Expr blockColumns;
-  Expr blockDepth;
   /// Batches, blocks of rows, blocks of columns.
   Exprs taskCounts;
+};
+
+/// What a task of a matmul keeps in scratch, in the types of its micro-kernel.
+struct TileScratch {
+  TileScratch(const StagedKernel &kernel, ScheduleAttr schedule, const MicroKernel &micro);
+
+  /// Whole groups of depth.
+  Expr blockDepth;
   /// In elements, between rows of the packed first operand and of the sums.
   int64_t lhsStride;
   int64_t sumsStride;
@@ -139,6 +152,6 @@ struct Needs {
   /// On a GPU, for each phase.
   llvm::SmallVector<unsigned, 4> phaseThreads;
 };
-Needs needsOf(const StagedKernel &kernel, ScheduleAttr schedule);
+Needs needsOf(const StagedKernel &kernel, ScheduleAttr schedule, const Target &target);
 
 } // namespace fusec

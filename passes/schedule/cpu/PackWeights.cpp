@@ -5,12 +5,14 @@
 //            %v = fuse.view %p (k, n) -> (n floordiv 16, k, n mod 16)
 //            %c = fuse.contract "mk,kn->mn" %a, %v
 //
+// For a micro-kernel that takes four depths at once, %p is [N/16, K/4, 16, 4].
+//
 // The packing is made a kernel here because fusion would otherwise compose the two views away.
 #include "dialects/fuse/GraphBuilder.h"
 #include "passes/common/GraphUtils.h"
 #include "passes/common/Passes.h"
 #include "passes/schedule/cpu/Layout.h"
-#include "passes/schedule/cpu/Schedule.h"
+#include "passes/schedule/cpu/MicroKernel.h"
 #include "passes/schedule/cpu/TargetPass.h"
 
 #include "llvm/ADT/SetVector.h"
@@ -20,21 +22,33 @@ using namespace mlir;
 namespace fusec {
 namespace {
 
+/// Appends zeros along an axis, up to a multiple of `step`.
+Value pad(GraphBuilder &builder, Value tensor, size_t axis, int64_t step) {
+  Exprs sizes = sizesOf(tensor);
+  sizes[axis] = ceilDiv(sizes[axis], step) * step - sizes[axis];
+  if (sizes[axis] == 0)
+    return tensor;
+  return builder.concat(
+      static_cast<int64_t>(axis),
+      {tensor, builder.constant(builder.getZeroAttr(elementTypeOf(tensor)), sizes)});
+}
+
 /// `weights` is [batch..., K, N].
-Value pack(GraphBuilder &builder, Value weights, int64_t width, unsigned number) {
+Value pack(GraphBuilder &builder, Value weights, int64_t width, int64_t group, unsigned number) {
   Exprs sizes = sizesOf(weights);
-  size_t last = sizes.size() - 1;
-  Expr panels = ceilDiv(sizes[last], width);
-  Value padded = weights;
-  sizes[last] = panels * width - sizes[last];
-  if (sizes[last] != 0)
-    padded = builder.concat(
-        static_cast<int64_t>(last),
-        {weights, builder.constant(builder.getZeroAttr(elementTypeOf(weights)), sizes)});
-  sizes[last] = width;
-  sizes.insert(sizes.begin() + last - 1, panels);
-  Exprs index = identityIndex(last - 1);
-  index.append({Expr::variable(last), Expr::variable(last - 1) * width + Expr::variable(last + 1)});
+  Expr columns = sizes.pop_back_val();
+  Expr depth = sizes.pop_back_val();
+  size_t rank = sizes.size();
+  Value deep = pad(builder, weights, rank, group);
+  Value padded = pad(builder, deep, rank + 1, width);
+  sizes.append({ceilDiv(columns, width), ceilDiv(depth, group), width});
+  Expr k = Expr::variable(rank + 1);
+  if (group > 1) {
+    sizes.push_back(group);
+    k = k * group + Expr::variable(rank + 3);
+  }
+  Exprs index = identityIndex(rank);
+  index.append({k, Expr::variable(rank) * width + Expr::variable(rank + 2)});
   Value packed = builder.view(padded, sizes, index);
 
   llvm::SetVector<Operation *> ops;
@@ -42,8 +56,8 @@ Value pack(GraphBuilder &builder, Value weights, int64_t width, unsigned number)
   ops.insert(packed.getDefiningOp());
   for (size_t next = 0; next < ops.size(); ++next) {
     for (Value operand : ops[next]->getOperands()) {
-      if (operand.getDefiningOp<ViewOp>() || (operand == padded && padded != weights) ||
-          splatValue(operand))
+      bool pads = (operand == padded || operand == deep) && operand != weights;
+      if (operand.getDefiningOp<ViewOp>() || pads || splatValue(operand))
         ops.insert(operand.getDefiningOp());
       else
         source = operand;
@@ -105,7 +119,7 @@ struct PackWeightsPass : TargetPass<PackWeightsPass> {
     unsigned count = 0;
     for (Block *block : blocksOutsideKernels(getOperation())) {
       DenseSet<Operation *> weightsOnly = findWeightsOnlyOps(*block);
-      DenseMap<std::pair<Value, Attribute>, Value> packed;
+      DenseMap<std::tuple<Value, Attribute, int64_t, int64_t>, Value> packed;
       for (ContractOp contract : block->getOps<ContractOp>()) {
         Value weights = contract.getRhs();
         SmallVector<int64_t> order = findPanelOrder(contract.getLetters());
@@ -116,15 +130,19 @@ struct PackWeightsPass : TargetPass<PackWeightsPass> {
             !isScattered(weights, order) && !hasManyRows(contract))
           continue;
         GraphBuilder builder(contract);
-        int64_t width = panelWidth(target, elementTypeOf(weights), sizesOf(weights)[order.back()]);
-        Value &panels = packed[{weights, builder.getDenseI64ArrayAttr(order)}];
+        MicroKernel micro = selectMicroKernel(target, contract);
+        int64_t width = micro.tileFor(sizesOf(weights)[order.back()]).vectors * micro.lanes;
+        int64_t group = micro.depthGroup;
+        Value &panels = packed[{weights, builder.getDenseI64ArrayAttr(order), width, group}];
         if (!panels)
-          panels = pack(builder, builder.transpose(weights, order), width, count++);
+          panels = pack(builder, builder.transpose(weights, order), width, group, count++);
         Exprs index =
             llvm::map_to_vector<4>(order, [](int64_t axis) { return Expr::variable(axis); });
         Expr n = index.pop_back_val();
         Expr k = index.pop_back_val();
-        index.append({floorDiv(n, width), k, mod(n, width)});
+        index.append({floorDiv(n, width), floorDiv(k, group), mod(n, width)});
+        if (group > 1)
+          index.push_back(mod(k, group));
         contract.getRhsMutable().set(builder.view(panels, sizesOf(weights), index));
       }
       eraseDeadOps(*block);

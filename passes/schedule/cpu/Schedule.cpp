@@ -2,6 +2,7 @@
 
 #include "passes/schedule/common/Variants.h"
 #include "passes/schedule/cpu/Layout.h"
+#include "passes/schedule/cpu/MicroKernel.h"
 #include "passes/stages/Unroll.h"
 
 #include <cmath>
@@ -31,10 +32,6 @@ struct Choice {
   bool split = false;
   bool stream = false;
 };
-
-unsigned tileLanes(const Target &target, Type accumulator) {
-  return target.vectorBytes / std::max(4U, byteWidthOf(accumulator));
-}
 
 Exprs withMargin(Exprs margins, const Expr &margin) {
   margins.push_back(margin);
@@ -73,21 +70,17 @@ private:
     constexpr int64_t kBlockColumns = 192;
     constexpr int64_t kFewRowsColumns = 64;
     constexpr int64_t kMemoryBoundRows = 32;
-    const Node &contraction = kernel.nodes[*kernel.contraction];
-    unsigned lanes = tileLanes(target, contraction.type);
-    auto rowsFor = [&](unsigned vectors) {
-      // The other registers hold the operands. Each row also takes one for its address.
-      constexpr int64_t kMostRows = 12;
-      return std::min<int64_t>((target.vectorRegisters - 2) / vectors - 1, kMostRows);
-    };
+    MicroKernel micro = selectMicroKernel(target, kernel);
+    unsigned lanes = micro.lanes;
+    NodeId rhs = micro.operandIn(kernel, 1);
     auto depthFor = [&](unsigned vectors, int64_t panelBytes) {
-      return panelBytes / (int64_t{vectors} * lanes * byteWidthOf(contraction.type));
+      return panelBytes / (int64_t{vectors} * lanes * byteWidthOf(kernel.nodes[rhs].type));
     };
     const Expr &m = kernel.extent(MAxis);
     // Transposing the second operand would cost more than a few rows do. So it is read in place,
     // and lanes take the rows.
-    if (const Node &rhs = kernel.nodes[contraction.operands[1]];
-        !surroundings.isInChain && runLength(kernel, rhs) && rhs.variesAlong(NAxis)) {
+    if (!surroundings.isInChain && micro.runInPlace(kernel, rhs) &&
+        kernel.nodes[rhs].variesAlong(NAxis)) {
       constexpr int64_t kFewRows = 64;
       Expr isWide = kernel.extent(NAxis) - m * 4;
       // With one vector per row, it takes eight rows to keep the multipliers busy.
@@ -97,16 +90,18 @@ private:
              1,
              {8, kBlockRows / 2, kFewRows, depthFor(1, kNearPanelBytes)}},
             {lanes - m, isWide});
+      RegisterTile narrow = micro.narrowTile;
       offer({Strategy::Tiled,
              MAxis,
              lanes,
-             2,
-             {rowsFor(2), kBlockRows, kFewRows, depthFor(2, kNearPanelBytes)}},
+             narrow.vectors,
+             {narrow.rows, kBlockRows, kFewRows, depthFor(narrow.vectors, kNearPanelBytes)}},
             {kFewRows - m, isWide});
     }
-    unsigned vectors = panelWidth(target, contraction.type, kernel.extent(NAxis)) / lanes;
+    RegisterTile tile = micro.tileFor(kernel.extent(NAxis));
+    unsigned vectors = tile.vectors;
     // Blocks are whole tiles, and both matmuls of a chain must cut their rows alike.
-    int64_t tileRows = rowsFor(surroundings.isInChain ? target.tileVectors : vectors);
+    int64_t tileRows = surroundings.isInChain ? micro.wideTile.rows : tile.rows;
     // A second block of a short chain would pack the second operands again.
     bool isLongChain = surroundings.isInChain && !ranges.provesNonNegative(kBlockRows - m);
     auto tiles = [&](int64_t rows, int64_t columns, int64_t panelBytes) {
@@ -120,14 +115,15 @@ private:
           {rows, isLongChain ? kChainRows : kBlockRows, columns, depthFor(vectors, panelBytes)}};
     };
     // With few rows the weights come from memory, and the next panel too must fit in the L1 cache.
-    int64_t shallow = target.panelBytes > kNearPanelBytes ? 16 << 10 : target.panelBytes;
+    int64_t shallow =
+        target.tuning.panelBytes > kNearPanelBytes ? 16 << 10 : target.tuning.panelBytes;
     offer(tiles(1, kFewRowsColumns, shallow), {1 - m});
-    if (!surroundings.isInChain && shallow != target.panelBytes)
+    if (!surroundings.isInChain && shallow != target.tuning.panelBytes)
       offer(tiles(tileRows, kFewRowsColumns, shallow), {kMemoryBoundRows - m});
     // With one block of rows, threads can only share the columns.
     if (!surroundings.isInChain)
-      offer(tiles(tileRows, kFewRowsColumns, target.panelBytes), {kBlockRows - m});
-    offer(tiles(tileRows, kBlockColumns, target.panelBytes));
+      offer(tiles(tileRows, kFewRowsColumns, target.tuning.panelBytes), {kBlockRows - m});
+    offer(tiles(tileRows, kBlockColumns, target.tuning.panelBytes));
   }
 
   void scheduleRows() {
@@ -195,7 +191,7 @@ private:
     constexpr int64_t kLongRow = 64 << 10;
     if (kernel.runsInOrder() || !kernel.accumulations.empty())
       return;
-    Expr tasks = needsOf(kernel, toAttribute(choice, nullptr)).phaseTasks.front();
+    Expr tasks = needsOf(kernel, toAttribute(choice, nullptr), target).phaseTasks.front();
 
     choice.split = true;
     constexpr int64_t kBeyondTlb = 256 << 10;
@@ -218,7 +214,7 @@ private:
     Choice streaming = choice;
     streaming.stream = true;
     if (!surroundings.isInChain)
-      offer(streaming, withMargin(margins, surroundings.traffic - target.cacheBytes));
+      offer(streaming, withMargin(margins, surroundings.traffic - target.tuning.cacheBytes));
     offer(choice, margins);
   }
 
@@ -287,7 +283,7 @@ private:
       else if (node.type.isInteger(64) || node.kind != Node::Kind::Constant)
         widest = std::max(widest, std::min(4U, byteWidthOf(node.type)));
     }
-    return target.vectorBytes / widest;
+    return target.vectorBytes() / widest;
   }
 
   Choice vectorize(Strategy strategy, unsigned axis, int64_t blockedLoads = 0) const {
@@ -350,15 +346,6 @@ Expr pointCount(const StagedKernel &kernel, AxisSet axes) {
 SmallVector<ScheduleAttr> scheduleKernel(const StagedKernel &kernel, const Target &target,
                                          const Surroundings &surroundings, MLIRContext *context) {
   return Scheduler(kernel, target, surroundings, context).run();
-}
-
-unsigned panelWidth(const Target &target, Type accumulator, const Expr &columns) {
-  unsigned narrow = 2 * tileLanes(target, accumulator);
-  unsigned wide = target.tileVectors * tileLanes(target, accumulator);
-  // A wide tile is about a fifth faster, which its unused columns may undo.
-  std::optional<int64_t> known = columns.asConstant();
-  return known && 5 * llvm::alignTo(*known, wide) > 6 * llvm::alignTo(*known, narrow) ? narrow
-                                                                                      : wide;
 }
 
 std::optional<NodeId> conditionOfRows(const StagedKernel &kernel) {

@@ -17,9 +17,6 @@ llvm::SmallVector<ScheduleAttr> scheduleKernel(const StagedKernel &kernel, const
                                                const Surroundings &surroundings,
                                                mlir::MLIRContext *context);
 
-/// The width of a matmul's register tile, and so of a packed panel of its second operand.
-unsigned panelWidth(const Target &target, mlir::Type accumulator, const Expr &columns);
-
 /// If a matmul's result is only ever selected, a whole row at a time, the condition for that. The
 /// CPU skips the blocks of rows in which it is never true.
 std::optional<NodeId> conditionOfRows(const StagedKernel &kernel);

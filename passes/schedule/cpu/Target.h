@@ -1,25 +1,19 @@
 #pragma once
 
 #include "passes/common/Passes.h"
+#include "passes/fusion/CostModel.h"
+#include "passes/schedule/cpu/Features.h"
 
-#include "llvm/ADT/ArrayRef.h"
 #include "llvm/ADT/StringRef.h"
 
 #include <cstdint>
 
 namespace fusec {
 
-enum class Architecture : uint8_t { X86, AArch64 };
-
-/// What scheduling needs to know of a CPU. Plain data, so any host can schedule for any target.
-struct Target {
-  llvm::StringRef name;
-  Architecture architecture;
-  unsigned vectorBytes;
-  unsigned vectorRegisters;
-  MathFeatures math;
-  /// The features that this level adds to those before it in its architecture, as LLVM spells them.
-  llvm::ArrayRef<llvm::StringRef> addedFeatures;
+/// What makes code fast on a CPU. Nothing here decides where the code can run.
+struct Tuning {
+  /// LLVM's `tune-cpu`.
+  llvm::StringRef cpu = "generic";
   /// Whether the gather instruction beats a load for each lane.
   bool fastGather = false;
   /// The vectors in a row of a matmul's register tile, and the bytes of a panel that it runs over.
@@ -27,11 +21,40 @@ struct Target {
   int64_t panelBytes = 24 << 10;
   /// A kernel that moves more than this leaves nothing in the cache for the next one.
   int64_t cacheBytes = int64_t{32} << 20;
+  /// The most bytes of one line of a stencil's tile, and of the live lines of all its stages.
+  int64_t stencilLineBytes = 16 << 10;
+  int64_t stencilTileBytes = 192 << 10;
+  CostModel costs = kGenericCosts;
 };
 
-/// The x86-64 levels, lowest first, then AArch64.
-llvm::ArrayRef<Target> cpuTargets();
-/// Null for an unknown name.
-const Target *findTarget(llvm::StringRef name);
+/// A CPU. Plain data, so any host can schedule for any target. Its features are those of a level,
+/// such as x86-64-v3, and any extensions.
+struct Target {
+  /// That of its level, for messages.
+  llvm::StringRef name;
+  Architecture architecture;
+  Features features;
+  Tuning tuning;
+
+  unsigned vectorBytes() const;
+  unsigned vectorRegisters() const;
+  MathFeatures math() const;
+  /// Those that any kernel may use: all but the extensions.
+  Features levelFeatures() const { return features - extensionsOf(architecture); }
+  /// What `findTarget` reads: "x86-64-v4+avx512vnni".
+  std::string spelling() const;
+};
+
+/// Whether code that may use every feature of `code` runs on `machine`.
+bool runsOn(const Target &code, const Target &machine);
+
+/// The name of a level, then any extensions, each after a `+`.
+std::optional<Target> findTarget(llvm::StringRef spelling);
+/// The names of the levels, for a message.
+std::string levelNames();
+/// The level that every CPU of an architecture has.
+Target baselineOf(Architecture architecture);
+/// The highest level among `features`, with the extensions among them.
+Target targetWith(Architecture architecture, Features features);
 
 } // namespace fusec

@@ -18,7 +18,7 @@ public:
   }
 
   void runOnOperation() final {
-    if (const Target *target = findTarget(cpu))
+    if (std::optional<Target> target = findTarget(cpu))
       return static_cast<Derived *>(this)->runFor(*target);
     this->getOperation().emitError("unknown cpu '") << cpu << "'; use x86-64 or x86-64-v2 to v4";
     this->signalPassFailure();
@@ -29,7 +29,7 @@ private:
   TargetPass() = default;
   TargetPass(const TargetPass &other) : TargetPass::PassWrapper(other) {}
 
-  mlir::Pass::Option<std::string> cpu{*this, "cpu", llvm::cl::desc("The x86-64 level"),
+  mlir::Pass::Option<std::string> cpu{*this, "cpu", llvm::cl::desc("The level, and any extensions"),
                                       llvm::cl::init("x86-64-v3")};
 };
 

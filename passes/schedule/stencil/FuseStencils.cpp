@@ -133,7 +133,7 @@ private:
       group.hasHalo |= stencil->halo(axis) != 0;
       group.isSymbolic |= !extent.asConstant();
     }
-    group.cycles = estimateCycles(*stencil, schedule);
+    group.cycles = estimateCycles(*stencil, schedule, target.tuning.costs);
     for (KernelOp member : members) {
       auto [entry, isNew] = cyclesOf.try_emplace(member);
       if (isNew)

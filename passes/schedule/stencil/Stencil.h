@@ -59,7 +59,7 @@ std::optional<Stencil> lowerToStencil(KernelOp kernel);
 ScheduleAttr scheduleStencil(const Stencil &stencil, const Target &target,
                              mlir::MLIRContext *context);
 /// As estimateCycles, with the overlap of tiles.
-double estimateCycles(const Stencil &stencil, ScheduleAttr schedule);
+double estimateCycles(const Stencil &stencil, ScheduleAttr schedule, const CostModel &costs);
 /// What a stencil must beat: one of its kernels without Halide.
 double estimateNativeCycles(const StagedKernel &kernel, const Target &target);
 

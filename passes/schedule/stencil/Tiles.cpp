@@ -12,19 +12,6 @@ namespace {
 constexpr int64_t kCacheLine = 64;
 constexpr double kLaneByLane = 24;
 
-/// The most bytes of one line of a tile, and of the live lines of all its stages.
-struct TileLimits {
-  int64_t line;
-  int64_t allLines;
-};
-
-/// Narrow tiles stay in the first-level cache, but cut up the streams to and from memory. That pays
-/// with AVX-512, where each shifted load spans two cache lines, and does not on an AVX2 Zen 3.
-TileLimits limitsFor(const Target &target) {
-  return target.vectorBytes == kCacheLine ? TileLimits{2 << 10, 48 << 10}
-                                          : TileLimits{16 << 10, 192 << 10};
-}
-
 SmallVector<unsigned> findTiledAxes(const Stencil &stencil) {
   SmallVector<unsigned> axes = {stencil.lastAxis()};
   for (unsigned axis = stencil.lastAxis(); axis-- > 0;)
@@ -83,10 +70,10 @@ ScheduleAttr scheduleStencil(const Stencil &stencil, const Target &target, MLIRC
     for (const Node &node : stage.body.nodes)
       widest = std::max(widest, laneBytesOf(node));
   }
-  unsigned lanes = target.vectorBytes / widest;
+  unsigned lanes = target.vectorBytes() / widest;
   // A step of one cache line needs one prefetch.
   constexpr double kShortBody = 64;
-  unsigned unroll = dearest <= kShortBody && target.vectorBytes < kCacheLine ? 2 : 1;
+  unsigned unroll = dearest <= kShortBody && target.vectorBytes() < kCacheLine ? 2 : 1;
 
   SmallVector<int64_t> tile(stencil.extents.size(), 1);
   SmallVector<unsigned> axes = findTiledAxes(stencil);
@@ -111,15 +98,15 @@ ScheduleAttr scheduleStencil(const Stencil &stencil, const Target &target, MLIRC
     columnBytes += bytes;
   }
   int64_t narrowest = std::max(int64_t{4} * lanes * unroll, 4 * stencil.halo(last));
-  TileLimits limits = limitsFor(target);
   tile[last] =
-      std::max(narrowest, std::min({limits.allLines / columnBytes, limits.line / widest,
+      std::max(narrowest, std::min({target.tuning.stencilTileBytes / columnBytes,
+                                    target.tuning.stencilLineBytes / widest,
                                     stencil.extents[last].asConstant().value_or(INT_MAX)}));
   return ScheduleAttr::get(context, Strategy::Tiled, last, lanes, unroll, tile, false, false, false,
                            nullptr);
 }
 
-double estimateCycles(const Stencil &stencil, ScheduleAttr schedule) {
+double estimateCycles(const Stencil &stencil, ScheduleAttr schedule, const CostModel &costs) {
   const Ranges &ranges = stencil.stages.front().body.ranges;
   double additions = 0;
   for (const StencilStage &stage : stencil.stages) {
@@ -132,11 +119,12 @@ double estimateCycles(const Stencil &stencil, ScheduleAttr schedule) {
     }
     additions += points * costPerPoint(stage, stencil.lastAxis());
   }
-  return estimateCycles(ranges.typical(stencil.bytesMoved()), additions);
+  return costs.cycles(ranges.typical(stencil.bytesMoved()), additions);
 }
 
 double estimateNativeCycles(const StagedKernel &kernel, const Target &target) {
-  double cycles = estimateCycles(kernel);
+  const CostModel &costs = target.tuning.costs;
+  double cycles = estimateCycles(kernel, costs);
   // The domain is not normalised, and the scheduler needs an axis of each kind.
   if (kernel.stages.empty() || kernel.outerCount == 0 || kernel.outerCount == kernel.axisCount)
     return cycles;
@@ -151,8 +139,7 @@ double estimateNativeCycles(const StagedKernel &kernel, const Target &target) {
            stride != Expr(0) && stride != Expr(1);
   });
   double points = kernel.ranges.typical(product(kernel.extents(0, kernel.axisCount)));
-  return cycles + estimateCycles(0, points * static_cast<double>(scattered) * kLaneByLane) -
-         estimateCycles(0, 0);
+  return cycles + points * static_cast<double>(scattered) * kLaneByLane / costs.additionsPerCycle;
 }
 
 StencilLayout::StencilLayout(const Stencil &stencil, ScheduleAttr schedule)

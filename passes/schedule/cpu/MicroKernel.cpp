@@ -1,0 +1,105 @@
+#include "passes/schedule/cpu/MicroKernel.h"
+
+#include "passes/common/GraphUtils.h"
+#include "passes/schedule/cpu/Layout.h"
+
+#include <array>
+
+using namespace mlir;
+
+namespace fusec {
+namespace {
+
+using enum ElementType;
+
+/// The first that fits is taken. Every accumulator type has one that needs nothing.
+constexpr auto kMicroKernels = std::to_array<MicroKernel>({
+    {U8, I8, I32, 4, {Feature::Avx512f, Feature::Avx512Vnni}, "llvm.x86.avx512.vpdpbusd.512"},
+    {F32, F32, F32},
+    {F64, F64, F64},
+    {I64, I64, I64},
+    {I32, I32, I32},
+    {I16, I16, I16},
+    {I8, I8, I8},
+    {I1, I1, I1},
+});
+
+ElementType classify(Type type, bool isUnsigned = false) {
+  bool isFloat = isa<FloatType>(type);
+  switch (type.getIntOrFloatBitWidth()) {
+  case 1:
+    return I1;
+  case 8:
+    return isUnsigned ? U8 : I8;
+  case 16:
+    if (!isFloat)
+      return I16;
+    return type.isBF16() ? BF16 : F16;
+  case 32:
+    return isFloat ? F32 : I32;
+  default:
+    return isFloat ? F64 : I64;
+  }
+}
+
+RegisterTile tileOf(unsigned vectors, const Target &target) {
+  // The other registers hold the operands. Each row also takes one for its address.
+  constexpr int64_t kMostRows = 12;
+  return {std::min<int64_t>((target.vectorRegisters() - 2) / vectors - 1, kMostRows), vectors};
+}
+
+const MicroKernel *findOffered(const Target &target, ElementType a, ElementType b,
+                               ElementType sum) {
+  for (const MicroKernel &micro : kMicroKernels)
+    if (target.features.contains(micro.needs) && micro.sum == sum &&
+        std::minmax(micro.lhs, micro.rhs) == std::minmax(a, b))
+      return &micro;
+  return nullptr;
+}
+
+} // namespace
+
+RegisterTile MicroKernel::tileFor(const Expr &columns) const {
+  std::optional<int64_t> known = columns.asConstant();
+  auto padded = [&](RegisterTile tile) { return llvm::alignTo(*known, tile.vectors * lanes); };
+  // A wide tile is about a fifth faster, which its unused columns may undo.
+  return known && 5 * padded(wideTile) > 6 * padded(narrowTile) ? narrowTile : wideTile;
+}
+
+NodeId MicroKernel::operandIn(const StagedKernel &kernel, unsigned side) const {
+  NodeId wide = kernel.nodes[*kernel.contraction].operands[side];
+  if (lhs == sum)
+    return wide;
+  assert(kernel.nodes[wide].kind == Node::Kind::Convert);
+  return kernel.nodes[wide].operands.front();
+}
+
+std::optional<Expr> MicroKernel::runInPlace(const StagedKernel &kernel, NodeId operand) const {
+  std::optional<Expr> run = runLength(kernel, kernel.nodes[operand]);
+  if (!run || depthGroup == 1)
+    return run;
+  // The rest of a partial group would be another row's, or outside the tensor.
+  const Expr &depth = kernel.extent(KAxis);
+  bool hasWholeGroups = exactQuotient(depth, depthGroup) &&
+                        (*run == max(depth, 1) || exactQuotient(*run, depthGroup));
+  return hasWholeGroups ? run : std::nullopt;
+}
+
+MicroKernel selectMicroKernel(const Target &target, ContractOp contract) {
+  Type accumulator = accumulatorType(elementTypeOf(contract));
+  Type operand = elementTypeOf(contract.getLhs());
+  ElementType sum = classify(accumulator);
+  const MicroKernel *exact = findOffered(target, classify(operand, contract.getLhsUnsigned()),
+                                         classify(operand, contract.getRhsUnsigned()), sum);
+  MicroKernel micro = exact ? *exact : *findOffered(target, sum, sum, sum);
+  micro.lanes = target.vectorBytes() / std::max(4U, byteWidthOf(accumulator));
+  micro.wideTile = tileOf(target.tuning.tileVectors, target);
+  micro.narrowTile = tileOf(2, target);
+  return micro;
+}
+
+MicroKernel selectMicroKernel(const Target &target, const StagedKernel &kernel) {
+  return selectMicroKernel(target, cast<ContractOp>(kernel.nodes[*kernel.contraction].op));
+}
+
+} // namespace fusec
