@@ -141,4 +141,21 @@ SmallVector<NodeId> StagedKernel::faults() const {
   return ids;
 }
 
+SmallVector<NodeId> nodesBelow(const StagedKernel &kernel, ArrayRef<NodeId> roots) {
+  std::vector<bool> needed(kernel.nodes.size());
+  for (NodeId root : roots)
+    needed[root] = true;
+  SmallVector<NodeId> found;
+  for (NodeId id = kernel.nodes.size(); id-- > 0;) {
+    const Node &node = kernel.nodes[id];
+    if (!needed[id] || node.isReduction())
+      continue;
+    found.push_back(id);
+    for (NodeId input : llvm::concat<const NodeId>(node.operands, node.after))
+      needed[input] = true;
+  }
+  std::ranges::reverse(found);
+  return found;
+}
+
 } // namespace fusec

@@ -22,6 +22,21 @@ using NodeId = unsigned;
 using AxisSet = uint64_t;
 constexpr unsigned kMaxAxes = 64;
 
+/// How a reduction is made in the same sweep as the `origin` that its terms depend on. Its node
+/// then has `x` as its first operand, and the origin enters only after the sweep. See JoinStages.h.
+struct Join {
+  enum class Kind : uint8_t {
+    ArgExtreme,  ///< The second operand, combined over where `x` is NaN or equals `origin`.
+    Moments,     ///< The sum of `scale * (x - origin)^2`.
+    ScaledExpSum ///< The sum of `exp(x - origin)`.
+  };
+  Kind kind;
+  /// For ArgExtreme it is the greatest or least `x`. The state finds that by itself, so the node
+  /// need not be in any stage.
+  NodeId origin;
+  double scale = 1;
+};
+
 /// One scalar of the body. Each (value, index) pair of the graph gives one node.
 struct Node {
   enum class Kind : uint8_t {
@@ -56,6 +71,7 @@ struct Node {
   bool wraps = false;
   /// Whether a converted integer is unsigned.
   bool zeroExtends = false;
+  std::optional<Join> join;
 
   /// The axes along which the value changes.
   AxisSet axes = 0;
@@ -95,6 +111,7 @@ struct Scatter {
 
 /// One sweep over the inner axes of a row.
 struct Stage {
+  /// A joined one follows those that its origin needs.
   llvm::SmallVector<NodeId> reductions;
   llvm::SmallVector<Store> stores;
 };
@@ -143,6 +160,9 @@ struct StagedKernel {
   /// The nodes for which `mayFault` holds. A kernel reports one by its position here, plus 1.
   llvm::SmallVector<NodeId> faults() const;
 };
+
+/// The nodes that `roots` need, up to reductions, operands first.
+llvm::SmallVector<NodeId> nodesBelow(const StagedKernel &kernel, llvm::ArrayRef<NodeId> roots);
 
 /// The first operand of the contraction does not vary along N, nor the second along M.
 enum MatmulAxis : uint8_t { BatchAxis, MAxis, NAxis, KAxis };

@@ -1,6 +1,6 @@
 #include "compiler/backends/common/CodeBuilder.h"
 
-#include "dialects/fuse/Fuse.h"
+#include "dialects/fuse/GraphBuilder.h"
 
 using namespace mlir;
 
@@ -160,6 +160,10 @@ Value CodeBuilder::select(Value condition, Value a, Value b) {
   Value first = toBits(splat(a, lanes));
   return fromBits(make<LLVM::SelectOp>(condition, first, toBits(splat(b, lanes))),
                   elementTypeOf(a));
+}
+
+Value CodeBuilder::combine(Combiner combiner, Value a, Value b) {
+  return createCombine(*this, combiner, a, b);
 }
 
 unsigned CodeBuilder::lanesOf(Value value) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include "dialects/fuse/Fuse.h"
+
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/BuiltinOps.h"
@@ -16,6 +18,7 @@ class CodeBuilder : public mlir::ImplicitLocOpBuilder {
 public:
   /// Adds a function with the signature of KernelFunction, and starts in its entry block.
   CodeBuilder(mlir::ModuleOp module, llvm::StringRef name);
+  virtual ~CodeBuilder() = default;
 
   template <typename Op, typename... Args>
   mlir::Value make(Args &&...args) {
@@ -65,6 +68,8 @@ public:
     a = splat(a, lanes);
     return make<Op>(a, splat(b, lanes));
   }
+
+  virtual mlir::Value combine(Combiner combiner, mlir::Value a, mlir::Value b);
 
   // Lanes.
   static unsigned lanesOf(mlir::Value value);

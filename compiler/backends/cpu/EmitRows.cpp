@@ -53,15 +53,12 @@ public:
                           Value number = coordinates.front();
                           forEachRow(ArrayRef(coordinates).drop_front(), [&](Scope &row) {
                             for (const Stage &stage : ArrayRef(kernel.stages).take_front(phase))
-                              for (NodeId id : stage.reductions)
-                                row.define(id, mergePieces(pieces, id, row));
-                            if (!sweeps)
-                              return row.store(kernel.rowStores, schedule.getStream());
-                            llvm::DenseSet<NodeId> noneKept;
-                            emitSweep(arguments, schedule, layout, phase, row, noneKept,
-                                      span(pieces.axis, number, size(pieces.length)));
-                            for (NodeId id : kernel.stages[phase].reductions)
-                              builder.store(row[id], partialAddress(pieces, id, row, number));
+                              for (const auto &reducer : reducersOf(builder, kernel, stage))
+                                reducer->finish(mergePieces(pieces, *reducer, row), row);
+                            if (sweeps)
+                              sweepPiece(pieces, phase, row, number);
+                            else
+                              row.store(kernel.rowStores, schedule.getStream());
                           });
                         });
   }
@@ -90,7 +87,7 @@ private:
         for (NodeId id : stage.reductions)
           row.define(id, builder.load(slot(id), kernel.nodes[id].type, 1));
       emitSweep(
-          arguments, schedule, layout, level, row, inScratch, std::nullopt,
+          arguments, schedule, layout, level, row, inScratch,
           builder.address(builder.scratch(), builder.getI8Type(), builder.mul(number, heldBytes)));
       if (level + 1 == kernel.stages.size())
         return row.store(kernel.rowStores, schedule.getStream());
@@ -113,24 +110,35 @@ private:
     return {axis, begin, builder.min(builder.add(begin, length), size(kernel.extent(axis)))};
   }
 
-  Value partialAddress(const PieceLayout &pieces, NodeId id, const Scope &row, Value piece) const {
-    return builder.address(arguments.inPartials(size(pieces.regions.at(id))), kernel.nodes[id].type,
+  Value partialAddress(const PieceLayout &pieces, const Reducer &reducer, size_t field,
+                       const Scope &row, Value piece) const {
+    const Expr &region = pieces.regions.at(reducer.firstResult())[field];
+    return builder.address(arguments.inPartials(size(region)), reducer.fields()[field],
                            builder.add(builder.mul(piece, size(pieces.rowCount)),
                                        row.position().emitFirst(pieces.row)));
   }
 
-  Value mergePieces(const PieceLayout &pieces, NodeId id, const Scope &row) const {
-    const Node &node = kernel.nodes[id];
+  void sweepPiece(const PieceLayout &pieces, unsigned level, Scope &row, Value piece) const {
+    SmallVector<Reducer::State> states = emitSweepOfPiece(
+        arguments, schedule, layout, level, row, span(pieces.axis, piece, size(pieces.length)));
+    Reducers reducers = reducersOf(builder, kernel, kernel.stages[level]);
+    for (auto [reducer, state] : llvm::zip_equal(reducers, states))
+      for (auto [field, value] : llvm::enumerate(state))
+        builder.store(value, partialAddress(pieces, *reducer, field, row, piece));
+  }
+
+  Reducer::State mergePieces(const PieceLayout &pieces, const Reducer &reducer,
+                             const Scope &row) const {
     auto partial = [&](Value piece) {
-      return builder.load(partialAddress(pieces, id, row, piece), node.type,
-                          row.position().laneCount());
+      Reducer::State state;
+      for (auto [field, type] : llvm::enumerate(reducer.fields()))
+        state.push_back(builder.load(partialAddress(pieces, reducer, field, row, piece), type,
+                                     row.position().laneCount()));
+      return state;
     };
-    return builder
-        .loop(builder.index(1), size(pieces.count), builder.index(1), {partial(builder.index(0))},
-              [&](Value piece, const Values &total) {
-                return Values{createCombine(builder, node.combiner, total.front(), partial(piece))};
-              })
-        .front();
+    return builder.loop(
+        builder.index(1), size(pieces.count), builder.index(1), partial(builder.index(0)),
+        [&](Value piece, const Values &total) { return reducer.merge(total, partial(piece)); });
   }
 
   /// Runs `body` for the one row of a task, or for each vector of rows.
@@ -213,7 +221,9 @@ void emitMergeOfCopies(const KernelArguments &arguments, const CopyLayout &layou
 
 } // namespace
 
-void emitRows(const KernelArguments &arguments, ScheduleAttr schedule, unsigned phase) {
+void emitRows(const KernelArguments &separate, ScheduleAttr schedule, unsigned phase) {
+  StagedKernel kernel = stagesOfVariant(separate.kernel, schedule);
+  KernelArguments arguments(separate, kernel);
   CodeBuilder &builder = arguments.builder;
   bool accumulates = !arguments.kernel.accumulations.empty();
   if (accumulates && schedule.getSplit()) {

@@ -1,40 +1,43 @@
 #include "compiler/backends/cpu/PairwiseSums.h"
 
-#include "dialects/fuse/Fuse.h"
-
 using namespace mlir;
 
 namespace fusec {
 
-PairwiseSums::PairwiseSums(CodeBuilder &builder, const Values &like) : builder(builder) {
+PairwiseSums::PairwiseSums(CodeBuilder &builder, ArrayRef<const Reducer *> reducers,
+                           const Values &like)
+    : builder(builder), reducers(reducers) {
   // More chunks than this would take days to sum.
   constexpr int64_t kLevels = 44;
   for (Value sum : like)
     levels.push_back(builder.allocate(sum.getType(), kLevels));
 }
 
-Value PairwiseSums::slot(size_t tree, Value level, Value like) {
+Value PairwiseSums::slot(size_t field, Value level, Value like) {
   Value offset = builder.mul(level, builder.index(CodeBuilder::lanesOf(like)));
-  return builder.address(levels[tree], elementTypeOf(like), offset);
+  return builder.address(levels[field], elementTypeOf(like), offset);
 }
 
-Values PairwiseSums::addLevel(Value level, Values sums) {
-  for (auto [tree, sum] : llvm::enumerate(sums)) {
-    Value earlier =
-        builder.load(slot(tree, level, sum), elementTypeOf(sum), CodeBuilder::lanesOf(sum));
-    sum = builder.make<arith::AddFOp>(earlier, sum);
+Values PairwiseSums::addLevel(Value level, const Values &sums) {
+  Values merged;
+  for (const Reducer *reducer : reducers) {
+    Reducer::State later(ArrayRef(sums).slice(merged.size(), reducer->fields().size()));
+    Reducer::State earlier;
+    for (auto [i, like] : llvm::enumerate(later))
+      earlier.push_back(builder.load(slot(merged.size() + i, level, like), elementTypeOf(like),
+                                     CodeBuilder::lanesOf(like)));
+    merged.append(reducer->merge(earlier, later));
   }
-  return sums;
+  return merged;
 }
 
 void PairwiseSums::push(Value count, Values sums) {
   Value carries = builder.make<LLVM::CountTrailingZerosOp>(
       builder.getI64Type(), builder.add(count, builder.index(1)), false);
-  sums = builder.loop(
-      builder.index(0), carries, builder.index(1), sums,
-      [&](Value level, Values current) { return addLevel(level, std::move(current)); });
-  for (auto [tree, sum] : llvm::enumerate(sums))
-    builder.store(sum, slot(tree, carries, sum));
+  sums = builder.loop(builder.index(0), carries, builder.index(1), sums,
+                      [&](Value level, const Values &current) { return addLevel(level, current); });
+  for (auto [field, sum] : llvm::enumerate(sums))
+    builder.store(sum, slot(field, carries, sum));
 }
 
 Values PairwiseSums::total(Value count, const Values &rest) {

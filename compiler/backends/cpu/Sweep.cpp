@@ -21,17 +21,21 @@ public:
       : builder(arguments.builder), kernel(arguments.kernel), schedule(schedule), layout(layout),
         level(level), stage(kernel.stages[level]), inScratch(inScratch), piece(piece),
         scratch(scratch ? scratch : builder.scratch()),
-        along(schedule.getStrategy() == Strategy::AlongRow) {
+        along(schedule.getStrategy() == Strategy::AlongRow),
+        reducers(reducersOf(builder, kernel, stage)) {
     for (unsigned axis = kernel.outerCount; axis < kernel.axisCount; ++axis)
       if (axis != schedule.getAxis())
         axes.push_back(axis);
     if (along)
       axes.push_back(schedule.getAxis());
-    for (auto [i, id] : llvm::enumerate(stage.reductions)) {
-      const Node &node = kernel.nodes[id];
-      roots.push_back(node.operands.front());
-      if (node.combiner == Combiner::Sum && isa<FloatType>(node.type) && !fitsOneChunk())
-        chunked.push_back(i);
+    for (const auto &reducer : reducers) {
+      llvm::append_range(roots, reducer->termNodes());
+      size_t first = firstFields.back();
+      firstFields.push_back(first + reducer->fields().size());
+      if (reducer->needsChunks() && !fitsOneChunk()) {
+        chunked.push_back(reducer.get());
+        llvm::append_range(chunkedFields, llvm::seq(first, firstFields.back()));
+      }
     }
     for (const Store &store : stage.stores) {
       roots.push_back(store.value);
@@ -40,16 +44,16 @@ public:
     }
   }
 
-  void run(Scope &row) {
-    Values state = identities(along ? schedule.getLanes() : row.position().laneCount());
+  void run(Scope &row, function_ref<void(const Reducer &, const Reducer::State &)> take) {
+    Values state = init(along ? schedule.getLanes() : row.position().laneCount());
     if (!chunked.empty()) {
-      sums.emplace(builder, pick(state));
+      sums.emplace(builder, chunked, pick(state));
       // The additions in the open chunk, and the number of finished chunks.
       state.append(2, builder.index(0));
     }
     for (NodeId id : kernel.scans()) {
       unsigned lanes = along ? 1 : row.position().laneCount();
-      Value start = identity(id, lanes);
+      Value start = builder.constant(startOf(kernel.nodes[id]), lanes);
       builder.store(start,
                     carries.emplace_back(id, builder.allocate(builder.getI64Type(), lanes)).second);
       roots.push_back(kernel.nodes[id].operands.front());
@@ -58,8 +62,8 @@ public:
     state = nest(row, 0, state);
     if (sums)
       put(state, sums->total(state.back(), pick(state)));
-    for (auto [id, value] : llvm::zip(stage.reductions, state))
-      row.define(id, along ? fold(id, value, 1) : value);
+    for (auto [i, reducer] : llvm::enumerate(reducers))
+      take(*reducer, reducer->mergeLanes(stateOf(i, state), row.position().laneCount()));
     inScratch.insert_range(stored);
   }
 
@@ -75,35 +79,29 @@ private:
     return kernel.ranges.provesNonNegative(2 * kChunkSteps - steps);
   }
 
-  Value identity(NodeId id, unsigned lanes) {
-    const Node &node = kernel.nodes[id];
-    return builder.constant(node.constant ? node.constant : identityOf(node.combiner, node.type),
-                            lanes);
+  /// Loops carry the states of all reducers, end to end.
+  Values init(unsigned lanes) const {
+    Values states;
+    for (const auto &reducer : reducers)
+      states.append(reducer->init(lanes));
+    return states;
   }
 
-  Values identities(unsigned lanes) {
-    return llvm::map_to_vector(stage.reductions, [&](NodeId id) { return identity(id, lanes); });
+  Reducer::State stateOf(size_t reducer, const Values &states) const {
+    return {states.begin() + firstFields[reducer], states.begin() + firstFields[reducer + 1]};
   }
 
   Values pick(const Values &state) const {
-    return llvm::map_to_vector(chunked, [&](size_t i) { return state[i]; });
+    return llvm::map_to_vector(chunkedFields, [&](size_t i) { return state[i]; });
   }
 
   void put(Values &state, const Values &picked) const {
-    for (auto [i, value] : llvm::zip_equal(chunked, picked))
+    for (auto [i, value] : llvm::zip_equal(chunkedFields, picked))
       state[i] = value;
   }
 
   Value combine(NodeId id, Value a, Value b) {
-    return createCombine(builder, kernel.nodes[id].combiner, a, b);
-  }
-
-  Value fold(NodeId id, Value vector, unsigned lanes) {
-    for (unsigned half = CodeBuilder::lanesOf(vector) / 2; half >= lanes; half /= 2) {
-      Value low = builder.slice(vector, 0, half);
-      vector = combine(id, low, builder.slice(vector, half, half));
-    }
-    return vector;
+    return builder.combine(kernel.nodes[id].combiner, a, b);
   }
 
   Values nest(const Scope &scope, size_t depth, const Values &state) {
@@ -134,7 +132,7 @@ private:
       auto closeChunk = [&] {
         sums->push(count, pick(state));
         Values fresh = state;
-        put(fresh, pick(identities(CodeBuilder::lanesOf(state.front()))));
+        put(fresh, pick(init(CodeBuilder::lanesOf(state.front()))));
         fresh.append({builder.index(0), builder.add(count, builder.index(1))});
         return fresh;
       };
@@ -150,12 +148,12 @@ private:
   }
 
   Values sweepRange(const Scope &scope, Value begin, Value end, Values accumulators) {
-    auto body = [&](Scope &inner, Values current) { return step(inner, std::move(current)); };
+    auto body = [&](Scope &inner, const Values &current) { return step(inner, current); };
     if (!along)
       return builder.loop(begin, end, builder.index(1), accumulators,
-                          [&](Value position, Values current) {
+                          [&](Value position, const Values &current) {
                             Scope inner = scope.at(axes.back(), position);
-                            return body(inner, std::move(current));
+                            return body(inner, current);
                           });
     unsigned lanes = schedule.getLanes();
     scope.forEachLoop({axes.back(), lanes, schedule.getUnroll(), begin, end},
@@ -164,15 +162,18 @@ private:
                           accumulators = loop(accumulators, body);
                           return;
                         }
-                        Values wide = loop(identities(count), body);
-                        for (auto [id, narrow, partial] :
-                             llvm::zip_equal(stage.reductions, accumulators, wide))
-                          narrow = combine(id, narrow, fold(id, partial, lanes));
+                        Values wide = loop(init(count), body);
+                        Values merged;
+                        for (auto [i, reducer] : llvm::enumerate(reducers))
+                          merged.append(
+                              reducer->merge(stateOf(i, accumulators),
+                                             reducer->mergeLanes(stateOf(i, wide), lanes)));
+                        accumulators = merged;
                       });
     return accumulators;
   }
 
-  Values step(Scope &scope, Values accumulators) {
+  Values step(Scope &scope, const Values &accumulators) {
     const Position &here = scope.position();
     for (auto [i, id] : llvm::enumerate(layout.held))
       if (inScratch.contains(id))
@@ -191,12 +192,15 @@ private:
     }
     scope.store(directStores, schedule.getStream());
     Value mask = along ? here.laneMask() : Value();
-    for (auto [id, accumulator] : llvm::zip_equal(stage.reductions, accumulators)) {
-      Value value = scope.vectorOf(kernel.nodes[id].operands.front());
-      accumulator =
-          combine(id, accumulator, mask ? builder.select(mask, value, identity(id, 1)) : value);
+    Values updated;
+    for (auto [i, reducer] : llvm::enumerate(reducers)) {
+      Values terms =
+          llvm::map_to_vector(reducer->termNodes(), [&](NodeId id) { return scope.vectorOf(id); });
+      Reducer::State state = stateOf(i, accumulators);
+      updated.append(mask ? reducer->updateLanes(state, terms, mask)
+                          : reducer->update(state, terms));
     }
-    return accumulators;
+    return updated;
   }
 
   /// `carry` points to the result at the point before.
@@ -255,13 +259,17 @@ private:
   std::optional<Piece> piece;
   Value scratch;
   bool along;
+  Reducers reducers;
 
   /// Outermost first.
   SmallVector<unsigned> axes;
   SmallVector<NodeId> roots;
   SmallVector<Store> directStores;
-  /// The positions, among the stage's reductions, of the sums that are made in chunks.
-  SmallVector<size_t> chunked;
+  /// Where each reducer's state starts among all the fields, and then their count.
+  SmallVector<size_t> firstFields = {0};
+  /// The reducers that take the row in chunks, and the positions of their fields.
+  SmallVector<const Reducer *> chunked;
+  SmallVector<size_t> chunkedFields;
   std::optional<PairwiseSums> sums;
   SmallVector<std::pair<NodeId, Value>> carries;
   llvm::DenseSet<NodeId> stored;
@@ -270,9 +278,21 @@ private:
 } // namespace
 
 void emitSweep(const KernelArguments &arguments, ScheduleAttr schedule, const RowLayout &layout,
-               unsigned level, Scope &row, llvm::DenseSet<NodeId> &inScratch,
-               std::optional<Piece> piece, Value scratch) {
-  Sweep(arguments, schedule, layout, level, inScratch, piece, scratch).run(row);
+               unsigned level, Scope &row, llvm::DenseSet<NodeId> &inScratch, Value scratch) {
+  Sweep(arguments, schedule, layout, level, inScratch, std::nullopt, scratch)
+      .run(row, [&](const Reducer &reducer, const Reducer::State &state) {
+        reducer.finish(state, row);
+      });
+}
+
+SmallVector<Reducer::State> emitSweepOfPiece(const KernelArguments &arguments,
+                                             ScheduleAttr schedule, const RowLayout &layout,
+                                             unsigned level, Scope &row, Piece piece) {
+  llvm::DenseSet<NodeId> noneKept;
+  SmallVector<Reducer::State> states;
+  Sweep(arguments, schedule, layout, level, noneKept, piece, nullptr)
+      .run(row, [&](const Reducer &, const Reducer::State &state) { states.push_back(state); });
+  return states;
 }
 
 } // namespace fusec

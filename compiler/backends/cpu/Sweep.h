@@ -1,5 +1,6 @@
 #pragma once
 
+#include "compiler/backends/common/Reducer.h"
 #include "compiler/backends/cpu/Scope.h"
 #include "passes/schedule/cpu/Layout.h"
 
@@ -12,11 +13,16 @@ struct Piece {
   mlir::Value end;
 };
 
-/// Emits stage `level` of one row, or of a piece of it, and defines the stage's reductions in
-/// `row`. `inScratch` has the kept nodes that earlier stages have stored, and gains this one's.
-/// `scratch` is where their offsets count from, if not from the start.
+/// Emits stage `level` of one row, and defines the stage's reductions in `row`. `inScratch` has the
+/// kept nodes that earlier stages have stored, and gains this one's. `scratch` is where their
+/// offsets count from, if not from the start.
 void emitSweep(const KernelArguments &arguments, ScheduleAttr schedule, const RowLayout &layout,
                unsigned level, Scope &row, llvm::DenseSet<NodeId> &inScratch,
-               std::optional<Piece> piece = {}, mlir::Value scratch = {});
+               mlir::Value scratch = {});
+
+/// Emits stage `level` of a piece of a row, and gives the state of each of the stage's reducers.
+llvm::SmallVector<Reducer::State> emitSweepOfPiece(const KernelArguments &arguments,
+                                                   ScheduleAttr schedule, const RowLayout &layout,
+                                                   unsigned level, Scope &row, Piece piece);
 
 } // namespace fusec

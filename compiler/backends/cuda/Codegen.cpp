@@ -24,7 +24,7 @@ std::string entryName(const KernelRecipe &recipe) {
 }
 
 void emitFunction(ModuleOp module, const KernelRecipe &recipe) {
-  const StagedKernel &kernel = *recipe.kernel;
+  StagedKernel kernel = gpu::stagesOfVariant(*recipe.kernel, recipe.schedule);
   ThreadBuilder builder(module, entryName(recipe), kernel.buffers.size() + 2,
                         kernel.symbols().size(), recipe.schedule.getWide() ? 64 : 32);
   Arguments arguments(builder, kernel);

@@ -42,24 +42,27 @@ public:
     Value number = groupIn(coordinates[1]);
     Row row(arguments, schedule, layout, group, number);
     Point &point = row.point();
-    auto partialAddress = [&](NodeId id, Value ofPiece) {
+    auto partialAddress = [&](const Reducer &reducer, size_t field, Value ofPiece) {
       Value step = builder.add(builder.mul(ofPiece, arguments.size(layout.rows.total)), number);
-      return builder.address(arguments.inPartials(pieces.regions.at(id)), kernel.nodes[id].type,
+      return builder.address(arguments.inPartials(pieces.regions.at(reducer.firstResult())[field]),
+                             reducer.fields()[field],
                              builder.mul(step, builder.index(point.laneCount())));
     };
 
     for (const Stage &stage : ArrayRef(kernel.stages).take_front(phase)) {
-      for (NodeId id : stage.reductions) {
-        const Node &node = kernel.nodes[id];
+      for (const auto &reducer : reducersOf(builder, kernel, stage)) {
         Value end =
             builder.select(point.isActive(), arguments.size(pieces.count), builder.index(0));
-        Values merged = builder.loop(
-            group.member(), end, builder.index(layout.group), {row.identity(id, point.laneCount())},
-            [&](Value other, const Values &total) {
-              Value partial = builder.read(partialAddress(id, other), node.type, point.laneCount());
-              return Values{builder.combine(node.combiner, total.front(), partial)};
-            });
-        point.define(id, group.reduce(node.combiner, merged.front()));
+        Reducer::State merged =
+            builder.loop(group.member(), end, builder.index(layout.group),
+                         reducer->init(point.laneCount()), [&](Value other, const Values &total) {
+                           Reducer::State partial;
+                           for (auto [field, type] : llvm::enumerate(reducer->fields()))
+                             partial.push_back(builder.read(partialAddress(*reducer, field, other),
+                                                            type, point.laneCount()));
+                           return reducer->merge(total, partial);
+                         });
+        reducer->finish(group.reduce(*reducer, merged), point);
       }
     }
     if (phase == kernel.stages.size())
@@ -67,13 +70,15 @@ public:
 
     Value length = arguments.size(pieces.length);
     Value begin = builder.mul(piece, length);
-    row.sweep(
+    SmallVector<Reducer::State> states = row.sweepPiece(
         phase, storeNow,
-        {{begin, builder.min(builder.add(begin, length), arguments.size(layout.positions.total))}});
+        {begin, builder.min(builder.add(begin, length), arguments.size(layout.positions.total))});
+    Reducers reducers = reducersOf(builder, kernel, kernel.stages[phase]);
     builder.when(builder.both(point.isActive(), builder.equal(group.member(), builder.index(0))),
                  [&] {
-                   for (NodeId id : kernel.stages[phase].reductions)
-                     builder.write(point[id], partialAddress(id, piece));
+                   for (auto [reducer, state] : llvm::zip_equal(reducers, states))
+                     for (auto [field, value] : llvm::enumerate(state))
+                       builder.write(value, partialAddress(*reducer, field, piece));
                  });
   }
 

@@ -8,7 +8,8 @@ using Shuffle = ThreadBuilder::Shuffle;
 
 Group::Group(ThreadBuilder &builder, const RowLayout &layout)
     : builder(builder), size(layout.group), stride(layout.memberStride),
-      inWarp(std::min(size, kWarp / stride)), thread(builder.threadId()),
+      inWarp(std::min(size, kWarp / stride)), exchanged(layout.exchanged),
+      thread(builder.threadId()),
       groupNumber(stride == 1 ? quotient(thread, size) : remainder(thread, stride)),
       memberNumber(remainder(quotient(thread, stride), size)) {}
 
@@ -20,39 +21,84 @@ Value Group::quotient(Value value, unsigned divisor) const {
   return builder.make<LLVM::UDivOp>(value, builder.index(divisor));
 }
 
+Value Group::slotOf(Value warp, Value like, int64_t byteOffset) const {
+  Value slot = builder.add(builder.mul(warp, builder.index(stride)), remainder(thread, stride));
+  Value start = builder.atByte(builder.sharedMemory(), builder.index(byteOffset));
+  return builder.address(start, elementTypeOf(like),
+                         builder.mul(slot, builder.index(CodeBuilder::lanesOf(like))));
+}
+
+Values Group::exchange(Shuffle kind, const Values &values, Value operand) const {
+  return llvm::map_to_vector(values,
+                             [&](Value value) { return builder.exchange(kind, value, operand); });
+}
+
 Values Group::gatherWarps(Value value, Value speaks) const {
-  unsigned lanes = CodeBuilder::lanesOf(value);
   unsigned warps = size / inWarp;
-  Type type = elementTypeOf(value);
-  auto slotOf = [&](Value warp) {
-    Value slot = builder.add(builder.mul(warp, builder.index(stride)), remainder(thread, stride));
-    return builder.address(builder.sharedMemory(), type, builder.mul(slot, builder.index(lanes)));
-  };
   Value warp = quotient(thread, kWarp);
-  builder.when(speaks, [&] { builder.write(value, slotOf(warp)); });
+  builder.when(speaks, [&] { builder.write(value, slotOf(warp, value)); });
   builder.barrier();
   Value first = builder.sub(warp, remainder(warp, warps));
   Values parts = llvm::map_to_vector(llvm::seq(warps), [&](unsigned other) {
-    return builder.read(slotOf(builder.add(first, builder.index(other))), type, lanes);
+    return builder.read(slotOf(builder.add(first, builder.index(other)), value),
+                        elementTypeOf(value), CodeBuilder::lanesOf(value));
   });
   // The next exchange uses the same slots.
   builder.barrier();
   return parts;
 }
 
-Value Group::reduce(Combiner combiner, Value value) const {
+Reducer::State Group::mergeWarps(const Reducer &reducer, const Reducer::State &state,
+                                 Value speaks) const {
+  auto forEachSlot = [&](Value warp, function_ref<void(Value field, Value address)> action) {
+    int64_t offset = 0;
+    for (Value field : state) {
+      action(field, slotOf(warp, field, offset));
+      offset += exchanged * CodeBuilder::lanesOf(field) * exchangedBytes(elementTypeOf(field));
+    }
+  };
+  auto stateOf = [&](Value warp) {
+    Reducer::State part;
+    forEachSlot(warp, [&](Value field, Value address) {
+      part.push_back(builder.read(address, elementTypeOf(field), CodeBuilder::lanesOf(field)));
+    });
+    return part;
+  };
+  unsigned warps = size / inWarp;
+  Value warp = quotient(thread, kWarp);
+  builder.when(speaks, [&] {
+    forEachSlot(warp, [&](Value field, Value address) { builder.write(field, address); });
+  });
+  builder.barrier();
+  Value first = builder.sub(warp, remainder(warp, warps));
+  Reducer::State start = stateOf(first);
+  Reducer::State total =
+      builder.loop(builder.index(1), builder.index(warps), builder.index(1), start,
+                   [&](Value other, const Values &soFar) {
+                     return reducer.merge(soFar, stateOf(builder.add(first, other)));
+                   });
+  builder.barrier();
+  return total;
+}
+
+Reducer::State Group::reduce(const Reducer &reducer, Reducer::State state) const {
   for (unsigned distance = inWarp / 2; distance > 0; distance /= 2)
-    value = builder.combine(
-        combiner, value, builder.exchange(Shuffle::Xor, value, builder.index(distance * stride)));
+    state = reducer.merge(state, exchange(Shuffle::Xor, state, builder.index(distance * stride)));
+  // Partners merged in opposite orders, which gives the same bits only for a plain reduction. The
+  // others are for long rows, where one member speaks for each warp.
+  assert(state.size() == 1 || inWarp < size);
   if (inWarp == size)
-    return value;
-  Values parts = gatherWarps(value, builder.equal(remainder(member(), inWarp), builder.index(0)));
+    return state;
+  Value speaks = builder.equal(remainder(member(), inWarp), builder.index(0));
+  if (state.size() > 1)
+    return mergeWarps(reducer, state, speaks);
+  Values parts = gatherWarps(state.front(), speaks);
   for (; parts.size() > 1; parts.resize(parts.size() / 2))
     for (size_t i = 0; i < parts.size() / 2; ++i)
-      parts[i] = builder.combine(combiner, parts[2 * i], parts[2 * i + 1]);
+      parts[i] = reducer.merge({parts[2 * i]}, {parts[2 * i + 1]}).front();
   // This moves nothing. Without it LLVM combines the parts at their first use, and those of several
   // reductions then wait in registers together.
-  return builder.exchange(Shuffle::Xor, parts.front(), builder.index(0));
+  return exchange(Shuffle::Xor, parts, builder.index(0));
 }
 
 Group::Scan Group::scan(Combiner combiner, Value value) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "compiler/backends/common/Reducer.h"
 #include "compiler/backends/cuda/ThreadBuilder.h"
 #include "passes/schedule/cuda/Layout.h"
 
@@ -15,8 +16,8 @@ public:
   mlir::Value number() const { return groupNumber; }
   mlir::Value member() const { return memberNumber; }
 
-  /// All members' values combined, with the same bits in each.
-  mlir::Value reduce(Combiner combiner, mlir::Value value) const;
+  /// All members' states merged, with the same bits in each.
+  Reducer::State reduce(const Reducer &reducer, Reducer::State state) const;
 
   struct Scan {
     /// Over this member and those before it.
@@ -28,6 +29,12 @@ public:
 private:
   /// What each of the group's warps has in the member for which `speaks` holds.
   Values gatherWarps(mlir::Value value, mlir::Value speaks) const;
+  /// The same for a state of several fields, merged. All at once would not fit in the registers.
+  Reducer::State mergeWarps(const Reducer &reducer, const Reducer::State &state,
+                            mlir::Value speaks) const;
+  /// Where a warp of the block puts a value like this one, from `byteOffset` in shared memory on.
+  mlir::Value slotOf(mlir::Value warp, mlir::Value like, int64_t byteOffset = 0) const;
+  Values exchange(ThreadBuilder::Shuffle kind, const Values &values, mlir::Value operand) const;
   mlir::Value remainder(mlir::Value value, unsigned divisor) const;
   mlir::Value quotient(mlir::Value value, unsigned divisor) const;
 
@@ -36,6 +43,7 @@ private:
   unsigned stride;
   /// The members in one warp.
   unsigned inWarp;
+  int64_t exchanged;
   mlir::Value thread;
   mlir::Value groupNumber;
   mlir::Value memberNumber;

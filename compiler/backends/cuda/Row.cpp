@@ -1,6 +1,5 @@
 #include "compiler/backends/cuda/Row.h"
 
-#include "compiler/backends/common/NodeOps.h"
 #include "dialects/fuse/GraphBuilder.h"
 
 using namespace mlir;
@@ -33,36 +32,55 @@ MutableArrayRef<Point> Row::heldPoints() {
   return inRegisters;
 }
 
-Value Row::identity(NodeId id, unsigned lanes) const {
-  const Node &node = kernel.nodes[id];
-  return builder.constant(node.constant ? node.constant : identityOf(node.combiner, node.type),
-                          lanes);
+Reducer::State Row::init(const Reducer &reducer, size_t level) const {
+  if (level == 0)
+    return reducer.initInLockstep(layout.lanes.count);
+  // A state of several fields merges its lanes after each chunk, which saves many registers.
+  return reducer.init(reducer.fields().size() > 1 ? row.laneCount() : layout.lanes.count);
 }
 
-bool Row::isFloatSum(NodeId id) const {
-  return kernel.nodes[id].combiner == Combiner::Sum && isa<FloatType>(kernel.nodes[id].type);
+Reducer::State Row::get(const Variables &variables) const {
+  return llvm::map_to_vector(variables, [&](auto variable) { return builder.get(variable); });
 }
 
-void Row::sweep(unsigned level, StoreAction store, std::optional<Piece> piece) {
-  Sweep sweep{kernel.stages[level], store};
-  ArrayRef<NodeId> reductions = sweep.stage.reductions;
-  for (NodeId id : reductions)
-    sweep.roots.append(kernel.nodes[id].operands);
+void Row::set(const Variables &variables, const Reducer::State &state) const {
+  for (auto [variable, value] : llvm::zip_equal(variables, state))
+    builder.set(variable, value);
+}
+
+void Row::sweep(unsigned level, StoreAction store) {
+  run(level, store, std::nullopt,
+      [&](const Reducer &reducer, const Reducer::State &state) { reducer.finish(state, row); });
+}
+
+SmallVector<Reducer::State> Row::sweepPiece(unsigned level, StoreAction store, Piece piece) {
+  SmallVector<Reducer::State> states;
+  run(level, store, piece,
+      [&](const Reducer &, const Reducer::State &state) { states.push_back(state); });
+  return states;
+}
+
+void Row::run(unsigned level, StoreAction store, std::optional<Piece> piece, StateAction take) {
+  Sweep sweep{kernel.stages[level], store, reducersOf(builder, kernel, kernel.stages[level])};
+  for (const auto &reducer : sweep.reducers)
+    llvm::append_range(sweep.roots, reducer->termNodes());
   // An owner computes only its own updates.
   for (const Store &each : sweep.stage.stores)
     if (layout.owners == 1)
       sweep.roots.push_back(each.value);
   for (NodeId id : kernel.scans()) {
     sweep.roots.append(kernel.nodes[id].operands);
-    sweep.carries.push_back(builder.variable(identity(id, layout.lanes.count)));
+    sweep.carries.push_back(
+        builder.variable(builder.constant(startOf(kernel.nodes[id]), layout.lanes.count)));
   }
   bool isShort =
-      schedule.getKeep() || llvm::none_of(reductions, [&](NodeId id) { return isFloatSum(id); }) ||
+      schedule.getKeep() || llvm::none_of(sweep.reducers, std::mem_fn(&Reducer::needsChunks)) ||
       kernel.ranges.provesNonNegative(2 * kChunkSteps * layout.group - layout.positions.total);
   sweep.levels.resize(isShort ? 1 : kChunkLevels);
-  for (Variables &partial : sweep.levels)
-    for (NodeId id : reductions)
-      partial.push_back(builder.variable(identity(id, layout.lanes.count)));
+  for (auto [depth, states] : llvm::enumerate(sweep.levels))
+    for (const auto &reducer : sweep.reducers)
+      states.push_back(llvm::map_to_vector(init(*reducer, depth),
+                                           [&](Value field) { return builder.variable(field); }));
 
   row.compute(sweep.roots);
   if (schedule.getKeep()) {
@@ -74,14 +92,10 @@ void Row::sweep(unsigned level, StoreAction store, std::optional<Piece> piece) {
                 piece ? *piece : Piece{builder.index(0), arguments.size(layout.positions.total)});
   }
 
-  for (auto [i, id] : llvm::enumerate(reductions)) {
-    Combiner combiner = kernel.nodes[id].combiner;
-    Value value = builder.get((isFloatSum(id) ? sweep.levels.back() : sweep.levels.front())[i]);
-    for (unsigned half = CodeBuilder::lanesOf(value) / 2; half >= row.laneCount(); half /= 2) {
-      Value low = builder.slice(value, 0, half);
-      value = builder.combine(combiner, low, builder.slice(value, half, half));
-    }
-    row.define(id, group.reduce(combiner, value));
+  for (auto [i, reducer] : llvm::enumerate(sweep.reducers)) {
+    Reducer::State state =
+        get((reducer->needsChunks() ? sweep.levels.back() : sweep.levels.front())[i]);
+    take(*reducer, group.reduce(*reducer, reducer->mergeLanes(state, row.laneCount())));
   }
 }
 
@@ -102,13 +116,14 @@ void Row::sweepChunks(Sweep &sweep, size_t level, Piece range) {
   Value length = builder.index(layout.group * kChunkSteps * (level == 1 ? 1 : kChunkSteps));
   builder.loop(range.begin, range.end, length, [&](Value begin) {
     sweepChunks(sweep, level - 1, {begin, builder.min(builder.add(begin, length), range.end)});
-    for (auto [id, chunk, total] :
-         llvm::zip_equal(sweep.stage.reductions, sweep.levels[level - 1], sweep.levels[level])) {
-      if (!isFloatSum(id))
+    for (auto [reducer, chunk, total] :
+         llvm::zip_equal(sweep.reducers, sweep.levels[level - 1], sweep.levels[level])) {
+      if (!reducer->needsChunks())
         continue;
-      Value before = builder.get(total);
-      builder.set(total, builder.make<arith::AddFOp>(before, builder.get(chunk)));
-      builder.set(chunk, identity(id, layout.lanes.count));
+      Reducer::State before = get(total);
+      unsigned lanes = CodeBuilder::lanesOf(before.front());
+      set(total, reducer->merge(before, reducer->mergeLanes(get(chunk), lanes)));
+      set(chunk, init(*reducer, level - 1));
     }
   });
 }
@@ -174,15 +189,11 @@ void Row::scan(Sweep &sweep, Point &point) const {
 }
 
 void Row::accumulate(const Sweep &sweep, Point &point) const {
-  for (auto [id, partial] : llvm::zip_equal(sweep.stage.reductions, sweep.levels.front())) {
-    const Node &node = kernel.nodes[id];
-    Value before = builder.get(partial);
-    Value term = point.vectorOf(node.operands.front());
-    Value after =
-        node.kind == Node::Kind::Contracted
-            ? multiplyAdd(builder, node, term, point.vectorOf(node.operands.back()), before)
-            : builder.combine(node.combiner, before, term);
-    builder.set(partial, builder.select(point.isActive(), after, before));
+  for (auto [reducer, state] : llvm::zip_equal(sweep.reducers, sweep.levels.front())) {
+    Reducer::State before = get(state);
+    Values terms =
+        llvm::map_to_vector(reducer->termNodes(), [&](NodeId id) { return point.vectorOf(id); });
+    set(state, reducer->select(point.isActive(), reducer->update(before, terms), before));
   }
 }
 

@@ -22,32 +22,37 @@ public:
     mlir::Value begin;
     mlir::Value end;
   };
-  /// Runs a stage, and defines its reductions over the row, or over a piece of it.
-  void sweep(unsigned level, StoreAction store, std::optional<Piece> piece = std::nullopt);
+  /// Runs a stage, and defines its reductions.
+  void sweep(unsigned level, StoreAction store);
+  /// Runs a stage over a piece of the row, and gives the state of each of its reducers.
+  llvm::SmallVector<Reducer::State> sweepPiece(unsigned level, StoreAction store, Piece piece);
   /// The stores that follow the stages.
   void finish(StoreAction store);
-
-  /// What a reduction starts from.
-  mlir::Value identity(NodeId id, unsigned lanes) const;
 
 private:
   using Variables = llvm::SmallVector<ThreadBuilder::Variable>;
   struct Sweep {
     const Stage &stage;
     StoreAction store;
+    Reducers reducers;
     llvm::SmallVector<NodeId> roots;
-    /// The reductions so far, in chunks of growing length.
-    llvm::SmallVector<Variables> levels;
+    /// The state of each reducer so far, in chunks of growing length.
+    llvm::SmallVector<llvm::SmallVector<Variables, 2>, 3> levels;
     Variables carries;
   };
 
+  using StateAction = llvm::function_ref<void(const Reducer &, const Reducer::State &)>;
+  void run(unsigned level, StoreAction store, std::optional<Piece> piece, StateAction take);
   Point at(mlir::Value step) const;
   void sweepChunks(Sweep &sweep, size_t level, Piece range);
   void visit(Sweep &sweep, llvm::MutableArrayRef<Point> points, mlir::Value firstStep);
   void scan(Sweep &sweep, Point &point) const;
   void accumulate(const Sweep &sweep, Point &point) const;
   mlir::Value heldAddress(size_t held, mlir::Value step) const;
-  bool isFloatSum(NodeId id) const;
+  /// What the chunks of a level start from.
+  Reducer::State init(const Reducer &reducer, size_t level) const;
+  Reducer::State get(const Variables &variables) const;
+  void set(const Variables &variables, const Reducer::State &state) const;
 
   const Arguments &arguments;
   ThreadBuilder &builder;

@@ -1,6 +1,5 @@
 #include "compiler/backends/cuda/ThreadBuilder.h"
 
-#include "dialects/fuse/GraphBuilder.h"
 #include "passes/schedule/cuda/Layout.h"
 #include "runtime/device/cuda/CudaArguments.h"
 
@@ -82,7 +81,7 @@ Value ThreadBuilder::combine(Combiner combiner, Value a, Value b) {
     return make<LLVM::MaximumOp>(a, b);
   if (elementTypeOf(a).isF32() && combiner == Combiner::Min)
     return make<LLVM::MinimumOp>(a, b);
-  return createCombine(*this, combiner, a, b);
+  return CodeBuilder::combine(combiner, a, b);
 }
 
 void ThreadBuilder::when(Value condition, function_ref<void()> body) {

@@ -32,7 +32,7 @@ public:
     return compare(mlir::LLVM::ICmpPredicate::eq, a, b);
   }
 
-  mlir::Value combine(Combiner combiner, mlir::Value a, mlir::Value b);
+  mlir::Value combine(Combiner combiner, mlir::Value a, mlir::Value b) override;
 
   /// A null condition stands for true.
   void when(mlir::Value condition, llvm::function_ref<void()> body);

@@ -2,6 +2,8 @@
 
 #include "dialects/fuse/GraphBuilder.h"
 #include "passes/schedule/cpu/MicroKernel.h"
+#include "passes/stages/JoinStages.h"
+#include "passes/stages/ReductionState.h"
 #include "passes/stages/Unroll.h"
 
 #include <numeric>
@@ -208,11 +210,31 @@ PieceLayout::PieceLayout(const StagedKernel &kernel, ScheduleAttr schedule)
   row = linearize(index, extents);
   rowCount = product(extents);
   for (const Stage &stage : kernel.stages) {
-    for (NodeId id : stage.reductions) {
-      regions[id] = end;
-      end = end + roundUp(count * rowCount * byteWidthOf(kernel.nodes[id].type), kCacheLine);
+    for (const ReductionState &state : statesOf(kernel, stage)) {
+      for (Type field : state.fields) {
+        regions[state.results.front()].push_back(end);
+        end = end + roundUp(count * rowCount * byteWidthOf(field), kCacheLine);
+      }
     }
   }
+}
+
+StagedKernel stagesOfVariant(const StagedKernel &kernel, ScheduleAttr schedule) {
+  // Each phase goes over all rows, so none finds in the cache what the one before it read.
+  if (schedule.getStrategy() != Strategy::AlongRow || !schedule.getSplit() ||
+      !schedule.getStream() || !kernel.accumulations.empty())
+    return kernel;
+  // A small kernel streams too, if the others of its call are large.
+  constexpr int64_t kCachedElements = 4 << 20;
+  bool isSmall = kernel.ranges.provesNonNegative(kCachedElements -
+                                                 product(kernel.extents(0, kernel.axisCount)));
+  // With narrow vectors or narrow elements, the added arithmetic would not hide behind the reads.
+  constexpr unsigned kLeastLanes = 8;
+  bool readsNarrow = llvm::any_of(kernel.nodes, [&](const Node &node) {
+    return node.kind == Node::Kind::Load && node.variesAlong(schedule.getAxis()) &&
+           byteWidthOf(node.type) < 4;
+  });
+  return isSmall || readsNarrow || schedule.getLanes() < kLeastLanes ? kernel : joinStages(kernel);
 }
 
 Expr scatterCopies(const StagedKernel &kernel) {
@@ -337,8 +359,9 @@ Needs needsOf(const StagedKernel &kernel, ScheduleAttr schedule, const Target &t
   Needs needs{{product(rows.taskCounts)},
               rows.heldOffsets.front() + rows.bundle * rows.heldBytes()};
   if (schedule.getSplit() && kernel.accumulations.empty()) {
-    PieceLayout pieces(kernel, schedule);
-    needs.phaseTasks.insert(needs.phaseTasks.begin(), kernel.stages.size(),
+    StagedKernel variant = stagesOfVariant(kernel, schedule);
+    PieceLayout pieces(variant, schedule);
+    needs.phaseTasks.insert(needs.phaseTasks.begin(), variant.stages.size(),
                             product(rows.taskCounts) * pieces.count);
     if (kernel.rowStores.empty())
       needs.phaseTasks.pop_back();

@@ -34,6 +34,10 @@ bool transposesRows(const StagedKernel &kernel, ScheduleAttr schedule);
 /// Whether a store of a stage takes that way.
 bool isTransposed(const StagedKernel &kernel, ScheduleAttr schedule, const Store &store);
 
+/// The stages that a variant runs. They are joined only where each would read the rows from main
+/// memory. From the cache, a second pass is faster than the arithmetic that replaces it.
+StagedKernel stagesOfVariant(const StagedKernel &kernel, ScheduleAttr schedule);
+
 /// A kernel without a matmul. A task is a row, or across rows a piece of the vector axis; where
 /// loads are transposed, that piece of several rows.
 struct RowLayout {
@@ -67,11 +71,11 @@ struct PieceLayout {
   unsigned axis;
   Expr length;
   Expr count;
-  /// The partial result of a piece is element `piece * rowCount + row` of its reduction's region.
+  /// The partial result of a piece is element `piece * rowCount + row` of each field's region.
   Expr row;
   Expr rowCount;
-  /// In bytes.
-  llvm::DenseMap<NodeId, Expr> regions;
+  /// In bytes, for each field of each state, by its first result.
+  llvm::DenseMap<NodeId, Exprs> regions;
   Expr end;
 };
 

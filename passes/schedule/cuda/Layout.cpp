@@ -1,6 +1,8 @@
 #include "passes/schedule/cuda/Layout.h"
 
 #include "dialects/fuse/GraphBuilder.h"
+#include "passes/stages/JoinStages.h"
+#include "passes/stages/ReductionState.h"
 #include "passes/stages/Unroll.h"
 
 using namespace mlir;
@@ -77,23 +79,6 @@ Steps::Steps(const StagedKernel &kernel, unsigned begin, unsigned end, Lanes lan
   total = product(counts);
 }
 
-SmallVector<NodeId> nodesBelow(const StagedKernel &kernel, ArrayRef<NodeId> roots) {
-  std::vector<bool> needed(kernel.nodes.size());
-  for (NodeId root : roots)
-    needed[root] = true;
-  SmallVector<NodeId> found;
-  for (NodeId id = kernel.nodes.size(); id-- > 0;) {
-    const Node &node = kernel.nodes[id];
-    if (!needed[id] || node.isReduction())
-      continue;
-    found.push_back(id);
-    for (NodeId input : llvm::concat<const NodeId>(node.operands, node.after))
-      needed[input] = true;
-  }
-  std::ranges::reverse(found);
-  return found;
-}
-
 double accessCost(const StagedKernel &kernel, const Expr &offset, unsigned axis) {
   constexpr double kElementsPerSector = 8;
   std::optional<Expr> stride = laneStride(kernel, offset, {axis, kTinyExtent});
@@ -148,6 +133,19 @@ SmallVector<NodeId> heldNodes(const StagedKernel &kernel) {
   return held;
 }
 
+StagedKernel stagesOfVariant(const StagedKernel &kernel, ScheduleAttr schedule) {
+  if (kernel.stages.size() < 2 || schedule.getKeep() || schedule.getShared())
+    return kernel;
+  // Without the warps of a block to share it, a row is short or must be taken in order.
+  return RowLayout(kernel, schedule).exchanged != 0 ? joinStages(kernel) : kernel;
+}
+
+int64_t exchangedBytes(Type field) {
+  // Any less would leave the next field out of line for a vector.
+  constexpr unsigned kWord = 4;
+  return std::max(kWord, byteWidthOf(field));
+}
+
 RowLayout::RowLayout(const StagedKernel &kernel, ScheduleAttr schedule)
     : lanes{schedule.getAxis(), schedule.getLanes()}, rows(kernel, 0, kernel.outerCount, lanes),
       positions(kernel, kernel.outerCount, kernel.axisCount, lanes), group(schedule.getGroup()) {
@@ -160,9 +158,13 @@ RowLayout::RowLayout(const StagedKernel &kernel, ScheduleAttr schedule)
   bool isElementwise = kernel.stages.empty();
   blocks = ceilDiv(rows.total * owners, groups * (isElementwise ? schedule.getUnroll() : 1));
 
-  int64_t exchanged = group * memberStride > kWarp ? threads / kWarp * memberStride : 0;
-  heldOffsets.push_back(
-      roundUp(exchanged * (along ? 1 : lanes.count) * sizeof(int64_t), kVectorBytes));
+  exchanged = group * memberStride > kWarp ? threads / kWarp * memberStride : 0;
+  int64_t stateBytes = sizeof(int64_t);
+  for (const Stage &stage : kernel.stages)
+    for (const ReductionState &state : statesOf(kernel, stage))
+      stateBytes =
+          std::max(stateBytes, llvm::sum_of(llvm::map_range(state.fields, exchangedBytes)));
+  heldOffsets.push_back(roundUp(exchanged * (along ? 1 : lanes.count) * stateBytes, kVectorBytes));
   if (schedule.getShared())
     held = heldNodes(kernel);
   for (NodeId id : held)
@@ -182,10 +184,11 @@ PieceLayout::PieceLayout(const StagedKernel &kernel, const RowLayout &rows) {
   count = ceilDiv(steps, length);
   int64_t lanes = rows.lanes.axis < kernel.outerCount ? rows.lanes.count : 1;
   for (const Stage &stage : kernel.stages) {
-    for (NodeId id : stage.reductions) {
-      regions[id] = end;
-      end = end + roundUp(count * rows.rows.total * lanes * byteWidthOf(kernel.nodes[id].type),
-                          kVectorBytes);
+    for (const ReductionState &state : statesOf(kernel, stage)) {
+      for (Type field : state.fields) {
+        regions[state.results.front()].push_back(end);
+        end = end + roundUp(count * rows.rows.total * lanes * byteWidthOf(field), kVectorBytes);
+      }
     }
   }
 }
@@ -228,7 +231,8 @@ TileLayout::TileLayout(const StagedKernel &kernel, ScheduleAttr schedule)
   }
 }
 
-Needs needsOf(const StagedKernel &kernel, ScheduleAttr schedule) {
+Needs needsOf(const StagedKernel &separate, ScheduleAttr schedule) {
+  StagedKernel kernel = gpu::stagesOfVariant(separate, schedule);
   Needs needs;
   if (schedule.getStrategy() == Strategy::Tiled) {
     TileLayout tiles(kernel, schedule);

@@ -24,6 +24,10 @@ struct Steps {
 /// What a later stage could get only by reading the row from global memory again.
 llvm::SmallVector<NodeId> heldNodes(const StagedKernel &kernel);
 
+/// The stages that a variant runs. Those of a row that is too long to keep are joined where they
+/// can be, since each would read it from global memory again.
+StagedKernel stagesOfVariant(const StagedKernel &kernel, ScheduleAttr schedule);
+
 /// Every kernel but a tiled matmul or transpose. A group of threads shares a row, or across rows a
 /// vector of rows. Member `m` takes the positions `m`, `m + group`, ...
 struct RowLayout {
@@ -42,11 +46,16 @@ struct RowLayout {
   /// For whole rows that do not accumulate.
   Expr blocks;
 
-  /// In shared memory, warps exchange their results at offset 0. Each held node follows, and the
+  /// How many values of each field of a state the warps of a block exchange, in each lane.
+  int64_t exchanged;
+  /// In shared memory, warps exchange their states at offset 0. Each held node follows, and the
   /// last offset is the end.
   llvm::SmallVector<NodeId> held;
   Exprs heldOffsets;
 };
+
+/// The bytes of shared memory for one value that warps exchange.
+int64_t exchangedBytes(mlir::Type field);
 
 /// Rows that are cut into pieces, as for the CPU.
 struct PieceLayout {
@@ -55,8 +64,9 @@ struct PieceLayout {
   /// In steps.
   Expr length;
   Expr count;
-  /// In bytes. A reduction's region has a step of rows for each piece, pieces slowest.
-  llvm::DenseMap<NodeId, Expr> regions;
+  /// In bytes, for each field of each state, by its first result. A region has a step of rows for
+  /// each piece, pieces slowest.
+  llvm::DenseMap<NodeId, Exprs> regions;
   Expr end;
 };
 
@@ -119,11 +129,10 @@ struct TileLayout {
   Exprs counts;
 };
 
-/// The nodes that `roots` need, up to reductions, operands first.
-llvm::SmallVector<NodeId> nodesBelow(const StagedKernel &kernel, llvm::ArrayRef<NodeId> roots);
 /// How many times more memory than it needs a warp touches, with neighbours along `axis`.
 double accessCost(const StagedKernel &kernel, const Expr &offset, unsigned axis);
 
-Needs needsOf(const StagedKernel &kernel, ScheduleAttr schedule);
+/// Unlike the layouts above, it takes the kernel from before `stagesOfVariant`.
+Needs needsOf(const StagedKernel &separate, ScheduleAttr schedule);
 
 } // namespace fusec::gpu

@@ -106,7 +106,7 @@ def test_streaming_kernels_move_each_byte_once(workload):
 
 
 def test_a_row_that_is_read_again_shows_in_the_traffic():
-    graph = ROOT / "test/cuda/graphs/rows_in_pieces.mlir"
+    graph = ROOT / "test/cuda/graphs/rows_in_pieces_read_again.mlir"
     (kernel,) = json.loads(fusec("bench", graph, "--target=cuda-sim", "--json"))["kernels"]
     assert kernel["traffic_bytes"] >= 2 * kernel["bytes"]
 
