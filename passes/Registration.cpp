@@ -3,6 +3,7 @@
 #include "include/fusec/Passes.h"
 #include "passes/schedule/cuda/Schedule.h"
 #include "passes/schedule/stencil/FuseStencils.h"
+#include "passes/stages/PrintStages.h"
 
 #include "mlir/Pass/PassRegistry.h"
 
@@ -21,6 +22,7 @@ void registerPasses() {
   mlir::registerPass([] { return createPackWeightsPass(); });
   mlir::registerPass([] { return createFuseKernelsPass(); });
   mlir::registerPass([] { return createFuseStencilsPass(); });
+  mlir::registerPass(createPrintStagesPass);
   mlir::registerPass([] { return createScheduleKernelsPass(); });
   mlir::registerPass([] { return gpu::createSchedulePass(); });
   mlir::registerPass([] { return createExpandMathPass(); });
