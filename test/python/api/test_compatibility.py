@@ -1,15 +1,21 @@
 """What users have written and stored. A failure here is a broken promise, so mend fusec.
 
-Only a deliberate change of the artifact format, with a new version number, replaces stored.o.
+Stored artifacts are added, and never replaced.
 """
 
 import sys
 
+import fusec
+import numpy as np
 import pytest
-from artifact_support import LIBRARY, RUNTIME, STRICT, output_of
+from artifact_support import LIBRARY, RUNTIME, STRICT, complaint_of, output_of
 from suite import ROOT
+from test_cuda_kernels import STAND_IN
 
 COMPAT = ROOT / "test" / "compat"
+ARTIFACTS = COMPAT / "artifacts"
+CALLS = sorted(path.name.removesuffix(".in.npz") for path in ARTIFACTS.glob("*.in.npz"))
+FUSEC = ROOT / "build" / "bin" / "fusec"
 
 
 def test_a_c_program(tmp_path):
@@ -33,8 +39,64 @@ def test_a_script_for_pytorch_and_onnx(tmp_path):
     assert output_of(sys.executable, COMPAT / "frameworks.py", cwd=tmp_path) == "[3.0, 5.0]\n" * 3
 
 
-@pytest.mark.parametrize("runtime", [RUNTIME, LIBRARY], ids=["archive", "library"])
-def test_a_stored_artifact(tmp_path, runtime):
-    sources = [COMPAT / "stored_caller.c", COMPAT / "stored.o"]
-    output_of("cc", "-std=c99", *STRICT, *sources, *runtime, "-o", tmp_path / "caller")
+@pytest.mark.parametrize(
+    "artifact",
+    [[COMPAT / "stored.o", *RUNTIME], [COMPAT / "stored.o", *LIBRARY], [ARTIFACTS / "stored.so"]],
+    ids=["archive", "library", "shared"],
+)
+def test_a_stored_artifact(tmp_path, artifact):
+    source = COMPAT / "stored_caller.c"
+    output_of("cc", "-std=c99", *STRICT, source, *artifact, "-o", tmp_path / "caller")
     assert output_of(tmp_path / "caller") == "product[n] -1: 20\nsums[n] -1: 10\n1\n"
+
+
+def inputs_of(call):
+    return dict(np.load(ARTIFACTS / f"{call}.in.npz"))
+
+
+def assert_stored_bits(call, outputs):
+    def bits(arrays):
+        return [(array.dtype, array.shape, array.tobytes()) for array in arrays]
+
+    assert bits(outputs) == bits(np.load(ARTIFACTS / f"{call}.out.npz").values())
+
+
+# The corruption check takes chains and launch groups apart.
+@pytest.mark.parametrize("flag", ["--threads=1", "--threads=2", "--check-corruption=1"])
+@pytest.mark.parametrize("call", CALLS)
+def test_a_stored_artifact_gives_the_stored_bits(tmp_path, call, flag):
+    (artifact,) = ARTIFACTS.glob(call.split(".")[0] + ".*o")
+    inputs = ARTIFACTS / f"{call}.in.npz"
+    output_of(FUSEC, "run", artifact, "--input", inputs, "-o", tmp_path, flag, env=STAND_IN)
+    assert_stored_bits(call, map(np.load, sorted(tmp_path.glob("*.npy"))))
+
+
+def test_a_stored_artifact_keeps_its_strides_and_updates_in_place():
+    inputs = inputs_of("update.small")
+    inputs["x"] = np.pad(inputs["x"], ((0, 0), (0, 4)))[:, :-4]
+    squares, _, tail = fusec.load(ARTIFACTS / "update.o")(**inputs)
+    assert squares.flags.f_contiguous
+    assert_stored_bits("update.small", [squares, inputs["state"], tail])
+
+
+def test_a_stored_artifact_keeps_its_types():
+    types = [port[1] for port in fusec.load(ARTIFACTS / "types.o").inputs]
+    integers = [f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("", "u")]
+    assert types == ["bool", *integers, "float16", "bfloat16", "float32", "float64"]
+
+
+@pytest.mark.parametrize(
+    ("call", "name", "value", "message"),
+    [
+        ("lookup.few", "ids", np.int64([0, 7, 0]), "index 7 is out of range for an axis of size 5"),
+        ("lookup.few", "divisors", np.int64([2, 0, 3]), "'divide': integer division by zero"),
+        ("lookup.few", "shape", np.int64([20, -1]), "the values of input 'shape' decide sizes"),
+        ("attention.short", "x", np.ones((99, 8), "f"), "the size 'n' must be at least 100"),
+        ("gpu.sum", "ids", np.full(200000, 90), "index 90 is out of range for an axis of size 90"),
+    ],
+)
+def test_a_stored_artifact_keeps_its_refusals(tmp_path, call, name, value, message):
+    np.savez(tmp_path / "inputs.npz", **inputs_of(call) | {name: value})
+    artifact = ARTIFACTS / f"{call.split('.')[0]}.o"
+    command = [FUSEC, "run", artifact, "--input", tmp_path / "inputs.npz"]
+    assert message in complaint_of(*command, env=STAND_IN)
