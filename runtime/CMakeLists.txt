@@ -2,6 +2,9 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 file(GLOB api_sources CONFIGURE_DEPENDS capi/*.cpp)
 list(REMOVE_ITEM sources ${api_sources})
 add_library(fusec_runtime OBJECT ${sources})
+# It is headers alone, so a cross build may use this machine's package.
+find_path(FUSEC_PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED CMAKE_FIND_ROOT_PATH_BOTH)
+target_include_directories(fusec_runtime SYSTEM PRIVATE ${FUSEC_PROTOZERO_INCLUDE_DIR})
 
 # Apart, since the `fusec` command uses the runtime's tensors but takes the C API from libfusec.so.
 add_library(fusec_runtime_api OBJECT ${api_sources})

@@ -6,6 +6,7 @@
 #include "compiler/plan/Planner.h"
 #include "compiler/support/Isolation.h"
 #include "compiler/support/Progress.h"
+#include "runtime/plan/Steps.h"
 #include "runtime/support/Fork.h"
 #include "runtime/threads/ThreadPool.h"
 
@@ -96,9 +97,7 @@ void Compilation::build(const Model &model, const std::string &name, const Optio
 
   Plan plan = std::move(state->planned.plan);
   if (!options.disabled.allow(FusionKind::LaunchGroup))
-    for (Step &step : plan.steps)
-      if (auto *launch = std::get_if<Launch>(&step))
-        launch->joinsPrevious = false;
+    forEachLaunch(plan, [](Launch &launch) { launch.joinsPrevious = false; });
   plan.device = options.target;
   plan.cpuFeatures = backend().cpuFeatures(state->planned.recipes);
   state->executable = std::make_unique<Executable>(

@@ -31,7 +31,7 @@ void Arena::release(BufferId buffer) {
   freeSlots.emplace(slots[index].typicalBytes, index);
 }
 
-void Arena::assignOffsets(Plan &plan, SizeTable &sizes) const {
+SizeId Arena::assignOffsets(Plan &plan, SizeTable &sizes) const {
   constexpr int64_t kAlignment = 64;
   SizeId end = sizes.of(0);
   for (const Slot &slot : slots) {
@@ -43,7 +43,7 @@ void Arena::assignOffsets(Plan &plan, SizeTable &sizes) const {
           sizes.add(SizeOp::Kind::Max, largest, sizes.of(ceilDiv(bytes, kAlignment) * kAlignment));
     end = sizes.add(SizeOp::Kind::Add, end, largest);
   }
-  plan.arenaBytes = end;
+  return end;
 }
 
 } // namespace fusec

@@ -8,16 +8,16 @@
 
 namespace fusec {
 
-/// Places temporary buffers in one block of memory, for all sizes at once. Buffers that are never
-/// live together share a slot, which is as large as the largest of them.
+/// Places the temporaries of one block of the plan in one piece of memory, for all sizes at once.
+/// Buffers that are never live together share a slot, which is as large as the largest of them.
 class Arena {
 public:
   explicit Arena(Ranges ranges) : ranges(std::move(ranges)) {}
 
   void acquire(BufferId buffer, const Expr &bytes);
   void release(BufferId buffer);
-  /// Sets the buffers' offsets and the plan's `arenaBytes`.
-  void assignOffsets(Plan &plan, SizeTable &sizes) const;
+  /// Sets the buffers' offsets, and gives the arena's size.
+  SizeId assignOffsets(Plan &plan, SizeTable &sizes) const;
 
 private:
   struct Slot {

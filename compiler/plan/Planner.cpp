@@ -93,7 +93,7 @@ class Planner {
 public:
   Planner(func::FuncOp function, const Backend &backend)
       : function(function), backend(backend), ranges(rangesAround(function)), sizes(plan.sizes),
-        arena(ranges), runOnce(findKernelsToRunOnce(function)) {}
+        arenas(plan.blocks.size(), Arena(ranges)), runOnce(findKernelsToRunOnce(function)) {}
 
   PlannedFunction run() {
     planInputs();
@@ -111,18 +111,21 @@ public:
         planOutputs(cast<func::ReturnOp>(op));
       }
     }
-    arena.assignOffsets(plan, sizes);
+    for (auto [block, arena] : llvm::zip_equal(plan.blocks, arenas))
+      block.arenaBytes = arena.assignOffsets(plan, sizes);
     plan.code.resize(result.recipes.size());
     result.symbols = sizes.symbols();
     return std::move(result);
   }
 
 private:
-  BufferId addBuffer(Buffer::Kind kind, Value like) {
+  BufferId addBuffer(Buffer::Kind kind, Value like, BlockId block = mainBlock) {
     BufferId id = plan.buffers.size();
     plan.buffers.push_back({.kind = kind, .bytes = sizes.of(bytesOf(like))});
-    if (kind == Buffer::Kind::Temporary)
-      arena.acquire(id, bytesOf(like));
+    if (kind == Buffer::Kind::Temporary) {
+      plan.buffers.back().block = block;
+      arenas[block].acquire(id, bytesOf(like));
+    }
     return id;
   }
 
@@ -194,7 +197,7 @@ private:
     for (auto [index, value] : llvm::enumerate(terminator.getOperands())) {
       BufferId buffer = buffers.at(value);
       auto copyTo = [&](Buffer::Kind kind) {
-        plan.steps.emplace_back(Copy{buffer, addBuffer(kind, value)});
+        plan.main().steps.emplace_back(Copy{buffer, addBuffer(kind, value)});
         buffer = plan.buffers.size() - 1;
       };
       std::optional<BufferId> tied = tiedBuffer(index);
@@ -210,7 +213,7 @@ private:
           makePort({value, function.getResultAttrDict(index), fmt::format("result{}", index)},
                    tied.value_or(buffer)));
     }
-    llvm::append_range(plan.steps, updates);
+    llvm::append_range(plan.main().steps, updates);
   }
 
   /// Whether `operand` is dead once the kernel has run, and result `number` can take its place.
@@ -246,8 +249,15 @@ private:
       if (kindOf(base) == Buffer::Kind::Temporary && mayReplace(kernel, staged, base, number))
         return buffers.at(base);
     }
-    return addBuffer(Buffer::Kind::Temporary, value);
+    return addBuffer(Buffer::Kind::Temporary, value, blockOf(kernel));
   }
+
+  BlockId blockOf(KernelOp kernel) const {
+    return runOnce.contains(kernel) ? initBlock : mainBlock;
+  }
+  std::vector<Step> &stepsOf(KernelOp kernel) { return plan.blocks[blockOf(kernel)].steps; }
+  /// For a kernel of the chain that is being planned.
+  Chain &chainOf(KernelOp kernel) { return std::get<Chain>(stepsOf(kernel).back()); }
 
   void planKernel(KernelOp kernel) {
     auto staged = std::make_shared<const StagedKernel>(backend.stagesOf(kernel));
@@ -260,7 +270,7 @@ private:
       endGroup();
     if (kernel.getFeedsNext())
       addLink(kernel, *staged, startsChain);
-    else if (isInChain(kernel) && blockRowsOf(kernel, *staged) != plan.chains.back().blockRows)
+    else if (isInChain(kernel) && blockRowsOf(kernel, *staged) != chainOf(kernel).blockRows)
       fail("internal error: a chain's matmuls cut their rows differently; please report this");
     for (OpResult value : kernel.getResults()) {
       bool outlivesInit = runsOnce && !llvm::all_of(value.getUsers(), [&](Operation *user) {
@@ -277,7 +287,7 @@ private:
     for (Value value : llvm::concat<Value>(kernel.getInputs(), kernel.getResults()))
       launch.buffers.push_back(buffers.at(value));
     describeContents(kernel, launch);
-    std::vector<Step> &steps = runsOnce ? plan.init : plan.steps;
+    std::vector<Step> &steps = stepsOf(kernel);
     if (const std::optional<Scatter> &scatter = staged->scatter;
         scatter && launch.buffers[scatter->base] != launch.buffers[scatter->result]) {
       endGroup();
@@ -291,7 +301,10 @@ private:
     if (isInChain(kernel) ? !kernel.getFeedsNext()
                           : runsOnce || group.typicalBytes > kMostGroupBytes)
       endGroup();
-    steps.emplace_back(std::move(launch));
+    if (isInChain(kernel))
+      chainOf(kernel).launches.push_back(std::move(launch));
+    else
+      steps.emplace_back(std::move(launch));
   }
 
   void describeContents(KernelOp kernel, Launch &launch) {
@@ -316,10 +329,10 @@ private:
 
   void addLink(KernelOp kernel, const StagedKernel &staged, bool startsChain) {
     if (startsChain)
-      plan.chains.push_back({static_cast<uint32_t>(plan.steps.size()),
-                             sizes.of(staged.extent(BatchAxis)), sizes.of(staged.extent(MAxis)),
-                             blockRowsOf(kernel, staged)});
-    plan.chains.back().rowBytes.push_back(
+      stepsOf(kernel).emplace_back(Chain{.batches = sizes.of(staged.extent(BatchAxis)),
+                                         .rows = sizes.of(staged.extent(MAxis)),
+                                         .blockRows = blockRowsOf(kernel, staged)});
+    chainOf(kernel).rowBytes.push_back(
         sizes.of(*exactQuotient(bytesOf(kernel.getResult(0)), chainedRows(staged))));
   }
 
@@ -337,7 +350,7 @@ private:
 
   void endGroup() {
     for (BufferId buffer : group.dead)
-      arena.release(buffer);
+      arenas[plan.buffers[buffer].block].release(buffer);
     group = {};
   }
 
@@ -419,7 +432,8 @@ private:
   PlannedFunction result;
   Plan &plan = result.plan;
   SizeTable sizes;
-  Arena arena;
+  /// By BlockId.
+  std::vector<Arena> arenas;
   DenseSet<Operation *> runOnce;
   DenseMap<Value, BufferId> buffers;
   DenseMap<BufferId, size_t> usesLeft;

@@ -3,6 +3,7 @@
 #include "compiler/report/Traffic.h"
 #include "compiler/report/Wording.h"
 #include "runtime/device/cuda/Cuda.h"
+#include "runtime/plan/Steps.h"
 #include "runtime/support/Error.h"
 
 #include "llvm/ADT/MapVector.h"
@@ -150,7 +151,8 @@ void addUnfused(Report &report, Source source, std::span<const Tensor> inputs, d
   try {
     std::unique_ptr<Program> program = source.compile();
     double time = median(timeRuns(*program, inputs, seconds));
-    size_t kernels = launchesOf(program->compilationFor(inputs)->executable().plan().steps).size();
+    size_t kernels =
+        countSteps<Launch>(program->compilationFor(inputs)->executable().plan(), mainBlock);
     addLine(report.text, "unfused {:>10}  in {}; fusion is {:.2f}x as fast", duration(time),
             counted(kernels, "kernel"), time / fusedTime);
     report.json["unfused_seconds"] = time;

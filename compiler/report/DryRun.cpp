@@ -2,6 +2,7 @@
 #include "compiler/report/Reports.h"
 #include "compiler/report/Wording.h"
 #include "runtime/execution/PeakMemory.h"
+#include "runtime/plan/Steps.h"
 
 #include "llvm/Support/MathExtras.h"
 
@@ -57,13 +58,11 @@ void addKernels(Report &report, const Compilation &compilation, std::span<const 
   int64_t operations = 0;
   llvm::json::Array kernels;
   addLine(report.text, "\n{:>9} {:>16}  {:11}  kernel", "traffic", "operations", "kind");
-  for (const Step &step : plan.steps) {
-    if (const auto *copy = std::get_if<Copy>(&step)) {
-      for (BufferId id : {copy->from, copy->to})
-        add(traffic, sizes[plan.buffers[id].bytes]);
-      continue;
-    }
-    const auto &launch = std::get<Launch>(step);
+  forEach<Copy>(plan, mainBlock, [&](const Copy &copy) {
+    for (BufferId id : buffersOf(copy))
+      add(traffic, sizes[plan.buffers[id].bytes]);
+  });
+  forEachLaunch(plan, mainBlock, [&](const Launch &launch) {
     std::string kind(kindOf(compilation.kernelOf(launch)));
     addLine(report.text, "{:>9} {:16}  {:11}  {}", describeBytes(sizes[launch.bytesMoved]),
             sizes[launch.operations], kind, launch.name);
@@ -73,7 +72,7 @@ void addKernels(Report &report, const Compilation &compilation, std::span<const 
                                          {"operations", sizes[launch.operations]}});
     add(traffic, sizes[launch.bytesMoved]);
     add(operations, sizes[launch.operations]);
-  }
+  });
   report.json["kernels"] = std::move(kernels);
   report.json["operations"] = operations;
   report.text += '\n';
@@ -84,7 +83,7 @@ void addMemory(Report &report, const Compilation &compilation, std::span<const T
                std::span<const int64_t> sizes) {
   const Plan &plan = compilation.executable().plan();
   std::set<BufferId> readInEachCall;
-  for (const Launch *launch : launchesOf(plan.steps))
+  for (const Launch *launch : launchesOf(plan, mainBlock))
     readInEachCall.insert(launch->buffers.begin(), launch->buffers.end());
   int64_t inputBytes = 0;
   int64_t weights = 0;

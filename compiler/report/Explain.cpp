@@ -2,6 +2,7 @@
 #include "compiler/report/Reports.h"
 #include "compiler/report/Wording.h"
 #include "passes/common/Refusal.h"
+#include "runtime/plan/Steps.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/SetVector.h"
@@ -80,9 +81,8 @@ public:
       addSymbols(report, compilation, *sizes);
       symbols = compilation.symbolValues(*sizes);
     }
-    for (const std::vector<Step> *steps : {&plan.init, &plan.steps})
-      for (const Launch *launch : launchesOf(*steps))
-        names[compilation.kernelOf(*launch)] = launch->name;
+    forEachLaunch(plan,
+                  [&](const Launch &launch) { names[compilation.kernelOf(launch)] = launch.name; });
     for (const Merge &merge : compilation.fusions().merges)
       merges[merge.kernel].push_back(
           Object{{"name", merge.name()}, {"description", jsonText(merge.describe())}});
@@ -93,14 +93,14 @@ public:
     report.json["inputs"] = addPorts("input", plan.inputs, graph.getArguments());
     report.json["outputs"] = addPorts("output", plan.outputs, graph.getTerminator()->getOperands());
     report.json["guards"] = addGuards();
-    report.json["kernels"] = addLaunches("kernel", plan.steps);
-    report.json["init"] = addLaunches("once, at load time, kernel", plan.init);
-    size_t copies = plan.steps.size() - launchesOf(plan.steps).size();
+    report.json["kernels"] = addLaunches("kernel", mainBlock);
+    report.json["init"] = addLaunches("once, at load time, kernel", initBlock);
+    size_t copies = countSteps<Copy>(plan, mainBlock);
     if (copies > 0)
       addLine(report.text, "\n{} copied from elsewhere", counted(copies, "output"));
     report.json["copies"] = copies;
     Expr saved;
-    for (const Launch *launch : launchesOf(plan.steps))
+    for (const Launch *launch : launchesOf(plan, mainBlock))
       saved = saved + bytesSavedBy(compilation.kernelOf(*launch));
     addLine(report.text, "\nfusion saves {} of traffic in each call",
             addSaving(saved, report.json));
@@ -130,9 +130,9 @@ private:
     return list;
   }
 
-  Array addLaunches(std::string_view label, std::span<const Step> steps) {
+  Array addLaunches(std::string_view label, BlockId block) {
     Array list;
-    for (const Launch *launch : launchesOf(steps)) {
+    for (const Launch *launch : launchesOf(plan, block)) {
       KernelOp kernel = compilation.kernelOf(*launch);
       addLine(report.text, "\n{} {}: {}, {}", label, launch->name, kindOf(kernel),
               counted(countComputations(kernel.getRegion().front()), "op"));

@@ -1,6 +1,7 @@
 // Puts the facts into Page.html, as data. Its script makes the page of them, with text nodes alone.
 #include "compiler/report/Reports.h"
 #include "compiler/report/Wording.h"
+#include "runtime/plan/Steps.h"
 #include "runtime/support/Fork.h"
 
 #include "mlir/IR/AsmState.h"
@@ -21,8 +22,8 @@ void addListings(const Compilation &compilation, llvm::json::Object &explained) 
       mlir::OpPrintingFlags().assumeVerified().useLocalScope().elideLargeElementsAttrs());
   // By the entry of Plan::code, which equal kernels share.
   llvm::json::Object listings;
-  for (auto [key, steps] : {std::pair("kernels", &plan.steps), std::pair("init", &plan.init)}) {
-    std::vector<const Launch *> launches = launchesOf(*steps);
+  for (auto [key, block] : {std::pair("kernels", mainBlock), std::pair("init", initBlock)}) {
+    std::vector<const Launch *> launches = launchesOf(plan, block);
     for (auto [launch, value] : llvm::zip_equal(launches, *explained.getArray(key))) {
       llvm::json::Object &entry = *value.getAsObject();
       std::string ir;

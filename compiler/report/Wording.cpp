@@ -2,6 +2,7 @@
 
 #include "passes/schedule/common/Variants.h"
 #include "passes/schedule/stencil/Stencil.h"
+#include "runtime/plan/Steps.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringExtras.h"
@@ -47,17 +48,9 @@ std::string_view kindOf(KernelOp kernel) {
 
 size_t countComputations(mlir::Block &block) { return llvm::count_if(block, isComputation); }
 
-std::vector<const Launch *> launchesOf(std::span<const Step> steps) {
-  std::vector<const Launch *> launches;
-  for (const Step &step : steps)
-    if (const auto *launch = std::get_if<Launch>(&step))
-      launches.push_back(launch);
-  return launches;
-}
-
 Report summarize(const std::string &model, const Compilation &compilation) {
   size_t ops = countComputations(compilation.unfused().front());
-  size_t kernels = launchesOf(compilation.executable().plan().steps).size();
+  size_t kernels = countSteps<Launch>(compilation.executable().plan(), mainBlock);
   Report report;
   addLine(report.text, "{}: {} before fusion, {} after, for {}", model, counted(ops, "op"),
           counted(kernels, "kernel"), compilation.backend().name());

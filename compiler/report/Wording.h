@@ -30,8 +30,6 @@ std::string_view kindOf(KernelOp kernel);
 
 size_t countComputations(mlir::Block &block);
 
-std::vector<const Launch *> launchesOf(std::span<const Step> steps);
-
 /// Opens a report with the model, the CPU, and the ops before and the kernels after fusion.
 Report summarize(const std::string &model, const Compilation &compilation);
 

@@ -3,6 +3,7 @@
 #include "compiler/interpreter/Interpreter.h"
 #include "compiler/verify/Compare.h"
 #include "compiler/verify/Expectation.h"
+#include "runtime/plan/Steps.h"
 
 #include "llvm/ADT/STLExtras.h"
 
@@ -53,10 +54,9 @@ std::vector<Tensor> copyUpdatedInputs(const Plan &plan, std::span<const Tensor> 
 }
 
 bool groupsLaunches(const Plan &plan) {
-  return plan.device == DeviceKind::Cpu && llvm::any_of(plan.steps, [](const Step &step) {
-           const auto *launch = std::get_if<Launch>(&step);
-           return launch && launch->joinsPrevious;
-         });
+  return plan.device == DeviceKind::Cpu &&
+         llvm::any_of(launchesOf(plan, mainBlock),
+                      [](const Launch *launch) { return launch->joinsPrevious; });
 }
 
 VerifyReport verify(const Program &program, std::span<const Tensor> inputs) {
@@ -70,7 +70,7 @@ VerifyReport verify(const Program &program, std::span<const Tensor> inputs) {
         report.kernels.push_back(checkLaunch(compilation, event, run));
       });
   // An observer takes those apart, and what users get is what must be judged.
-  if (groupsLaunches(plan) || !plan.chains.empty())
+  if (groupsLaunches(plan) || hasChains(plan))
     outputs = program.run(copyUpdatedInputs(plan, before));
   report.expectation = std::make_shared<Expectation>(compilation, before);
   report.outputs = report.expectation->judge(outputs);

@@ -1,9 +1,12 @@
-// An artifact is a Header, a Directory as an archive, and the weights, each padded to the
+// An artifact is a Header, a Directory in tagged fields, and the weights, each padded to the
 // alignment.
 #include "runtime/artifact/Artifact.h"
 
+#include "runtime/artifact/Directory.h"
+#include "runtime/artifact/Version1.h"
 #include "runtime/memory/Memory.h"
-#include "runtime/plan/Archive.h"
+#include "runtime/plan/PlanFormat.h"
+#include "runtime/plan/Tagged.h"
 #include "runtime/support/Checksum.h"
 #include "runtime/support/Error.h"
 
@@ -13,12 +16,42 @@
 #include <tuple>
 
 namespace fusec {
+namespace tagged {
+
+// clang-format off
+template <> constexpr auto fields<FixedInput> = std::tuple{
+    field(1, &FixedInput::index),
+    field(2, &FixedInput::contents),
+};
+template <> constexpr auto fields<StoredWeight> = std::tuple{
+    field(1, &StoredWeight::name),
+    field(2, &StoredWeight::type),
+    field(3, &StoredWeight::sizes),
+    field(4, &StoredWeight::checksum),
+};
+template <> constexpr auto fields<Directory> = std::tuple{
+    field(1, &Directory::name),
+    field(2, &Directory::cpu),
+    field(3, &Directory::storedPlan),
+    field(4, &Directory::storedWeights),
+    field(5, &Directory::fixedInputs),
+    field(6, &Directory::outline),
+};
+// clang-format on
+
+} // namespace tagged
+
 namespace {
+
+/// The plan has features of its own.
+constexpr tagged::Feature<Directory> features[] = {
+    {"fixed-inputs", [](const Directory &directory) { return !directory.fixedInputs.empty(); }},
+};
 
 static_assert(std::endian::native == std::endian::little);
 
-/// Goes up with any change to this file's structures. The plan has a version of its own.
-constexpr uint64_t formatVersion = 1;
+/// That of the header and of what follows it. New fields and features leave it as it is.
+constexpr uint64_t formatVersion = 2;
 
 /// The first two fields stay as they are in every version.
 struct Header {
@@ -29,29 +62,9 @@ struct Header {
   uint64_t directoryChecksum = 0;
 };
 
-struct StoredWeight {
-  std::string name;
-  uint8_t type = 0;
-  std::vector<int64_t> sizes;
-  uint64_t checksum = 0;
-};
-
-struct Directory {
-  std::string name;
-  std::string cpu;
-  std::vector<uint8_t> plan;
-  std::vector<StoredWeight> weights;
-  std::vector<FixedInput> fixedInputs;
-  std::string outline;
-};
-
 std::span<const uint8_t> bytesOf(const Tensor &rowMajor) {
   return {static_cast<const uint8_t *>(rowMajor.data),
           rowMajor.elementCount() * byteWidth(rowMajor.type)};
-}
-
-[[noreturn]] void failToLoad(std::string_view cause) {
-  fail("cannot load the compiled model: {}; compile the model again", cause);
 }
 
 Header readHeader(std::span<const uint8_t> bytes) {
@@ -61,8 +74,8 @@ Header readHeader(std::span<const uint8_t> bytes) {
   std::memcpy(&header, bytes.data(), sizeof(header));
   if (header.magic != Header().magic)
     failToLoad("it is not a fusec artifact");
-  if (header.version != formatVersion)
-    failToLoad(fmt::format("it has format version {}, and this fusec reads version {}",
+  if (header.version < 1 || header.version > formatVersion)
+    failToLoad(fmt::format("it has format version {}, and this fusec reads versions 1 to {}",
                            header.version, formatVersion));
   if (header.totalBytes < bytes.size())
     failToLoad("other data follows it, as when one file is linked from several models");
@@ -71,33 +84,31 @@ Header readHeader(std::span<const uint8_t> bytes) {
   return header;
 }
 
+Directory readDirectory(std::span<const uint8_t> bytes, uint64_t version) {
+  Directory directory;
+  try {
+    if (version == 1)
+      return readVersion1(bytes);
+    directory = tagged::read<Directory>(bytes, features);
+  } catch (const Error &error) {
+    failToLoad(error.what());
+  }
+  directory.plan = deserializePlan(directory.storedPlan);
+  return directory;
+}
+
 } // namespace
 
-namespace archive {
-
-template <>
-constexpr auto fields<FixedInput> = std::tuple(&FixedInput::index, &FixedInput::contents);
-template <>
-constexpr auto fields<StoredWeight> = std::tuple(&StoredWeight::name, &StoredWeight::type,
-                                                 &StoredWeight::sizes, &StoredWeight::checksum);
-template <>
-constexpr auto fields<Directory> =
-    std::tuple(&Directory::name, &Directory::cpu, &Directory::plan, &Directory::weights,
-               &Directory::fixedInputs, &Directory::outline);
-
-} // namespace archive
-
 PackedArtifact::PackedArtifact(const Artifact &artifact) : head(sizeof(Header)) {
-  Directory directory{artifact.name,        artifact.cpu,    serialize(artifact.plan), {},
-                      artifact.fixedInputs, artifact.outline};
+  Directory directory{artifact, serialize(artifact.plan)};
   Header header;
   for (const auto &[name, weight] : artifact.weights) {
     std::span<const uint8_t> bytes = bytesOf(weights.emplace_back(weight.rowMajor()));
-    directory.weights.push_back(
-        {name, static_cast<uint8_t>(weight.type), weight.sizes, checksumOf(bytes)});
+    directory.storedWeights.push_back({name, weight.type, weight.sizes, checksumOf(bytes)});
     header.totalBytes += roundUp(bytes.size(), artifactAlignment);
   }
-  archive::Writer(head).write(directory);
+  std::string fields = tagged::write(directory, features);
+  head.insert(head.end(), fields.begin(), fields.end());
   header.totalBytes += roundUp(head.size(), artifactAlignment);
   header.directoryBytes = head.size() - sizeof(header);
   header.directoryChecksum = checksumOf(std::span(head).subspan(sizeof(header)));
@@ -123,31 +134,27 @@ Artifact unpackArtifact(std::span<const uint8_t> bytes, const std::shared_ptr<vo
     if (offset > bytes.size() || count > bytes.size() - offset)
       failToLoad("it ends too early");
     std::span<const uint8_t> part = bytes.subspan(offset, count);
-    if (archive::checksumsCount && checksumOf(part) != checksum)
+    if (checksumsCount && checksumOf(part) != checksum)
       failToLoad("its checksum is wrong, so it is corrupt");
     offset = roundUp(offset + count, artifactAlignment);
     return part;
   };
 
-  Directory directory;
-  archive::Reader(take(header.directoryBytes, header.directoryChecksum)).read(directory);
-  Artifact artifact{std::move(directory.name),        std::move(directory.cpu),
-                    deserializePlan(directory.plan),  {},
-                    std::move(directory.fixedInputs), std::move(directory.outline)};
+  Directory directory =
+      readDirectory(take(header.directoryBytes, header.directoryChecksum), header.version);
+  Artifact &artifact = directory;
   for (const FixedInput &fixed : artifact.fixedInputs)
     if (fixed.index >= artifact.plan.inputs.size())
       failToLoad("it names an input that it lacks");
-  for (const StoredWeight &stored : directory.weights) {
-    if (stored.type > static_cast<uint8_t>(DType::F64))
-      failToLoad("a weight has an unknown type");
-    Tensor weight{static_cast<DType>(stored.type), stored.sizes, rowMajorStrides(stored.sizes)};
+  for (const StoredWeight &stored : directory.storedWeights) {
+    Tensor weight{stored.type, stored.sizes, rowMajorStrides(stored.sizes)};
     // Tensor has no read-only form. Nothing writes to a weight.
     weight.data = const_cast<uint8_t *>(
         take(weight.elementCount() * byteWidth(weight.type), stored.checksum).data());
     weight.owner = owner;
     artifact.weights.emplace(stored.name, std::move(weight));
   }
-  return artifact;
+  return std::move(artifact);
 }
 
 } // namespace fusec

@@ -51,8 +51,8 @@ private:
   size_t totalBytes = 0;
 };
 
-/// The weights point into `bytes`, and get `owner`. Throws Error on bytes that are cut, corrupt or
-/// of another version.
+/// The weights point into `bytes`, and get `owner`. Throws Error on bytes that are cut or corrupt,
+/// or that need a later fusec.
 Artifact unpackArtifact(std::span<const uint8_t> bytes, const std::shared_ptr<void> &owner);
 
 } // namespace fusec

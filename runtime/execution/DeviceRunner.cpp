@@ -1,7 +1,7 @@
 #include "runtime/execution/DeviceRunner.h"
 
 #include "runtime/execution/HostLaunch.h"
-#include "runtime/hooks/Hooks.h"
+#include "runtime/execution/Walk.h"
 #include "runtime/memory/Memory.h"
 #include "runtime/memory/WeightFile.h"
 #include "runtime/plan/Faults.h"
@@ -14,12 +14,6 @@
 
 namespace fusec {
 namespace {
-
-std::vector<BufferId> buffersOf(const Step &step) {
-  if (const auto *copy = std::get_if<Copy>(&step))
-    return {copy->from, copy->to};
-  return std::get<Launch>(step).buffers;
-}
 
 bool outlivesCall(const Buffer &buffer) {
   return buffer.kind == Buffer::Kind::Parameter || buffer.kind == Buffer::Kind::Constant ||
@@ -46,13 +40,15 @@ public:
 
   /// Gives the buffers that outlive the call.
   std::vector<DeviceMemory> initialize() {
-    runSteps(plan.init, {});
+    Unwatched unwatched;
+    walk(plan, initBlock, *this, nullptr);
     reportFaults();
     std::vector<DeviceMemory> kept(plan.buffers.size());
-    for (const Step &step : plan.steps)
-      for (BufferId id : buffersOf(step))
+    forEachUse(plan, mainBlock, [&](std::span<const BufferId> buffers) {
+      for (BufferId id : buffers)
         if (outlivesCall(plan.buffers[id]))
           kept[id] = place(id);
+    });
     // Later calls may come on other streams.
     queue.finish();
     return kept;
@@ -62,7 +58,7 @@ public:
     for (const Port &port : plan.outputs)
       if (std::optional<size_t> updated = updatedInput(plan, port))
         requireNoOverlap(plan, inputs, sizes, *updated);
-    runSteps(plan.steps, {plan.steps, observer});
+    walk(plan, mainBlock, *this, observer);
     reportFaults();
     // Only CUDA's tensors can be handed over.
     bool stays = plan.device == DeviceKind::Cuda &&
@@ -74,6 +70,33 @@ public:
     if (!CallerStream::current())
       queue.finish();
     return outputs;
+  }
+
+  // The rest is for `walk`.
+
+  /// By BufferId, in one block.
+  using UsesLeft = std::vector<uint32_t>;
+
+  UsesLeft enter(BlockId block) const {
+    UsesLeft uses(plan.buffers.size());
+    forEachUse(plan, block, [&](std::span<const BufferId> buffers) {
+      for (BufferId id : buffers)
+        ++uses[id];
+    });
+    return uses;
+  }
+
+  void runLaunch(UsesLeft &usesLeft, const Launch &step, size_t number, const Watchers &watchers) {
+    if (watchers.see(number))
+      observe(step, watchers, number);
+    else
+      launch(step, nullptr);
+    release(usesLeft, step.buffers);
+  }
+
+  void runCopy(UsesLeft &usesLeft, const Copy &copy) {
+    queue.copy(place(copy.to).get(), place(copy.from).get(), bytesOf(copy.from));
+    release(usesLeft, buffersOf(copy));
   }
 
 private:
@@ -131,24 +154,12 @@ private:
     return output;
   }
 
-  void runSteps(const std::vector<Step> &steps, const Watchers &watchers) {
-    std::vector<const Step *> lastUse(plan.buffers.size());
-    for (const Step &step : steps)
-      for (BufferId id : buffersOf(step))
-        lastUse[id] = &step;
-    for (const Step &step : steps) {
-      if (const auto *copy = std::get_if<Copy>(&step))
-        queue.copy(place(copy->to).get(), place(copy->from).get(), bytesOf(copy->from));
-      else if (size_t index = &step - steps.data(); watchers.see(index))
-        observe(std::get<Launch>(step), watchers, index);
-      else
-        launch(std::get<Launch>(step), nullptr);
-      for (BufferId id : buffersOf(step))
-        if (Buffer::Kind kind = plan.buffers[id].kind;
-            lastUse[id] == &step &&
-            (kind == Buffer::Kind::Temporary || kind == Buffer::Kind::Parameter))
-          memory[id].reset();
-    }
+  void release(UsesLeft &usesLeft, std::span<const BufferId> buffers) {
+    for (BufferId id : buffers)
+      if (Buffer::Kind kind = plan.buffers[id].kind;
+          --usesLeft[id] == 0 &&
+          (kind == Buffer::Kind::Temporary || kind == Buffer::Kind::Parameter))
+        memory[id].reset();
   }
 
   void launch(const Launch &launch, LaunchCost *cost) {
@@ -194,7 +205,7 @@ private:
   }
 
   /// Watchers see copies in host memory, and may write to those of the results.
-  void observe(const Launch &observed, const Watchers &watchers, size_t step) {
+  void observe(const Launch &observed, const Watchers &watchers, size_t number) {
     std::vector<MemoryBlock> copies;
     std::vector<void *> addresses;
     addresses.reserve(observed.buffers.size());
@@ -213,7 +224,7 @@ private:
     std::optional<LaunchCost> cost;
     LaunchEvent event{observed,           chooseVariant(observed, sizes), addresses, sizes, &cost,
                       runner.opened->id()};
-    watchers.launch(step, event, [&] {
+    watchers.launch(number, event, [&] {
       storeResults();
       launch(observed, cost ? &*cost : nullptr);
       reportFaults();
@@ -260,12 +271,12 @@ DeviceRunner::DeviceRunner(const Plan &plan, const Parameters &parameters, CodeS
          "for the CPU",
          toString(plan.device));
   isHostCode.resize(plan.code.size());
-  for (const std::vector<Step> *steps : {&plan.init, &plan.steps})
-    for (const Step &step : *steps)
-      if (const auto *launch = std::get_if<Launch>(&step); launch && runsOnHost(*launch))
-        for (const Variant &variant : launch->variants)
-          for (const Phase &phase : variant.phases)
-            isHostCode[phase.code] = true;
+  forEachLaunch(plan, [&](const Launch &launch) {
+    if (runsOnHost(launch))
+      for (const Variant &variant : launch.variants)
+        for (const Phase &phase : variant.phases)
+          isHostCode[phase.code] = true;
+  });
 }
 
 Device &DeviceRunner::device() {

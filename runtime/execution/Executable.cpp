@@ -7,6 +7,7 @@
 #include "runtime/memory/WeightFile.h"
 #include "runtime/plan/PlanValidation.h"
 #include "runtime/plan/Signature.h"
+#include "runtime/plan/Steps.h"
 #include "runtime/support/CpuFeatures.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/FloatTraps.h"
@@ -59,9 +60,8 @@ private:
   std::array<std::atomic<Frame *>, 64> slots{};
 };
 
-std::vector<BufferId> weightsOf(const Plan &plan, const Step &step) {
-  const auto *launch = std::get_if<Launch>(&step);
-  std::vector<BufferId> buffers = launch ? launch->buffers : std::vector{std::get<Copy>(step).from};
+std::vector<BufferId> weightsAmong(const Plan &plan, std::span<const BufferId> used) {
+  std::vector<BufferId> buffers(used.begin(), used.end());
   std::erase_if(buffers,
                 [&](BufferId id) { return plan.buffers[id].kind != Buffer::Kind::Parameter; });
   return buffers;
@@ -121,17 +121,17 @@ struct Executable::State {
   }
 
   /// Pins the weights that each step reads.
-  std::deque<std::vector<Tensor>> pinWeights(const std::vector<Step> &steps) {
+  std::deque<std::vector<Tensor>> pinWeights(BlockId block) {
     std::deque<std::vector<Tensor>> weights;
-    for (const Step &step : steps) {
+    forEachUse(plan, block, [&](std::span<const BufferId> buffers) {
       weights.emplace_back();
-      for (BufferId id : weightsOf(plan, step))
+      for (BufferId id : weightsAmong(plan, buffers))
         weights.back().push_back(pinned(parameterFor(plan.buffers[id])));
-    }
+    });
     return weights;
   }
 
-  /// Runs Plan::init unless that is done. After a failure the next call tries again.
+  /// Runs the init block unless that is done. After a failure the next call tries again.
   void initialize(std::span<const Tensor> inputs) {
     if (initialized.load(std::memory_order_acquire))
       return;
@@ -144,12 +144,12 @@ struct Executable::State {
     requireWeightsFit(plan, parameters, frame.sizes());
     prepared = placePrepared(frame.sizes());
     frame.bind(inputs, shared);
-    weightsOfCalls = pinWeights(plan.steps);
-    std::deque<std::vector<Tensor>> toPrepare = pinWeights(plan.init);
+    weightsOfCalls = pinWeights(mainBlock);
+    std::deque<std::vector<Tensor>> toPrepare = pinWeights(initBlock);
     // Step by step, so that the weights are never resident twice, as stored and as prepared.
-    frame.runInit(inputs, [&](const Step &step) {
+    frame.runInit(inputs, [&](std::span<const BufferId> buffers) {
       toPrepare.pop_front();
-      for (BufferId id : weightsOf(plan, step))
+      for (BufferId id : weightsAmong(plan, buffers))
         evict(parameterFor(plan.buffers[id]));
     });
     initialized.store(true, std::memory_order_release);
@@ -237,16 +237,14 @@ size_t chooseVariant(const Launch &launch, std::span<const int64_t> sizes) {
 
 std::vector<uint32_t> codeNeeded(const Plan &plan, std::span<const int64_t> sizes, bool withInit) {
   std::vector<uint32_t> needed;
-  auto collect = [&](const std::vector<Step> &steps) {
-    for (const Step &step : steps)
-      if (const auto *launch = std::get_if<Launch>(&step))
-        for (const Phase &phase : launch->variants[chooseVariant(*launch, sizes)].phases)
-          if (sizes[phase.tasks] > 0)
-            needed.push_back(phase.code);
+  auto collect = [&](const Launch &launch) {
+    for (const Phase &phase : launch.variants[chooseVariant(launch, sizes)].phases)
+      if (sizes[phase.tasks] > 0)
+        needed.push_back(phase.code);
   };
   if (withInit)
-    collect(plan.init);
-  collect(plan.steps);
+    forEachLaunch(plan, initBlock, collect);
+  forEachLaunch(plan, mainBlock, collect);
   std::ranges::sort(needed);
   needed.erase(std::unique(needed.begin(), needed.end()), needed.end());
   return needed;

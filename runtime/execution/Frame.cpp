@@ -30,9 +30,21 @@ void pick(const std::vector<T> &values, const std::vector<uint32_t> &ids, std::v
 
 Frame::Frame(const Plan &plan, const CodeTable &code, unsigned threads, Work work)
     : plan(plan), code(code), threadLimit(threads ? threads : usableCores()),
-      skipsWork(work == Work::Skipped), dispatches(plan.steps.size()) {
+      skipsWork(work == Work::Skipped), blocks(plan.blocks.size()) {
   for (const Port &port : plan.outputs)
     updatedInputs.push_back(updatedInput(plan, port));
+  for (BlockId id = 0; id < blocks.size(); ++id) {
+    BoundBlock &block = blocks[id];
+    auto addLaunch = [&](const Launch &launch) {
+      block.dispatches.push_back(
+          {.launch = &launch, .arguments = std::vector<void *>(launch.buffers.size() + 1)});
+    };
+    auto addChain = [&](const Chain &chain) {
+      block.chains.emplace_back(&chain, block.dispatches.size());
+    };
+    auto addCopy = [&](const Copy &copy) { block.copies.push_back(&copy); };
+    forEachStep(plan, id, Overloaded{addLaunch, addChain, addCopy});
+  }
 }
 
 bool Frame::isBoundTo(std::span<const Tensor> inputs) const {
@@ -49,10 +61,8 @@ std::optional<Mismatch> Frame::match(std::span<const Tensor> inputs) {
 
 void Frame::bind(std::span<const Tensor> inputs, std::span<void *const> shared) {
   addresses.assign(shared.begin(), shared.end());
-  placeTemporaries();
-  for (size_t i = 0; i < plan.steps.size(); ++i)
-    std::visit([&](const auto &step) { decide(step, dispatches[i]); }, plan.steps[i]);
-  formTeams();
+  for (BoundBlock &block : blocks)
+    block.isCurrent = false;
   std::vector<Tensor> shapes;
   shapes.reserve(inputs.size());
   for (const Tensor &input : inputs)
@@ -60,14 +70,35 @@ void Frame::bind(std::span<const Tensor> inputs, std::span<void *const> shared) 
   boundInputs = std::move(shapes);
 }
 
-void Frame::placeTemporaries() {
-  int64_t arenaBytes = sizeValues[plan.arenaBytes];
+Frame::BoundBlock &Frame::enter(BlockId id) {
+  if (!blocks[id].isCurrent)
+    bindBlock(id);
+  return blocks[id];
+}
+
+void Frame::bindBlock(BlockId id) {
+  BoundBlock &block = blocks[id];
+  placeTemporaries(id);
+  for (Dispatch &dispatch : block.dispatches)
+    decide(dispatch);
+  for (const Copy *copy : block.copies)
+    if (sizeValues[plan.buffers[copy->from].bytes] > sizeValues[plan.buffers[copy->to].bytes])
+      failMalformed("a copy is larger than its destination");
+  // `afterStep` must follow each launch.
+  if (!afterStep)
+    formTeams(block);
+  block.isCurrent = true;
+}
+
+void Frame::placeTemporaries(BlockId block) {
+  int64_t arenaBytes = sizeValues[plan.blocks[block].arenaBytes];
   if (arenaBytes < 0)
     failMalformed("the arena's size is negative");
+  MemoryBlock &arena = blocks[block].arena;
   arena.reserve(arenaBytes);
   for (size_t id = 0; id < plan.buffers.size(); ++id) {
     const Buffer &buffer = plan.buffers[id];
-    if (buffer.kind != Buffer::Kind::Temporary)
+    if (buffer.kind != Buffer::Kind::Temporary || buffer.block != block)
       continue;
     int64_t offset = sizeValues[buffer.offset];
     if (offset < 0 || offset > arenaBytes || sizeValues[buffer.bytes] > arenaBytes - offset)
@@ -90,8 +121,9 @@ void Frame::reserveScratch(size_t bytesPerThread, unsigned threads) {
   scratch.reserve(bytes);
 }
 
-void Frame::decide(const Launch &launch, Dispatch &dispatch) {
-  dispatch.launch = &launch;
+void Frame::decide(Dispatch &dispatch) {
+  const Launch &launch = *dispatch.launch;
+  dispatch.team = {};
   dispatch.variant = chooseVariant(launch, sizeValues);
   const Variant &variant = launch.variants[dispatch.variant];
   // Capped, so that the work of a whole group fits too.
@@ -107,27 +139,17 @@ void Frame::decide(const Launch &launch, Dispatch &dispatch) {
   pick(sizeValues, launch.sizes, dispatch.sizes);
 }
 
-void Frame::decide(const Copy &copy, Dispatch &dispatch) const {
-  dispatch.launch = nullptr;
-  dispatch.work = sizeValues[plan.buffers[copy.from].bytes];
-  if (dispatch.work > sizeValues[plan.buffers[copy.to].bytes])
-    failMalformed("a copy is larger than its destination");
-}
-
 void Frame::placeInputs(std::span<const Tensor> inputs) {
   for (size_t i = 0; i < inputs.size(); ++i)
     addresses[plan.inputs[i].buffer] = inputs[i].data;
 }
 
-void Frame::runInit(std::span<const Tensor> inputs,
-                    const std::function<void(const Step &)> &afterStep) {
+void Frame::runInit(std::span<const Tensor> inputs, const AfterStep &after) {
   placeInputs(inputs);
-  Dispatch dispatch;
-  for (const Step &step : plan.init) {
-    std::visit([&](const auto &action) { decide(action, dispatch); }, step);
-    runStep(step, dispatch, {}, 0);
-    afterStep(step);
-  }
+  Unwatched unwatched;
+  afterStep = after;
+  walk(plan, initBlock, *this, nullptr);
+  afterStep = nullptr;
 }
 
 std::vector<Tensor> Frame::run(std::span<const Tensor> inputs, const LaunchObserver &observer) {
@@ -146,34 +168,24 @@ std::vector<Tensor> Frame::run(std::span<const Tensor> inputs, const LaunchObser
     pick(sizeValues, port.strides, output.strides);
     addresses[port.buffer] = output.data;
   }
-  Watchers watchers(plan.steps, observer);
-  for (size_t i = 0, length = 1; i < plan.steps.size(); i += length) {
-    length = dispatches[i].team.length;
-    if (length == 1 || watchers.see(i, length))
-      for (size_t step = i; step < i + length; ++step)
-        runStep(plan.steps[step], dispatches[step], watchers, step);
-    else if (skipsWork)
-      continue;
-    else if (dispatches[i].team.chain)
-      runChain(std::span(dispatches).subspan(i, length));
-    else
-      runGroup(std::span(dispatches).subspan(i, length));
-  }
+  walk(plan, mainBlock, *this, observer);
   return outputs;
 }
 
 void Frame::setArguments(Dispatch &dispatch) const {
-  pick(addresses, dispatch.launch->buffers, dispatch.arguments);
-  dispatch.arguments.push_back(partials.data());
+  void **argument = dispatch.arguments.data();
+  for (BufferId id : dispatch.launch->buffers)
+    *argument++ = addresses[id];
+  *argument = partials.data();
 }
 
-void Frame::runStep(const Step &step, Dispatch &dispatch, const Watchers &watchers, size_t index) {
-  if (dispatch.launch)
-    placeWholeLinks(*dispatch.launch);
+void Frame::runLaunch(BoundBlock &block, const Launch &launch, size_t number,
+                      const Watchers &watchers) {
+  Dispatch &dispatch = block.dispatches[number];
+  if (BufferId result = launch.buffers.back(); plan.buffers[result].kind == Buffer::Kind::Link)
+    placeWholeLink(result);
   if (skipsWork)
     return;
-  if (!dispatch.launch)
-    return runCopy(std::get<Copy>(step), dispatch);
   setArguments(dispatch);
   auto run = [&] {
     for (const Phase &phase : dispatch.phases()) {
@@ -186,10 +198,14 @@ void Frame::runStep(const Step &step, Dispatch &dispatch, const Watchers &watche
       interruptibleFor(tasks, threadsFor(dispatch.work, tasks), dispatch.work, std::ref(body));
     }
   };
-  if (!watchers.see(index))
-    return run();
-  std::span buffers(dispatch.arguments.data(), dispatch.launch->buffers.size());
-  watchers.launch(index, {*dispatch.launch, dispatch.variant, buffers, sizeValues}, std::ref(run));
+  if (watchers.see(number)) {
+    std::span buffers(dispatch.arguments.data(), launch.buffers.size());
+    watchers.launch(number, {launch, dispatch.variant, buffers, sizeValues}, std::ref(run));
+  } else {
+    run();
+  }
+  if (afterStep)
+    afterStep(launch.buffers);
 }
 
 void Frame::runTasks(const Dispatch &dispatch, const Phase &phase, void *const *arguments,
@@ -198,12 +214,17 @@ void Frame::runTasks(const Dispatch &dispatch, const Phase &phase, void *const *
             ownScratch, sizeValues);
 }
 
-void Frame::runCopy(const Copy &copy, const Dispatch &dispatch) const {
+void Frame::runCopy(BoundBlock &, const Copy &copy) const {
+  if (skipsWork)
+    return;
   auto body = [&](int64_t begin, int64_t end, unsigned) {
     std::memcpy(static_cast<std::byte *>(addresses[copy.to]) + begin,
                 static_cast<const std::byte *>(addresses[copy.from]) + begin, end - begin);
   };
-  parallelFor(dispatch.work, threadsFor(dispatch.work, dispatch.work), std::ref(body));
+  int64_t bytes = sizeValues[plan.buffers[copy.from].bytes];
+  parallelFor(bytes, threadsFor(bytes, bytes), std::ref(body));
+  if (afterStep)
+    afterStep(buffersOf(copy));
 }
 
 } // namespace fusec

@@ -2,7 +2,7 @@
 
 #include "runtime/execution/CodeTable.h"
 #include "runtime/execution/Executable.h"
-#include "runtime/hooks/Hooks.h"
+#include "runtime/execution/Walk.h"
 #include "runtime/memory/Memory.h"
 
 #include <array>
@@ -12,7 +12,7 @@
 
 namespace fusec {
 
-/// The state of one call: its sizes, arena, scratch and buffer addresses. One thread uses it at a
+/// The state of one call: its sizes, arenas, scratch and buffer addresses. One thread uses it at a
 /// time. Later calls reuse it, and skip all size arithmetic while the shapes stay the same.
 class Frame {
 public:
@@ -26,20 +26,25 @@ public:
   std::optional<Mismatch> match(std::span<const Tensor> inputs);
   /// The value of every SizeId, after `match`.
   std::span<const int64_t> sizes() const { return sizeValues; }
-  /// Completes `match`: chooses variants and makes room for temporaries and scratch. `shared` has,
-  /// by BufferId, the addresses of the buffers that outlive a call.
+  /// Completes `match`. `shared` has, by BufferId, the addresses of the buffers that outlive a
+  /// call. Each block then gets its variants, temporaries and scratch when it is first entered.
   void bind(std::span<const Tensor> inputs, std::span<void *const> shared);
 
+  /// Gets the buffers of each launch or copy that has just run.
+  using AfterStep = std::function<void(std::span<const BufferId>)>;
   /// Both need a bound frame, and the code for its variants loaded.
-  void runInit(std::span<const Tensor> inputs, const std::function<void(const Step &)> &afterStep);
+  void runInit(std::span<const Tensor> inputs, const AfterStep &after);
   std::vector<Tensor> run(std::span<const Tensor> inputs, const LaunchObserver &observer);
 
 private:
+  template <typename Runner>
+  friend void walk(const Plan &, BlockId, Runner &, const LaunchObserver &);
+
   /// Work counts bytes moved and operations. This much takes one core about 3 microseconds in
   /// cache, where a dispatch costs about one.
   static constexpr int64_t workPerThread = 128 << 10;
 
-  /// Steps that share one team of threads.
+  /// Launches that share one team of threads.
   struct Team {
     size_t length = 1;
     /// Null for a launch group.
@@ -53,7 +58,7 @@ private:
     size_t windowBytes = 0;
   };
 
-  /// What the sizes decide about a step.
+  /// What the sizes decide about a launch.
   struct Dispatch {
     const Launch *launch = nullptr;
     size_t variant = 0;
@@ -65,7 +70,7 @@ private:
     std::vector<int64_t> sizes;
     /// The addresses of the launch's buffers and of the partial results.
     std::vector<void *> arguments;
-    /// That of the steps from this one on.
+    /// That of the launches from this one on.
     Team team;
     /// A launch group's work is cut into slices of about equal time. This launch has those up to
     /// here.
@@ -74,44 +79,63 @@ private:
     const std::vector<Phase> &phases() const { return launch->variants[variant].phases; }
   };
 
-  void placeTemporaries();
+  /// What the sizes decide about a block.
+  struct BoundBlock {
+    /// One for each launch.
+    std::vector<Dispatch> dispatches;
+    /// Each with the number of its first launch.
+    std::vector<std::pair<const Chain *, size_t>> chains;
+    std::vector<const Copy *> copies;
+    MemoryBlock arena;
+    /// Whether it is bound to the frame's present sizes.
+    bool isCurrent = false;
+  };
+
+  // For `walk`.
+  BoundBlock &enter(BlockId id);
+  void runLaunch(BoundBlock &block, const Launch &launch, size_t number, const Watchers &watchers);
+  void runCopy(BoundBlock &block, const Copy &copy) const;
+  static size_t teamSize(const BoundBlock &block, size_t number) {
+    return block.dispatches[number].team.length;
+  }
+  void runTeam(BoundBlock &block, size_t number);
+
+  void bindBlock(BlockId id);
+  void placeTemporaries(BlockId block);
   void placeInputs(std::span<const Tensor> inputs);
 
-  void decide(const Launch &launch, Dispatch &dispatch);
-  void decide(const Copy &copy, Dispatch &dispatch) const;
+  void decide(Dispatch &dispatch);
   void reserveScratch(size_t bytesPerThread, unsigned threads);
   unsigned threadsFor(int64_t work, int64_t tasks) const;
   void setArguments(Dispatch &dispatch) const;
-  /// `index` is the step's among those that the watchers know.
-  void runStep(const Step &step, Dispatch &dispatch, const Watchers &watchers, size_t index);
   void runTasks(const Dispatch &dispatch, const Phase &phase, void *const *arguments, int64_t begin,
                 int64_t end, std::byte *ownScratch) const;
-  void runCopy(const Copy &copy, const Dispatch &dispatch) const;
 
-  void formTeams();
+  void formTeams(BoundBlock &block);
   static Team gather(std::span<const Dispatch> members);
   void formGroup(std::span<Dispatch> group);
   void runGroup(std::span<Dispatch> group);
-  void formChain(const Chain &chain);
+  void formChain(const Chain &chain, std::span<Dispatch> members);
   void runChain(std::span<Dispatch> members);
-  /// For a launch of a chain that runs alone.
-  void placeWholeLinks(const Launch &launch);
+  /// For the result of a chain's launch that runs alone.
+  void placeWholeLink(BufferId result);
 
   const Plan &plan;
   const CodeTable &code;
   unsigned threadLimit;
   bool skipsWork;
+  /// Set while the init block runs.
+  AfterStep afterStep;
 
   /// The inputs that the frame is bound to, without their data.
   std::optional<std::vector<Tensor>> boundInputs;
   /// For each output, the input that it updates, if any.
   std::vector<std::optional<size_t>> updatedInputs;
   std::vector<int64_t> sizeValues;
-  /// One for each of Plan::steps.
-  std::vector<Dispatch> dispatches;
+  /// By BlockId.
+  std::vector<BoundBlock> blocks;
   /// By BufferId.
   std::vector<void *> addresses;
-  MemoryBlock arena;
   MemoryBlock partials;
   std::array<MemoryBlock, 2> wholeLinks;
   MemoryBlock scratch;

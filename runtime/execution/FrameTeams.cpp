@@ -14,24 +14,33 @@ constexpr int64_t workPerSlice = 16 << 10;
 
 } // namespace
 
-void Frame::formTeams() {
+void Frame::formTeams(BoundBlock &block) {
+  std::span<Dispatch> dispatches = block.dispatches;
   auto fits = [&](const Dispatch &dispatch) {
     // Launches with several phases would share the partial results. And a launch that fills every
     // core for long gains nothing.
-    return dispatch.launch && dispatch.phases().size() == 1 &&
-           dispatch.work < 64 * workPerThread * threadLimit;
+    return dispatch.phases().size() == 1 && dispatch.work < 64 * workPerThread * threadLimit;
   };
   for (auto first = dispatches.begin(), end = first; first != dispatches.end(); first = end) {
     end = !fits(*first) ? first + 1
                         : std::find_if_not(first + 1, dispatches.end(), [&](const Dispatch &next) {
                             return fits(next) && next.launch->joinsPrevious;
                           });
-    first->team = {};
     if (end - first > 1)
       formGroup({first, end});
   }
-  for (const Chain &chain : plan.chains)
-    formChain(chain);
+  for (auto [chain, first] : block.chains)
+    formChain(*chain, dispatches.subspan(first, chain->launches.size()));
+}
+
+void Frame::runTeam(BoundBlock &block, size_t number) {
+  if (skipsWork)
+    return;
+  std::span members = std::span(block.dispatches).subspan(number, teamSize(block, number));
+  if (members.front().team.chain)
+    runChain(members);
+  else
+    runGroup(members);
 }
 
 Frame::Team Frame::gather(std::span<const Dispatch> members) {
@@ -72,8 +81,7 @@ void Frame::runGroup(std::span<Dispatch> group) {
   interruptibleFor(team.tasks, threadsFor(team.work, team.tasks), team.work, std::ref(body));
 }
 
-void Frame::formChain(const Chain &chain) {
-  std::span members(dispatches.data() + chain.first, chain.rowBytes.size() + 1);
+void Frame::formChain(const Chain &chain, std::span<Dispatch> members) {
   int64_t rows = sizeValues[chain.rows];
   int64_t blockRows = sizeValues[chain.blockRows];
   Team team = gather(members);
@@ -143,10 +151,7 @@ void Frame::runChain(std::span<Dispatch> members) {
   interruptibleFor(team.tasks, threadsFor(team.work, team.tasks), team.work, std::ref(body));
 }
 
-void Frame::placeWholeLinks(const Launch &launch) {
-  BufferId result = launch.buffers.back();
-  if (plan.buffers[result].kind != Buffer::Kind::Link)
-    return;
+void Frame::placeWholeLink(BufferId result) {
   // The launch before may have left its own result in the other block.
   std::swap(wholeLinks[0], wholeLinks[1]);
   wholeLinks[0].reserve(sizeValues[plan.buffers[result].bytes]);

@@ -4,6 +4,7 @@
 #include "runtime/execution/Frame.h"
 #include "runtime/hooks/Hooks.h"
 #include "runtime/plan/Signature.h"
+#include "runtime/plan/Steps.h"
 #include "runtime/support/Error.h"
 
 #include <algorithm>
@@ -85,7 +86,7 @@ void allocateOnHost(const Plan &plan, unsigned threads, std::span<const Tensor> 
     frame.match(inputs);
     frame.bind(inputs, std::vector<void *>(plan.buffers.size()));
     if (isInit)
-      frame.runInit(inputs, [](const Step &) {});
+      frame.runInit(inputs, [](std::span<const BufferId>) {});
     else
       frame.run(inputs, nullptr);
   }
@@ -94,12 +95,11 @@ void allocateOnHost(const Plan &plan, unsigned threads, std::span<const Tensor> 
 void allocateOnDevice(Plan plan, const Parameters &parameters, std::span<const Tensor> inputs,
                       std::span<const int64_t> sizes, Ledger &ledger) {
   // A launch that runs on the host keeps its buffers on the device all the same.
-  for (std::vector<Step> *steps : {&plan.init, &plan.steps})
-    for (Step &step : *steps)
-      if (auto *launch = std::get_if<Launch>(&step))
-        for (Variant &variant : launch->variants)
-          for (Phase &phase : variant.phases)
-            phase.threads = 1;
+  forEachLaunch(plan, [](Launch &launch) {
+    for (Variant &variant : launch.variants)
+      for (Phase &phase : variant.phases)
+        phase.threads = 1;
+  });
   auto open = [&] { return std::make_shared<IdleDevice>(plan.device, ledger); };
   DeviceRunner(plan, parameters, noCode, open, 1).run(inputs, sizes, nullptr);
 }

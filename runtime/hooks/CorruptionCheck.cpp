@@ -87,16 +87,15 @@ CorruptionResult corruptionResult() {
 
 bool isCheckingCorruption() { return checkedShare.load(std::memory_order_relaxed) > 0; }
 
-std::vector<bool> chooseLaunchesToCheck(const std::vector<Step> &steps) {
+std::vector<bool> chooseLaunchesToCheck(size_t count) {
   // Multiples of the golden ratio spread evenly, and keep step with no model's count of launches.
   constexpr uint64_t goldenRatio = 0x9e3779b97f4a7c15;
-  auto isLaunch = [](const Step &step) { return std::holds_alternative<Launch>(step); };
-  uint64_t number = launches.fetch_add(std::ranges::count_if(steps, isLaunch));
+  uint64_t number = launches.fetch_add(count);
   double limit = std::ldexp(checkedShare, 53);
   std::vector<bool> chosen;
-  chosen.reserve(steps.size());
-  for (const Step &step : steps)
-    chosen.push_back(isLaunch(step) && static_cast<double>(number++ * goldenRatio >> 11) < limit);
+  chosen.reserve(count);
+  while (chosen.size() < count)
+    chosen.push_back(static_cast<double>(number++ * goldenRatio >> 11) < limit);
   return chosen;
 }
 

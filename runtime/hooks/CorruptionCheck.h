@@ -34,8 +34,8 @@ void stopCorruptionCheck();
 CorruptionResult corruptionResult();
 
 bool isCheckingCorruption();
-/// For each step of a call, whether it runs twice.
-std::vector<bool> chooseLaunchesToCheck(const std::vector<Step> &steps);
+/// For each of the next `count` launches, whether it runs twice.
+std::vector<bool> chooseLaunchesToCheck(size_t count);
 /// Each time, `through` gets a function that runs the kernel on that time's cores.
 void runTwice(const LaunchEvent &event, const std::function<void()> &kernel,
               const std::function<void(const std::function<void()> &)> &through);

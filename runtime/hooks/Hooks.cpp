@@ -1,6 +1,7 @@
 #include "runtime/hooks/Hooks.h"
 
 #include "runtime/hooks/CorruptionCheck.h"
+#include "runtime/plan/Steps.h"
 
 #include <algorithm>
 #include <utility>
@@ -62,25 +63,25 @@ Unwatched::Unwatched() : previous(std::exchange(own.isUnwatched, true)) {}
 
 Unwatched::~Unwatched() { own.isUnwatched = previous; }
 
-Watchers::Watchers(const std::vector<Step> &steps, const LaunchObserver &observer)
+Watchers::Watchers(const Plan &plan, BlockId block, const LaunchObserver &observer)
     : observer(observer ? &observer : nullptr) {
   const ThreadHooks &thread = own;
   if (thread.isUnwatched)
     return;
   hooks = thread.top;
   if (isCheckingCorruption())
-    twice = chooseLaunchesToCheck(steps);
+    twice = chooseLaunchesToCheck(countSteps<Launch>(plan, block));
 }
 
 bool Watchers::runsAnyTwice(size_t first, size_t count) const {
   return std::any_of(twice.begin() + first, twice.begin() + first + count, std::identity());
 }
 
-void Watchers::launch(size_t step, const LaunchEvent &event,
+void Watchers::launch(size_t number, const LaunchEvent &event,
                       const std::function<void()> &run) const {
   auto hooked = [&](const std::function<void()> &kernel) { runThrough(hooks, event, kernel); };
   auto checked = [&] {
-    if (!twice.empty() && twice[step])
+    if (!twice.empty() && twice[number])
       runTwice(event, run, std::ref(hooked));
     else
       hooked(run);

@@ -43,26 +43,25 @@ private:
   bool previous;
 };
 
-/// Those who see the launches among `steps` in one call. Without any, it costs a few loads.
+/// Those who see the launches of a block, each time that it runs. Without any, it costs a few
+/// loads.
 class Watchers {
 public:
-  /// Nobody.
-  Watchers() = default;
   /// `observer` must outlive it.
-  Watchers(const std::vector<Step> &steps, const LaunchObserver &observer);
+  Watchers(const Plan &plan, BlockId block, const LaunchObserver &observer);
 
-  /// Whether any of `count` steps from `first` on must go through `launch`.
+  /// Whether any of `count` launches from number `first` on must go through `launch`.
   bool see(size_t first, size_t count = 1) const {
     return observer || hooks || (!twice.empty() && runsAnyTwice(first, count));
   }
-  void launch(size_t step, const LaunchEvent &event, const std::function<void()> &run) const;
+  void launch(size_t number, const LaunchEvent &event, const std::function<void()> &run) const;
 
 private:
   bool runsAnyTwice(size_t first, size_t count) const;
 
   const LaunchObserver *observer = nullptr;
   const Hook *hooks = nullptr;
-  /// For each step, while the corruption check is on.
+  /// For each launch, while the corruption check is on.
   std::vector<bool> twice;
 };
 

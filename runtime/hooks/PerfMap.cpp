@@ -1,5 +1,7 @@
 #include "runtime/hooks/PerfMap.h"
 
+#include "runtime/plan/Steps.h"
+
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -21,13 +23,13 @@ bool isWanted() {
 }
 
 std::string nameOf(const Plan &plan, uint32_t index) {
-  for (const std::vector<Step> *steps : {&plan.steps, &plan.init})
-    for (const Step &step : *steps)
-      if (const auto *launch = std::get_if<Launch>(&step))
-        for (const Variant &variant : launch->variants)
-          if (std::ranges::find(variant.phases, index, &Phase::code) != variant.phases.end())
-            return launch->name;
-  return {};
+  const Launch *first = nullptr;
+  forEachLaunch(plan, [&](const Launch &launch) {
+    for (const Variant &variant : launch.variants)
+      if (!first && std::ranges::count(variant.phases, index, &Phase::code) != 0)
+        first = &launch;
+  });
+  return first ? first->name : std::string();
 }
 
 } // namespace

@@ -1,4 +1,7 @@
 // A compiled model as data: size arithmetic, buffers, launches and machine code.
+//
+// Artifacts store these structs (PlanFormat.cpp). So enumerators and kinds of step are added only
+// at the end, and a new member's default must mean what a plan without it meant.
 #pragma once
 
 #include "runtime/memory/Tensor.h"
@@ -15,6 +18,14 @@ namespace fusec {
 /// Names the result of an entry of Plan::sizes.
 using SizeId = uint32_t;
 using BufferId = uint32_t;
+/// An index into Plan::blocks.
+using BlockId = uint32_t;
+
+/// What each call runs.
+constexpr BlockId mainBlock = 0;
+/// Work on weights alone. Runs once, before the first call, with that call's sizes and frozen
+/// inputs.
+constexpr BlockId initBlock = 1;
 
 /// One step of straight-line 64-bit arithmetic. Overflow is an error. Division rounds down, and by
 /// zero (which only empty tensors bring) gives zero, as does Mod.
@@ -55,8 +66,8 @@ struct Buffer {
     Output,
     Parameter, ///< A row-major weight that the executable is given by `name`.
     Constant,  ///< `contents`, held in the plan.
-    Prepared,  ///< Written once by Plan::init, and kept. Its size is constant.
-    Temporary, ///< At `offset` in the call's arena.
+    Prepared,  ///< Written once by the init block, and kept. Its size is constant.
+    Temporary, ///< At `offset` in the arena of `block`, whose steps alone use it.
     Link       ///< Passes from one launch of a Chain to the next.
   };
   Kind kind;
@@ -64,6 +75,7 @@ struct Buffer {
   SizeId offset = 0;
   std::string name;
   std::vector<uint8_t> contents;
+  BlockId block = mainBlock;
 };
 
 /// Returns 0, or k for the launch's `faults[k - 1]` after storing the offending value as an int64_t
@@ -128,7 +140,8 @@ struct Launch {
   /// Bytes read and written, and arithmetic operations. They size the team of threads.
   SizeId bytesMoved;
   SizeId operations;
-  /// Whether it may run at the same time as the launch before it, and as all that that one may.
+  /// Whether it may run at the same time as the step before it, which is then a launch, and as all
+  /// that that one may.
   bool joinsPrevious = false;
 
   /// The rest is for hooks and reports. For each of `buffers`, of which so many are operands.
@@ -145,21 +158,28 @@ struct Copy {
   BufferId to;
 };
 
-using Step = std::variant<Launch, Copy>;
-
-/// Neighbouring launches that can run one after the other on each block of rows. The last buffer of
+/// Launches that can run one after the other on each block of rows. The last buffer of
 /// each but the last is a Link, of which only that block then exists. The first and the last launch
 /// have the same number of tasks for each block, in the order of the blocks; the others must have a
 /// task for each row.
 struct Chain {
-  /// An index into Plan::steps.
-  uint32_t first;
+  std::vector<Launch> launches;
   SizeId batches;
   /// In each batch.
   SizeId rows;
   SizeId blockRows;
   /// For each link.
   std::vector<SizeId> rowBytes;
+};
+
+/// Read steps through Steps.h.
+using Step = std::variant<Launch, Copy, Chain>;
+
+/// Steps that run in order, and whose variants and memory are decided together, on entry.
+/// The name leaves `Block` to MLIR.
+struct PlanBlock {
+  SizeId arenaBytes = 0;
+  std::vector<Step> steps;
 };
 
 /// An assumption that the compiler made about sizes. It holds when `margin` is not negative.
@@ -177,23 +197,18 @@ struct Plan {
   /// Checked before anything is allocated or run.
   std::vector<Guard> guards;
   std::vector<Buffer> buffers;
-  SizeId arenaBytes = 0;
-  /// Work on weights alone. Runs once, before the first call, with that call's sizes, arena and
-  /// frozen inputs.
-  std::vector<Step> init;
-  std::vector<Step> steps;
-  std::vector<Chain> chains;
+  std::vector<PlanBlock> blocks = std::vector<PlanBlock>(2);
   std::vector<Code> code;
   /// What the code runs on. A device has no arena, launch groups or chains.
   DeviceKind device = DeviceKind::Cpu;
+
+  PlanBlock &main() { return blocks[mainBlock]; }
+  const PlanBlock &main() const { return blocks[mainBlock]; }
+  PlanBlock &init() { return blocks[initBlock]; }
+  const PlanBlock &init() const { return blocks[initBlock]; }
 };
 
 /// The input that an output updates in place, if any.
 std::optional<size_t> updatedInput(const Plan &plan, const Port &output);
-
-/// Versioned and checksummed bytes.
-std::vector<uint8_t> serialize(const Plan &plan);
-/// Throws Error on bytes that are cut, corrupt or of a later version.
-Plan deserializePlan(std::span<const uint8_t> bytes);
 
 } // namespace fusec

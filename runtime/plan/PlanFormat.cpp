@@ -1,42 +1,18 @@
-// A stored plan is the magic, the format's version, the plan as an archive, and a checksum of all
-// that.
-#include "runtime/plan/Archive.h"
-#include "runtime/plan/Plan.h"
+// A stored plan is the magic, the format's version in one byte, the plan in tagged fields, and a
+// checksum of all that.
+#include "runtime/plan/PlanFormat.h"
+
 #include "runtime/plan/PlanValidation.h"
+#include "runtime/plan/Steps.h"
+#include "runtime/support/Checksum.h"
 #include "runtime/support/Error.h"
 
-#include <algorithm>
-#include <array>
+#include <cstring>
 #include <string_view>
-#include <tuple>
 
 namespace fusec {
-namespace {
+namespace tagged {
 
-constexpr std::string_view magic = "\x89"
-                                   "fuseplan";
-/// Goes up with any change to the lists below, or to how kernels are called.
-constexpr uint32_t formatVersion = 2;
-
-using Checksum = std::array<uint8_t, 8>;
-
-/// 64-bit FNV-1a. Each step is invertible, so no change to a single byte goes unseen.
-Checksum checksumOf(std::span<const uint8_t> bytes) {
-  uint64_t hash = 0xcbf29ce484222325;
-  for (uint8_t byte : bytes)
-    hash = (hash ^ byte) * 0x100000001b3;
-  Checksum checksum;
-  for (size_t i = 0; i < checksum.size(); ++i)
-    checksum[i] = static_cast<uint8_t>(hash >> (8 * i));
-  return checksum;
-}
-
-} // namespace
-
-namespace archive {
-
-template <>
-constexpr auto lastEnumerator<DType> = DType::F64;
 template <>
 constexpr auto lastEnumerator<DeviceKind> = DeviceKind::OpenCl;
 template <>
@@ -46,80 +22,149 @@ constexpr auto lastEnumerator<Buffer::Kind> = Buffer::Kind::Link;
 template <>
 constexpr auto lastEnumerator<Fault::Kind> = Fault::Kind::DivisionByZero;
 
-template <>
-constexpr auto fields<SizeOp> = std::tuple(&SizeOp::kind, &SizeOp::a, &SizeOp::b);
-template <>
-constexpr auto fields<Port> = std::tuple(&Port::name, &Port::type, &Port::sizes, &Port::sizeNames,
-                                         &Port::strides, &Port::buffer);
-template <>
-constexpr auto fields<Buffer> =
-    std::tuple(&Buffer::kind, &Buffer::bytes, &Buffer::offset, &Buffer::name, &Buffer::contents);
-template <>
-constexpr auto fields<Code> = std::tuple(&Code::image, &Code::entry);
-template <>
-constexpr auto fields<Phase> = std::tuple(&Phase::code, &Phase::tasks, &Phase::threads);
-template <>
-constexpr auto fields<Variant> =
-    std::tuple(&Variant::guard, &Variant::phases, &Variant::scratchBytes, &Variant::partialBytes);
-template <>
-constexpr auto fields<Fault> = std::tuple(&Fault::kind, &Fault::where, &Fault::limit);
-template <>
-constexpr auto fields<BufferShape> = std::tuple(&BufferShape::element, &BufferShape::sizes);
-template <>
-constexpr auto fields<Launch> =
-    std::tuple(&Launch::name, &Launch::buffers, &Launch::sizes, &Launch::variants, &Launch::faults,
-               &Launch::bytesMoved, &Launch::operations, &Launch::joinsPrevious, &Launch::types,
-               &Launch::operandCount, &Launch::ops, &Launch::nodes);
-template <>
-constexpr auto fields<Copy> = std::tuple(&Copy::from, &Copy::to);
-template <>
-constexpr auto fields<Chain> =
-    std::tuple(&Chain::first, &Chain::batches, &Chain::rows, &Chain::blockRows, &Chain::rowBytes);
-template <>
-constexpr auto fields<Guard> = std::tuple(&Guard::margin, &Guard::message);
-template <>
-constexpr auto fields<Plan> =
-    std::tuple(&Plan::cpuFeatures, &Plan::sizes, &Plan::inputs, &Plan::outputs, &Plan::guards,
-               &Plan::buffers, &Plan::arenaBytes, &Plan::init, &Plan::steps, &Plan::chains,
-               &Plan::code, &Plan::device);
+// clang-format off
+template <> constexpr auto fields<SizeOp> = std::tuple{
+    field(1, &SizeOp::kind),
+    field(2, &SizeOp::a),
+    field(3, &SizeOp::b),
+};
+template <> constexpr auto fields<Port> = std::tuple{
+    field(1, &Port::name),
+    field(2, &Port::type),
+    field(3, &Port::sizes),
+    field(4, &Port::sizeNames),
+    field(5, &Port::strides),
+    field(6, &Port::buffer),
+};
+template <> constexpr auto fields<Buffer> = std::tuple{
+    field(1, &Buffer::kind),
+    field(2, &Buffer::bytes),
+    field(3, &Buffer::offset),
+    field(4, &Buffer::name),
+    field(5, &Buffer::contents),
+    field(6, &Buffer::block),
+};
+template <> constexpr auto fields<Code> = std::tuple{
+    field(1, &Code::image),
+    field(2, &Code::entry),
+};
+template <> constexpr auto fields<Phase> = std::tuple{
+    field(1, &Phase::code),
+    field(2, &Phase::tasks),
+    field(3, &Phase::threads),
+};
+template <> constexpr auto fields<Variant> = std::tuple{
+    field(1, &Variant::guard),
+    field(2, &Variant::phases),
+    field(3, &Variant::scratchBytes),
+    field(4, &Variant::partialBytes),
+};
+template <> constexpr auto fields<Fault> = std::tuple{
+    field(1, &Fault::kind),
+    field(2, &Fault::where),
+    field(3, &Fault::limit),
+};
+template <> constexpr auto fields<BufferShape> = std::tuple{
+    field(1, &BufferShape::element),
+    field(2, &BufferShape::sizes),
+};
+template <> constexpr auto fields<Launch> = std::tuple{
+    field(1, &Launch::name),
+    field(2, &Launch::buffers),
+    field(3, &Launch::sizes),
+    field(4, &Launch::variants),
+    field(5, &Launch::faults),
+    field(6, &Launch::bytesMoved),
+    field(7, &Launch::operations),
+    field(8, &Launch::joinsPrevious),
+    field(9, &Launch::types),
+    field(10, &Launch::operandCount),
+    field(11, &Launch::ops),
+    field(12, &Launch::nodes),
+};
+template <> constexpr auto fields<Copy> = std::tuple{
+    field(1, &Copy::from),
+    field(2, &Copy::to),
+};
+template <> constexpr auto fields<Chain> = std::tuple{
+    field(1, &Chain::launches),
+    field(2, &Chain::batches),
+    field(3, &Chain::rows),
+    field(4, &Chain::blockRows),
+    field(5, &Chain::rowBytes),
+};
+template <> constexpr auto fields<PlanBlock> = std::tuple{
+    field(1, &PlanBlock::arenaBytes),
+    field(2, &PlanBlock::steps),
+};
+template <> constexpr auto fields<Guard> = std::tuple{
+    field(1, &Guard::margin),
+    field(2, &Guard::message),
+};
+template <> constexpr auto fields<Plan> = std::tuple{
+    field(1, &Plan::cpuFeatures),
+    field(2, &Plan::sizes),
+    field(3, &Plan::inputs),
+    field(4, &Plan::outputs),
+    field(5, &Plan::guards),
+    field(6, &Plan::buffers),
+    field(7, &Plan::blocks),
+    field(8, &Plan::code),
+    field(9, &Plan::device),
+};
+// clang-format on
 
-} // namespace archive
+} // namespace tagged
+
+namespace {
+
+/// A new kind of step, an enumerator, or a field that changes what a call does needs one of these.
+/// So does a new way to call kernels.
+constexpr tagged::Feature<Plan> features[] = {
+    {"chains", hasChains},
+    {"devices", [](const Plan &plan) { return plan.device != DeviceKind::Cpu; }},
+};
+
+constexpr std::string_view magic = "\x89"
+                                   "fuseplan";
+/// That of the frame around the fields. New fields and features leave it as it is.
+constexpr uint8_t formatVersion = 3;
+
+} // namespace
+
+void failToLoad(std::string_view cause) {
+  fail("cannot load the compiled model: {}; compile the model again", cause);
+}
 
 std::vector<uint8_t> serialize(const Plan &plan) {
   std::vector<uint8_t> bytes(magic.begin(), magic.end());
-  archive::Writer writer(bytes);
-  writer.write(formatVersion);
-  writer.write(plan);
-  Checksum checksum = checksumOf(bytes);
+  bytes.push_back(formatVersion);
+  std::string fields = tagged::write(plan, features);
+  bytes.insert(bytes.end(), fields.begin(), fields.end());
+  auto checksum = std::bit_cast<std::array<uint8_t, sizeof(uint64_t)>>(checksumOf(bytes));
   bytes.insert(bytes.end(), checksum.begin(), checksum.end());
   return bytes;
 }
 
 Plan deserializePlan(std::span<const uint8_t> bytes) try {
-  if (bytes.size() < magic.size() + sizeof(Checksum))
+  uint64_t checksum = 0;
+  if (bytes.size() <= magic.size() + sizeof(checksum))
     fail("it ends too early");
   if (std::string_view(reinterpret_cast<const char *>(bytes.data()), magic.size()) != magic)
     fail("it is not a fusec plan");
-  std::span<const uint8_t> covered = bytes.first(bytes.size() - sizeof(Checksum));
-  archive::Reader reader(covered.subspan(magic.size()));
-
   // Before the checksum, which another version may compute otherwise.
-  uint32_t version = 0;
-  reader.read(version);
-  if (version != formatVersion)
+  if (unsigned version = bytes[magic.size()]; version != formatVersion)
     fail("it has format version {}, and this fusec reads version {}", version, formatVersion);
-  if (archive::checksumsCount &&
-      !std::ranges::equal(checksumOf(covered), bytes.last(sizeof(Checksum))))
+  std::span<const uint8_t> covered = bytes.first(bytes.size() - sizeof(checksum));
+  std::memcpy(&checksum, &bytes[covered.size()], sizeof(checksum));
+  if (checksumsCount && checksumOf(covered) != checksum)
     fail("its checksum is wrong, so it is cut short or corrupt");
 
-  Plan plan;
-  reader.read(plan);
-  if (!reader.atEnd())
-    fail("it has bytes left over");
+  Plan plan = tagged::read<Plan>(covered.subspan(magic.size() + 1), features);
   validate(plan);
   return plan;
 } catch (const Error &error) {
-  fail("cannot load the compiled model: {}; compile the model again", error.what());
+  failToLoad(error.what());
 }
 
 } // namespace fusec

@@ -24,6 +24,7 @@ public:
   explicit Validator(const Plan &plan) : plan(plan), hasPort(plan.buffers.size()) {}
 
   void run() {
+    require(plan.blocks.size() > initBlock, "it lacks a block");
     for (size_t id = 0; id < plan.sizes.size(); ++id)
       checkSizeOp(plan.sizes[id], id);
     for (const Port &port : plan.inputs)
@@ -40,15 +41,11 @@ public:
     for (size_t id = 0; id < plan.buffers.size(); ++id) {
       const Buffer &buffer = plan.buffers[id];
       checkSizes({buffer.bytes, buffer.offset});
+      requireIndex(buffer.block, plan.blocks.size(), "block");
       require(hasPort[id] == belongsToCaller(buffer), "an input or output buffer has no port");
     }
-    checkSize(plan.arenaBytes);
-    for (const Step &step : plan.init)
-      std::visit([this](const auto &action) { checkStep(action, true); }, step);
-    for (const Step &step : plan.steps)
-      std::visit([this](const auto &action) { checkStep(action, false); }, step);
-    for (const Chain &chain : plan.chains)
-      checkChain(chain);
+    for (BlockId block = 0; block < plan.blocks.size(); ++block)
+      checkBlock(block);
     for (const Code &code : plan.code)
       require(code.image.empty() || code.entry < code.image.size(),
               "an entry point is outside its code");
@@ -66,11 +63,14 @@ private:
       checkSize(id);
   }
 
-  const Buffer &checkBuffer(BufferId id, bool inInit) const {
+  const Buffer &checkBuffer(BufferId id, BlockId block) const {
     requireIndex(id, plan.buffers.size(), "buffer");
-    require(!inInit || plan.buffers[id].kind != Buffer::Kind::Output,
+    const Buffer &buffer = plan.buffers[id];
+    require(block != initBlock || buffer.kind != Buffer::Kind::Output,
             "an init step uses an output");
-    return plan.buffers[id];
+    require(buffer.kind != Buffer::Kind::Temporary || buffer.block == block,
+            "a step uses a temporary of another block");
+    return buffer;
   }
 
   void checkSizeOp(const SizeOp &op, size_t id) const {
@@ -88,14 +88,26 @@ private:
             "a port needs a size, a name and a stride for each axis");
     checkSizes(port.sizes);
     checkSizes(port.strides);
-    require(checkBuffer(port.buffer, false).kind == kind && !hasPort[port.buffer],
+    require(checkBuffer(port.buffer, mainBlock).kind == kind && !hasPort[port.buffer],
             "a port needs an input or output buffer of its own");
     hasPort[port.buffer] = true;
   }
 
-  void checkStep(const Launch &launch, bool inInit) const {
+  void checkBlock(BlockId block) const {
+    checkSize(plan.blocks[block].arenaBytes);
+    bool followsLaunch = false;
+    for (const Step &step : plan.blocks[block].steps) {
+      std::visit([&](const auto &chosen) { checkStep(chosen, block); }, step);
+      const auto *launch = std::get_if<Launch>(&step);
+      require(!launch || !launch->joinsPrevious || followsLaunch,
+              "a launch joins a step that is no launch");
+      followsLaunch = launch != nullptr;
+    }
+  }
+
+  void checkStep(const Launch &launch, BlockId block) const {
     for (BufferId id : launch.buffers)
-      checkBuffer(id, inInit);
+      checkBuffer(id, block);
     checkSizes(launch.sizes);
     checkSizes({launch.bytesMoved, launch.operations});
     require(!launch.buffers.empty(), "a launch has no buffer");
@@ -117,26 +129,30 @@ private:
       checkSize(fault.limit);
   }
 
-  void checkChain(const Chain &chain) const {
+  void checkStep(const Chain &chain, BlockId block) const {
     checkSizes({chain.batches, chain.rows, chain.blockRows});
     checkSizes(chain.rowBytes);
     require(!chain.rowBytes.empty(), "a chain has one launch");
-    requireIndex(chain.first + std::ssize(chain.rowBytes), plan.steps.size(), "step");
-    for (size_t step = chain.first; step < chain.first + chain.rowBytes.size(); ++step) {
-      const auto *from = std::get_if<Launch>(&plan.steps[step]);
-      const auto *to = std::get_if<Launch>(&plan.steps[step + 1]);
-      require(from && to && !from->joinsPrevious && !to->joinsPrevious &&
-                  plan.buffers[from->buffers.back()].kind == Buffer::Kind::Link &&
-                  std::ranges::count(to->buffers, from->buffers.back()) == 1,
+    require(chain.launches.size() == chain.rowBytes.size() + 1,
+            "a chain needs a size of row for each link");
+    for (const Launch &launch : chain.launches)
+      checkStep(launch, block);
+    for (size_t link = 0; link < chain.rowBytes.size(); ++link) {
+      const Launch &from = chain.launches[link];
+      const Launch &to = chain.launches[link + 1];
+      require(!from.joinsPrevious && !to.joinsPrevious &&
+                  plan.buffers[from.buffers.back()].kind == Buffer::Kind::Link &&
+                  std::ranges::count(to.buffers, from.buffers.back()) == 1,
               "the launches of a chain are not linked");
     }
   }
 
-  void checkStep(const Copy &copy, bool inInit) const {
-    checkBuffer(copy.from, inInit);
-    Buffer::Kind to = checkBuffer(copy.to, inInit).kind;
+  void checkStep(const Copy &copy, BlockId block) const {
+    checkBuffer(copy.from, block);
+    Buffer::Kind to = checkBuffer(copy.to, block).kind;
     bool isOutput = std::ranges::count(plan.outputs, copy.to, &Port::buffer) != 0;
-    require(isOutput || to == Buffer::Kind::Temporary || (to == Buffer::Kind::Prepared && inInit),
+    require(isOutput || to == Buffer::Kind::Temporary ||
+                (to == Buffer::Kind::Prepared && block == initBlock),
             "a copy writes to a read-only buffer");
   }
 

@@ -9,6 +9,13 @@
 
 namespace fusec {
 
+/// A fuzzer cannot mend a checksum, and would never get past one.
+#ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
+constexpr bool checksumsCount = false;
+#else
+constexpr bool checksumsCount = true;
+#endif
+
 /// Takes four words at a time, to keep up with memory. Each step is invertible, so no change to a
 /// single word goes unseen. Artifacts store it, so it may never change.
 inline uint64_t checksumOf(std::span<const uint8_t> bytes) {

@@ -59,13 +59,19 @@ def seed_cache(corpus: Path) -> None:
 
 
 def seed_artifact(corpus: Path) -> None:
-    output = corpus.parent / "seed.o"
-    for model in ("test/compat/stored", "examples/library/softmax", "examples/embedding_bag"):
-        command = [ROOT / "build" / "bin" / "fusec", "compile", ROOT / f"{model}.mlir"]
-        subprocess.run([*command, "--emit=object", "-o", output], check=True)
-        whole, name = output.read_bytes(), Path(model).name
+    def add(name: str, whole: bytes) -> None:
         (corpus / f"{name}.o").write_bytes(whole)
         (corpus / name).write_bytes(whole[whole.index(b"\x89fuseart") :])
+
+    stored = ROOT / "test" / "compat" / "artifacts"
+    for artifact in stored.glob("*.o"):
+        add(f"stored_{artifact.stem}", artifact.read_bytes())
+    output = corpus.parent / "seed.o"
+    models = ("test/compat/stored", "examples/library/softmax", "examples/embedding_bag")
+    for model in [*(ROOT / f"{name}.mlir" for name in models), stored / "attention.mlir"]:
+        command = [ROOT / "build" / "bin" / "fusec", "compile", model]
+        subprocess.run([*command, "--emit=object", "-o", output], check=True)
+        add(model.stem, output.read_bytes())
 
 
 SEEDERS = {"onnx": seed_onnx, "npy": seed_npy, "cache": seed_cache, "artifact": seed_artifact}

@@ -1,5 +1,7 @@
 // Compiled programs as a whole: plans, layouts, updates in place and long sums.
 #include "compiler/driver/Program.h"
+#include "runtime/plan/PlanFormat.h"
+#include "runtime/plan/Steps.h"
 #include "runtime/support/Error.h"
 
 #include <gtest/gtest.h>
@@ -35,8 +37,7 @@ Floats counting(size_t count) {
 }
 
 size_t copiesIn(const Program &program) {
-  return llvm::count_if(program.general().executable().plan().steps,
-                        [](const Step &step) { return std::holds_alternative<Copy>(step); });
+  return countSteps<Copy>(program.general().executable().plan(), mainBlock);
 }
 
 constexpr llvm::StringLiteral kRowSums = R"(
@@ -90,10 +91,11 @@ TEST(Program, EqualKernelsShareCodeAndDeadBuffersShareMemory) {
     text += fmt::format("%v{} = math.exp %v{} : tensor<1024xf32>\n", i, i - 1);
   Program program = compileText(text + "return %v10 : tensor<1024xf32> }", {.fuse = false});
   const Executable &executable = program.general().executable();
-  EXPECT_EQ(executable.plan().steps.size(), 10U);
+  EXPECT_EQ(executable.plan().main().steps.size(), 10U);
   EXPECT_EQ(executable.plan().code.size(), 1U);
   Floats input(1024);
-  EXPECT_EQ(executable.sizesFor({{borrow(input, {1024})}})[executable.plan().arenaBytes], 2 * 4096);
+  EXPECT_EQ(executable.sizesFor({{borrow(input, {1024})}})[executable.plan().main().arenaBytes],
+            2 * 4096);
 }
 
 TEST(Program, AnElementwiseUpdateNeedsNoCopy) {

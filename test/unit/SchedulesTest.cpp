@@ -4,6 +4,7 @@
 #include "compiler/report/SampleInputs.h"
 #include "compiler/verify/Compare.h"
 #include "compiler/verify/Verify.h"
+#include "runtime/plan/Steps.h"
 #include "runtime/support/Error.h"
 
 #include <gtest/gtest.h>
@@ -175,9 +176,10 @@ TEST(Chains, ReserveNoMemoryForTheScores) {
     })",
                                                  1);
   const Executable &executable = program->general().executable();
-  EXPECT_EQ(executable.plan().chains.size(), 1U);
-  EXPECT_EQ(executable.sizesFor(inputsFor(*program, {{"n", 4096}}))[executable.plan().arenaBytes],
-            0);
+  EXPECT_EQ(countSteps<Chain>(executable.plan(), mainBlock), 1U);
+  EXPECT_EQ(
+      executable.sizesFor(inputsFor(*program, {{"n", 4096}}))[executable.plan().main().arenaBytes],
+      0);
 }
 
 TEST(TinyRows, GetCodeOfTheirOwnSize) {

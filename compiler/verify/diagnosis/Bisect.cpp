@@ -2,6 +2,7 @@
 
 #include "compiler/verify/Expectation.h"
 #include "passes/schedule/common/Variants.h"
+#include "runtime/plan/Steps.h"
 
 #include <fmt/format.h>
 
@@ -39,10 +40,10 @@ public:
       : source(source), inputs(inputs), snapshots(snapshots), expected(*failure.expectation),
         plan(snapshots.compilation().executable().plan()) {
     auto wrong = llvm::find_if(failure.kernels, isWrong);
-    for (const Step &step : plan.steps)
-      if (const auto *launch = std::get_if<Launch>(&step);
-          launch && wrong != failure.kernels.end() && launch->name == wrong->name)
-        wrongLaunch = launch;
+    forEachLaunch(plan, mainBlock, [&](const Launch &launch) {
+      if (wrong != failure.kernels.end() && launch.name == wrong->name)
+        wrongLaunch = &launch;
+    });
   }
 
   Culprit run() const {
@@ -122,7 +123,7 @@ private:
 
   bool isUsed(FusionKind kind) const {
     if (kind == FusionKind::Chain)
-      return !plan.chains.empty();
+      return hasChains(plan);
     if (kind == FusionKind::Stencil)
       return llvm::any_of(snapshots.compilation().fused().getOps<KernelOp>(), isStencil);
     return groupsLaunches(plan);

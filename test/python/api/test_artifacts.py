@@ -131,7 +131,7 @@ def test_another_cpu_is_a_message(tmp_path):
 def test_another_version_links_and_is_a_message(tmp_path):
     artifact = export(SOFTMAX, tmp_path / "softmax.o")
     assert output_of(build_aot_example(artifact, *RUNTIME)) == SOFTMAX_ROWS
-    now, later = (MAGIC + struct.pack("<Q", version) for version in (1, 99))
+    now, later = (MAGIC + struct.pack("<Q", version) for version in (2, 99))
     artifact.write_bytes(artifact.read_bytes().replace(now, later))
     assert "format version 99" in complaint_of(build_aot_example(artifact, *RUNTIME))
     assert "format version 99" in complaint_of(FUSEC, "run", artifact)

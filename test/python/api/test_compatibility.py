@@ -4,6 +4,7 @@ Stored artifacts are added, and never replaced.
 """
 
 import sys
+from pathlib import Path
 
 import fusec
 import numpy as np
@@ -14,7 +15,12 @@ from test_cuda_kernels import STAND_IN
 
 COMPAT = ROOT / "test" / "compat"
 ARTIFACTS = COMPAT / "artifacts"
-CALLS = sorted(path.name.removesuffix(".in.npz") for path in ARTIFACTS.glob("*.in.npz"))
+CALLS = [
+    (artifact, inputs.name.removesuffix(".in.npz"))
+    for inputs in sorted(ARTIFACTS.glob("*.in.npz"))
+    for artifact in sorted(ARTIFACTS.glob(inputs.name.split(".")[0] + ".*o"))
+]
+each_format = pytest.mark.parametrize("suffix", [".o", ".v2.o"])
 FUSEC = ROOT / "build" / "bin" / "fusec"
 
 
@@ -63,24 +69,25 @@ def assert_stored_bits(call, outputs):
 
 # The corruption check takes chains and launch groups apart.
 @pytest.mark.parametrize("flag", ["--threads=1", "--threads=2", "--check-corruption=1"])
-@pytest.mark.parametrize("call", CALLS)
-def test_a_stored_artifact_gives_the_stored_bits(tmp_path, call, flag):
-    (artifact,) = ARTIFACTS.glob(call.split(".")[0] + ".*o")
+@pytest.mark.parametrize(("artifact", "call"), CALLS, ids=lambda part: Path(part).name)
+def test_a_stored_artifact_gives_the_stored_bits(tmp_path, artifact, call, flag):
     inputs = ARTIFACTS / f"{call}.in.npz"
     output_of(FUSEC, "run", artifact, "--input", inputs, "-o", tmp_path, flag, env=STAND_IN)
     assert_stored_bits(call, map(np.load, sorted(tmp_path.glob("*.npy"))))
 
 
-def test_a_stored_artifact_keeps_its_strides_and_updates_in_place():
+@each_format
+def test_a_stored_artifact_keeps_its_strides_and_updates_in_place(suffix):
     inputs = inputs_of("update.small")
     inputs["x"] = np.pad(inputs["x"], ((0, 0), (0, 4)))[:, :-4]
-    squares, _, tail = fusec.load(ARTIFACTS / "update.o")(**inputs)
+    squares, _, tail = fusec.load(ARTIFACTS / f"update{suffix}")(**inputs)
     assert squares.flags.f_contiguous
     assert_stored_bits("update.small", [squares, inputs["state"], tail])
 
 
-def test_a_stored_artifact_keeps_its_types():
-    types = [port[1] for port in fusec.load(ARTIFACTS / "types.o").inputs]
+@each_format
+def test_a_stored_artifact_keeps_its_types(suffix):
+    types = [port[1] for port in fusec.load(ARTIFACTS / f"types{suffix}").inputs]
     integers = [f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("", "u")]
     assert types == ["bool", *integers, "float16", "bfloat16", "float32", "float64"]
 
@@ -95,8 +102,9 @@ def test_a_stored_artifact_keeps_its_types():
         ("gpu.sum", "ids", np.full(200000, 90), "index 90 is out of range for an axis of size 90"),
     ],
 )
-def test_a_stored_artifact_keeps_its_refusals(tmp_path, call, name, value, message):
+@each_format
+def test_a_stored_artifact_keeps_its_refusals(tmp_path, suffix, call, name, value, message):
     np.savez(tmp_path / "inputs.npz", **inputs_of(call) | {name: value})
-    artifact = ARTIFACTS / f"{call.split('.')[0]}.o"
+    artifact = ARTIFACTS / (call.split(".")[0] + suffix)
     command = [FUSEC, "run", artifact, "--input", tmp_path / "inputs.npz"]
     assert message in complaint_of(*command, env=STAND_IN)

@@ -30,7 +30,7 @@ Plan unaryPlan(KernelFunction kernel) {
   Launch launch = b.launch(kernel, {x, b.output()});
   launch.faults = {{Fault::Kind::IndexOutOfRange, "node 'embed'", b.constant(30522)},
                    {Fault::Kind::DivisionByZero, "model.mlir:3:8"}};
-  b.plan.steps = {launch};
+  b.plan.main().steps = {launch};
   return b.plan;
 }
 
@@ -52,9 +52,9 @@ Plan preparedPlan() {
   BufferId x = b.input("x");
   BufferId weight = b.buffer({Buffer::Kind::Parameter, b.constant(16), b.zero, "w"});
   BufferId doubled = b.buffer({Buffer::Kind::Prepared, b.constant(16)});
-  BufferId staged = b.temporary();
-  b.plan.init = {b.launch(addKernel, {weight, weight, staged}), Copy{staged, doubled}};
-  b.plan.steps = {b.launch(addKernel, {x, doubled, b.output()})};
+  BufferId staged = b.temporary(initBlock);
+  b.plan.init().steps = {b.launch(addKernel, {weight, weight, staged}), Copy{staged, doubled}};
+  b.plan.main().steps = {b.launch(addKernel, {x, doubled, b.output()})};
   return b.plan;
 }
 
@@ -90,7 +90,7 @@ TEST(RuntimeExecutable, GivesACallInsideACallItsOwnArena) {
 TEST(RuntimeExecutable, CopiesAndLaysOutOutputs) {
   PlanBuilder b;
   BufferId x = b.input("x");
-  b.plan.steps = {Copy{x, b.output()}};
+  b.plan.main().steps = {Copy{x, b.output()}};
   SizeId two = b.constant(2);
   Port &port = b.plan.outputs[0];
   port.sizes = {two, b.size(SizeOp::Kind::FloorDiv, b.n, two)};
@@ -108,7 +108,7 @@ TEST(RuntimeExecutable, ReadsConstants) {
   PlanBuilder b;
   BufferId x = b.input("x");
   BufferId seven = b.buffer({Buffer::Kind::Constant, b.bytes, 0, "", {7, 0, 0, 0, 0, 0, 0, 0}});
-  b.plan.steps = {b.launch(addKernel, {x, seven, b.output()})};
+  b.plan.main().steps = {b.launch(addKernel, {x, seven, b.output()})};
   EXPECT_EQ(call(Executable(b.plan, {}, 1), {{1}}), Values{8});
 }
 
@@ -131,19 +131,20 @@ TEST(RuntimeExecutable, ChecksWeights) {
 
 TEST(RuntimeExecutable, RefusesToWriteOutsideABuffer) {
   PlanBuilder b = addTwice();
-  b.plan.arenaBytes = b.one;
+  b.plan.main().arenaBytes = b.one;
   EXPECT_ERROR(call(Executable(b.plan, {}, 1), {{1}, {1}}), "a temporary is outside the arena");
   b = addTwice();
   BufferId tiny = b.buffer({Buffer::Kind::Temporary, b.one});
-  b.plan.steps = {Copy{b.plan.inputs[0].buffer, tiny}};
+  b.plan.main().steps = {Copy{b.plan.inputs[0].buffer, tiny}};
   EXPECT_ERROR(call(Executable(b.plan, {}, 1), {{1}, {1}}), "larger than its destination");
 }
 
 TEST(RuntimeExecutable, ReportsMemoryThatCannotBeHad) {
   PlanBuilder b = addTwice();
-  b.plan.arenaBytes = b.size(SizeOp::Kind::Mul, b.size(SizeOp::Kind::Add, b.n, b.constant(-1)),
-                             b.constant(int64_t(1) << 60));
-  b.plan.arenaBytes = b.size(SizeOp::Kind::Max, b.plan.arenaBytes, b.bytes);
+  b.plan.main().arenaBytes =
+      b.size(SizeOp::Kind::Mul, b.size(SizeOp::Kind::Add, b.n, b.constant(-1)),
+             b.constant(int64_t(1) << 60));
+  b.plan.main().arenaBytes = b.size(SizeOp::Kind::Max, b.plan.main().arenaBytes, b.bytes);
   Executable executable(b.plan, {}, 1);
   for (int attempt = 0; attempt < 2; ++attempt) {
     EXPECT_EQ(call(executable, {{1}, {1}}), Values{3});
@@ -153,10 +154,10 @@ TEST(RuntimeExecutable, ReportsMemoryThatCannotBeHad) {
 
 TEST(RuntimeExecutable, CompilesOnlyWhatACallNeedsInOneBatch) {
   PlanBuilder b = addTwice();
-  auto &second = std::get<Launch>(b.plan.steps[1]);
+  auto &second = std::get<Launch>(b.plan.main().steps[1]);
   SizeId atLeastThree = b.size(SizeOp::Kind::Add, b.n, b.constant(-3));
   second.variants.insert(second.variants.begin(), b.variant(addKernel, atLeastThree));
-  b.plan.steps.push_back(b.plan.steps[0]);
+  b.plan.main().steps.push_back(b.plan.main().steps[0]);
   Batches batches;
   CodeSource source = compileLazily(b.plan, batches);
   EXPECT_ERROR(Executable(b.plan, {}, 1), "lacks some of its machine code");
@@ -255,7 +256,7 @@ TEST(RuntimeExecutable, RunsASmallLaunchInOnePiece) {
   };
   Plan plan = unaryPlan(rangeLength);
   EXPECT_NE(call(Executable(plan, {}, 2), {Values(64)}), Values(64, 64));
-  auto &launch = std::get<Launch>(plan.steps[0]);
+  auto &launch = std::get<Launch>(plan.main().steps[0]);
   launch.bytesMoved = launch.operations = plan.buffers[0].bytes;
   EXPECT_EQ(call(Executable(plan, {}, 2), {Values(64)}), Values(64, 64));
 }

@@ -36,10 +36,10 @@ struct PlanBuilder {
     ports.push_back({name, DType::I64, {n}, {"n"}, {one}, buffer({kind, bytes})});
     return ports.back().buffer;
   }
-  BufferId temporary() {
-    SizeId offset = plan.arenaBytes;
-    plan.arenaBytes = size(SizeOp::Kind::Add, offset, bytes);
-    return buffer({Buffer::Kind::Temporary, bytes, offset});
+  BufferId temporary(BlockId block = mainBlock) {
+    SizeId offset = plan.blocks[block].arenaBytes;
+    plan.blocks[block].arenaBytes = size(SizeOp::Kind::Add, offset, bytes);
+    return buffer({Buffer::Kind::Temporary, bytes, offset, "", {}, block});
   }
 
   Variant variant(KernelFunction function, SizeId guard) {
@@ -74,7 +74,8 @@ inline PlanBuilder addTwice() {
   BufferId x = b.input("x");
   BufferId y = b.input("y");
   BufferId sum = b.temporary();
-  b.plan.steps = {b.launch(addKernel, {x, y, sum}), b.launch(addKernel, {sum, y, b.output()})};
+  b.plan.main().steps = {b.launch(addKernel, {x, y, sum}),
+                         b.launch(addKernel, {sum, y, b.output()})};
   return b;
 }
 

@@ -1,9 +1,11 @@
 #include "runtime/plan/Plan.h"
-#include "runtime/plan/Archive.h"
+#include "runtime/plan/PlanFormat.h"
+#include "runtime/plan/Steps.h"
 #include "test/unit/runtime/PlanBuilder.h"
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <functional>
 
 namespace fusec::runtime_test {
@@ -11,7 +13,7 @@ namespace {
 
 using Bytes = std::vector<uint8_t>;
 
-Launch &firstLaunch(Plan &plan) { return std::get<Launch>(plan.steps.front()); }
+Launch &firstLaunch(Plan &plan) { return std::get<Launch>(plan.main().steps.front()); }
 
 /// Has something in every field, and computes what `addTwice` does.
 Plan fullPlan() {
@@ -20,8 +22,9 @@ Plan fullPlan() {
   b.plan.cpuFeatures = {"sse2"};
   b.plan.guards = {{b.one, "never fails"}};
   SizeId three = b.constant(3);
-  b.plan.init = {Copy{b.buffer({Buffer::Kind::Constant, three, b.zero, "table", {1, 200, 3}}),
-                      b.buffer({Buffer::Kind::Prepared, three})}};
+  b.plan.init().steps = {
+      Copy{b.buffer({Buffer::Kind::Constant, three, b.zero, "table", {1, 200, 3}}),
+           b.buffer({Buffer::Kind::Prepared, three})}};
   firstLaunch(b.plan).faults = {{Fault::Kind::DivisionByZero, "node 'div'", b.n}};
   return b.plan;
 }
@@ -33,7 +36,8 @@ TEST(RuntimePlan, SurvivesARoundTrip) {
   EXPECT_EQ(plan.cpuFeatures, original.cpuFeatures);
   EXPECT_EQ(plan.sizes[plan.sizes.size() - 2].a, INT64_MIN);
   EXPECT_EQ(plan.guards.at(0).message, "never fails");
-  EXPECT_EQ(plan.buffers[std::get<Copy>(plan.init.at(0)).from].contents, (Bytes{1, 200, 3}));
+  EXPECT_EQ(plan.buffers[std::get<Copy>(plan.init().steps.at(0)).from].contents,
+            (Bytes{1, 200, 3}));
   EXPECT_EQ(firstLaunch(plan).faults.at(0).where, "node 'div'");
   EXPECT_EQ(call(Executable(plan, {}, 1), {{1, 2}, {10, 20}}), (Values{21, 42}));
 }
@@ -76,12 +80,12 @@ TEST(RuntimePlan, ChecksEveryId) {
       [](Plan &p) { p.guards[0].margin = wild; },
       [](Plan &p) { p.buffers[0].bytes = wild; },
       [](Plan &p) { p.buffers[0].offset = wild; },
-      [](Plan &p) { p.arenaBytes = wild; },
+      [](Plan &p) { p.main().arenaBytes = wild; },
       [](Plan &p) { p.code[0].entry = wild; },
-      [](Plan &p) { p.init.push_back(p.steps.back()); },
-      [](Plan &p) { p.steps.push_back(p.init[0]); },
-      [](Plan &p) { std::get<Copy>(p.init[0]).from = wild; },
-      [](Plan &p) { std::get<Copy>(p.init[0]).to = wild; },
+      [](Plan &p) { p.init().steps.push_back(p.main().steps.back()); },
+      [](Plan &p) { p.main().steps.push_back(p.init().steps[0]); },
+      [](Plan &p) { std::get<Copy>(p.init().steps[0]).from = wild; },
+      [](Plan &p) { std::get<Copy>(p.init().steps[0]).to = wild; },
       [](Plan &p) { firstLaunch(p).buffers[0] = wild; },
       [](Plan &p) { firstLaunch(p).sizes[0] = wild; },
       [](Plan &p) { firstLaunch(p).bytesMoved = wild; },
@@ -110,21 +114,102 @@ TEST(RuntimePlan, RefusesAnUnknownEnumerator) {
   EXPECT_ERROR(deserializePlan(serialize(plan)), "out of range");
 }
 
-template <typename T>
-T readAs(const Bytes &bytes) {
-  T value{};
-  archive::Reader(bytes).read(value);
-  return value;
+TEST(RuntimePlan, ChecksItsBlocks) {
+  const std::vector<std::function<void(Plan &)>> damages = {
+      [](Plan &p) { p.blocks.pop_back(); },
+      [](Plan &p) { p.init().arenaBytes = 1000; },
+      [](Plan &p) { p.buffers[0].block = 1000; },
+      [](Plan &p) { p.init().steps.push_back(p.main().steps.front()); },
+      [](Plan &p) { firstLaunch(p).joinsPrevious = true; },
+  };
+  for (size_t i = 0; i < damages.size(); ++i) {
+    SCOPED_TRACE(i);
+    Plan plan = fullPlan();
+    damages[i](plan);
+    EXPECT_ERROR(deserializePlan(serialize(plan)), "the plan is malformed");
+  }
 }
 
-TEST(RuntimeArchive, TrustsNoNumber) {
-  EXPECT_EQ(readAs<uint32_t>({0xff, 0xff, 0xff, 0xff, 0x0f}), UINT32_MAX);
-  EXPECT_ERROR(readAs<uint32_t>({0xff, 0xff, 0xff, 0xff, 0x1f}), "out of range");
-  EXPECT_ERROR(readAs<uint64_t>(Bytes(20, 0x80)), "out of range");
-  EXPECT_ERROR((readAs<std::variant<uint32_t, std::string>>({2, 0})), "out of range");
-  Bytes hugeLength = {0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0x7f, 1};
-  EXPECT_ERROR(readAs<std::string>(hugeLength), "ends too early");
-  EXPECT_ERROR(readAs<Values>(hugeLength), "ends too early");
+/// Computes x + 5 * y with a launch group, a chain, a launch and a copy.
+Plan everyStep() {
+  PlanBuilder b;
+  BufferId x = b.input("x");
+  BufferId y = b.input("y");
+  BufferId sum = b.temporary();
+  BufferId twice = b.temporary();
+  BufferId link = b.buffer({Buffer::Kind::Link, b.bytes});
+  BufferId chained = b.temporary();
+  BufferId last = b.temporary();
+  auto add = [&](const char *name, std::vector<BufferId> buffers, bool joinsPrevious = false) {
+    Launch launch = b.launch(addKernel, std::move(buffers));
+    launch.name = name;
+    launch.bytesMoved = launch.operations = b.bytes;
+    launch.joinsPrevious = joinsPrevious;
+    return launch;
+  };
+  Chain chain{{add("c", {sum, twice, link}), add("d", {link, y, chained})},
+              b.one,
+              b.n,
+              b.one,
+              {b.constant(8)}};
+  b.plan.main().steps = {add("a", {x, y, sum}), add("b", {y, y, twice}, true), chain,
+                         add("e", {chained, y, last}), Copy{last, b.output()}};
+  return b.plan;
+}
+
+TEST(RuntimePlan, RunsEveryKindOfStepTogetherOrOneByOne) {
+  Executable executable(deserializePlan(serialize(everyStep())), {}, 2);
+  std::string seen;
+  auto record = [&](const LaunchEvent &event, const std::function<void()> &run) {
+    seen += event.launch.name;
+    run();
+  };
+  EXPECT_EQ(call(executable, {{1, 2, 3}, {10, 20, 30}}), (Values{51, 102, 153}));
+  EXPECT_EQ(call(executable, {{3, 2, 1}, {10, 20, 30}}, record), (Values{53, 102, 151}));
+  EXPECT_EQ(seen, "abcde");
+  EXPECT_EQ(call(executable, {{}, {}}), Values{});
+}
+
+TEST(RuntimePlan, ReadersSeeTheLaunchesOfAChain) {
+  const Plan plan = everyStep();
+  std::string seen;
+  forEachLaunch(plan, [&](const Launch &launch) { seen += launch.name; });
+  EXPECT_EQ(seen, "abcde");
+  EXPECT_EQ(countSteps<Copy>(plan, mainBlock), 1U);
+  EXPECT_TRUE(hasChains(plan));
+  EXPECT_FALSE(hasChains(fullPlan()));
+}
+
+TEST(RuntimePlan, ChecksAChain) {
+  const std::vector<std::function<void(Chain &)>> damages = {
+      [](Chain &c) { c.batches = 1000; },
+      [](Chain &c) { c.rows = 1000; },
+      [](Chain &c) { c.blockRows = 1000; },
+      [](Chain &c) { c.rowBytes[0] = 1000; },
+      [](Chain &c) { c.rowBytes.clear(); },
+      [](Chain &c) { c.launches.pop_back(); },
+      [](Chain &c) { c.launches[0].buffers.clear(); },
+      [](Chain &c) { c.launches[1].joinsPrevious = true; },
+      [](Chain &c) { std::swap(c.launches[0], c.launches[1]); },
+  };
+  for (size_t i = 0; i < damages.size(); ++i) {
+    SCOPED_TRACE(i);
+    Plan plan = everyStep();
+    damages[i](std::get<Chain>(plan.main().steps[2]));
+    EXPECT_ERROR(deserializePlan(serialize(plan)), "the plan is malformed");
+  }
+}
+
+TEST(RuntimePlan, ListsOnlyTheFeaturesThatItUses) {
+  auto lists = [](const Plan &plan, std::string_view feature) {
+    Bytes bytes = serialize(plan);
+    return !std::ranges::search(bytes, feature).empty();
+  };
+  Plan plan = fullPlan();
+  EXPECT_FALSE(lists(plan, "chains") || lists(plan, "devices"));
+  EXPECT_TRUE(lists(everyStep(), "chains"));
+  plan.device = DeviceKind::Cuda;
+  EXPECT_TRUE(lists(plan, "devices"));
 }
 
 } // namespace
