@@ -27,7 +27,7 @@ extern "C" {
  *   disable      Fusions to switch off, with commas between: a kind such as "epilogue",
  *                "op:NAME" or "merge:N-M".
  *   dry_run      "true" reads no weights and looks for no device. Such a program cannot be run.
- *   save_graphs  A folder that gets the IR after each stage.
+ *   save_graphs  A folder that gets the IR after each step.
  *   cache        "false" neither reads nor writes the disk cache of machine code.
  *   progress     "true" shows a line on standard error, if that is a terminal, while a compile
  *                takes over a second.

@@ -82,15 +82,15 @@ FUSEC_API fusec_status fusec_run_on_stream(const fusec_program *program, void *s
                                            const DLTensor *inputs, size_t inputCount,
                                            DLManagedTensor **outputs, size_t outputCount);
 
-/* Makes later runs take their outputs, temporaries and prepared weights from the host. Both
+/* Makes later runs take their outputs, temporaries and prepared weights from the caller. Both
  * functions may be called on any thread, and `deallocate` until the program and its last output are
  * gone. Two null functions restore the default. */
 FUSEC_API fusec_status fusec_set_allocator(fusec_program *program, fusec_allocate allocate,
                                            fusec_deallocate deallocate, void *context);
 
-/* Makes later runs use the host's threads and start none, unless the option `openmp` is in force or
- * the process is a forked child. `count` keeps to the option `threads`. `work` may be compiling a
- * kernel, for which fusec's own threads have 8 MB of stack. While `parallelFor` waits, its thread
+/* Makes later runs use the caller's threads and start none, unless the option `openmp` is in force
+ * or the process is a forked child. `count` keeps to the option `threads`. `work` may be compiling
+ * a kernel, for which fusec's own threads have 8 MB of stack. While `parallelFor` waits, its thread
  * must not run this program. Null restores the default. */
 FUSEC_API fusec_status fusec_set_parallel_for(fusec_program *program,
                                               fusec_parallel_for parallelFor, void *context);

@@ -27,7 +27,7 @@ typedef enum fusec_status {
   FUSEC_OUT_OF_MEMORY = 5,
   FUSEC_INTERNAL_ERROR = 6,
   FUSEC_FILE_ERROR = 7,  /* A file cannot be written, or the cache cannot be cleared. */
-  FUSEC_STOPPED = 8,     /* One of the host's callbacks has ended the call. */
+  FUSEC_STOPPED = 8,     /* One of the caller's callbacks has ended the call. */
   FUSEC_DEVICE_FAULT = 9 /* From fusec_stress and fusec_doctor: a device failed to run a kernel. */
 } fusec_status;
 

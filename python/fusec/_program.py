@@ -128,7 +128,7 @@ def compile(
         disable: Fusions to switch off, such as "epilogue,op:exp,merge:12-15".
         halide: False forms no stencil kernels on the CPU, which compiles faster.
         cache: False neither reads nor writes the disk cache of machine code.
-        save_graphs: A folder that gets the IR after each stage.
+        save_graphs: A folder that gets the IR after each step.
         name: Stands for the path of bytes or text, in messages and for ONNX's external data.
         results: The kind of the outputs when no input is a PyTorch or JAX array.
     """

@@ -41,7 +41,7 @@ private:
   size_t placeLength, causeOffset, causeLength, remedyOffset, end;
 };
 
-/// A host may try again with smaller inputs.
+/// A caller may try again with smaller inputs.
 class OutOfMemory : public Error {
 public:
   using Error::Error;

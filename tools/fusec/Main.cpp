@@ -110,7 +110,7 @@ CLI::App &addCommand(CLI::App &app, Arguments &arguments, const std::string &nam
       "--no-halide", [&options] { options["halide"] = "false"; }, "Form no stencil kernels");
   command.add_flag_callback(
       "--no-cache", [&options] { options["cache"] = "false"; }, "Do not use the disk cache");
-  forward(command, "--save-graphs", options, "save_graphs", "Write the IR after each stage")
+  forward(command, "--save-graphs", options, "save_graphs", "Write the IR after each step")
       ->type_name("DIR");
   command.add_flag("--json", arguments.json, "Print one JSON object");
   return command;
