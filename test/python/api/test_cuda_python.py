@@ -6,7 +6,7 @@ import warnings
 
 import pytest
 import torch
-from fusec import Error
+from fusec import IndexOutOfRange
 from fusec.torch_backend.assembly import assemble
 from fusec.torch_backend.calling import _repeat
 from fusec.torch_backend.cuda import StreamRegion
@@ -87,7 +87,7 @@ def test_a_bad_index_is_not_handed_to_eager():
     with FakeTensorMode():
         module = make_fx(lambda x: x + 1)(torch.empty(3, device="cuda"))
     with pytest.raises(IndexError, match="index 9"):
-        _repeat(module, [], Error("index 9 is out of range for an axis of size 4"))
+        _repeat(module, [], IndexOutOfRange("index 9 is out of range for an axis of size 4"))
 
 
 def test_work_on_host_tensors_stays_in_pytorch():

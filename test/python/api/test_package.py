@@ -149,6 +149,21 @@ def test_threads_share_a_program():
         assert all(pool.map(work, [1, 7, 300, 50_000] * 2))
 
 
+def test_a_bad_index_is_known_by_its_type_and_not_by_words():
+    program = fusec.compile("""
+func.func @main(%x: tensor<3xf32>, %i: tensor<1xi64> {fuse.name = "is out of range"})
+    -> tensor<1xf32> {
+  %y = fuse.gather %x[%i] : tensor<3xf32>[tensor<1xi64>] -> tensor<1xf32>
+  return %y : tensor<1xf32>
+}""")
+    with pytest.raises(fusec.IndexOutOfRange, match="index 3") as bad_index:
+        program(A[0], np.array([3]))
+    assert isinstance(bad_index.value, fusec.Error) and isinstance(bad_index.value, IndexError)
+    with pytest.raises(fusec.Error, match="is out of range") as bad_shape:
+        program(A[0], np.array([0, 0]))
+    assert not isinstance(bad_shape.value, IndexError)
+
+
 def test_a_call_releases_the_gil(subtract):
     large = np.zeros((500_000, 3), np.float32)
     asked, answered = threading.Event(), threading.Event()

@@ -15,7 +15,7 @@ import onnx.backend.test.loader
 import pytest
 from fusec import onnx_backend
 from onnx import numpy_helper
-from suite import FULL
+from suite import FULL, ROOT
 
 HERE = Path(__file__).parent
 with warnings.catch_warnings(action="ignore"):
@@ -94,6 +94,6 @@ def test_node_with_symbolic_sizes(name):
 
 
 def test_docs_list_the_ops_that_pass():
-    table = (HERE.parents[1] / "docs" / "onnx.md").read_text().split("## Ops")[1].split("\n## ")[0]
+    table = (ROOT / "docs" / "onnx.md").read_text().split("## Ops")[1].split("\n## ")[0]
     used = {node.op_type for name in PASSING for node in CASES[name].model.graph.node}
     assert used <= set(re.findall(r"\w+", table))

@@ -137,6 +137,41 @@ TEST_F(CApi, BlamesABadModel) {
   EXPECT_TRUE(failsWith(compile({}, nullptr), FUSEC_BAD_MODEL, "m.mlir"));
 }
 
+TEST_F(CApi, NamesTheFileWhateverAMessageQuotes) {
+  fusec_destroy(program);
+  ASSERT_EQ(compile(R"(
+func.func @main(%x: tensor<2xf32> {fuse.name = "a: error: b"}) -> tensor<2xf32> {
+  return %x : tensor<2xf32>
+})",
+                    nullptr),
+            FUSEC_OK);
+  float value = 0;
+  DLTensor scalar{&value, {kDLCPU, 0}, 0, {kDLFloat, 32, 1}, nullptr, nullptr, 0};
+  EXPECT_TRUE(failsWith(run(scalar), FUSEC_BAD_INPUT, "m.mlir: error: input 'a: error: b'"));
+}
+
+TEST_F(CApi, TellsFaultsApartByKind) {
+  fusec_destroy(program);
+  ASSERT_EQ(compile(R"(
+func.func @main(%i: tensor<1xi64>) -> tensor<1xi64> {
+  %table = arith.constant dense<[0, 5]> : tensor<2xi64>
+  %divisor = fuse.gather %table[%i] : tensor<2xi64>[tensor<1xi64>] -> tensor<1xi64>
+  %y = arith.divsi %i, %divisor : tensor<1xi64>
+  return %y : tensor<1xi64>
+})",
+                    nullptr),
+            FUSEC_OK)
+      << fusec_last_error();
+  auto kindFor = [&](int64_t index, int64_t size) {
+    DLTensor input{&index, {kDLCPU, 0}, 1, {kDLInt, 64, 1}, &size, nullptr, 0};
+    EXPECT_EQ(run(input), FUSEC_BAD_INPUT);
+    return fusec_last_error_kind();
+  };
+  EXPECT_EQ(kindFor(2, 1), FUSEC_ERROR_INDEX_OUT_OF_RANGE);
+  EXPECT_EQ(kindFor(0, 1), FUSEC_ERROR_DIVISION_BY_ZERO);
+  EXPECT_EQ(kindFor(1, 0), FUSEC_ERROR_OTHER);
+}
+
 TEST_F(CApi, FillsInputs) {
   std::array<fusec_option, 3> options = {{{"dim.n", "5000"}, {}, {}}};
   DLManagedTensor *made = nullptr;
