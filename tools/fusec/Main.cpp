@@ -90,7 +90,8 @@ CLI::App &addCommand(CLI::App &app, Arguments &arguments, const std::string &nam
   forward(command, "--arch", options, "arch", "For CUDA, such as sm_90 (that of the device)")
       ->type_name("NAME");
   forward(command, "--cpu", options, "cpu",
-          "The level to compile for: native, x86-64, x86-64-v2, x86-64-v3, x86-64-v4 or aarch64")
+          "The level to compile for: native, x86-64, x86-64-v2, x86-64-v3, x86-64-v4 or aarch64, "
+          "then any extensions, as in x86-64-v4+avx512vnni")
       ->type_name("NAME");
   forward(command, "--threads", options, "threads", "The most threads to use (every usable core)")
       ->type_name("N");
