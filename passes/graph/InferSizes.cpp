@@ -5,6 +5,7 @@
 //
 // Each `?` starts as an unknown, and the ops supply equations. Unknowns of the signature that no
 // equation fixes become symbols. Runs first: every other pass needs sizes.
+#include "dialects/expr/SizeSolver.h"
 #include "dialects/fuse/Fuse.h"
 #include "passes/common/Passes.h"
 
@@ -15,8 +16,8 @@ using namespace mlir;
 namespace fusec {
 namespace {
 
-/// Unknowns are variables, which sizes otherwise never hold.
-class SizeSolver {
+/// The sizes of each value, and the equations that the ops give for them.
+class Inference {
 public:
   LogicalResult declare(Value value) {
     auto type = dyn_cast<RankedTensorType>(value.getType());
@@ -30,16 +31,13 @@ public:
       own = sizesOf(type);
       return success();
     }
-    for (int64_t size : type.getShape()) {
-      own.push_back(ShapedType::isDynamic(size) ? Expr::variable(solutions.size()) : size);
-      if (ShapedType::isDynamic(size))
-        solutions.emplace_back();
-    }
+    for (int64_t size : type.getShape())
+      own.push_back(ShapedType::isDynamic(size) ? unknowns.emplace_back(solver.fresh()) : size);
     return success();
   }
 
   void addEquations(Operation *op) {
-    if (solutions.empty())
+    if (unknowns.empty())
       return;
     if (isElementwise(op) || isa<ScanOp>(op)) {
       for (Value value : llvm::concat<Value>(op->getOperands(), op->getResults()))
@@ -78,16 +76,15 @@ public:
     }
   }
 
-  void endSignature() { signatureUnknowns = solutions.size(); }
+  void endSignature() { signatureUnknowns = unknowns.size(); }
 
   void nameSignature(const llvm::StringSet<> &taken) {
     unsigned next = 0;
-    for (std::optional<Expr> &solution :
-         llvm::MutableArrayRef(solutions).take_front(signatureUnknowns)) {
-      while (!solution) {
+    for (const Expr &unknown : ArrayRef(unknowns).take_front(signatureUnknowns)) {
+      while (solver.resolve(unknown) == unknown) {
         std::string name = "s" + std::to_string(next++);
         if (!taken.contains(name))
-          solution = Expr::symbol(name);
+          solver.equate(unknown, Expr::symbol(name));
       }
     }
   }
@@ -97,7 +94,7 @@ public:
     if (found == sizes.end())
       return success();
     for (auto [axis, size] : llvm::enumerate(found->second)) {
-      size = resolve(size);
+      size = solver.resolve(size);
       if (size.hasVariables())
         return emitError(value.getLoc(), "nothing fixes the size of axis ")
                << axis << "; name it in the type, as in tensor<?xf32, #fuse.sizes<n>>";
@@ -110,29 +107,20 @@ public:
   }
 
 private:
-  Expr resolve(const Expr &size) {
-    return size.substitute([&](const Atom &atom) -> std::optional<Expr> {
-      if (atom.kind != Atom::Kind::Variable || !solutions[atom.id])
-        return std::nullopt;
-      return solutions[atom.id] = resolve(*solutions[atom.id]);
-    });
-  }
-
   /// Where neither side is an unknown, the verifier has the last word.
   void equate(ArrayRef<Expr> lhs, ArrayRef<Expr> rhs) {
     for (auto [left, right] : llvm::zip(lhs, rhs)) {
-      Expr a = resolve(left);
-      Expr b = resolve(right);
-      // The later unknown yields, so that those of the signature remain.
-      if (b.asVariable() > a.asVariable())
-        std::swap(a, b);
-      if (std::optional<unsigned> unknown = a.asVariable(); unknown && !b.uses(*unknown))
-        solutions[*unknown] = b;
+      Expr a = solver.resolve(left);
+      Expr b = solver.resolve(right);
+      solver.equate(a, b, [&](const SizeSolver::Solution &solution) {
+        return (solution.unknown == a && solution.value == b) ||
+               (solution.unknown == b && solution.value == a);
+      });
     }
   }
 
   void equateUnlessKnown(const Expr &size, const Expr &guess) {
-    std::optional<unsigned> unknown = resolve(size).asVariable();
+    std::optional<unsigned> unknown = solver.resolve(size).asVariable();
     if (unknown && *unknown >= signatureUnknowns)
       equate(size, guess);
   }
@@ -165,7 +153,9 @@ private:
     }
   };
   std::map<Value, Exprs, ValueLess> sizes;
-  std::vector<std::optional<Expr>> solutions;
+  SizeSolver solver;
+  /// Those of the signature come first.
+  std::vector<Expr> unknowns;
   size_t signatureUnknowns = 0;
 };
 
@@ -185,30 +175,30 @@ struct InferSizesPass : PassWrapper<InferSizesPass, OperationPass<func::FuncOp>>
 
   static LogicalResult infer(func::FuncOp function) {
     Block &body = function.front();
-    SizeSolver solver;
+    Inference inference;
     llvm::StringSet<> taken;
     SmallVector<Value> values;
     auto declare = [&](ValueRange fresh) {
       llvm::append_range(values, fresh);
       return success(
-          llvm::all_of(fresh, [&](Value value) { return succeeded(solver.declare(value)); }));
+          llvm::all_of(fresh, [&](Value value) { return succeeded(inference.declare(value)); }));
     };
     if (failed(declare(body.getArguments())))
       return failure();
-    solver.endSignature();
+    inference.endSignature();
     for (Operation &op : body) {
       if (failed(declare(op.getResults())))
         return failure();
-      solver.addEquations(&op);
+      inference.addEquations(&op);
     }
     for (Operation &op : body)
-      solver.addDefaults(&op);
+      inference.addDefaults(&op);
 
     for (Value value : values)
       for (const Expr &size : hasSizes(value.getType()) ? sizesOf(value) : Exprs())
         size.walk([&](const Atom &atom) { taken.insert(atom.name); });
-    solver.nameSignature(taken);
-    if (!llvm::all_of(values, [&](Value value) { return succeeded(solver.apply(value)); }))
+    inference.nameSignature(taken);
+    if (!llvm::all_of(values, [&](Value value) { return succeeded(inference.apply(value)); }))
       return failure();
     function.setType(FunctionType::get(function.getContext(), body.getArgumentTypes(),
                                        body.getTerminator()->getOperandTypes()));

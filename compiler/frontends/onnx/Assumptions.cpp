@@ -26,13 +26,6 @@ bool holds(int64_t lhs, Relation relation, int64_t rhs) {
   llvm_unreachable("unknown relation");
 }
 
-bool mentions(const Expr &expr, llvm::StringRef symbol) {
-  bool found = false;
-  expr.walk(
-      [&](const Atom &atom) { found |= atom.kind == Atom::Kind::Symbol && atom.name == symbol; });
-  return found;
-}
-
 } // namespace
 
 Expr Assumptions::declare(const std::string &name, std::optional<int64_t> value) {
@@ -40,7 +33,7 @@ Expr Assumptions::declare(const std::string &name, std::optional<int64_t> value)
     symbols.push_back({name});
   if (value)
     example.try_emplace(name, *value);
-  return Expr::symbol(name);
+  return solver.declare(name);
 }
 
 bool Assumptions::conflicts(const std::string &name, int64_t value) const {
@@ -58,11 +51,7 @@ std::string Assumptions::describeExample() const {
 Expr Assumptions::simplify(const Expr &expr) const {
   if (expr.asConstant() || expr.overflowed())
     return expr;
-  return ranges.simplify(expr.substitute([&](const Atom &atom) -> std::optional<Expr> {
-    if (atom.kind == Atom::Kind::Symbol && replacements.contains(atom.name))
-      return replacements.at(atom.name);
-    return std::nullopt;
-  }));
+  return ranges.simplify(solver.resolve(expr));
 }
 
 Exprs Assumptions::simplify(llvm::ArrayRef<Expr> exprs) const {
@@ -189,32 +178,25 @@ Expr Assumptions::countSteps(const Expr &start, const Expr &end, const Expr &ste
 
 void Assumptions::assume(const Condition &condition, const std::string &message) {
   builder.require(condition, message);
-  if (condition.relation == Relation::Equal && eliminateSymbol(condition.lhs - condition.rhs))
+  if (condition.relation == Relation::Equal && solve(condition))
     return;
   facts.push_back(condition.margin());
   tightenBounds(facts.back());
 }
 
-/// Solves for the symbol that was declared last, so that sizes keep the names of the first inputs.
-bool Assumptions::eliminateSymbol(const Expr &zero) {
-  for (const SymbolBounds &bounds : llvm::reverse(symbols)) {
-    if (!mentions(zero, bounds.name))
-      continue;
-    Expr symbol = Expr::symbol(bounds.name);
-    for (const Expr &solution : {symbol - zero, symbol + zero}) {
-      if (mentions(solution, bounds.name) || !ranges.provesNonNegative(solution))
-        continue;
-      replacements[bounds.name] = solution;
-      for (auto &entry : replacements)
-        entry.second = simplify(entry.second);
-      for (Expr &fact : facts) {
-        fact = simplify(fact);
-        tightenBounds(fact);
-      }
-      return true;
-    }
+/// An equation that does not give a symbol outright stays a fact. So does one whose solution might
+/// be negative, since no size could then be proved not to be.
+bool Assumptions::solve(const Condition &equation) {
+  auto isPlain = [&](const SizeSolver::Solution &solution) {
+    return solution.factor == 1 && ranges.provesNonNegative(solution.value);
+  };
+  if (!solver.equate(equation.lhs, equation.rhs, isPlain))
+    return false;
+  for (Expr &fact : facts) {
+    fact = simplify(fact);
+    tightenBounds(fact);
   }
-  return false;
+  return true;
 }
 
 void Assumptions::tightenBounds(const Expr &nonNegative) {

@@ -5,6 +5,7 @@
 // `fuse.require` records that. An answer is remembered: after `n == m`, `m` is spelled `n`.
 #pragma once
 
+#include "dialects/expr/SizeSolver.h"
 #include "dialects/fuse/GraphBuilder.h"
 #include "runtime/support/Error.h"
 
@@ -82,7 +83,7 @@ private:
   int64_t likelyValue(const Expr &size) const;
   bool guess(const Condition &condition, std::optional<bool> usually) const;
   void assume(const Condition &condition, const std::string &message);
-  bool eliminateSymbol(const Expr &zero);
+  bool solve(const Condition &equation);
   void tightenBounds(const Expr &nonNegative);
   SymbolBounds &boundsOf(llvm::StringRef name);
 
@@ -91,8 +92,7 @@ private:
   std::vector<SymbolBounds> symbols;
   Ranges ranges;
   llvm::StringMap<int64_t> example;
-  /// Symbols that were found equal to something else, which uses none of these.
-  llvm::StringMap<Expr> replacements;
+  SizeSolver solver;
   /// Expressions that are not negative.
   std::vector<Expr> facts;
   unsigned guesses = 0;

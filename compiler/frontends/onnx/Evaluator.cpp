@@ -34,12 +34,49 @@ TypedAttr attributeOf(const Element &element, Type type) {
   return IntegerAttr::get(type, bits.trunc(type.getIntOrFloatBitWidth()));
 }
 
+/// Takes the usual answer to what cannot be proved, if it `mayAssume`.
+class AssumingPolicy final : public importing::SizePolicy {
+public:
+  AssumingPolicy(Assumptions &assumptions, bool mayAssume)
+      : assumptions(assumptions), mayAssume(mayAssume) {}
+
+  Expr simplify(const Expr &expr) override { return assumptions.simplify(expr); }
+  std::optional<bool> decide(const Condition &condition) override { return ask(condition); }
+  /// An assumption gives plainer sizes, and a call that breaks it compiles again.
+  const Ranges *rangesForOpenCases() override { return nullptr; }
+  bool isNonNegative(const Expr &value) override { return holds(atMost(0, value)); }
+  bool isDivisor(const Expr &value) override { return holds(less(0, value)); }
+
+  bool fitsInteger(const Expr &value, unsigned width) override {
+    return width == 64 || (width > 1 && isWithin(value, llvm::maxIntN(width)));
+  }
+
+  bool fitsFloat(const Fraction &value, FloatType type) override {
+    // Up to here f32 holds every integer, and no quotient rounds to an integer that it is not.
+    constexpr int64_t kLimit = int64_t{1} << 23;
+    return type.getWidth() >= 32 && isTractable(value.numerator) &&
+           isWithin(value.numerator, kLimit) && isWithin(value.denominator, kLimit);
+  }
+
+private:
+  std::optional<bool> ask(const Condition &condition, std::optional<bool> usually = std::nullopt) {
+    return mayAssume ? assumptions.decide(condition, usually) : assumptions.known(condition);
+  }
+  bool holds(const Condition &condition) { return ask(condition, true) == true; }
+  bool isWithin(const Expr &value, int64_t limit) {
+    return !value.overflowed() && holds(atMost(-limit, value)) && holds(atMost(value, limit));
+  }
+
+  Assumptions &assumptions;
+  bool mayAssume;
+};
+
 /// One op whose operands have been evaluated.
 class Step {
 public:
   Step(Operation *op, const llvm::DenseMap<Value, Elements> &evaluated, Assumptions &assumptions,
        bool mayAssume)
-      : op(op), evaluated(evaluated), assumptions(assumptions), mayAssume(mayAssume),
+      : op(op), evaluated(evaluated), assumptions(assumptions), policy(assumptions, mayAssume),
         sizes(sizesOf(op->getResult(0))) {}
 
   std::optional<Element> at(int64_t position) {
@@ -72,7 +109,7 @@ public:
               return std::nullopt;
             operands.push_back(elementsOf(operand)[position]);
           }
-          return evaluateScalar(op, operands, assumptions, mayAssume);
+          return importing::evaluateOnSizes(op, operands, policy);
         });
   }
 
@@ -127,7 +164,7 @@ private:
   Operation *op;
   const llvm::DenseMap<Value, Elements> &evaluated;
   Assumptions &assumptions;
-  bool mayAssume;
+  AssumingPolicy policy;
   Exprs sizes;
 };
 

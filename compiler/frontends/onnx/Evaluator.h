@@ -6,26 +6,19 @@
 #pragma once
 
 #include "compiler/frontends/onnx/Assumptions.h"
+#include "passes/import/common/SizeArithmetic.h"
 #include "runtime/execution/Executable.h"
 
 #include "llvm/ADT/DenseMap.h"
 #include "llvm/ADT/DenseSet.h"
-
-#include <variant>
 
 namespace fusec::onnx {
 
 /// Tensors with more elements are neither evaluated nor written into the IR.
 constexpr int64_t kMaxSmallElements = 64;
 
-/// A float that depends on sizes, such as `seq / 2`. The denominator is positive.
-struct Fraction {
-  Expr numerator;
-  Expr denominator = 1;
-};
-
-/// An integer (read as signed; a bool is 0 or 1), a float, or a float that depends on sizes.
-using Element = std::variant<Expr, double, Fraction>;
+using importing::Fraction;
+using Element = importing::SizeValue;
 /// In row-major order.
 using Elements = std::vector<Element>;
 
@@ -68,9 +61,5 @@ llvm::SmallVector<mlir::BlockArgument> dataSources(mlir::Value value);
 /// depends on an input's data, or if a tensor on the way is large.
 std::optional<Elements> interpretAtFixedSizes(mlir::Value value, Assumptions &assumptions,
                                               const Parameters &parameters);
-
-/// One element of an `arith`, `math` or composite op's result. Nothing if it cannot be had exactly.
-std::optional<Element> evaluateScalar(mlir::Operation *op, llvm::ArrayRef<Element> operands,
-                                      Assumptions &assumptions, bool mayAssume);
 
 } // namespace fusec::onnx

@@ -3,7 +3,7 @@
 //
 //   Before:  %y = scf.if %isOne { yield a view of %x at (0, j) } else { yield %x }
 //   After:   %y = fuse.view %x (i, j) -> (i * (1 - isOne), j)
-#include "passes/import/linalg/IndexArithmetic.h"
+#include "passes/import/common/SizeArithmetic.h"
 #include "passes/import/linalg/Loops.h"
 #include "runtime/support/Error.h"
 

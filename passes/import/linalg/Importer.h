@@ -4,20 +4,13 @@
 #include "dialects/fuse/GraphBuilder.h"
 #include "passes/common/HostSizes.h"
 #include "passes/common/Passes.h"
+#include "passes/import/common/SizeArithmetic.h"
 #include "passes/import/linalg/Unknowns.h"
 
 namespace fusec::importing {
 
 /// Bit `i` stands for loop `i`.
 using LoopSet = uint64_t;
-
-/// What is known of an integer that comes from sizes and loop indices alone.
-struct Known {
-  /// Its signed value; 0 or 1 for an `i1`. The variables are the loops.
-  std::optional<Expr> expr;
-  /// For an `i1`, what it tests.
-  std::optional<Condition> test;
-};
 
 /// A scalar at every point of a loop nest, as a tensor with an axis for each loop that changes it.
 struct Element {

@@ -1,8 +1,7 @@
 // The ops that may stand in the body of a loop nest, or between tensor ops.
 #include "passes/common/GraphUtils.h"
-#include "passes/import/linalg/FloatSizes.h"
-#include "passes/import/linalg/IndexArithmetic.h"
 #include "passes/import/linalg/Loops.h"
+#include "passes/import/linalg/ScalarSizes.h"
 #include "runtime/support/Error.h"
 
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
@@ -120,7 +119,7 @@ void Loops::translateArithmetic(Operation *op, OperationName name) {
   if (changesOnlySign(op))
     return define(result, operands[0]);
   Known known =
-      follow(b, ranges(), op, name,
+      follow(*this, op, name,
              llvm::map_to_vector(operands, [](const Element &operand) { return operand.known; }));
   if (isa<arith::FPToSIOp, arith::FPToUIOp>(op) && result.getType().isInteger(64))
     known.expr = truncateSize(*this, op->getOperand(0));

@@ -19,9 +19,13 @@ void Unknowns::startAttempt() {
 }
 
 Unknowns::Size Unknowns::add(Value host, unsigned axis) {
-  unsigned number = numbers.try_emplace({host, axis}, numbers.size()).first->second;
-  if (auto solution = solutions.find(number); solution != solutions.end()) {
-    Expr size = solution->second.substitute([&](const Atom &atom) -> std::optional<Expr> {
+  auto [entry, isNew] = unknownOfAxis.try_emplace({host, axis});
+  if (isNew)
+    entry->second = solver.fresh();
+  Expr unknown = entry->second;
+  unsigned number = *unknown.asVariable();
+  if (Expr solution = solver.resolve(unknown); solution != unknown) {
+    Expr size = solution.substitute([&](const Atom &atom) -> std::optional<Expr> {
       auto found = atom.kind == Atom::Kind::Variable ? sizes.find(atom.id) : sizes.end();
       return found == sizes.end() ? std::nullopt : std::optional(found->second);
     });
@@ -35,41 +39,25 @@ Unknowns::Size Unknowns::add(Value host, unsigned axis) {
   constexpr int64_t kLongestAxis = int64_t{1} << 48;
   bounds.push_back({name, 0, kLongestAxis});
   known = Ranges(bounds);
-  unknownOfSymbol[name] = number;
+  unknownOfSymbol[name] = unknown;
   return {sizes[number] = Expr::symbol(name), true};
 }
 
-Expr Unknowns::resolve(const Expr &expr) const {
-  return expr.substitute([&](const Atom &atom) -> std::optional<Expr> {
-    if (auto own = unknownOfSymbol.find(atom.name); own != unknownOfSymbol.end())
-      return resolve(Expr::variable(own->second));
-    auto found = atom.kind == Atom::Kind::Variable ? solutions.find(atom.id) : solutions.end();
-    return found == solutions.end() ? std::nullopt : std::optional(resolve(found->second));
-  });
-}
-
 void Unknowns::equate(const Expr &a, const Expr &b) {
-  Expr difference = resolve(a - b);
-  std::optional<unsigned> latest;
-  bool hasOthersSymbols = false;
-  difference.walk([&](const Atom &atom) {
-    hasOthersSymbols |= atom.kind == Atom::Kind::Symbol;
-    if (atom.kind == Atom::Kind::Variable)
-      latest = std::max(latest.value_or(0), atom.id);
+  Expr zero = (a - b).substitute([&](const Atom &atom) -> std::optional<Expr> {
+    auto own = unknownOfSymbol.find(atom.name);
+    return own == unknownOfSymbol.end() ? std::nullopt : std::optional(own->second);
   });
-  if (!latest || hasOthersSymbols)
-    return;
-  std::optional<Expr> factor = difference.strideAlong(*latest);
-  if (!factor || !factor->asConstant())
-    return;
-  std::optional<Expr> reduced = exactQuotient(difference, *factor);
-  if (!reduced)
-    return;
-  Expr solution = Expr::variable(*latest) - *reduced;
-  if (solution.overflowed() || solution.asConstant().value_or(0) < 0)
-    return;
-  solutions[*latest] = solution;
-  learned = true;
+  // The next attempt must have the solution at hand when it comes to the unknown.
+  auto isAtHand = [](const SizeSolver::Solution &solution) {
+    bool usesOthers = false;
+    solution.value.walk([&](const Atom &atom) {
+      usesOthers |= atom.kind == Atom::Kind::Symbol ||
+                    (atom.kind == Atom::Kind::Variable && atom.id > solution.unknown.asVariable());
+    });
+    return !usesOthers && solution.value.asConstant().value_or(0) >= 0;
+  };
+  learned |= solver.equate(zero, 0, isAtHand);
 }
 
 } // namespace fusec::importing

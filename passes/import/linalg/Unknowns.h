@@ -1,5 +1,6 @@
 #pragma once
 
+#include "dialects/expr/SizeSolver.h"
 #include "dialects/fuse/Fuse.h"
 
 #include "llvm/ADT/StringSet.h"
@@ -32,16 +33,15 @@ public:
   auto symbols() const { return unknownOfSymbol.keys(); }
 
 private:
-  Expr resolve(const Expr &expr) const;
-
   const llvm::StringSet<> &taken;
   std::vector<SymbolBounds> declared;
-  /// Unknowns are variables, numbered in program order. A solution uses only earlier ones.
-  llvm::DenseMap<std::pair<mlir::Value, unsigned>, unsigned> numbers;
-  std::map<unsigned, Expr> solutions;
+  /// Its unknowns are made in program order, and a solution uses only earlier ones.
+  SizeSolver solver;
+  llvm::DenseMap<std::pair<mlir::Value, unsigned>, Expr> unknownOfAxis;
 
+  /// This attempt's size for each unknown, by the number of its variable.
   std::map<unsigned, Expr> sizes;
-  llvm::StringMap<unsigned> unknownOfSymbol;
+  llvm::StringMap<Expr> unknownOfSymbol;
   std::vector<SymbolBounds> bounds;
   Ranges known;
   unsigned nextName = 0;
