@@ -1,5 +1,10 @@
-// The softmax of attention, where a mask may hide a whole row.
+// Attention, in the primitives that a model would spell it in, so that it becomes a chain as theirs
+// does. And its softmax, where a mask may hide a whole row.
+#include "dialects/fuse/SkipZeros.h"
 #include "passes/composites/Expansion.h"
+#include "runtime/support/Error.h"
+
+#include "llvm/ADT/StringSwitch.h"
 
 #include <limits>
 
@@ -7,6 +12,8 @@ using namespace mlir;
 
 namespace fusec::composites {
 namespace {
+
+constexpr double kHidden = -std::numeric_limits<double>::infinity();
 
 /// A row of nothing but -inf gives zeros, and 0 as its logsumexp, which is the second result.
 Values safeSoftmax(Expansion &b) {
@@ -18,7 +25,7 @@ Values safeSoftmax(Expansion &b) {
     rowIndex.erase(rowIndex.begin() + axis);
 
   Value peak = b.reduce(Combiner::Max, x, axes);
-  Value shift = b.select(b.equal(peak, -std::numeric_limits<double>::infinity()), 0.0, peak);
+  Value shift = b.select(b.equal(peak, kHidden), 0.0, peak);
   Value weights = b.make<math::ExpOp>(b.subtract(x, b.view(shift, sizes, rowIndex)));
   Value sum = b.reduce(Combiner::Sum, weights, axes);
   Value total = b.select(b.equal(sum, 0.0), 1.0, sum);
@@ -28,7 +35,171 @@ Values safeSoftmax(Expansion &b) {
   return {shares};
 }
 
-constexpr Composite kComposites[] = {{"safe_softmax", 1, 1, safeSoftmax}};
+class Attention {
+public:
+  explicit Attention(Expansion &b) : b(b), repeatsKeys(b.flag("repeat_keys")) {
+    for (size_t operand : {QueryOperand, KeyOperand, ValueOperand})
+      if (sizesOf(b.operand(operand)).size() != 4 ||
+          !isa<FloatType>(elementTypeOf(b.operand(operand))))
+        fail("needs operand {} to have rank 4, and floats: [batch, heads, positions, features]",
+             operand);
+    Exprs query = sizesOf(b.operand(QueryOperand));
+    Exprs keys = sizesOf(b.operand(KeyOperand));
+    Exprs values = sizesOf(b.operand(ValueOperand));
+    b.checkHasSizes(KeyOperand, {query[Batch], keys[Head], keys[Row], query[Column]});
+    b.checkHasSizes(ValueOperand, {query[Batch], values[Head], keys[Row], values[Column]});
+    b.checkHasSizes(ScaleOperand, {});
+    sizes = {query[Batch], query[Head], query[Row], keys[Row]};
+
+    size_t next = ScaleOperand + 1;
+    auto isLengths = [&](size_t index) { return elementTypeOf(b.operand(index)).isInteger(64); };
+    if (next < b.operandCount() && !isLengths(next))
+      mask = next++;
+    if (next < b.operandCount() && isLengths(next))
+      lengths = next++;
+    if (next < b.operandCount())
+      fail("takes a mask of i1 or floats and then lengths of i64, but operand {} is neither", next);
+  }
+
+  Values expand() {
+    StringRef also =
+        b.choice("also", {"logsumexp", "scores", "capped_scores", "masked_scores", "weights"});
+    bool wantsLogSumExp = b.resultCount() == 2 && also == "logsumexp";
+
+    Value products = perHead(b.widened(QueryOperand), "qf", KeyOperand, "qk");
+    Value scaled = b.multiply(products, b.broadcast(b.widened(ScaleOperand), sizes));
+    // After the masks, the cap would make the score of a hidden key finite.
+    Value capped = scaled;
+    if (double cap = b.number("softcap", 0); cap > 0)
+      capped = b.multiply(b.make<math::TanhOp>(b.multiply(scaled, 1 / cap)), cap);
+    Value masked = hideByPosition(applyMask(capped));
+
+    SmallVector<Type> types{masked.getType()};
+    if (wantsLogSumExp)
+      types.push_back(tensorType(ArrayRef(sizes).drop_back(), elementTypeOf(masked)));
+    Values shares = b.call(masked != capped || wantsLogSumExp ? "safe_softmax" : "softmax", masked,
+                           types, {{"axes", b.getDenseI64ArrayAttr({Column})}});
+    Values results{b.narrow(perHead(shares.front(), "qk", ValueOperand, "qf"))};
+    if (b.resultCount() == 2)
+      results.push_back(b.narrow(llvm::StringSwitch<Value>(also)
+                                     .Case("scores", scaled)
+                                     .Case("capped_scores", capped)
+                                     .Case("masked_scores", masked)
+                                     .Default(shares.back())));
+    return results;
+  }
+
+private:
+  enum Operand : uint8_t { QueryOperand, KeyOperand, ValueOperand, ScaleOperand };
+  /// For the scores, a row is a query and a column is a key.
+  enum Axis : uint8_t { Batch, Head, Row, Column };
+
+  /// Contracts `x` with the head of the keys or values that each of its heads uses. `axes` and
+  /// `result` name the last two axes.
+  Value perHead(Value x, StringRef axes, size_t operand, StringRef result) {
+    Value other = b.operand(operand);
+    Exprs own = sizesOf(x);
+    Exprs shared = sizesOf(other);
+    Expr group = own[Head] == shared[Head] ? 1 : floorDiv(own[Head], shared[Head]);
+    b.demand({shared[Head] * group, Condition::Relation::Equal, own[Head]}, "attention",
+             "needs the heads of its keys and values to divide those of its query");
+    // With an axis of their own, the query heads that share a key head make one larger matmul.
+    bool hasGroupAxis = group != 1 && !repeatsKeys;
+    if (hasGroupAxis) {
+      x = b.reshape(x, {own[Batch], shared[Head], group, own[Row], own[Column]});
+    } else {
+      Exprs map = identityIndex(shared.size());
+      map[Head] = floorDiv(map[Head], group);
+      shared[Head] = own[Head];
+      other = b.view(other, shared, map);
+    }
+    other = b.convert(other, elementTypeOf(x));
+    Value y = b.contract(
+        fmt::format("{0}{1},bhkf->{0}{2}", hasGroupAxis ? "bhg" : "bh", axes.str(), result.str()),
+        x, other);
+    if (hidesKeys)
+      y.getDefiningOp()->setAttr(kSkipZerosAttr, b.getUnitAttr());
+    own[Column] = sizesOf(y).back();
+    return b.reshape(y, own);
+  }
+
+  Value keepWhere(Value isVisible, Value scores) {
+    hidesKeys = true;
+    return b.select(isVisible, scores, kHidden);
+  }
+
+  /// Keeps the keys whose position, plus `offset`, compares so with `bound`.
+  Value keepKeys(Value scores, const Expr &offset, arith::CmpIPredicate predicate, Value bound) {
+    Value key = b.iota(sizes, Expr::variable(Column) + offset);
+    return keepWhere(b.make<arith::CmpIOp>(predicate, key, bound), scores);
+  }
+
+  Value applyMask(Value scores) {
+    if (std::optional<Expr> count = b.size("visible"))
+      scores = keepKeys(scores, 0, arith::CmpIPredicate::slt, b.iota(sizes, *count));
+    bool infinityHides = b.flag("infinity_hides");
+    if (!mask)
+      return scores;
+    b.checkBroadcasts(*mask, sizes);
+    if (elementTypeOf(b.operand(*mask)).isInteger(1))
+      return keepWhere(b.broadcast(b.operand(*mask), sizes), scores);
+    Value bias = b.broadcast(b.widened(*mask), sizes);
+    scores = b.add(scores, bias);
+    // Adding -inf would not hide a score that is NaN.
+    return infinityHides
+               ? keepWhere(b.binary<arith::CmpFOp>(bias, kHidden, arith::CmpFPredicate::UNE),
+                           scores)
+               : scores;
+  }
+
+  std::optional<Expr> reach(StringRef side) {
+    std::optional<Expr> count = b.size(side);
+    if (count && count->asConstant().value_or(0) < 0)
+      fail("needs the option '{}' not to be negative", side.str());
+    return count;
+  }
+
+  Value hideByPosition(Value scores) {
+    using enum arith::CmpIPredicate;
+    std::optional<Expr> left = reach("left");
+    std::optional<Expr> right = reach("right");
+    if (b.flag("causal"))
+      right = 0;
+    if (lengths && b.hasOption("past"))
+      fail("takes lengths or the option 'past', but not both");
+    Expr past = b.size("past").value_or(0);
+    if (!lengths && !left && !right)
+      return scores;
+
+    // The key to which each query belongs.
+    Value position;
+    if (lengths) {
+      b.checkHasSizes(*lengths, sizes[Batch]);
+      Value end = b.view(b.operand(*lengths), sizes, Expr::variable(Batch));
+      scores = keepKeys(scores, 0, slt, end);
+      position = b.make<arith::SubIOp>(end, b.iota(sizes, sizes[Row] - Expr::variable(Row)));
+    } else {
+      position = b.iota(sizes, Expr::variable(Row) + past);
+    }
+    if (right)
+      scores = keepKeys(scores, -*right, sle, position);
+    return left ? keepKeys(scores, *left, sge, position) : scores;
+  }
+
+  Expansion &b;
+  bool repeatsKeys;
+  /// Those of the scores.
+  Exprs sizes;
+  /// The numbers of these operands.
+  std::optional<size_t> mask;
+  std::optional<size_t> lengths;
+  /// Whether any has been so far. The value of a hidden key may be NaN, and must reach no result.
+  bool hidesKeys = false;
+};
+
+constexpr Composite kComposites[] = {
+    {"attention", 4, 6, [](Expansion &b) { return Attention(b).expand(); }},
+    {"safe_softmax", 1, 1, safeSoftmax}};
 
 } // namespace
 

@@ -30,7 +30,9 @@ const Composite &findComposite(std::string_view name) {
     for (auto family : {composites::elementwiseComposites(), composites::reductionComposites(),
                         composites::layoutComposites(), composites::arithmeticComposites(),
                         composites::attentionComposites(), composites::randomComposites(),
-                        composites::poolingComposites(), composites::convolutionComposites()})
+                        composites::poolingComposites(), composites::convolutionComposites(),
+                        composites::orderComposites(), composites::quantizationComposites(),
+                        composites::lossComposites()})
       for (const Composite &composite : family)
         all.emplace(composite.name, composite);
     return all;
@@ -58,21 +60,11 @@ composites::Values buildFormula(CompositeOp op, composites::Expansion &expansion
   return results;
 }
 
-LogicalResult expand(CompositeOp op, composites::Expansion &expansion) {
-  auto error = [&] { return emitError(op.getLoc(), "composite \"") << op.getCallee() << "\" "; };
-  composites::Values results;
-  try {
-    results = buildFormula(op, expansion);
-  } catch (const Error &misuse) {
-    return error() << misuse.what();
-  }
-  TypeRange types = ValueRange(results).getTypes();
-  if (!llvm::equal(types, op.getResultTypes()))
-    return error() << "gives (" << types << "), but is declared to give (" << op.getResultTypes()
-                   << ")";
-  op->replaceAllUsesWith(results);
-  op.erase();
-  return success();
+std::string describeTypes(TypeRange types) {
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  llvm::interleaveComma(types, stream, [&](Type type) { stream << "'" << type << "'"; });
+  return text;
 }
 
 struct ExpandCompositesPass : PassWrapper<ExpandCompositesPass, OperationPass<func::FuncOp>> {
@@ -90,9 +82,12 @@ struct ExpandCompositesPass : PassWrapper<ExpandCompositesPass, OperationPass<fu
   void runOnOperation() override {
     composites::MinorAxes minorAxes;
     getOperation().walk([&](CompositeOp op) {
-      composites::Expansion expansion(op, minorAxes, winograd);
-      if (failed(expand(op, expansion)))
+      try {
+        composites::expand(op, minorAxes, winograd);
+      } catch (const Error &misuse) {
+        emitError(op.getLoc(), "composite \"") << op.getCallee() << "\" " << misuse.what();
         signalPassFailure();
+      }
     });
     if (!minorAxes.empty())
       for (Block *block : blocksOutsideKernels(getOperation()))
@@ -105,6 +100,18 @@ struct ExpandCompositesPass : PassWrapper<ExpandCompositesPass, OperationPass<fu
 };
 
 } // namespace
+
+composites::Values composites::expand(CompositeOp op, MinorAxes &minorAxes, bool mayUseWinograd) {
+  Expansion expansion(op, minorAxes, mayUseWinograd);
+  Values results = buildFormula(op, expansion);
+  TypeRange types = ValueRange(results).getTypes();
+  if (!llvm::equal(types, op.getResultTypes()))
+    fail("gives ({}), but is declared to give ({})", describeTypes(types),
+         describeTypes(op.getResultTypes()));
+  op->replaceAllUsesWith(results);
+  op.erase();
+  return results;
+}
 
 std::unique_ptr<Pass> createExpandCompositesPass(bool winograd) {
   auto pass = std::make_unique<ExpandCompositesPass>();

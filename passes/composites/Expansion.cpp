@@ -8,9 +8,14 @@ using namespace mlir;
 
 namespace fusec::composites {
 
-void Expansion::checkBroadcasts(size_t index) {
+void Expansion::checkHasSizes(size_t index, ArrayRef<Expr> sizes) {
+  if (Exprs given = sizesOf(operand(index)); ArrayRef<Expr>(given) != sizes)
+    fail("needs operand {} to have the sizes {}, but they are {}", index, toString(sizes),
+         toString(given));
+}
+
+void Expansion::checkBroadcasts(size_t index, ArrayRef<Expr> to) {
   Exprs from = sizesOf(operand(index));
-  Exprs to = sizesOf(operand(0));
   bool fits = from.size() <= to.size();
   for (auto [source, target] : llvm::zip(llvm::reverse(from), llvm::reverse(to)))
     fits &= source == target || source == 1;
@@ -22,16 +27,21 @@ void Expansion::checkBroadcasts(size_t index) {
 Value Expansion::alignedOperand(size_t index) {
   if (elementTypeOf(operand(index)) != elementTypeOf(operand(0)))
     fail("needs operand {} to have the element type of operand 0; convert it first", index);
-  checkBroadcasts(index);
+  checkBroadcasts(index, sizesOf(operand(0)));
   return broadcast(operand(index), sizesOf(operand(0)));
 }
 
-Value Expansion::wideOperandAsGiven(size_t index) {
+Value Expansion::widened(size_t index) {
   if (!isa<FloatType>(elementTypeOf(operand(index))))
     fail("needs floats in operand {}; convert it first", index);
-  checkBroadcasts(index);
   Type wide = elementTypeOf(operand(0)).isF64() ? getF64Type() : getF32Type();
   return convert(operand(index), wide);
+}
+
+Value Expansion::wideOperandAsGiven(size_t index) {
+  Value wide = widened(index);
+  checkBroadcasts(index, sizesOf(operand(0)));
+  return wide;
 }
 
 Value Expansion::wideOperand(size_t index) {
@@ -115,6 +125,27 @@ Axes Expansion::countPerAxis(StringRef name, size_t rank) {
   return value ? Axes(list.asArrayRef()) : Axes(rank, 1);
 }
 
+Exprs Expansion::symbolicCountPerAxis(StringRef name, size_t rank) {
+  if (!isa_and_present<SizesAttr>(option(name)))
+    return llvm::to_vector_of<Expr, 4>(countPerAxis(name, rank));
+  Exprs counts = sizePerAxis(name, rank);
+  if (llvm::any_of(counts, [](const Expr &count) { return count.asConstant().value_or(1) < 1; }))
+    fail("needs positive entries in the option '{}'", name.str());
+  return counts;
+}
+
+std::optional<Expr> Expansion::size(StringRef name) {
+  Attribute value = option(name);
+  if (!value)
+    return std::nullopt;
+  if (auto whole = dyn_cast<IntegerAttr>(value); whole && whole.getValue().isSignedIntN(64))
+    return whole.getValue().getSExtValue();
+  auto sizes = dyn_cast<SizesAttr>(value);
+  if (!sizes || sizes.getSizes().size() != 1)
+    fail("needs an integer, or a #fuse.sizes<...> with one entry, for the option '{}'", name.str());
+  return sizes.getSizes().front();
+}
+
 Exprs Expansion::sizePerAxis(StringRef name, std::optional<size_t> given) {
   auto sizes = dyn_cast_if_present<SizesAttr>(option(name));
   size_t rank = given.value_or(sizesOf(operand(0)).size());
@@ -128,6 +159,20 @@ void Expansion::checkOptionsUsed() {
     for (NamedAttribute option : options)
       if (!usedOptions.contains(option.getName()))
         fail("has no option '{}'", option.getName().str());
+}
+
+void Expansion::demand(const Condition &condition, StringRef subject, StringRef problem) {
+  Ranges ranges = rangesAround(getInsertionBlock()->getParentOp());
+  if (ranges.proves(condition.negated()))
+    fail("{}", problem.str());
+  if (!ranges.proves(condition))
+    require(condition, subject + " " + problem);
+}
+
+Values Expansion::call(StringRef name, ValueRange operands, TypeRange results,
+                       ArrayRef<NamedAttribute> options) {
+  auto inner = CompositeOp::create(*this, results, name, operands, getDictionaryAttr(options));
+  return expand(inner, minorAxes, mayUseWinograd);
 }
 
 } // namespace fusec::composites

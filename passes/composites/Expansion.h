@@ -28,12 +28,18 @@ public:
   /// Any operand but the first, broadcast to the first one's sizes. Both have one element type.
   mlir::Value alignedOperand(size_t index);
   /// A float operand in the type that formulas compute in: f32, or f64 if the first operand is.
+  mlir::Value widened(size_t index);
+  /// The same, for one that must broadcast to the first operand's sizes.
   mlir::Value wideOperandAsGiven(size_t index);
   /// The same, broadcast to the first operand's sizes.
   mlir::Value wideOperand(size_t index);
+  /// Refuses an operand that lacks these sizes, or that does not broadcast to them.
+  void checkHasSizes(size_t index, llvm::ArrayRef<Expr> sizes);
+  void checkBroadcasts(size_t index, llvm::ArrayRef<Expr> sizes);
   /// Rounds to the element type of the first operand.
   mlir::Value narrow(mlir::Value value) { return convert(value, elementTypeOf(operand(0))); }
 
+  bool hasOption(llvm::StringRef name) { return static_cast<bool>(option(name)); }
   /// The option `axes`, or `axis`, of the first operand.
   Axes axes();
   int64_t axis();
@@ -41,14 +47,25 @@ public:
   bool flag(llvm::StringRef name);
   /// One of `choices`, by default the first.
   llvm::StringRef choice(llvm::StringRef name, llvm::ArrayRef<llvm::StringRef> choices);
+  /// An integer, or a `#fuse.sizes` with one entry.
+  std::optional<Expr> size(llvm::StringRef name);
   /// A size, which may be negative, for each of `given` axes; by default those of the first
   /// operand.
   Exprs sizePerAxis(llvm::StringRef name, std::optional<size_t> given = std::nullopt);
   /// Positive integers, by default 1.
   int64_t count(llvm::StringRef name);
   Axes countPerAxis(llvm::StringRef name, size_t rank);
+  /// The same, where a `#fuse.sizes` may give symbolic ones.
+  Exprs symbolicCountPerAxis(llvm::StringRef name, size_t rank);
   /// Refuses an option that the formula did not ask for: it would be a misspelling.
   void checkOptionsUsed();
+
+  /// Refuses sizes that break the condition: now if that is certain, and else at each call, where
+  /// the message is `subject` and then `problem`.
+  void demand(const Condition &condition, llvm::StringRef subject, llvm::StringRef problem);
+  /// The formula of another composite.
+  Values call(llvm::StringRef name, mlir::ValueRange operands, mlir::TypeRange results,
+              llvm::ArrayRef<mlir::NamedAttribute> options = {});
 
   /// Float arithmetic, where either side may be a number.
   struct Float {
@@ -88,16 +105,24 @@ public:
 
 private:
   mlir::Attribute option(llvm::StringRef name);
-  void checkBroadcasts(size_t index);
 
   CompositeOp op;
   llvm::StringSet<> usedOptions;
 };
 
+/// Up to this length of a row, "top_k" compares all pairs. That is as fast as narrowing down first.
+constexpr int64_t kShortRow = 128;
+
 /// As the composite "pad".
 mlir::Value padWith(Expansion &b, mlir::Value x, llvm::ArrayRef<Expr> before,
                     llvm::ArrayRef<Expr> after, mlir::Value fill,
                     llvm::StringRef mode = "constant");
+
+/// As the composite "p_norm", for `x` in the type that formulas compute in.
+mlir::Value normAlong(Expansion &b, mlir::Value x, llvm::ArrayRef<int64_t> axes, double p);
+
+/// Replaces `op` by its formula, and gives the results. Throws Error on misuse.
+Values expand(CompositeOp op, MinorAxes &minorAxes, bool mayUseWinograd = false);
 
 struct Composite {
   llvm::StringLiteral name;
@@ -114,5 +139,8 @@ llvm::ArrayRef<Composite> arithmeticComposites();
 llvm::ArrayRef<Composite> attentionComposites();
 llvm::ArrayRef<Composite> randomComposites();
 llvm::ArrayRef<Composite> poolingComposites();
+llvm::ArrayRef<Composite> orderComposites();
+llvm::ArrayRef<Composite> quantizationComposites();
+llvm::ArrayRef<Composite> lossComposites();
 
 } // namespace fusec::composites

@@ -16,47 +16,44 @@ public:
     if (input.size() <= kLeadingAxes)
       fail("needs an operand of rank 3 or more: a batch, channels, and the axes to pool");
     size_t rank = input.size() - kLeadingAxes;
-    window = b.countPerAxis("window", rank);
-    strides = b.countPerAxis("strides", rank);
-    dilations = b.countPerAxis("dilations", rank);
+    window = b.symbolicCountPerAxis("window", rank);
+    strides = b.symbolicCountPerAxis("strides", rank);
+    dilations = b.symbolicCountPerAxis("dilations", rank);
     before = b.sizePerAxis("before", rank);
-    after = b.sizePerAxis("after", rank);
-
     result.assign(input.begin(), input.begin() + kLeadingAxes);
-    for (size_t axis = 0; axis < rank; ++axis) {
-      Expr span = Expr(window[axis] - 1) * dilations[axis] + 1;
-      Expr room = length(axis) + before[axis] + after[axis] - span;
-      insistOnNonNegative(min(before[axis], after[axis]), "needs padding that is not negative");
-      insistOnNonNegative(room, "needs its window to fit in the padded input");
-      result.push_back(floorDiv(room, strides[axis]) + 1);
-    }
+    if (b.hasOption("sizes"))
+      padForSizes(b.sizePerAxis("sizes", rank));
+    else
+      fitInPadding(b.sizePerAxis("after", rank));
   }
 
-  /// The axes of the result, then those of the window. `x` has the sizes of the first operand.
+  /// The axes of the result, then those of the window. `x` has the sizes of the first operand, or
+  /// of its pooled axes alone.
   Value of(Value x, TypedAttr fill) {
-    auto everyAxis = [](Exprs amounts) {
-      amounts.insert(amounts.begin(), kLeadingAxes, 0);
+    size_t leading = sizesOf(x).size() - window.size();
+    auto everyAxis = [&](Exprs amounts) {
+      amounts.insert(amounts.begin(), leading, 0);
       return amounts;
     };
-    Exprs sizes = result;
-    Exprs map = identityIndex(result.size());
+    Exprs sizes(ArrayRef(result).drop_front(kLeadingAxes - leading));
+    Exprs map = identityIndex(sizes.size());
     for (auto [index, size, stride, dilation] :
-         llvm::zip_equal(llvm::drop_begin(map, kLeadingAxes), window, strides, dilations)) {
+         llvm::zip_equal(llvm::drop_begin(map, leading), window, strides, dilations)) {
       index = index * stride + Expr::variable(sizes.size()) * dilation;
       sizes.push_back(size);
     }
     return b.view(padWith(b, x, everyAxis(before), everyAxis(after), b.constant(fill)), sizes, map);
   }
 
+  Axes windowAxes() const {
+    return llvm::to_vector<4>(
+        llvm::seq(std::ssize(result), std::ssize(result) + std::ssize(window)));
+  }
   Value reduce(Combiner combiner, Value windows) {
-    auto first = std::ssize(result);
-    return b.reduce(combiner, windows,
-                    llvm::to_vector(llvm::seq(first, first + std::ssize(window))));
+    return b.reduce(combiner, windows, windowAxes());
   }
 
-  Value combine(Combiner combiner, Value x) {
-    return reduce(combiner, of(x, identityOf(combiner, elementTypeOf(x))));
-  }
+  Value sum(Value x) { return reduce(Combiner::Sum, of(x, b.getZeroAttr(elementTypeOf(x)))); }
 
   /// For each window, how many of its elements are not padding, but at least 1.
   Value counts(Type element) {
@@ -91,25 +88,66 @@ public:
                                           b.constant(never, sizesOf(windows))));
   }
 
+  /// The same, but where a window has NaNs it is the last of those. `windows` are padded with the
+  /// least value.
+  Value findFirstOrLastNan(Value windows, Value extreme) {
+    ArrayRef<Expr> image = ArrayRef(input).drop_front(kLeadingAxes);
+    TypedAttr never = identityOf(Combiner::Min, b.getI64Type());
+    Exprs sizes = sizesOf(windows);
+    Value places =
+        b.broadcast(of(b.iota(image, linearize(identityIndex(image.size()), image)), never), sizes);
+    auto equal = [&](Value x, Value y) {
+      return isa<FloatType>(elementTypeOf(x))
+                 ? b.equal(x, y)
+                 : b.make<arith::CmpIOp>(arith::CmpIPredicate::eq, x, y);
+    };
+    auto complement = [&](Value x) { return b.make<arith::XOrIOp>(x, b.constantLike(x, -1)); };
+    Value isExtreme = equal(windows, b.view(extreme, sizes, identityIndex(result.size())));
+    Value keys = b.select(isExtreme, places, b.constant(never, sizes));
+    // The complement of the last NaN's place is the lowest key.
+    Value isNumber = equal(windows, windows);
+    Value winner = reduce(Combiner::Min, b.select(isNumber, keys, complement(places)));
+    return b.make<arith::MaxSIOp>(winner, complement(winner));
+  }
+
 private:
   const Expr &length(size_t axis) const { return input[kLeadingAxes + axis]; }
+  Expr span(size_t axis) const { return (window[axis] - 1) * dilations[axis] + 1; }
 
-  void insistOnNonNegative(const Expr &size, StringRef message) {
-    Ranges ranges = rangesAround(b.getInsertionBlock()->getParentOp());
-    Condition condition{0, Condition::Relation::LessOrEqual, size};
-    if (ranges.proves(condition.negated()))
-      fail("{}", message.str());
-    if (!ranges.proves(condition))
-      b.require(condition, "pooling " + message);
+  void demandNonNegative(const Expr &size, StringRef problem) {
+    b.demand({0, Condition::Relation::LessOrEqual, size}, "pooling", problem);
+  }
+
+  /// Makes as many windows as fit.
+  void fitInPadding(ArrayRef<Expr> padding) {
+    after.assign(padding);
+    for (size_t axis = 0; axis < after.size(); ++axis) {
+      Expr room = length(axis) + before[axis] + after[axis] - span(axis);
+      demandNonNegative(min(before[axis], after[axis]), "needs padding that is not negative");
+      demandNonNegative(room, "needs its window to fit in the padded input");
+      result.push_back(floorDiv(room, strides[axis]) + 1);
+    }
+  }
+
+  /// Pads as far as so many windows reach.
+  void padForSizes(ArrayRef<Expr> counts) {
+    for (auto [axis, count] : llvm::enumerate(counts)) {
+      demandNonNegative(before[axis], "needs padding that is not negative");
+      if (count.asConstant().value_or(0) < 0)
+        fail("needs 'sizes' that are not negative");
+      after.push_back(
+          max((count - 1) * strides[axis] + span(axis) - before[axis] - length(axis), 0));
+      result.push_back(count);
+    }
   }
 
   Expansion &b;
   Exprs input;
   Exprs result;
   /// These have an entry for each pooled axis.
-  Axes window;
-  Axes strides;
-  Axes dilations;
+  Exprs window;
+  Exprs strides;
+  Exprs dilations;
   Exprs before;
   Exprs after;
 };
@@ -119,24 +157,43 @@ Values maxPool(Expansion &b) {
   Type element = elementTypeOf(x);
   bool isUnsigned = !isa<FloatType>(element) && (b.flag("unsigned") || element.isInteger(1));
   Windows windows(b);
-  Value greatest = windows.combine(isUnsigned ? Combiner::UnsignedMax : Combiner::Max, x);
-  if (b.resultCount() == 2)
-    return {greatest, windows.findFirst(x, greatest)};
-  return {greatest};
+  Combiner combiner = isUnsigned ? Combiner::UnsignedMax : Combiner::Max;
+  Value values = windows.of(x, identityOf(combiner, element));
+  Value greatest = windows.reduce(combiner, values);
+  bool picksLastNan = b.flag("last_nan");
+  if (b.resultCount() != 2)
+    return {greatest};
+  return {greatest, picksLastNan ? windows.findFirstOrLastNan(values, greatest)
+                                 : windows.findFirst(x, greatest)};
 }
 
 Values sumPool(Expansion &b) {
-  return {b.narrow(Windows(b).combine(Combiner::Sum, b.wideOperand(0)))};
+  Windows windows(b);
+  if (elementTypeOf(b.operand(0)).isInteger(1))
+    fail("needs numbers in operand 0; convert it first");
+  return {b.narrow(windows.sum(b.widen(b.operand(0))))};
+}
+
+Values normPool(Expansion &b) {
+  Windows windows(b);
+  Value x = b.wideOperand(0);
+  double p = b.number("p");
+  if (!(p > 0))
+    fail("needs a positive number for the option 'p'");
+  Value values = windows.of(x, b.getZeroAttr(elementTypeOf(x)));
+  return {b.narrow(normAlong(b, values, windows.windowAxes(), p))};
 }
 
 Values averagePool(Expansion &b) {
   Windows windows(b);
-  Value sums = windows.combine(Combiner::Sum, b.wideOperand(0));
+  Value sums = windows.sum(b.wideOperand(0));
   return {b.narrow(b.divide(sums, windows.counts(elementTypeOf(sums))))};
 }
 
-constexpr Composite kComposites[] = {
-    {"average_pool", 1, 1, averagePool}, {"max_pool", 1, 1, maxPool}, {"sum_pool", 1, 1, sumPool}};
+constexpr Composite kComposites[] = {{"average_pool", 1, 1, averagePool},
+                                     {"max_pool", 1, 1, maxPool},
+                                     {"norm_pool", 1, 1, normPool},
+                                     {"sum_pool", 1, 1, sumPool}};
 
 } // namespace
 

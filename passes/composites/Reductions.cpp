@@ -2,6 +2,7 @@
 // row, so that the passes over its elements only multiply and add.
 #include "passes/composites/Expansion.h"
 
+#include <cmath>
 #include <limits>
 
 using namespace mlir;
@@ -9,17 +10,17 @@ using namespace mlir;
 namespace fusec::composites {
 namespace {
 
-/// The first operand seen as rows: a row is what the reduced axes span.
+/// A tensor, by default the first operand, seen as rows: a row is what the reduced axes span.
 class Rows {
 public:
-  Rows(Expansion &b, Axes axes) : b(b), axes(std::move(axes)), sizes(sizesOf(b.operand(0))) {
+  Rows(Expansion &b, Value x, ArrayRef<int64_t> axes) : b(b), axes(axes), sizes(sizesOf(x)) {
     for (auto [axis, size] : llvm::enumerate(sizes))
-      if (llvm::is_contained(this->axes, static_cast<int64_t>(axis)))
+      if (llvm::is_contained(axes, static_cast<int64_t>(axis)))
         length = length * size;
       else
         rowIndex.push_back(Expr::variable(axis));
   }
-  explicit Rows(Expansion &b) : Rows(b, b.axes()) {}
+  explicit Rows(Expansion &b) : Rows(b, b.operand(0), b.axes()) {}
 
   Value sum(Value x) { return b.reduce(Combiner::Sum, x, axes); }
   Value max(Value x) { return b.reduce(Combiner::Max, x, axes); }
@@ -91,11 +92,22 @@ Values softmax(Expansion &b) {
   return {b.narrow(b.multiply(weights, rows.spread(b.divide(1.0, rows.sum(weights)))))};
 }
 
+/// `log(sum(exp(shifted)))`, with the peak's term of 1 kept out of the sum.
+Value logOfTotalNearOne(Expansion &b, Rows &rows, Value shifted) {
+  Value isPeak = b.equal(shifted, 0.0);
+  Value zero = b.constantLike(shifted, 0);
+  Value otherPeaks = b.subtract(rows.sum(b.select(isPeak, 1.0, zero)), 1.0);
+  Value rest = rows.sum(b.select(isPeak, zero, b.make<math::ExpOp>(shifted)));
+  return b.make<math::Log1pOp>(b.add(otherPeaks, rest));
+}
+
 Values logSoftmax(Expansion &b) {
   Value x = b.wideOperand(0);
   Rows rows(b);
   Value shifted = b.subtract(x, rows.spread(rows.max(x)));
-  Value logTotal = b.make<math::LogOp>(rows.sum(b.make<math::ExpOp>(shifted)));
+  Value logTotal = b.flag("precise_peak")
+                       ? logOfTotalNearOne(b, rows, shifted)
+                       : b.make<math::LogOp>(rows.sum(b.make<math::ExpOp>(shifted)));
   return {b.narrow(b.subtract(shifted, rows.spread(logTotal)))};
 }
 
@@ -141,19 +153,28 @@ Values variance(Expansion &b) {
 }
 
 /// Where the squares overflow or vanish, a power of two brings them into range.
-Values l2Norm(Expansion &b) {
-  Value x = b.wideOperand(0);
-  Rows rows(b);
+Value rootOfSquares(Expansion &b, Rows &rows, Value x) {
   Value plain = rows.sum(b.multiply(x, x));
   if (elementTypeOf(b.operand(0)).isF16())
-    return {b.narrow(b.make<math::SqrtOp>(plain))};
+    return b.make<math::SqrtOp>(plain);
   bool isDouble = elementTypeOf(x).isF64();
   double step = isDouble ? 0x1p600 : 0x1p90;
   Value scale =
       b.select(b.less(plain, isDouble ? 0x1p-512 : 0x1p-64), step, b.constantLike(plain, 1));
   scale = b.select(b.equal(plain, std::numeric_limits<double>::infinity()), 1 / step, scale);
   Value scaled = b.multiply(x, rows.spread(scale));
-  return {b.narrow(b.divide(b.make<math::SqrtOp>(rows.sum(b.multiply(scaled, scaled))), scale))};
+  return b.divide(b.make<math::SqrtOp>(rows.sum(b.multiply(scaled, scaled))), scale);
+}
+
+Values l2Norm(Expansion &b) {
+  Value x = b.wideOperand(0);
+  return {b.narrow(normAlong(b, x, b.axes(), 2))};
+}
+
+Values pNorm(Expansion &b) {
+  Value x = b.wideOperand(0);
+  Axes axes = b.axes();
+  return {b.narrow(normAlong(b, x, axes, b.number("p")))};
 }
 
 Value inverseDeviation(Expansion &b, Value variance) {
@@ -202,7 +223,7 @@ Values indexOfExtreme(Expansion &b) {
   int64_t axis = b.axis();
   bool isFloat = isa<FloatType>(elementTypeOf(x));
   bool isUnsigned = !isFloat && (b.flag("unsigned") || elementTypeOf(x).isInteger(1));
-  Value extreme = Rows(b, {axis}).spread(b.reduce(isUnsigned ? Unsigned : Signed, x, axis));
+  Value extreme = Rows(b, x, axis).spread(b.reduce(isUnsigned ? Unsigned : Signed, x, axis));
 
   Value isExtreme;
   if (isFloat) {
@@ -228,12 +249,37 @@ constexpr Composite kComposites[] = {
     {"log_softmax", 1, 1, logSoftmax},
     {"logsumexp", 1, 1, logSumExp},
     {"mean", 1, 1, mean},
+    {"p_norm", 1, 1, pNorm},
     {"rms_norm", 1, 2, rmsNorm},
     {"softmax", 1, 1, softmax},
     {"variance", 1, 1, variance},
 };
 
 } // namespace
+
+Value normAlong(Expansion &b, Value x, ArrayRef<int64_t> axes, double p) {
+  Rows rows(b, x, axes);
+  if (p == 2)
+    return rootOfSquares(b, rows, x);
+  Value magnitudes = b.make<math::AbsFOp>(x);
+  if (p == 0)
+    return rows.sum(b.convert(b.convert(magnitudes, b.getI1Type()), elementTypeOf(x)));
+  if (p == 1)
+    return rows.sum(magnitudes);
+  Value extreme = b.reduce(p > 0 ? Combiner::Max : Combiner::Min, magnitudes, axes);
+  if (std::isinf(p))
+    return extreme;
+
+  // In units of the term that counts most, no power overflows.
+  Value isUnit = b.make<arith::AndIOp>(b.less(0.0, extreme),
+                                       b.less(extreme, std::numeric_limits<double>::infinity()));
+  Value unit = b.select(isUnit, extreme, 1.0);
+  auto raise = [&](Value base, double exponent) {
+    return b.call("pow", {base, b.constantLike(base, exponent)}, base.getType()).front();
+  };
+  Value total = rows.sum(raise(b.divide(magnitudes, rows.spread(unit)), p));
+  return b.multiply(raise(total, 1 / p), unit);
+}
 
 ArrayRef<Composite> reductionComposites() { return kComposites; }
 

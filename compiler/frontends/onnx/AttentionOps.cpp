@@ -1,15 +1,11 @@
-// Attention and RotaryEmbedding, in the primitives that a model would spell them in.
+// Attention and RotaryEmbedding.
 #include "compiler/frontends/onnx/Ops.h"
-#include "dialects/fuse/SkipZeros.h"
-
-#include <limits>
 
 using namespace mlir;
 
 namespace fusec::onnx {
 namespace {
 
-constexpr double kMaskedOut = -std::numeric_limits<double>::infinity();
 enum Axis : uint8_t { Batch, Head, Position, Feature };
 
 /// `[batch, position, head * feature]` or `[batch, head, position, feature]` as the latter.
@@ -72,16 +68,13 @@ void rotaryEmbedding(NodeImporter &n) {
       mergeHeads(n, n.cast(n.withSizes(n.join(Feature, parts), x.sizes()), given.type), given));
 }
 
-Operand times(NodeImporter &n, const Operand &x, double factor) {
-  return x.with(n.make<arith::MulFOp>(x.value, n.constantLike(x, factor)));
-}
-
-Operand scaleScores(NodeImporter &n, const Operand &scores, const Expr &features) {
+/// With rank 0, in the type of `query`.
+Value scaleFor(NodeImporter &n, const Operand &query) {
   if (std::optional<float> scale = n.attribute<float>("scale"))
-    return times(n, scores, *scale);
-  Value root = n.make<math::SqrtOp>(n.cast({n.iota({}, features), DType::I64}, scores.type).value);
-  Value scale = n.evaluator().settle(n.make<arith::DivFOp>(n.constantLike(root, 1), root));
-  return scores.with(n.make<arith::MulFOp>(scores.value, n.broadcast(scale, scores.sizes())));
+    return n.constant(n.getFloatAttr(elementTypeOf(query), *scale));
+  Value features = n.cast({n.iota({}, query.size(Feature)), DType::I64}, query.type);
+  Value root = n.make<math::SqrtOp>(features);
+  return n.evaluator().settle(n.make<arith::DivFOp>(n.constantLike(root, 1), root));
 }
 
 /// Nothing if that side has no bound.
@@ -93,60 +86,21 @@ std::optional<int64_t> windowSize(NodeImporter &n, StringRef name) {
   return size == -1 || size > kBeyondAnyLength ? std::nullopt : std::optional(size);
 }
 
-/// `scores` is `[batch, head, query, key]`, and the first `past` keys come before every query.
-Operand applyMasks(NodeImporter &n, Operand scores, const Expr &past) {
-  Exprs sizes = scores.sizes();
-  auto keepWhere = [&](Value isVisible) {
-    return scores.with(
-        n.make<arith::SelectOp>(isVisible, scores.value, n.constantLike(scores, kMaskedOut)));
-  };
-  Value key = n.iota(sizes, Expr::variable(3));
-  auto keepKeysBefore = [&](Value end) {
-    return keepWhere(n.make<arith::CmpIOp>(arith::CmpIPredicate::slt, key, end));
-  };
-  if (n.hasInput(3)) {
-    Operand mask = n.input(3);
-    if (mask.rank() == 0)
-      invalid("its mask has rank 0");
-    int64_t last = mask.rank() - 1;
-    Expr covered = mask.size(last);
-    // Since opset 24, the keys that a short mask does not cover are hidden.
-    if (n.opset() >= 24 && !n.sizes().decide(equal(covered, sizes[3]), true)) {
-      n.sizes().demand(less(covered, sizes[3]), "its mask is longer than its keys");
-      mask = padded(n, mask, last, {0, sizes[3] - covered}, "constant");
-      scores = keepKeysBefore(n.iota(sizes, covered));
-    }
-    mask = n.broadcastTo(mask.type == DType::Bool ? mask : n.cast(mask, scores.type), sizes);
-    if (mask.type == DType::Bool) {
-      scores = keepWhere(mask);
-    } else {
-      // Adding -inf would not hide a score that is NaN.
-      scores = scores.with(n.make<arith::AddFOp>(scores.value, mask.value));
-      Value hiding = n.constantLike(mask.value, -std::numeric_limits<double>::infinity());
-      scores = keepWhere(n.make<arith::CmpFOp>(arith::CmpFPredicate::UNE, mask.value, hiding));
-    }
+/// The mask with the `sizes` of the scores.
+Value maskFor(NodeImporter &n, ArrayRef<Expr> sizes, DType type, NamedAttrList &options) {
+  Operand mask = n.input(3);
+  if (mask.rank() == 0)
+    invalid("its mask has rank 0");
+  int64_t last = mask.rank() - 1;
+  Expr covered = mask.size(last);
+  // Since opset 24, the keys that a short mask does not cover are hidden.
+  if (n.opset() >= 24 && !n.sizes().decide(equal(covered, sizes.back()), true)) {
+    n.sizes().demand(less(covered, sizes.back()), "its mask is longer than its keys");
+    mask = padded(n, mask, last, {0, sizes.back() - covered}, "constant");
+    options.append(n.option("visible", Exprs{covered}));
   }
-  // Keys are measured from each query's own position. With padding, the last query belongs to the
-  // last key that is not padding.
-  Value position = n.iota(sizes, Expr::variable(2) + past);
-  if (n.hasInput(6)) {
-    if (n.hasInput(4))
-      invalid("it has both past_key and nonpad_kv_seqlen");
-    Value lengths = n.withSizes(n.cast(n.input(6, SignedIntegers), DType::I64), sizes[Batch]);
-    Value end = n.view(lengths, sizes, Expr::variable(Batch));
-    scores = keepKeysBefore(end);
-    position = n.make<arith::SubIOp>(end, n.iota(sizes, sizes[2] - Expr::variable(2)));
-  }
-  auto keyPlus = [&](int64_t offset) { return n.iota(sizes, Expr::variable(3) + offset); };
-  std::optional<int64_t> right = windowSize(n, "right_window_size");
-  if (n.flag("is_causal"))
-    right = 0;
-  if (right)
-    scores =
-        keepWhere(n.make<arith::CmpIOp>(arith::CmpIPredicate::sle, keyPlus(-*right), position));
-  if (std::optional<int64_t> left = windowSize(n, "left_window_size"))
-    scores = keepWhere(n.make<arith::CmpIOp>(arith::CmpIPredicate::sge, keyPlus(*left), position));
-  return scores;
+  options.append(n.flagOption("infinity_hides"));
+  return n.broadcastTo(mask.type == DType::Bool ? mask : n.cast(mask, type), sizes);
 }
 
 void attention(NodeImporter &n) {
@@ -154,12 +108,12 @@ void attention(NodeImporter &n) {
   Operand query = splitHeads(n, given, "q_num_heads");
   Operand key = splitHeads(n, n.inputLike(1, given), "kv_num_heads");
   Operand value = splitHeads(n, n.input(2, Floats), "kv_num_heads");
-  Expr past = 0;
+  NamedAttrList options;
   if (n.hasInput(4) || n.hasInput(5)) {
     Expr fresh = key.size(Position);
     key = n.join(Position, {splitHeads(n, n.inputLike(4, key), "kv_num_heads"), key});
     value = n.join(Position, {splitHeads(n, n.inputLike(5, value), "kv_num_heads"), value});
-    past = key.size(Position) - fresh;
+    options.append(n.option("past", Exprs{key.size(Position) - fresh}));
   }
   Exprs q = query.sizes();
   Expr shared = key.size(Head);
@@ -169,41 +123,38 @@ void attention(NodeImporter &n) {
   key = n.withSizes(key, {q[Batch], shared, keys, q[Feature]});
   value = n.withSizes(value, {q[Batch], shared, keys, value.size(Feature)});
 
-  // Query heads that share a key head get an axis of their own, so keys are not repeated.
-  auto perHead = [&](const Operand &x, StringRef axes, const Operand &other, StringRef result,
-                     bool skipsZeros = false) {
-    StringRef heads = group == 1 ? "bh" : "bhg";
-    Value y = n.contract(
-        fmt::format("{0}{1},bhkf->{0}{2}", heads.str(), axes.str(), result.str()),
-        group == 1 ? x : n.reshape(x, {q[Batch], shared, group, q[Position], x.size(3)}), other);
-    if (skipsZeros)
-      y.getDefiningOp()->setAttr(kSkipZerosAttr, n.getUnitAttr());
-    return x.with(group == 1 ? y
-                             : n.reshape(y, {q[Batch], q[Head], q[Position], sizesOf(y).back()}));
-  };
-  // Scores may overflow f16 before they are scaled.
-  Operand scores =
-      scaleScores(n, perHead(n.widened(query), "qf", n.widened(key), "qk"), q[Feature]);
-  // After the masks, the cap would make the score of a hidden key finite.
-  double cap = n.real("softcap", 0);
-  Operand capped = scores;
-  if (cap > 0)
-    capped = times(n, scores.with(n.make<math::TanhOp>(times(n, scores, 1 / cap).value)), cap);
-  Operand masked = applyMasks(n, capped, past);
+  query = n.widened(query);
+  SmallVector<Value> operands{query, n.widened(key), n.cast(value, query.type), scaleFor(n, query)};
+  options.append(n.option("softcap", n.real("softcap", 0)));
+  Exprs scores = {q[Batch], q[Head], q[Position], keys};
+  if (n.hasInput(3))
+    operands.push_back(maskFor(n, scores, query.type, options));
+  if (n.hasInput(6)) {
+    if (n.hasInput(4))
+      invalid("it has both past_key and nonpad_kv_seqlen");
+    operands.push_back(n.withSizes(n.cast(n.input(6, SignedIntegers), DType::I64), q[Batch]));
+  }
+  if (std::optional<int64_t> right = windowSize(n, "right_window_size"))
+    options.set("right", n.getI64IntegerAttr(*right));
+  options.append(n.flagOption("causal", n.flag("is_causal")));
+  if (std::optional<int64_t> left = windowSize(n, "left_window_size"))
+    options.set("left", n.getI64IntegerAttr(*left));
   n.ignoreAttribute("softmax_precision");
-  bool hasMasks = masked.value != capped.value;
-  Operand shares = n.apply(hasMasks ? "safe_softmax" : "softmax", masked,
-                           n.option("axes", ArrayRef<int64_t>{3}));
-  Operand mixed = perHead(shares, "qk", n.cast(value, shares.type), "qf", hasMasks);
 
-  Operands stages{scores, capped, masked, shares};
+  constexpr StringLiteral kStages[] = {"scores", "capped_scores", "masked_scores", "weights"};
   int64_t stage = n.integer("qk_matmul_output_mode", 0);
-  if (stage < 0 || stage >= std::ssize(stages))
+  if (stage < 0 || stage >= std::ssize(kStages))
     invalid("its qk_matmul_output_mode is {}, not 0 to 3", stage);
-  n.output(mergeHeads(n, n.cast(mixed, given.type), given));
+  options.append(n.option("also", kStages[stage]));
+
+  Type element = elementTypeOf(query);
+  Exprs mixed = {q[Batch], q[Head], q[Position], value.size(Feature)};
+  ResultRange results = n.compositeWithResults(
+      "attention", operands, {tensorType(mixed, element), tensorType(scores, element)}, options);
+  n.output(mergeHeads(n, n.cast(query.with(results[0]), given.type), given));
   n.output(key);
   n.output(value);
-  n.output(n.cast(stages[stage], given.type));
+  n.output(n.cast(query.with(results[1]), given.type));
 }
 
 constexpr OpImporter kOps[] = {{"Attention", attention}, {"RotaryEmbedding", rotaryEmbedding}};

@@ -30,10 +30,12 @@ bool followsFromFlags(Value condition) {
 
 bool mayFault(Operation *op) {
   auto composite = dyn_cast<CompositeOp>(op);
+  StringRef name = composite ? composite.getCallee() : "";
+  if (isa<GatherOp, ScatterOp>(op) || name == "nll_loss" || name == "top_k")
+    return true;
   if (!isa<arith::DivSIOp, arith::DivUIOp, arith::RemSIOp, arith::RemUIOp>(op) &&
-      !(composite && composite.getCallee() == "remainder" &&
-        isa<IntegerType>(elementTypeOf(op->getResult(0)))))
-    return isa<GatherOp, ScatterOp>(op);
+      !(name == "remainder" && isa<IntegerType>(elementTypeOf(op->getResult(0)))))
+    return false;
   auto divisor = dyn_cast_if_present<IntegerAttr>(splatValue(op->getOperand(1)));
   return !divisor || divisor.getValue().isZero();
 }

@@ -503,6 +503,17 @@ Operand NodeImporter::apply(StringRef name, ArrayRef<Operand> operands,
   return first.with(composite(name, valuesOf(operands), first.value.getType(), options));
 }
 
+ResultRange NodeImporter::compositeWithResults(StringRef name, ValueRange operands,
+                                               TypeRange results,
+                                               ArrayRef<NamedAttribute> options) {
+  return CompositeOp::create(*this, results, name, operands, getDictionaryAttr(options))
+      .getResults();
+}
+
+NamedAttribute NodeImporter::flagOption(StringRef name, bool isSet) {
+  return getNamedAttr(name, getBoolAttr(isSet));
+}
+
 NamedAttribute NodeImporter::option(StringRef name, double number) {
   return getNamedAttr(name, getF64FloatAttr(number));
 }

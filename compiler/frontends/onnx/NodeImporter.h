@@ -200,6 +200,10 @@ public:
   /// A composite whose one result has the type of its first operand.
   Operand apply(llvm::StringRef name, llvm::ArrayRef<Operand> operands,
                 llvm::ArrayRef<mlir::NamedAttribute> options = {});
+  mlir::ResultRange compositeWithResults(llvm::StringRef name, mlir::ValueRange operands,
+                                         mlir::TypeRange results,
+                                         llvm::ArrayRef<mlir::NamedAttribute> options);
+  mlir::NamedAttribute flagOption(llvm::StringRef name, bool isSet = true);
   mlir::NamedAttribute option(llvm::StringRef name, double number);
   mlir::NamedAttribute option(llvm::StringRef name, llvm::StringRef text);
   mlir::NamedAttribute option(llvm::StringRef name, llvm::ArrayRef<int64_t> axes);

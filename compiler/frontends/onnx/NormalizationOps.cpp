@@ -39,10 +39,10 @@ Operands withMoments(NodeImporter &n, ArrayRef<Operand> operands, ArrayRef<int64
   for (int64_t axis : axes)
     sizes[axis] = 1;
   Type perRow = tensorType(sizes, elementTypeOf(x));
-  auto op = CompositeOp::create(n, TypeRange{x.value.getType(), perRow, perRow}, "layer_norm",
-                                valuesOf(operands),
-                                n.getDictionaryAttr({n.option("axes", axes), epsilon}));
-  return {x.with(op.getResult(0)), x.with(op.getResult(1)), x.with(op.getResult(2))};
+  ResultRange results =
+      n.compositeWithResults("layer_norm", valuesOf(operands), {x.value.getType(), perRow, perRow},
+                             {n.option("axes", axes), epsilon});
+  return {x.with(results[0]), x.with(results[1]), x.with(results[2])};
 }
 
 /// Unlike the composite "mean" it is exact for equal elements, so that they have no deviation.
@@ -126,6 +126,16 @@ void batchNormalization(NodeImporter &n) {
   n.output(isList ? n.squeeze(y, 1) : y);
   for (const Operand &running : updated)
     n.output(running);
+}
+
+/// The greatest magnitude along `axes`, or 1 where that is 0 or not finite. No power of a quotient
+/// by it overflows, and the largest does not vanish.
+Operand scaleOfRows(NodeImporter &n, const Operand &x, ArrayRef<int64_t> axes) {
+  Value peak = n.reduce(Combiner::Max, n.make<math::AbsFOp>(x.value), axes);
+  // A number differs from its half unless it is 0 or infinite, and NaN compares false.
+  Value half = n.make<arith::MulFOp>(peak, n.constantLike(peak, 0.5));
+  Value isUsable = n.make<arith::CmpFOp>(arith::CmpFPredicate::OLT, half, peak);
+  return x.with(n.make<arith::SelectOp>(isUsable, peak, n.constantLike(peak, 1)));
 }
 
 void lpNormalization(NodeImporter &n) {

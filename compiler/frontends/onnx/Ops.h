@@ -38,10 +38,6 @@ Operand take(NodeImporter &n, const Operand &x, int64_t axis, const Operand &ind
 Operand padded(NodeImporter &n, llvm::ArrayRef<Operand> given, llvm::ArrayRef<int64_t> axes,
                llvm::ArrayRef<Expr> amounts, llvm::StringRef mode);
 
-/// The composite "argmax" or "argmin".
-Operand indexOfExtreme(NodeImporter &n, llvm::StringRef name, const Operand &x, int64_t axis,
-                       bool last);
-
 /// A composite such as "mean", whose result lacks the sorted `axes`.
 Operand statistic(NodeImporter &n, llvm::StringRef name, const Operand &x,
                   llvm::ArrayRef<int64_t> axes);
@@ -50,13 +46,8 @@ Operand statistic(NodeImporter &n, llvm::StringRef name, const Operand &x,
 mlir::Value spread(NodeImporter &n, const Operand &reduced, const Operand &x,
                    llvm::ArrayRef<int64_t> axes);
 
-/// LogSoftmax. The peak's term of 1 is kept out of the sum, since ONNX wants the logarithm of a
-/// probability near 1 to be accurate, and not 0.
+/// LogSoftmax. ONNX wants the logarithm of a probability near 1 to be accurate, and not 0.
 Operand logProbabilities(NodeImporter &n, const Operand &x, llvm::ArrayRef<int64_t> axes);
-
-/// The greatest magnitude along `axes`, or 1 where that is 0 or not finite. No power of a quotient
-/// by it overflows, and the largest does not vanish.
-Operand scaleOfRows(NodeImporter &n, const Operand &x, llvm::ArrayRef<int64_t> axes);
 
 /// The p-norm along `axes`, which is finite wherever it fits its type.
 Operand normAlong(NodeImporter &n, const Operand &x, llvm::ArrayRef<int64_t> axes, int64_t p);

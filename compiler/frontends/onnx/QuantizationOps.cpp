@@ -1,28 +1,29 @@
 // ONNX ops between floats and the integers that stand for them.
 #include "compiler/frontends/onnx/Ops.h"
+#include "passes/composites/Expansion.h"
 
 using namespace mlir;
 
 namespace fusec::onnx {
 namespace {
 
-/// Repeats a scale or a zero point, given for the tensor, for each index of an axis, or by blocks.
-Value spreadOver(NodeImporter &n, const Operand &given, const Operand &x) {
+/// Checks a scale or a zero point, which is given for the tensor, for each index of an axis, or by
+/// blocks. Adds the options that say which.
+Value fitTo(NodeImporter &n, const Operand &given, const Operand &x, NamedAttrList &options) {
   int64_t axis = n.integer("axis", 1);
   int64_t block = n.integer("block_size", 0);
-  Exprs sizes = x.sizes();
   if (block < 0)
     invalid("its block_size is negative");
   if (given.rank() == 0 || (given.rank() == 1 && n.sizes().decide(equal(given.size(0), 1))))
-    return n.view(given, sizes, Exprs(given.rank(), 0));
+    return n.view(given, {}, Exprs(given.rank(), 0));
   axis = n.axisIn(axis, x.rank());
+  options.set("axis", n.getI64IntegerAttr(axis));
   if (block == 0)
-    return n.view(n.withSizes(given, sizes[axis]), sizes, Expr::variable(axis));
-  Exprs blocks = sizes;
-  Exprs map = identityIndex(sizes.size());
-  blocks[axis] = ceilDiv(sizes[axis], block);
-  map[axis] = floorDiv(map[axis], block);
-  return n.view(n.withSizes(given, blocks), sizes, map);
+    return n.withSizes(given, x.size(axis));
+  options.set("block_size", n.getI64IntegerAttr(block));
+  Exprs blocks = x.sizes();
+  blocks[axis] = ceilDiv(blocks[axis], block);
+  return n.withSizes(given, blocks);
 }
 
 DType typeAttribute(NodeImporter &n, StringRef name, DType fallback) {
@@ -44,14 +45,15 @@ void quantize(NodeImporter &n) {
     Operand converted = n.cast(operand, precision);
     return n.integer("precision", 0) == 0 ? converted : rounded(n, converted);
   };
-  Value steps = n.make<arith::DivFOp>(inPrecision(x).value, spreadOver(n, inPrecision(scale), x));
-  Operand level = n.widened({n.make<math::RoundEvenOp>(steps), precision});
+  NamedAttrList options(n.flagOption("unsigned", isUnsigned(type)));
+  SmallVector<Value> operands{inPrecision(x), fitTo(n, inPrecision(scale), x, options)};
+  // Converted here, a constant is converted once and for all.
   if (n.hasInput(2)) {
-    Operand zero = n.cast(n.inputLike(2, {nullptr, type}), level.type);
-    level = level.with(n.make<arith::AddFOp>(level.value, spreadOver(n, zero, x)));
+    DType wide = precision == DType::F64 ? precision : DType::F32;
+    operands.push_back(fitTo(n, n.cast(n.inputLike(2, {nullptr, type}), wide), x, options));
   }
-  // The conversion saturates.
-  n.output(n.cast(level, type));
+  Type result = tensorType(x.sizes(), typeFor(type, n));
+  n.output(Operand{n.composite("quantize", operands, result, options), type});
 }
 
 void dequantize(NodeImporter &n) {
@@ -60,11 +62,18 @@ void dequantize(NodeImporter &n) {
   DType type = typeAttribute(n, "output_dtype", scale.type);
   if (byteWidth(x.type) > 4 || x.type == DType::U32 || !isFloat(type))
     invalid("it cannot turn {} into {}", toString(x.type), toString(type));
-  Operand level = n.cast(x, DType::I32);
+  NamedAttrList options(n.flagOption("unsigned", isUnsigned(x.type)));
+  SmallVector<Value> operands{x};
   if (n.hasInput(2))
-    level = level.with(n.make<arith::SubIOp>(
-        level.value, spreadOver(n, n.cast(n.inputLike(2, x), DType::I32), x)));
-  Value y = n.make<arith::MulFOp>(n.cast(level, scale.type).value, spreadOver(n, scale, x));
+    operands.push_back(fitTo(n, n.cast(n.inputLike(2, x), DType::I32), x, options));
+  operands.insert(operands.begin() + 1, fitTo(n, scale, x, options));
+  Value y =
+      n.composite("dequantize", operands, tensorType(x.sizes(), elementTypeOf(scale)), options);
+  // The evaluator reads primitives, and makes a constant of a small quantized one such as a bias.
+  if (product(x.sizes()).asConstant().value_or(INT64_MAX) <= kMaxSmallElements) {
+    composites::MinorAxes unused;
+    y = composites::expand(y.getDefiningOp<CompositeOp>(), unused).front();
+  }
   n.output(n.cast(scale.with(y), type));
 }
 

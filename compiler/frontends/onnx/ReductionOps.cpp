@@ -69,6 +69,18 @@ Exprs without(ArrayRef<Expr> sizes, ArrayRef<int64_t> axes) {
   return kept;
 }
 
+/// The composite "argmax" or "argmin".
+Operand indexOfExtreme(NodeImporter &n, StringRef name, const Operand &x, int64_t axis, bool last) {
+  NamedAttrList options;
+  options.set("axis", n.getI64IntegerAttr(axis));
+  if (last)
+    options.set("last", n.getUnitAttr());
+  if (isUnsigned(x.type))
+    options.set("unsigned", n.getUnitAttr());
+  Type type = tensorType(without(x.sizes(), axis), n.getI64Type());
+  return {n.composite(name, x.value, type, options), DType::I64};
+}
+
 void argExtreme(NodeImporter &n, StringRef name) {
   Operand x = n.input(0, Numbers);
   int64_t axis = n.axisIn(n.integer("axis", 0), x.rank());
@@ -127,17 +139,6 @@ constexpr OpImporter kOps[] = {
 
 } // namespace
 
-Operand indexOfExtreme(NodeImporter &n, StringRef name, const Operand &x, int64_t axis, bool last) {
-  NamedAttrList options;
-  options.set("axis", n.getI64IntegerAttr(axis));
-  if (last)
-    options.set("last", n.getUnitAttr());
-  if (isUnsigned(x.type))
-    options.set("unsigned", n.getUnitAttr());
-  Type type = tensorType(without(x.sizes(), axis), n.getI64Type());
-  return {n.composite(name, x.value, type, options), DType::I64};
-}
-
 Operand statistic(NodeImporter &n, StringRef name, const Operand &x, ArrayRef<int64_t> axes) {
   Type type = tensorType(without(x.sizes(), axes), elementTypeOf(x));
   return x.with(n.composite(name, x.value, type, n.option("axes", axes)));
@@ -148,41 +149,13 @@ Value spread(NodeImporter &n, const Operand &reduced, const Operand &x, ArrayRef
 }
 
 Operand logProbabilities(NodeImporter &n, const Operand &x, ArrayRef<int64_t> axes) {
-  Value peak = spread(n, combine<Combiner::Max>(n, x, axes), x, axes);
-  Value shifted = n.make<arith::SubFOp>(x.value, peak);
-  Value zero = n.constantLike(x, 0);
-  Value isPeak = n.make<arith::CmpFOp>(arith::CmpFPredicate::OEQ, shifted, zero);
-  auto sumOf = [&](Value ofPeaks, Value ofOthers) {
-    return n.reduce(Combiner::Sum, n.make<arith::SelectOp>(isPeak, ofPeaks, ofOthers), axes);
-  };
-  Value peaks = sumOf(n.constantLike(x, 1), zero);
-  Value rest = n.make<arith::AddFOp>(n.make<arith::SubFOp>(peaks, n.constantLike(peaks, 1)),
-                                     sumOf(zero, n.make<math::ExpOp>(shifted)));
-  Value logTotal = spread(n, x.with(n.make<math::Log1pOp>(rest)), x, axes);
-  return x.with(n.make<arith::SubFOp>(shifted, logTotal));
-}
-
-Operand scaleOfRows(NodeImporter &n, const Operand &x, ArrayRef<int64_t> axes) {
-  Value peak = n.reduce(Combiner::Max, n.make<math::AbsFOp>(x.value), axes);
-  // A number differs from its half unless it is 0 or infinite, and NaN compares false.
-  Value half = n.make<arith::MulFOp>(peak, n.constantLike(peak, 0.5));
-  Value isUsable = n.make<arith::CmpFOp>(arith::CmpFPredicate::OLT, half, peak);
-  return x.with(n.make<arith::SelectOp>(isUsable, peak, n.constantLike(peak, 1)));
+  return n.apply("log_softmax", x, {n.option("axes", axes), n.flagOption("precise_peak")});
 }
 
 Operand normAlong(NodeImporter &n, const Operand &x, ArrayRef<int64_t> axes, int64_t p) {
-  if (p < 1)
-    invalid("its p is {}, and must be positive", p);
-  if (p <= 2)
-    return p == 1 ? sumOfMagnitudes(n, x, axes) : l2Norm(n, x, axes);
-  auto raise = [&](Value base, double exponent) {
-    return n.apply("pow", {x.with(base), x.with(n.constantLike(base, exponent))});
-  };
-  Operand scale = scaleOfRows(n, x, axes);
-  Value shares = n.make<arith::DivFOp>(n.make<math::AbsFOp>(x.value), spread(n, scale, x, axes));
-  auto order = static_cast<double>(p);
-  Value root = raise(kSum(n, raise(shares, order), axes), 1 / order);
-  return x.with(n.make<arith::MulFOp>(root, scale.value));
+  Type type = tensorType(without(x.sizes(), axes), elementTypeOf(x));
+  return x.with(n.composite("p_norm", x.value, type,
+                            {n.option("axes", axes), n.option("p", static_cast<double>(p))}));
 }
 
 ArrayRef<OpImporter> reductionOps() { return kOps; }

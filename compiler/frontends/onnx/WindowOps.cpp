@@ -231,10 +231,11 @@ Window poolWindow(NodeImporter &n, const Operand &x) {
 }
 
 /// With `wantsIndices`, the composite has a second result.
-ResultRange pool(StringRef name, const Operand &x, const Window &window,
-                 bool wantsIndices = false) {
+ResultRange pool(StringRef name, const Operand &x, const Window &window, bool wantsIndices = false,
+                 ArrayRef<NamedAttribute> ownOptions = {}) {
   NodeImporter &n = window.n;
   NamedAttrList options = window.options();
+  options.append(ownOptions);
   options.append(n.option("window", n.numbersOf(window.kernel)));
   if (isUnsigned(x.type))
     options.set("unsigned", n.getUnitAttr());
@@ -242,8 +243,7 @@ ResultRange pool(StringRef name, const Operand &x, const Window &window,
   SmallVector<Type> types{tensorType(sizes, elementTypeOf(x))};
   if (wantsIndices)
     types.push_back(tensorType(sizes, n.getI64Type()));
-  return CompositeOp::create(n, types, name, x.value, options.getDictionary(n.getContext()))
-      .getResults();
+  return n.compositeWithResults(name, x.value, types, options);
 }
 
 void maxPool(NodeImporter &n) {
@@ -287,28 +287,24 @@ void averagePool(NodeImporter &n) {
   n.output(x.with(pool("average_pool", x, window)[0]));
 }
 
+int64_t orderOfNorm(NodeImporter &n) {
+  int64_t p = n.integer("p", 2);
+  if (p < 1)
+    invalid("its p is {}, and must be positive", p);
+  return p;
+}
+
 void lpPool(NodeImporter &n) {
   Operand x = imageInput(n, Floats);
   Window window = poolWindow(n, x);
-  Exprs sizes = window.resultSizes(x.size(0), x.size(1));
-  Exprs map = identityIndex(sizes.size());
-  for (size_t axis = 0; axis < window.rank(); ++axis) {
-    Expr &index = map[kLeadingAxes + axis];
-    index = index * window.strides[axis] + Expr::variable(sizes.size()) * window.dilations[axis];
-    sizes.push_back(window.kernel[axis]);
-  }
-  Exprs pads = window.before;
-  pads.append(window.after);
-  Value windows =
-      n.view(padded(n, x, axesBetween(kLeadingAxes, x.rank()), pads, "constant"), sizes, map);
-  n.output(
-      normAlong(n, x.with(windows), axesBetween(x.rank(), std::ssize(sizes)), n.integer("p", 2)));
+  NamedAttribute p = n.option("p", static_cast<double>(orderOfNorm(n)));
+  n.output(x.with(pool("norm_pool", x, window, /*wantsIndices=*/false, p)[0]));
 }
 
 void globalLpPool(NodeImporter &n) {
   Operand x = imageInput(n, Floats);
   Integers axes = axesBetween(kLeadingAxes, x.rank());
-  n.output(n.unsqueeze(normAlong(n, x, axes, n.integer("p", 2)), axes));
+  n.output(n.unsqueeze(normAlong(n, x, axes, orderOfNorm(n)), axes));
 }
 
 void globalMaxPool(NodeImporter &n) {

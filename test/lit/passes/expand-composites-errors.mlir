@@ -68,3 +68,97 @@ func.func @misuse(%x: tensor<2x3xf32>, %row: tensor<2xf32>, %whole: tensor<2x3xi
 
   return
 }
+
+func.func @attention(%q: tensor<1x4x2x8xf32>, %k: tensor<1x3x5x8xf32>, %s: tensor<f32>,
+                     %row: tensor<3xf32>, %lengths: tensor<1xi64>) {
+  // expected-error @below {{"attention" needs operand 1 to have rank 4}}
+  fuse.composite "attention"(%q, %row, %q, %s) : (tensor<1x4x2x8xf32>, tensor<3xf32>, tensor<1x4x2x8xf32>, tensor<f32>) -> tensor<1x4x2x8xf32>
+
+  // expected-error @below {{"attention" needs operand 2 to have the sizes [1, 3, 2, 8], but they are [1, 3, 5, 8]}}
+  fuse.composite "attention"(%q, %q, %k, %s) : (tensor<1x4x2x8xf32>, tensor<1x4x2x8xf32>, tensor<1x3x5x8xf32>, tensor<f32>) -> tensor<1x4x2x8xf32>
+
+  // expected-error @below {{"attention" needs the heads of its keys and values to divide those of its query}}
+  fuse.composite "attention"(%q, %k, %k, %s) : (tensor<1x4x2x8xf32>, tensor<1x3x5x8xf32>, tensor<1x3x5x8xf32>, tensor<f32>) -> tensor<1x4x2x8xf32>
+
+  // expected-error @below {{"attention" needs operand 4 to broadcast to [1, 4, 2, 2], but its sizes are [3]}}
+  fuse.composite "attention"(%q, %q, %q, %s, %row) : (tensor<1x4x2x8xf32>, tensor<1x4x2x8xf32>, tensor<1x4x2x8xf32>, tensor<f32>, tensor<3xf32>) -> tensor<1x4x2x8xf32>
+
+  // expected-error @below {{"attention" takes a mask of i1 or floats and then lengths of i64, but operand 5 is neither}}
+  fuse.composite "attention"(%q, %q, %q, %s, %s, %s) : (tensor<1x4x2x8xf32>, tensor<1x4x2x8xf32>, tensor<1x4x2x8xf32>, tensor<f32>, tensor<f32>, tensor<f32>) -> tensor<1x4x2x8xf32>
+
+  // expected-error @below {{"attention" takes lengths or the option 'past', but not both}}
+  fuse.composite "attention"(%q, %q, %q, %s, %lengths) {past = 1} : (tensor<1x4x2x8xf32>, tensor<1x4x2x8xf32>, tensor<1x4x2x8xf32>, tensor<f32>, tensor<1xi64>) -> tensor<1x4x2x8xf32>
+
+  // expected-error @below {{"attention" needs the option 'left' not to be negative}}
+  fuse.composite "attention"(%q, %q, %q, %s) {left = -1} : (tensor<1x4x2x8xf32>, tensor<1x4x2x8xf32>, tensor<1x4x2x8xf32>, tensor<f32>) -> tensor<1x4x2x8xf32>
+  return
+}
+
+func.func @pooling(%x: tensor<1x1x4xf32>, %bits: tensor<1x1x4xi1>) {
+  // expected-error @below {{"max_pool" needs positive entries in the option 'window'}}
+  fuse.composite "max_pool"(%x) {window = #fuse.sizes<0>} : (tensor<1x1x4xf32>) -> tensor<1x1x4xf32>
+
+  // expected-error @below {{"max_pool" needs 'sizes' that are not negative}}
+  fuse.composite "max_pool"(%x) {before = #fuse.sizes<0>, sizes = #fuse.sizes<-1>} : (tensor<1x1x4xf32>) -> tensor<1x1x4xf32>
+
+  // expected-error @below {{"max_pool" needs its window to fit in the padded input}}
+  fuse.composite "max_pool"(%x) {window = array<i64: 5>, before = #fuse.sizes<0>, after = #fuse.sizes<0>} : (tensor<1x1x4xf32>) -> tensor<1x1x4xf32>
+
+  // expected-error @below {{"sum_pool" needs numbers in operand 0}}
+  fuse.composite "sum_pool"(%bits) {before = #fuse.sizes<0>, after = #fuse.sizes<0>} : (tensor<1x1x4xi1>) -> tensor<1x1x4xi1>
+
+  // expected-error @below {{"norm_pool" needs a positive number for the option 'p'}}
+  fuse.composite "norm_pool"(%x) {before = #fuse.sizes<0>, after = #fuse.sizes<0>, p = 0} : (tensor<1x1x4xf32>) -> tensor<1x1x4xf32>
+  return
+}
+
+func.func @top_k(%x: tensor<3xf32>, %long: tensor<2147483647xi8>) {
+  // expected-error @below {{"top_k" needs the option 'k'}}
+  fuse.composite "top_k"(%x) {axis = 0} : (tensor<3xf32>) -> (tensor<1xf32>, tensor<1xi64>)
+
+  // expected-error @below {{"top_k" needs an integer, or a #fuse.sizes<...> with one entry, for the option 'k'}}
+  fuse.composite "top_k"(%x) {axis = 0, k = 1.0} : (tensor<3xf32>) -> (tensor<1xf32>, tensor<1xi64>)
+
+  // expected-error @below {{"top_k" needs a k from 0 to the size of its axis}}
+  fuse.composite "top_k"(%x) {axis = 0, k = 4} : (tensor<3xf32>) -> (tensor<4xf32>, tensor<4xi64>)
+
+  // expected-error @below {{"top_k" needs an axis of fewer than 2^31 - 1 elements}}
+  fuse.composite "top_k"(%long) {axis = 0, k = 1} : (tensor<2147483647xi8>) -> (tensor<1xi8>, tensor<1xi64>)
+  return
+}
+
+func.func @quantization(%x: tensor<3xf32>, %s: tensor<f32>, %levels: tensor<3xi32>) {
+  // expected-error @below {{"quantize" needs floats of one type in operands 0 and 1}}
+  fuse.composite "quantize"(%x, %levels) : (tensor<3xf32>, tensor<3xi32>) -> tensor<3xi8>
+
+  // expected-error @below {{"quantize" must be declared to give one result, of i8 or i16}}
+  fuse.composite "quantize"(%x, %s) : (tensor<3xf32>, tensor<f32>) -> tensor<3xi32>
+
+  // expected-error @below {{"quantize" needs the option 'axis', since operand 1 does not have rank 0}}
+  fuse.composite "quantize"(%x, %x) : (tensor<3xf32>, tensor<3xf32>) -> tensor<3xi8>
+
+  // expected-error @below {{"quantize" needs operand 1 to have the sizes [2], but they are [3]}}
+  fuse.composite "quantize"(%x, %x) {axis = 0, block_size = 2} : (tensor<3xf32>, tensor<3xf32>) -> tensor<3xi8>
+
+  // expected-error @below {{"dequantize" needs a positive integer for the option 'block_size'}}
+  fuse.composite "dequantize"(%levels, %x) {axis = 0, block_size = 0} : (tensor<3xi32>, tensor<3xf32>) -> tensor<3xf32>
+
+  // expected-error @below {{"dequantize" needs integers that i32 holds in operand 0}}
+  fuse.composite "dequantize"(%levels, %s) {unsigned} : (tensor<3xi32>, tensor<f32>) -> tensor<3xf32>
+
+  // expected-error @below {{"dequantize" needs floats in operand 1}}
+  fuse.composite "dequantize"(%levels, %levels) : (tensor<3xi32>, tensor<3xi32>) -> tensor<3xf32>
+  return
+}
+
+func.func @loss(%x: tensor<2x3xf32>, %labels: tensor<2xi64>, %counts: tensor<3xi64>) {
+  // expected-error @below {{"nll_loss" needs floats in operand 0, with an axis of classes}}
+  fuse.composite "nll_loss"(%labels, %labels) : (tensor<2xi64>, tensor<2xi64>) -> tensor<f32>
+
+  // expected-error @below {{"nll_loss" needs labels of i64 in operand 1}}
+  fuse.composite "nll_loss"(%x, %x) : (tensor<2x3xf32>, tensor<2x3xf32>) -> tensor<f32>
+
+  // expected-error @below {{"nll_loss" needs floats in operand 2}}
+  fuse.composite "nll_loss"(%x, %labels, %counts) : (tensor<2x3xf32>, tensor<2xi64>, tensor<3xi64>) -> tensor<f32>
+  return
+}

@@ -90,3 +90,56 @@ func.func @wrapping_is_a_view(%x: tensor<4xf32>) -> tensor<7xf32> {
       : (tensor<4xf32>) -> tensor<7xf32>
   return %y : tensor<7xf32>
 }
+
+// -----
+
+// Query heads that share a key head get an axis. Only the second matmul skips the hidden keys.
+// CHECK-LABEL: func.func @grouped_causal_attention
+// CHECK:         fuse.contract "bhgqf,bhkf->bhgqk" %{{[^ ]+}}, %arg1 :
+// CHECK:         arith.cmpi sle
+// CHECK:         fuse.contract "bhgqk,bhkf->bhgqf" %{{[^ ]+}}, %arg1 {fuse.skip_zeros}
+func.func @grouped_causal_attention(%q: tensor<1x4x3x8xf32>, %k: tensor<1x2x3x8xf32>,
+                                    %scale: tensor<f32>) -> tensor<1x4x3x8xf32> {
+  %y = fuse.composite "attention"(%q, %k, %k, %scale) {causal}
+      : (tensor<1x4x3x8xf32>, tensor<1x2x3x8xf32>, tensor<1x2x3x8xf32>, tensor<f32>)
+      -> tensor<1x4x3x8xf32>
+  return %y : tensor<1x4x3x8xf32>
+}
+
+// -----
+
+// A mask that is only added hides nothing.
+// CHECK-LABEL: func.func @attention_with_repeated_keys_and_a_bias
+// CHECK:         fuse.view %arg1 {{.*}} -> (d0, d1 floordiv 2, d2, d3)
+// CHECK:         fuse.contract "bhqf,bhkf->bhqk"
+// CHECK-NOT:     fuse.skip_zeros
+func.func @attention_with_repeated_keys_and_a_bias(
+    %q: tensor<1x4x3x8xf32>, %k: tensor<1x2x3x8xf32>, %scale: tensor<f32>, %bias: tensor<3xf32>)
+    -> tensor<1x4x3x8xf32> {
+  %y = fuse.composite "attention"(%q, %k, %k, %scale, %bias) {repeat_keys}
+      : (tensor<1x4x3x8xf32>, tensor<1x2x3x8xf32>, tensor<1x2x3x8xf32>, tensor<f32>, tensor<3xf32>)
+      -> tensor<1x4x3x8xf32>
+  return %y : tensor<1x4x3x8xf32>
+}
+
+// -----
+
+// CHECK-LABEL: func.func @top_k_guards_a_symbolic_length
+// CHECK:         fuse.require 2 le n, "{{.*}}needs a k from 0 to the size of its axis"
+// CHECK:         fuse.scan
+func.func @top_k_guards_a_symbolic_length(%x: tensor<?xf32, #fuse.sizes<n>>) -> tensor<2xi64> {
+  %y:2 = fuse.composite "top_k"(%x) {axis = 0, k = 2}
+      : (tensor<?xf32, #fuse.sizes<n>>) -> (tensor<2xf32>, tensor<2xi64>)
+  return %y#1 : tensor<2xi64>
+}
+
+// -----
+
+// CHECK-LABEL: func.func @top_k_of_short_rows_compares_all_pairs
+// CHECK-NOT:     fuse.scan
+func.func @top_k_of_short_rows_compares_all_pairs(%x: tensor<?xf32, #fuse.sizes<n>>)
+    -> tensor<2xi64> {
+  %y:2 = fuse.composite "top_k"(%x) {axis = 0, k = 2, short_rows}
+      : (tensor<?xf32, #fuse.sizes<n>>) -> (tensor<2xf32>, tensor<2xi64>)
+  return %y#1 : tensor<2xi64>
+}

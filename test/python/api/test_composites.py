@@ -1,14 +1,19 @@
 """Composites at the values where a careless formula goes wrong. PyTorch in f64 is the reference."""
 
+import re
+
+import fusec
 import numpy as np
 import pytest
 import torch
 from onnx_support import assert_same, run
+from suite import ROOT
 
 F = torch.nn.functional
 INF = float("inf")
 NAN = float("nan")
 ELEMENTS = {"float16": "f16", "float32": "f32", "int32": "i32", "int64": "i64"}
+ELEMENTS |= {"bool": "i1", "int8": "i8"}
 
 
 def tensor_type(array):
@@ -137,3 +142,111 @@ def test_half_precision_norm_computes_in_f32(tmp_path):
     x = np.random.default_rng(0).normal(0, 1000, (3, 67)).astype(np.float16)
     options = "{axes = array<i64: 1>, epsilon = 1.0e-5}"
     check(tmp_path, "rms_norm", options, lambda x: F.rms_norm(x, [67], eps=1e-5), x, rtol=1e-3)
+
+
+def assert_gives(name, options, operands, expected, rtol=1e-5):
+    """For operands and results of any sizes and types, given as arrays or tensors."""
+    operands, expected = ([np.asarray(x) for x in group] for group in (operands, expected))
+    names = [f"%x{i}" for i in range(len(operands))]
+    types = [tensor_type(x) for x in operands]
+    results = ", ".join(map(tensor_type, expected))
+    values = ", ".join(f"%y{i}" for i in range(len(expected)))
+    program = fusec.compile(f"""
+        func.func @main({", ".join(map("{}: {}".format, names, types))}) -> ({results}) {{
+          {values} = fuse.composite "{name}"({", ".join(names)}) {{{options}}}
+              : ({", ".join(types)}) -> ({results})
+          return {values} : {results}
+        }}""")
+    assert_same(program(*operands), expected, rtol, atol=rtol)
+
+
+def normal(*shape, seed=0):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
+
+
+QUERY, KEY = torch.arange(3)[:, None], torch.arange(7)
+
+
+@pytest.mark.parametrize(
+    ("options", "extra", "visible"),
+    [
+        ("causal, past = 4", [], KEY <= QUERY + 4),
+        ("causal, repeat_keys", [], KEY <= QUERY),
+        ("left = 1, right = 2, past = 1", [], (KEY >= QUERY) & (KEY <= QUERY + 3)),
+        ("visible = 5", [KEY != 1], (KEY < 5) & (KEY != 1)),
+        ("infinity_hides", [(KEY != 2).float().log()], KEY != 2),
+        ("causal", [KEY != 0, torch.tensor([5])], (KEY <= QUERY + 2) & (KEY != 0)),
+    ],
+)
+def test_attention_ignores_the_keys_that_it_hides(options, extra, visible):
+    q, k, v = normal(1, 4, 3, 8), normal(1, 2, 7, 8, seed=1), normal(1, 2, 7, 5, seed=2)
+    visible = visible.expand(3, 7)
+    scores = (q @ k.repeat_interleave(2, 1).mT * 0.5).masked_fill(~visible, -INF)
+    expected = [scores.softmax(3) @ v.repeat_interleave(2, 1), scores.logsumexp(3)]
+    k[:, :, ~visible.any(0)] = v[:, :, ~visible.any(0)] = NAN
+    assert_gives("attention", options, [q, k, v, np.float32(0.5), *extra], expected)
+
+
+@pytest.mark.parametrize(("flag", "index"), [("last_nan = false", 0), ("last_nan", 1)])
+def test_max_pool_picks_the_first_peak_and_either_nan(flag, index):
+    x = floats(NAN, NAN, 3, 3, -INF)[None, None]
+    options = f"""{flag}, window = array<i64: 2>, strides = #fuse.sizes<2>,
+        before = #fuse.sizes<0>, sizes = #fuse.sizes<3>"""
+    assert_gives("max_pool", options, [x], [x[..., ::2], [[[index, 2, 4]]]])
+
+
+def test_sums_and_norms_of_windows():
+    options = "window = array<i64: 2>, before = #fuse.sizes<1>, after = #fuse.sizes<0>"
+    assert_gives("sum_pool", options, [[[[3, -4, 2**60]]]], [[[[3, -1, 2**60 - 4]]]])
+    x, norms = floats(3e30, -4e30, 0)[None, None], floats(3e30, 5e30, 4e30)[None, None]
+    assert_gives("norm_pool", f"{options}, p = 2", [x], [norms])
+
+
+@pytest.mark.parametrize("p", [0.0, 1.0, 2.0, 3.0, -2.0, 0.5])
+def test_p_norms_at_any_scale(p):
+    x = normal(3, 5) * torch.tensor([[1e-30], [1], [1e30]])
+    expected = torch.linalg.vector_norm(x.double(), p, 1).float()
+    assert_gives("p_norm", f"axes = array<i64: 1>, p = {p}", [x], [expected])
+
+
+def test_log_softmax_can_keep_a_probability_near_one(tmp_path):
+    options = "{axes = array<i64: 0>, precise_peak}"
+    check(tmp_path, "log_softmax", options, lambda x: x.log_softmax(0), floats(0, -18))
+
+
+@pytest.mark.parametrize(("length", "k"), [(6, 1), (6, 4), (200, 7)])
+@pytest.mark.parametrize("flags", ["smallest", "unsigned"])
+def test_top_k_is_a_stable_sort(length, k, flags):
+    x = np.random.default_rng(0).integers(-3, 3, (length, 2), dtype=np.int8)
+    order = np.argsort(x if flags == "smallest" else ~x.view(np.uint8), 0, kind="stable")[:k]
+    assert_gives(
+        "top_k", f"axis = 0, k = {k}, {flags}", [x], [np.take_along_axis(x, order, 0), order]
+    )
+
+
+def test_quantization_by_blocks():
+    options = "axis = 0, block_size = 2"
+    scales, zeros = floats(2, 0.5, 1), np.int8([0, 10, -1])
+    levels = np.int8([0, 2, 127, 8, -128])
+    assert_gives("quantize", options, [floats(1, 3, 99, -1, -INF), scales, zeros], [levels])
+    assert_gives("dequantize", options, [levels, scales, zeros], [floats(0, 4, 58.5, -1, -127)])
+    assert_gives("dequantize", "unsigned", [np.int8([-1]), np.float32(2)], [floats(510)])
+
+
+@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
+def test_nll_loss_ignores_a_label(reduction):
+    x, labels, weights = normal(3, 4), torch.tensor([2, -1, 0]), normal(4).abs()
+    loss = F.nll_loss(x, labels, weights, ignore_index=-1, reduction=reduction)
+    x[1] = -INF
+    options = f'ignore = -1, reduction = "{reduction}"'
+    assert_gives("nll_loss", options, [x, labels, weights], [loss, weights[0] + weights[2]])
+
+
+def test_the_page_has_a_working_example_and_every_composite():
+    page = (ROOT / "docs" / "composites.md").read_text()
+    model = re.search(r"```mlir\n(.*?)```", page, re.S)[1]
+    assert len(fusec.compile(model).explain()["kernels"]) == 1
+    with pytest.raises(fusec.Error, match="use one of") as refusal:
+        fusec.compile(model.replace("softmax", "softmin"))
+    names = re.search(r"use one of: ([\w, ]+)", str(refusal.value))[1].split(", ")
+    assert [name for name in names if f"`{name}`" not in page] == []

@@ -12,31 +12,27 @@ from fusec.torch_backend.sizes import Size
 NO_REDUCTION, MEAN, SUM = range(3)
 
 
-def _classes(b: Builder, x: Value, target: Value, ignored: Size) -> tuple[Value, Value]:
-    """With class 0 for the targets that are ignored, and which ones are not."""
-    target = b.cast(target if x.rank > 1 else b.reshape(target, ()), torch.int64)
-    counts = b.compare("ne", target, ignored)
-    return b.select(counts, target, 0), counts
+def _classes(b: Builder, x: Value, target: Value) -> Value:
+    return b.cast(target if x.rank > 1 else b.reshape(target, ()), torch.int64)
 
 
 @lowers(aten.nll_loss_forward, aten.nll_loss2d_forward)
 def negative_log_likelihood(
     b: Builder, x: Value, target: Value, weight: Value | None, reduction: int, ignored: Size
 ) -> list[Value]:
-    classes, counts = _classes(b, x, target, ignored)
-    place = [b.iota(classes.shape, variable) for variable in indices(classes.rank)]
-    place.insert(min(1, classes.rank), classes)
-    losses = b.apply("arith.negf", b.widen(b.gather(x, place)))
-    weights = b.like(losses, 1)
+    axis = min(1, x.rank - 1)
+    samples = replaced(x.shape, axis)
+    operands = [x, b.broadcast(_classes(b, x, target), samples)]
     if weight is not None:
-        weights = b.widen(b.gather(weight, [classes]))
-        losses = compute(b, MULTIPLY, losses, weights)
-    losses = b.select(counts, losses, 0)
-    if reduction == NO_REDUCTION and x.rank > 1:
-        return [losses, b.operand(0, x.dtype)]
-    axes = list(range(classes.rank))
-    loss, total = (b.reduce("sum", terms, axes) for terms in (losses, b.select(counts, weights, 0)))
-    return [b.apply("arith.divf", loss, total) if reduction == MEAN else loss, total]
+        operands.append(b.broadcast(weight, (x.shape[axis],)))
+    loss, total = b.composite_all(
+        "nll_loss",
+        operands,
+        [(x.dtype, samples if reduction == NO_REDUCTION else ()), (x.dtype, ())],
+        ignore=b.sizes([ignored]),
+        reduction=f'"{("none", "mean", "sum")[reduction]}"',
+    )
+    return [loss, b.operand(0, x.dtype) if reduction == NO_REDUCTION and x.rank > 1 else total]
 
 
 @lowers(aten.nll_loss_backward, aten.nll_loss2d_backward)
@@ -50,7 +46,9 @@ def negative_log_likelihood_backward(
     ignored: Size,
     total: Value,
 ) -> Value:
-    classes, counts = _classes(b, x, target, ignored)
+    classes = _classes(b, x, target)
+    counts = b.compare("ne", classes, ignored)
+    classes = b.select(counts, classes, 0)
     slope = b.broadcast(b.apply("arith.negf", b.widen(gradient)), classes.shape)
     if reduction == MEAN:
         slope = b.apply("arith.divf", slope, total)

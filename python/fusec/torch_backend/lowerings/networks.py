@@ -15,7 +15,7 @@ from fusec.torch_backend.fallbacks import Unsupported
 from fusec.torch_backend.lowerings.elementwise import divide
 from fusec.torch_backend.lowerings.reductions import constant
 from fusec.torch_backend.lowerings.registry import aten, lowers
-from fusec.torch_backend.sizes import Size, at_least_zero, size_of, symbols_of
+from fusec.torch_backend.sizes import Size, size_of, symbols_of
 
 
 def _affine(b: Builder, x: Value, weight: Value | None, bias: Value | None) -> list[Value]:
@@ -142,22 +142,26 @@ class _Windows:
         self.kernel, self.stride = kernel, stride or kernel
         self.padding, self.dilation = padding, dilation
 
-    def of(self, x: Value, fill: Operand, *, is_padded: bool = False) -> Value:
-        """Has the result's last axes in place of those of `x`, and then an axis for each side."""
-        first = x.rank - self.rank
-        counts = self.b.shape[-self.rank :]
-        before = [0] * self.rank if is_padded else self.padding
-        index, after = indices(first), []
-        for i, (stride, dilation) in enumerate(zip(self.stride, self.dilation, strict=True)):
-            reach = (counts[i] - 1) * stride + (self.kernel[i] - 1) * dilation + 1
-            after.append(at_least_zero(size_of(reach - before[i] - x.shape[first + i])))
-            steps = self.b.text(stride), self.b.text(dilation)
-            index.append(f"d{first + i} * {steps[0]} + d{x.rank + i} * {steps[1]}")
-        padded = self.b.pad(x, before, after, fill, "constant")
-        return self.b.view(padded, (*x.shape[:first], *counts, *self.kernel), index)
-
-    def reduce(self, combiner: str, windows: Value) -> Value:
-        return self.b.reduce(combiner, windows, list(range(windows.rank - self.rank, windows.rank)))
+    def pool(self, name: str, x: Value, *dtypes: torch.dtype, **options: Any) -> list[Value]:
+        """A result for each of `dtypes`. The batch and the channels of `x` may be missing."""
+        b, counts = self.b, self.b.shape[-self.rank :]
+        others = x.shape[: -self.rank]
+        leading = (1,) * (2 - len(others)) + others
+        settings = {
+            "window": b.sizes(self.kernel),
+            "strides": b.sizes(self.stride),
+            "dilations": b.sizes(self.dilation),
+            "before": b.sizes(self.padding),
+            # Tracing has counted the windows, with or without ceil_mode.
+            "sizes": b.sizes(counts),
+        }
+        results = b.composite_all(
+            name,
+            [b.reshape(x, leading + x.shape[-self.rank :])],
+            [(dtype, leading + counts) for dtype in dtypes],
+            **settings | options,
+        )
+        return [b.reshape(result, others + counts) for result in results]
 
 
 def _max_pool(
@@ -171,19 +175,8 @@ def _max_pool(
     _ceil_mode: bool = False,
 ) -> list[Value]:
     windows = _Windows(b, rank, kernel, stride, padding, dilation)
-    values = windows.of(x, -math.inf if x.dtype.is_floating_point else torch.iinfo(x.dtype).min)
-    peaks = windows.reduce("max", values)
-
-    never = torch.iinfo(torch.int64).max
-    plane = x.shape[-rank:]
-    places = b.reshape(b.iota((size_of(math.prod(plane)),), "d0"), plane)
-    places = b.broadcast(windows.of(places, never), values.shape)
-    is_peak = b.compare("eq", values, b.view(peaks, values.shape, indices(x.rank)))
-    # The first peak wins, but the last NaN: its complement is the lowest key.
-    keys = b.select(is_peak, places, never)
-    keys = b.select(b.compare("eq", values, values), keys, b.apply("arith.xori", places, -1))
-    winners = windows.reduce("min", keys)
-    return [peaks, b.apply("arith.maxsi", winners, b.apply("arith.xori", winners, -1))]
+    options = {"unsigned": True} if x.dtype == torch.uint8 else {}
+    return windows.pool("max_pool", x, x.dtype, torch.int64, last_nan=True, **options)
 
 
 def _average_pool(
@@ -198,13 +191,13 @@ def _average_pool(
     divisor: Operand = None,
 ) -> Value:
     windows = _Windows(b, rank, kernel, stride, padding, 1)
-    totals = windows.reduce("sum", windows.of(b.widen(x), 0))
+    [totals] = windows.pool("sum_pool", b.widen(x), wide(x.dtype))
     if divisor is None and count_include_pad and not ceil_mode:
         divisor = math.prod(windows.kernel)
     elif divisor is None:
         ones = b.operand(1, totals.dtype, x.shape[-rank:])
         ones = b.pad(ones, windows.padding, windows.padding, count_include_pad, "constant")
-        divisor = windows.reduce("sum", windows.of(ones, 0, is_padded=True))
+        [divisor] = windows.pool("sum_pool", ones, ones.dtype, before=b.sizes([0] * rank))
     if not x.dtype.is_floating_point:
         return divide(b, totals, divisor, rounding_mode="trunc")
     return b.apply("arith.divf", totals, divisor)

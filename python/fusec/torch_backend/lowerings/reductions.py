@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import torch
 
-from fusec.torch_backend.builder import Builder, Operand, Value, indices, replaced, wide
+from fusec.torch_backend.builder import Builder, Operand, Value, replaced, wide
 from fusec.torch_backend.fallbacks import Unsupported
 from fusec.torch_backend.lowerings.elementwise import ADD, MULTIPLY, compute
 from fusec.torch_backend.lowerings.registry import aten, axes_of, axis_of, lowers, prims
@@ -91,25 +91,9 @@ def constant(number: Operand) -> float:
 @lowers(aten.linalg_vector_norm)
 def norm(b: Builder, x: Value, order: Operand = 2, dim: Dims = None, _keep: bool = False) -> Value:
     order = constant(order)
-    if order == 2:
-        return _statistic("l2_norm", b, x, dim)
-    axes, x = axes_of(x, dim), b.apply("math.absf", b.cast(x, wide(b.dtype)))
     if order < 0 or order == math.inf:
-        b.require_elements(*(x.shape[axis] for axis in axes))
-    if order in (0, 1):
-        terms = x if order else b.cast(b.compare("ne", x, 0), x.dtype)
-        return b.reshape(b.reduce("sum", terms, axes), b.shape)
-    extreme = b.reduce("max" if order > 0 else "min", x, axes)
-    if math.isinf(order):
-        return b.reshape(extreme, b.shape)
-    # In units of the term that counts most, no power overflows.
-    is_unit = b.apply("arith.andi", b.compare("gt", extreme, 0), b.compare("lt", extreme, math.inf))
-    unit = b.select(is_unit, extreme, 1)
-    kept = [variable for axis, variable in enumerate(indices(x.rank)) if axis not in axes]
-    shares = b.apply("arith.divf", x, b.view(unit, x.shape, kept))
-    total = b.reduce("sum", b.composite("pow", shares, b.like(x, order)), axes)
-    root = b.composite("pow", total, b.like(total, 1 / order))
-    return b.reshape(compute(b, MULTIPLY, root, unit), b.shape)
+        b.require_elements(*(x.shape[axis] for axis in axes_of(x, dim)))
+    return _statistic("p_norm", b, x, dim, p=order)
 
 
 @lowers(aten.var.correction, prims.var)

@@ -1,0 +1,97 @@
+// Formulas between floats and the integers that stand for them.
+#include "passes/composites/Expansion.h"
+#include "runtime/support/Error.h"
+
+using namespace mlir;
+
+namespace fusec::composites {
+namespace {
+
+constexpr size_t kScale = 1;
+constexpr size_t kZeroPoint = 2;
+
+/// Reads scales and zero points, which are given for the whole tensor, for each index of an axis,
+/// or for each block along an axis.
+class Granularity {
+public:
+  explicit Granularity(Expansion &b)
+      : b(b), sizes(sizesOf(b.operand(0))), isUnsigned(b.flag("unsigned")),
+        blockSize(b.size("block_size")) {
+    if (b.hasOption("axis"))
+      axis = b.axis();
+    if (blockSize && blockSize->asConstant().value_or(0) < 1)
+      fail("needs a positive integer for the option 'block_size'");
+  }
+
+  /// An operand in this type, with the sizes of the first.
+  Value spread(size_t operand, Type element) {
+    Value given = b.convert(b.operand(operand), element, isUnsigned);
+    if (sizesOf(given).empty())
+      return b.broadcast(given, sizes);
+    if (!axis)
+      fail("needs the option 'axis', since operand {} does not have rank 0", operand);
+    if (!blockSize) {
+      b.checkHasSizes(operand, sizes[*axis]);
+      return b.view(given, sizes, Expr::variable(*axis));
+    }
+    Exprs blocks = sizes;
+    Exprs map = identityIndex(sizes.size());
+    blocks[*axis] = ceilDiv(sizes[*axis], *blockSize);
+    map[*axis] = floorDiv(map[*axis], *blockSize);
+    b.checkHasSizes(operand, blocks);
+    return b.view(given, sizes, map);
+  }
+
+  Expansion &b;
+  const Exprs sizes;
+  /// Whether the integers are.
+  const bool isUnsigned;
+
+private:
+  std::optional<int64_t> axis;
+  std::optional<Expr> blockSize;
+};
+
+bool isIntegerOfWidth(Type type, unsigned most) {
+  return type.isInteger() && !type.isInteger(1) && type.getIntOrFloatBitWidth() <= most;
+}
+
+/// The division is in the type of x even if that is narrow, since its rounding decides the level.
+Values quantize(Expansion &b) {
+  Value x = b.operand(0);
+  Type real = elementTypeOf(x);
+  if (!isa<FloatType>(real) || elementTypeOf(b.operand(kScale)) != real)
+    fail("needs floats of one type in operands 0 and 1; convert them first");
+  if (b.resultCount() != 1 || !isIntegerOfWidth(elementTypeOf(b.result(0)), 16))
+    fail("must be declared to give one result, of i8 or i16");
+  Granularity granularity(b);
+  Value level = b.widen(b.make<math::RoundEvenOp>(b.divide(x, granularity.spread(kScale, real))));
+  if (b.operandCount() > kZeroPoint)
+    level = b.add(level, granularity.spread(kZeroPoint, elementTypeOf(level)));
+  // The conversion saturates.
+  return {b.convert(level, elementTypeOf(b.result(0)), false, granularity.isUnsigned)};
+}
+
+Values dequantize(Expansion &b) {
+  Granularity granularity(b);
+  Type real = elementTypeOf(b.operand(kScale));
+  if (!isIntegerOfWidth(elementTypeOf(b.operand(0)), granularity.isUnsigned ? 16 : 32))
+    fail("needs integers that i32 holds in operand 0");
+  if (!isa<FloatType>(real))
+    fail("needs floats in operand 1; convert it first");
+  Value level = b.convert(b.operand(0), b.getI32Type(), granularity.isUnsigned);
+  if (b.operandCount() > kZeroPoint)
+    level = b.make<arith::SubIOp>(level, granularity.spread(kZeroPoint, b.getI32Type()));
+  Type wide = real.isF64() ? real : b.getF32Type();
+  Value steps = b.convert(level, wide);
+  return {b.convert(b.multiply(steps, granularity.spread(kScale, wide)), real)};
+}
+
+constexpr Composite kComposites[] = {{"dequantize", 2, 3, dequantize},
+                                     {"quantize", 2, 3, quantize}};
+
+} // namespace
+
+ArrayRef<Composite> quantizationComposites() { return kComposites; }
+
+} // namespace fusec::composites
