@@ -177,7 +177,10 @@ Expr Assumptions::countSteps(const Expr &start, const Expr &end, const Expr &ste
 }
 
 void Assumptions::assume(const Condition &condition, const std::string &message) {
-  builder.require(condition, message);
+  // The message names the node, which a location would put in front of it once more.
+  GraphBuilder unlocated = builder;
+  unlocated.setLoc(builder.getUnknownLoc());
+  unlocated.require(condition, message);
   if (condition.relation == Relation::Equal && solve(condition))
     return;
   facts.push_back(condition.margin());

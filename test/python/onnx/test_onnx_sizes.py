@@ -149,3 +149,8 @@ def test_model_that_is_valid_only_at_some_sizes(side, tmp_path):
 def test_crop_may_pass_the_end_of_an_axis(pads, size, tmp_path):
     model = save(tmp_path, "(float[n] x) => (float[?] y)", ints("pads", *pads) + "y = Pad(x, pads)")
     assert_matches_reference(model, {"x": counting(size)})
+
+
+def test_a_guard_names_its_node_once(tmp_path):
+    model = save(tmp_path, "(float[n] a, float[m] b) => (float[?] y)", "y = Add(a, b)")
+    assert "guard: node 'Add_y' was compiled for n == m\n" in fusec("explain", model)
