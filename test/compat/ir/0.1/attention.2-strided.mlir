@@ -1,0 +1,18 @@
+// To resume: fusec-opt --pass-pipeline='builtin.module(func.func(fuse-simplify,fuse-pack-weights{cpu=x86-64-v3},fuse-kernels{disable= merge=true},fuse-stencils{cpu=x86-64-v3},fuse-schedule{cpu=x86-64-v3}))'
+func.func @main(%arg0: tensor<?xf32, #fuse.sizes<n * 8>> {fuse.name = "x", fuse.shape = #fuse.sizes<n, 8>, fuse.strides = #fuse.sizes<1, n>} loc("../attention.mlir":5:17), %arg1: tensor<8x8xf32> {fuse.frozen, fuse.name = "w"} loc("../attention.mlir":6:17)) -> tensor<?x8xf32, #fuse.sizes<n>> {
+  %0 = fuse.view %arg0 (d0, d1) -> (d1 * n + d0) : tensor<?xf32, #fuse.sizes<n * 8>> -> tensor<?x8xf32, #fuse.sizes<n>> loc("../attention.mlir":5:17)
+  %1 = fuse.contract "mk,kn->mn" %0, %arg1 : tensor<?x8xf32, #fuse.sizes<n>>, tensor<8x8xf32> -> tensor<?x8xf32, #fuse.sizes<n>> loc("../attention.mlir":7:8)
+  %2 = fuse.contract "mk,nk->mn" %1, %1 : tensor<?x8xf32, #fuse.sizes<n>>, tensor<?x8xf32, #fuse.sizes<n>> -> tensor<?x?xf32, #fuse.sizes<n, n>> loc("../attention.mlir":8:8)
+  %3 = fuse.reduce  max %2 [1] : tensor<?x?xf32, #fuse.sizes<n, n>> -> tensor<?xf32, #fuse.sizes<n>> loc("../attention.mlir":9:8)
+  %4 = fuse.view %3 (d0, d1) -> (d0) : tensor<?xf32, #fuse.sizes<n>> -> tensor<?x?xf32, #fuse.sizes<n, n>> loc("../attention.mlir":9:8)
+  %5 = arith.subf %2, %4 : tensor<?x?xf32, #fuse.sizes<n, n>> loc("../attention.mlir":9:8)
+  %6 = math.exp %5 : tensor<?x?xf32, #fuse.sizes<n, n>> loc("../attention.mlir":9:8)
+  %7 = fuse.reduce  sum %6 [1] : tensor<?x?xf32, #fuse.sizes<n, n>> -> tensor<?xf32, #fuse.sizes<n>> loc("../attention.mlir":9:8)
+  %cst = arith.constant dense<1.000000e+00> : tensor<f32> loc("../attention.mlir":9:8)
+  %8 = fuse.view %cst (d0) -> () : tensor<f32> -> tensor<?xf32, #fuse.sizes<n>> loc("../attention.mlir":9:8)
+  %9 = arith.divf %8, %7 : tensor<?xf32, #fuse.sizes<n>> loc("../attention.mlir":9:8)
+  %10 = fuse.view %9 (d0, d1) -> (d0) : tensor<?xf32, #fuse.sizes<n>> -> tensor<?x?xf32, #fuse.sizes<n, n>> loc("../attention.mlir":9:8)
+  %11 = arith.mulf %6, %10 : tensor<?x?xf32, #fuse.sizes<n, n>> loc("../attention.mlir":9:8)
+  %12 = fuse.contract "mn,nk->mk" %11, %1 : tensor<?x?xf32, #fuse.sizes<n, n>>, tensor<?x8xf32, #fuse.sizes<n>> -> tensor<?x8xf32, #fuse.sizes<n>> loc("../attention.mlir":10:8)
+  return %12 : tensor<?x8xf32, #fuse.sizes<n>> loc("../attention.mlir":11:3)
+} loc("../attention.mlir":5:1)
