@@ -53,8 +53,7 @@ CodeCache::CodeCache(const CacheSettings &settings, func::FuncOp function, Strin
   if (!std::holds_alternative<CacheFolder>(opened))
     return;
   folder.emplace(std::get<CacheFolder>(std::move(opened)));
-  std::string halide =
-      llvm::any_of(function.getOps<KernelOp>(), isStencil) ? halide::identity() : "";
+  std::string halide = hasStencils(function) ? halide::identity() : "";
   functionKey = digestOf({buildId(), describeHost(), backend, halide, textOf(function)});
 }
 

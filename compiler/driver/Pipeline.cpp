@@ -3,6 +3,7 @@
 #include "compiler/support/Diagnostics.h"
 #include "compiler/support/PendingFile.h"
 #include "compiler/support/SourceFiles.h"
+#include "passes/common/ChainUtils.h"
 #include "passes/common/Passes.h"
 #include "passes/fusion/FuseKernels.h"
 #include "runtime/support/Error.h"
@@ -115,8 +116,6 @@ PipelineRecord runPipeline(func::FuncOp function, const Backend &backend, const 
                            const std::string &file) {
   PipelineRecord record;
   ErrorCatcher errors(*function.getContext(), file);
-  // Schedules in the input may be for another target, and a stencil is known by its schedule.
-  function.walk([](KernelOp kernel) { kernel.removeVariantsAttr(); });
   std::vector<PlannedStep> steps = stepsFor(backend, options, record.fusions);
   if (!options.saveGraphs.empty())
     removeSavedGraphs(options);
@@ -128,7 +127,7 @@ PipelineRecord runPipeline(func::FuncOp function, const Backend &backend, const 
       record.unfused = function.clone();
     // The schedules of a chain serve whole tensors too.
     if (step.name == PipelineStep::Scheduled && !options.disabled.allow(FusionKind::Chain))
-      function.walk([](KernelOp kernel) { kernel.setFeedsNext(false); });
+      inlineChains(function);
 
     if (options.afterStep)
       options.afterStep(step.name, function);

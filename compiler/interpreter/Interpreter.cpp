@@ -92,9 +92,8 @@ public:
     for (Operation &op : body.without_terminator()) {
       stopIfInterrupted();
       Values operands = takeOperands(&op);
-      auto kernel = dyn_cast<KernelOp>(op);
-      Values results =
-          kernel ? run(kernel.getRegion().front(), operands) : applyAndLocate(&op, operands);
+      Values results = isa<KernelOp, ChainOp>(op) ? run(op.getRegion(0).front(), operands)
+                                                  : applyAndLocate(&op, operands);
       if (environment.observer)
         for (auto [name, value] : llvm::zip_equal(op.getResults(), results))
           environment.observer(name, operands, value);

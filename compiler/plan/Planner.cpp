@@ -83,7 +83,8 @@ DenseSet<Operation *> findKernelsToRunOnce(func::FuncOp function) {
     if (weightsOnly.contains(kernel) &&
         llvm::none_of(kernel->getUsers(), llvm::IsaPred<func::ReturnOp>) &&
         llvm::all_of(kernel.getInputs(), [&](Value input) {
-          return !input.getDefiningOp<KernelOp>() || found.contains(input.getDefiningOp());
+          Operation *producer = input.getDefiningOp();
+          return !isa_and_present<KernelOp, ChainOp>(producer) || found.contains(producer);
         }))
       found.insert(kernel);
   return found;
@@ -107,6 +108,8 @@ public:
             contentsOf(cast<DenseElementsAttr>(constant.getValue()));
       } else if (auto kernel = dyn_cast<KernelOp>(op)) {
         planKernel(kernel);
+      } else if (auto chain = dyn_cast<ChainOp>(op)) {
+        planChain(chain);
       } else {
         planOutputs(cast<func::ReturnOp>(op));
       }
@@ -220,7 +223,7 @@ private:
   bool mayReplace(KernelOp kernel, const StagedKernel &staged, Value operand,
                   unsigned number) const {
     // The earlier launches of a chain are still reading.
-    return !isInChain(kernel) && backend.worksInPlace(staged) &&
+    return !isa<ChainOp>(kernel->getParentOp()) && backend.worksInPlace(staged) &&
            llvm::all_of(operand.getUses(), [&](OpOperand &use) {
              if (use.getOwner() != kernel)
                return use.getOwner()->isBeforeInBlock(kernel);
@@ -229,8 +232,6 @@ private:
   }
 
   BufferId placeResult(KernelOp kernel, const StagedKernel &staged, OpResult value) {
-    if (kernel.getFeedsNext())
-      return addBuffer(Buffer::Kind::Link, value);
     bool isOutput = false;
     for (OpOperand &use : value.getUses()) {
       if (!isa<func::ReturnOp>(use.getOwner()))
@@ -255,61 +256,107 @@ private:
   BlockId blockOf(KernelOp kernel) const {
     return runOnce.contains(kernel) ? initBlock : mainBlock;
   }
-  std::vector<Step> &stepsOf(KernelOp kernel) { return plan.blocks[blockOf(kernel)].steps; }
-  /// For a kernel of the chain that is being planned.
-  Chain &chainOf(KernelOp kernel) { return std::get<Chain>(stepsOf(kernel).back()); }
+
+  void defineResult(Value value, BufferId buffer) {
+    buffers[value] = buffer;
+    // Its own kernel counts as a use, so that a result which nothing reads is released too.
+    if (kindOf(value) == Buffer::Kind::Temporary)
+      usesLeft[buffer] += value.getNumUses() + 1;
+  }
 
   void planKernel(KernelOp kernel) {
     auto staged = std::make_shared<const StagedKernel>(backend.stagesOf(kernel));
     bool runsOnce = runOnce.contains(kernel);
-    bool startsChain = kernel.getFeedsNext() && staged->contraction;
     bool dependsOnGroup = llvm::any_of(
         kernel.getInputs(), [&](Value input) { return group.written.contains(buffers.at(input)); });
-    // A chain counts as one launch group, so that no member takes memory that another still uses.
-    if (isInChain(kernel) ? startsChain : runsOnce || dependsOnGroup)
+    if (runsOnce || dependsOnGroup)
       endGroup();
-    if (kernel.getFeedsNext())
-      addLink(kernel, *staged, startsChain);
-    else if (isInChain(kernel) && blockRowsOf(kernel, *staged) != chainOf(kernel).blockRows)
-      fail("internal error: a chain's matmuls cut their rows differently; please report this");
     for (OpResult value : kernel.getResults()) {
       bool outlivesInit = runsOnce && !llvm::all_of(value.getUsers(), [&](Operation *user) {
                             return runOnce.contains(user);
                           });
-      BufferId buffer = outlivesInit ? addBuffer(Buffer::Kind::Prepared, value)
-                                     : placeResult(kernel, *staged, value);
-      buffers[value] = buffer;
-      // Its own kernel counts as a use, so that a result which nothing reads is released too.
-      if (kindOf(value) == Buffer::Kind::Temporary)
-        usesLeft[buffer] += std::distance(value.use_begin(), value.use_end()) + 1;
+      defineResult(value, outlivesInit ? addBuffer(Buffer::Kind::Prepared, value)
+                                       : placeResult(kernel, *staged, value));
     }
     Launch launch = makeLaunch(kernel, staged);
-    for (Value value : llvm::concat<Value>(kernel.getInputs(), kernel.getResults()))
-      launch.buffers.push_back(buffers.at(value));
-    describeContents(kernel, launch);
-    std::vector<Step> &steps = stepsOf(kernel);
+    std::vector<Step> &steps = plan.blocks[blockOf(kernel)].steps;
     if (const std::optional<Scatter> &scatter = staged->scatter;
         scatter && launch.buffers[scatter->base] != launch.buffers[scatter->result]) {
       endGroup();
       steps.emplace_back(Copy{launch.buffers[scatter->base], launch.buffers[scatter->result]});
     }
-    joinGroup(launch, kernel.getNumOperands());
+    launch.joinsPrevious = joinGroup(launch);
     // The memory that a launch group holds back should stay small.
     constexpr double kMostGroupBytes = 64 << 20;
     group.typicalBytes += ranges.typical(bytesMovedBy(*staged));
-    launch.joinsPrevious &= !isInChain(kernel);
-    if (isInChain(kernel) ? !kernel.getFeedsNext()
-                          : runsOnce || group.typicalBytes > kMostGroupBytes)
+    if (runsOnce || group.typicalBytes > kMostGroupBytes)
       endGroup();
-    if (isInChain(kernel))
-      chainOf(kernel).launches.push_back(std::move(launch));
-    else
-      steps.emplace_back(std::move(launch));
+    steps.emplace_back(std::move(launch));
+  }
+
+  /// A chain counts as one launch group, so that no member takes memory that another still uses.
+  void planChain(ChainOp op) {
+    auto members = llvm::to_vector(op.getBody()->getOps<KernelOp>());
+    auto stages = llvm::map_to_vector(members, [&](KernelOp member) {
+      return std::make_shared<const StagedKernel>(backend.stagesOf(member));
+    });
+    if (std::optional<StringRef> obstacle = findChainObstacle(
+            op, llvm::map_to_vector(stages, [](const auto &staged) { return staged.get(); })))
+      refuse(op, *obstacle);
+    endGroup();
+    Chain chain{.batches = sizes.of(stages.front()->extent(BatchAxis)),
+                .rows = sizes.of(stages.front()->extent(MAxis)),
+                .blockRows = blockRowsOf(members.front(), *stages.front())};
+    if (blockRowsOf(members.back(), *stages.back()) != chain.blockRows)
+      refuse(op, "its matmuls must cut their rows alike");
+
+    for (auto [argument, input] : llvm::zip_equal(op.getBody()->getArguments(), op.getInputs())) {
+      BufferId buffer = buffers.at(input);
+      buffers[argument] = buffer;
+      // The members' uses take the place of the chain's own.
+      if (auto uses = usesLeft.find(buffer); uses != usesLeft.end())
+        uses->second = uses->second + argument.getNumUses() - 1;
+    }
+    for (auto [member, staged] : llvm::zip_equal(members, stages)) {
+      if (member == members.back()) {
+        for (auto [inner, outer] : llvm::zip_equal(member.getResults(), op.getResults())) {
+          BufferId buffer = placeResult(member, *staged, outer);
+          defineResult(outer, buffer);
+          buffers[inner] = buffer;
+        }
+      } else {
+        Value link = member.getResult(0);
+        chain.rowBytes.push_back(sizes.of(*exactQuotient(bytesOf(link), chainedRows(*staged))));
+        buffers[link] = addBuffer(Buffer::Kind::Link, link);
+      }
+      chain.launches.push_back(makeLaunch(member, staged));
+      joinGroup(chain.launches.back());
+    }
+    endGroup();
+    plan.main().steps.emplace_back(std::move(chain));
+  }
+
+  [[noreturn]] static void refuse(ChainOp chain, StringRef obstacle) {
+    fail(Place(describe(chain.getLoc())),
+         "this chain cannot run in blocks of rows: {}; compile with --disable chain",
+         obstacle.str());
+  }
+
+  SizeId blockRowsOf(KernelOp matmul, const StagedKernel &staged) {
+    auto takesRows = [](Attribute schedule) {
+      return isa<CpuMatmulAttr>(schedule) && !cast<CpuMatmulAttr>(schedule).getSwapped();
+    };
+    ArrayRef<Attribute> variants = matmul.getVariantsAttr().getValue();
+    if (backend.deviceSource() || !llvm::all_of(variants, takesRows))
+      refuse(matmul->getParentOfType<ChainOp>(),
+             "its matmuls must be scheduled for the CPU, and not be swapped");
+    return sizes.of(TileLayout(staged, cast<CpuMatmulAttr>(variants.back())).blockRows);
   }
 
   void describeContents(KernelOp kernel, Launch &launch) {
     launch.operandCount = kernel.getNumOperands();
     for (Value value : llvm::concat<Value>(kernel.getInputs(), kernel.getResults())) {
+      launch.buffers.push_back(buffers.at(value));
       launch.types.push_back({dtypeOf(elementTypeOf(value), /*isUnsigned=*/false)});
       for (const Expr &size : sizesOf(value))
         launch.types.back().sizes.push_back(sizes.of(size));
@@ -322,30 +369,18 @@ private:
     }
   }
 
-  SizeId blockRowsOf(KernelOp matmul, const StagedKernel &staged) {
-    auto schedule = cast<ScheduleAttr>(matmul.getVariantsAttr().getValue().back());
-    return sizes.of(TileLayout(staged, schedule).blockRows);
-  }
-
-  void addLink(KernelOp kernel, const StagedKernel &staged, bool startsChain) {
-    if (startsChain)
-      stepsOf(kernel).emplace_back(Chain{.batches = sizes.of(staged.extent(BatchAxis)),
-                                         .rows = sizes.of(staged.extent(MAxis)),
-                                         .blockRows = blockRowsOf(kernel, staged)});
-    chainOf(kernel).rowBytes.push_back(
-        sizes.of(*exactQuotient(bytesOf(kernel.getResult(0)), chainedRows(staged))));
-  }
-
-  void joinGroup(Launch &launch, size_t operandCount) {
-    ArrayRef<BufferId> results = ArrayRef(launch.buffers).drop_front(operandCount);
+  /// Whether the group has launches before this one.
+  bool joinGroup(const Launch &launch) {
+    ArrayRef<BufferId> results = ArrayRef(launch.buffers).drop_front(launch.operandCount);
     if (llvm::any_of(results, [&](BufferId buffer) { return group.used.contains(buffer); }))
       endGroup();
-    launch.joinsPrevious = !group.used.empty();
+    bool hasOthers = !group.used.empty();
     group.written.insert_range(results);
     group.used.insert_range(launch.buffers);
     for (BufferId buffer : launch.buffers)
       if (auto uses = usesLeft.find(buffer); uses != usesLeft.end() && --uses->second == 0)
         group.dead.push_back(buffer);
+    return hasOthers;
   }
 
   void endGroup() {
@@ -389,6 +424,7 @@ private:
       }
       launch.variants.push_back(std::move(variant));
     }
+    describeContents(kernel, launch);
     return launch;
   }
 

@@ -1,5 +1,7 @@
 #include "compiler/report/Boundaries.h"
 
+#include "passes/common/ChainUtils.h"
+
 #include "llvm/ADT/DenseSet.h"
 
 using namespace mlir;
@@ -36,12 +38,14 @@ Expr bytesSavedBy(KernelOp kernel) {
       if (!llvm::is_contained(yield->getOperands(), result))
         saved = saved + bytesOf(result);
   }
-  return kernel.getFeedsNext() ? saved + bytesOf(kernel.getResult(0)) * 2 : saved;
+  for (Value link : llvm::make_filter_range(kernel.getResults(), isLink))
+    saved = saved + bytesOf(link) * 2;
+  return saved;
 }
 
 std::string_view remedyFor(Reason reason, KernelOp producer) {
   using enum Reason;
-  if (producer && producer.getFeedsNext() && reason != FusionOff && reason != SwitchedOff)
+  if (producer && writesLink(producer) && reason != FusionOff && reason != SwitchedOff)
     return "none is needed, since it passes in blocks that stay in the cache";
   switch (reason) {
   case FusionOff:

@@ -1,6 +1,8 @@
 #include "compiler/report/Boundaries.h"
 #include "compiler/report/Reports.h"
 #include "compiler/report/Wording.h"
+#include "dialects/fuse/Schedules.h"
+#include "passes/common/ChainUtils.h"
 #include "passes/common/Refusal.h"
 #include "runtime/plan/Steps.h"
 
@@ -32,23 +34,7 @@ std::string nameOfResult(KernelOp kernel, unsigned index) {
 
 /// "along_row, axis 1, 4 x 8 lanes, keep, when n <= 512".
 std::string describeSchedule(ScheduleAttr schedule) {
-  std::string text =
-      fmt::format("{}, axis {}, {} x {} lanes", stringifyStrategy(schedule.getStrategy()).str(),
-                  schedule.getAxis(), schedule.getUnroll(), schedule.getLanes());
-  if (schedule.getGroup() > 1)
-    text += fmt::format(", {} threads a row", schedule.getGroup());
-  if (!schedule.getTile().empty())
-    text += fmt::format(", tile {}", fmt::join(schedule.getTile(), "x"));
-  if (schedule.getKeep())
-    text += ", keep";
-  if (schedule.getShared())
-    text += ", shared";
-  if (schedule.getWide())
-    text += ", wide";
-  if (schedule.getSplit())
-    text += ", split";
-  if (schedule.getStream())
-    text += ", stream";
+  std::string text = schedule.summarize();
   if (ConditionAttr when = schedule.getWhen())
     text += ", when " + when.getValue().str();
   return text;
@@ -154,11 +140,11 @@ private:
       }
       addLine(report.text, "  saves    {}", addSaving(bytesSavedBy(kernel), entry));
       entry["merges"] = std::exchange(merges[kernel.getLabel()], {});
-      if (kernel.getFeedsNext())
+      if (writesLink(kernel))
         addLine(
             report.text,
             "  its result goes to the next kernel in blocks of rows, and is never stored whole");
-      entry["feeds_next"] = kernel.getFeedsNext();
+      entry["feeds_next"] = writesLink(kernel);
       list.push_back(std::move(entry));
     }
     return list;
@@ -185,6 +171,7 @@ private:
   }
 
   std::string originOf(mlir::Value value) const {
+    value = lookThroughChains(value);
     while (auto view = value.getDefiningOp<ViewOp>())
       value = view.getSource();
     if (auto argument = mlir::dyn_cast<mlir::BlockArgument>(value))
@@ -198,7 +185,7 @@ private:
 
   /// The launch that makes a value, or else its origin.
   std::string sourceOf(mlir::Value value) const {
-    auto name = names.find(value.getDefiningOp());
+    auto name = names.find(lookThroughChains(value).getDefiningOp());
     return name == names.end() ? originOf(value) : name->second;
   }
 

@@ -43,7 +43,7 @@ void NonFiniteFinder::noteResult(OpResult result, ArrayRef<Bounded> operands,
   bool byElement = isElementwise(op);
   // A NaN from an infinity is new. An infinity from either is not.
   auto isInherited = [&](int64_t position, bool isNan) {
-    if (isa<arith::ConstantOp, ViewOp, KernelOp>(op))
+    if (isa<arith::ConstantOp, ViewOp, KernelOp, ChainOp>(op))
       return true;
     for (auto [name, operand] : llvm::zip_equal(op->getOperands(), operands)) {
       Holds given = holds.lookup(name);

@@ -44,6 +44,8 @@ LogicalResult verifyPortAttribute(Operation *op, Type type, DictionaryAttr attri
 
 void FuseDialect::initialize() {
   registerAttributes();
+  registerSchedules();
+  registerBytecodeVersion();
   addOperations<
 #define GET_OP_LIST
 #include "dialects/fuse/FuseOps.cpp.inc"

@@ -1,6 +1,8 @@
 #include "dialects/fuse/FuseAttrs.h"
 
 #include "dialects/expr/ExprSyntax.h"
+#include "dialects/fuse/Schedules.h"
+#include "dialects/fuse/Version0.h"
 
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/DialectImplementation.h"
@@ -27,6 +29,27 @@ void FuseDialect::registerAttributes() {
 #define GET_ATTRDEF_LIST
 #include "dialects/fuse/FuseAttrs.cpp.inc"
       >();
+}
+
+Attribute FuseDialect::parseAttribute(DialectAsmParser &parser, Type type) const {
+  StringRef text = parser.getFullSymbolSpec();
+  bool isSchedule = text.starts_with(kSchedulePrefix);
+  // The caller has found the attribute's end already, so its body need not be consumed.
+  if ((isSchedule && skipsSchedules) || version0::isSchedule(text))
+    return parser.getBuilder().getUnitAttr();
+  SMLoc location = parser.getCurrentLocation();
+  StringRef name;
+  Attribute attribute;
+  OptionalParseResult found = isSchedule ? parseSchedule(parser, name, attribute)
+                                         : generatedAttributeParser(parser, &name, type, attribute);
+  if (!found.has_value())
+    parser.emitError(location, "unknown attribute `") << name << "` in dialect `fuse`";
+  return attribute;
+}
+
+void FuseDialect::printAttribute(Attribute attribute, DialectAsmPrinter &printer) const {
+  if (failed(generatedAttributePrinter(attribute, printer)))
+    printSchedule(printer, cast<ScheduleAttr>(attribute));
 }
 
 ParseResult parseIndexMap(AsmParser &parser, IndexMapAttr &map) {

@@ -1,35 +1,9 @@
 #ifndef FUSE_ATTRS
 #define FUSE_ATTRS
 
+include "FuseDialect.td"
 include "mlir/IR/AttrTypeBase.td"
 include "mlir/IR/EnumAttr.td"
-include "mlir/IR/OpBase.td"
-
-def Fuse_Dialect : Dialect {
-  let name = "fuse";
-  let cppNamespace = "::fusec";
-  let summary = "Tensor graphs: what `arith` and `math` on tensors lack";
-  let description = [{
-    A function carries its interface in attributes:
-
-    - `fuse.symbols` on the function: bounds of its size symbols.
-    - `fuse.name` on an argument or a result: the name that callers use.
-    - `fuse.unsigned` on an integer argument or result. Types themselves are signless.
-    - `fuse.strides` on an argument or a result: its layout, if not row-major.
-    - `fuse.shape` beside it, from `fuse-apply-strides` on: the sizes that callers see.
-    - `fuse.frozen` on an argument: it has the same contents in every call, as a weight does.
-    - `fuse.into = N` on a result: it is stored in the memory of argument `N`, which must have the
-      same type and strides.
-  }];
-  let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::math::MathDialect"];
-  let useDefaultAttributePrinterParser = 1;
-  let hasOperationAttrVerify = 1;
-  let hasRegionArgAttrVerify = 1;
-  let hasRegionResultAttrVerify = 1;
-  let extraClassDeclaration = [{
-    void registerAttributes();
-  }];
-}
 
 class Fuse_Attr<string name, string attrMnemonic> : AttrDef<Fuse_Dialect, name> {
   let mnemonic = attrMnemonic;
@@ -71,57 +45,8 @@ def Fuse_Combiner : I32Enum<"Combiner", "how two elements become one", [
 }
 def Fuse_CombinerAttr : EnumAttr<Fuse_Dialect, Fuse_Combiner, "combiner">;
 
-def Fuse_Strategy : I32Enum<"Strategy", "how a kernel's domain maps to vector lanes", [
-    I32EnumCase<"AlongRow", 0, "along_row">, I32EnumCase<"AcrossRows", 1, "across_rows">,
-    I32EnumCase<"Tiled", 2, "tiled">]> {
-  let cppNamespace = "::fusec";
-}
-
-def Fuse_ScheduleAttr : Fuse_Attr<"Schedule", "schedule"> {
-  let summary = "One way to run a kernel";
-  let description = [{
-    - `strategy`: lanes run along a reduced axis, across a parallel one, or over matmul tiles.
-    - `axis`: the axis of the kernel's domain that the lanes take.
-    - `lanes` and `unroll`: one step covers `unroll` vectors of `lanes` elements.
-    - `tile`: across rows, the length of a task along `axis`; then, where operands are transposed,
-      the axis along which they are contiguous and, unless it is reduced, the length of a task along
-      that. For a matmul, the rows of a register tile, then the most rows, columns and depth of a cache block.
-    - `keep`: later passes read costly values from per-thread scratch, not computing them again.
-    - `split`: the work on one result is cut into parts, whose partial results a later phase merges.
-    - `stream`: results bypass the cache, and operands are prefetched.
-    - `when`: the sizes for which this schedule applies; without it, all.
-
-    On a GPU, neighbouring threads take neighbouring vectors along `axis`, and each takes `unroll`
-    of them at once. With `keep` those are all its part of the row, which stays in registers. `tile`
-    is the other axis and the side of a transposed square, or for a matmul the rows, columns and
-    depth of a block. And:
-
-    - `group`: how many threads share a row. It is 0 on a CPU.
-    - `shared`: the row stays in shared memory.
-    - `wide`: indices have 64 bits, not 32.
-  }];
-  let parameters = (ins
-    EnumParameter<Fuse_Strategy>:$strategy, "unsigned":$axis, "unsigned":$lanes, "unsigned":$unroll,
-    OptionalArrayRefParameter<"int64_t">:$tile,
-    DefaultValuedParameter<"bool", "false">:$keep, DefaultValuedParameter<"bool", "false">:$split,
-    DefaultValuedParameter<"bool", "false">:$stream,
-    OptionalParameter<"ConditionAttr">:$when, DefaultValuedParameter<"unsigned", "0">:$group,
-    DefaultValuedParameter<"bool", "false">:$shared, DefaultValuedParameter<"bool", "false">:$wide);
-  let builders = [
-    AttrBuilder<(ins "Strategy":$strategy, "unsigned":$axis, "unsigned":$lanes, "unsigned":$unroll,
-      "::llvm::ArrayRef<int64_t>":$tile, "bool":$keep, "bool":$split, "bool":$stream,
-      "ConditionAttr":$when), [{
-      return $_get($_ctxt, strategy, axis, lanes, unroll, tile, keep, split, stream, when, 0, false,
-                   false);
-    }]>];
-  let hasCustomAssemblyFormat = 0;
-  let assemblyFormat = [{
-    `<` $strategy `,` struct($axis, $lanes, $unroll, $group, $keep, $shared, $split, $stream, $wide,
-                             $when) (`tile` `[` $tile^ `]`)? `>`
-  }];
-}
-
 // Where two hold, the earlier is the one to remedy. `remedyFor` has the advice for each.
+// Saved IR holds these names, so none may be changed or removed.
 def Fuse_Reason : I32Enum<"Reason", "why ops do not share a kernel", [
   I32EnumCase<"FusionOff", 0, "fusion_off">,
   I32EnumCase<"SwitchedOff", 1, "switched_off">,

@@ -1,6 +1,7 @@
 // The verifiers. A bare `?` passes here, and is checked again once size inference has named it.
 #include "dialects/fuse/Fuse.h"
 #include "dialects/fuse/FuseAttrs.h"
+#include "dialects/fuse/Schedules.h"
 
 #include "mlir/IR/Builders.h"
 #include "llvm/ADT/StringExtras.h"
@@ -184,16 +185,47 @@ std::string RequireOp::locatedMessage() {
   return (isa<UnknownLoc>(getLoc()) ? "" : describe(getLoc()) + ": ") + getMessage().str();
 }
 
-LogicalResult KernelOp::verifyRegions() {
-  auto yield = getBody()->empty() ? nullptr : dyn_cast<YieldOp>(getBody()->back());
-  if (!yield || !llvm::equal(getBody()->getArgumentTypes(), getInputs().getTypes()) ||
-      !llvm::equal(yield.getOperandTypes(), getResultTypes()))
-    return emitOpError(
+static LogicalResult verifyBody(Operation *op, Block &body) {
+  auto yield = body.empty() ? nullptr : dyn_cast<YieldOp>(body.back());
+  if (!yield || !llvm::equal(body.getArgumentTypes(), op->getOperandTypes()) ||
+      !llvm::equal(yield.getOperandTypes(), op->getResultTypes()))
+    return op->emitOpError(
         "body must take the operands' types and end in a fuse.yield of the results'");
+  return success();
+}
+
+LogicalResult KernelOp::verifyRegions() {
+  if (failed(verifyBody(*this, *getBody())))
+    return failure();
   if (getBoundaries() && getBoundaries()->size() != getInputs().size())
     return emitOpError("boundaries must have one entry for each operand");
   if (getReasons() && getReasons()->size() != getInputs().size())
     return emitOpError("reasons must have one entry for each operand");
+  if (getVariants() && !llvm::all_of(*getVariants(), llvm::IsaPred<ScheduleAttr, UnitAttr>))
+    return emitOpError("variants must be schedules");
+  return success();
+}
+
+LogicalResult ChainOp::verifyRegions() {
+  Block &body = *getBody();
+  if (failed(verifyBody(*this, body)))
+    return failure();
+  auto members = body.without_terminator();
+  if (!llvm::all_of(members, llvm::IsaPred<KernelOp>) || !llvm::hasNItemsOrMore(members, 2))
+    return emitOpError("body must hold two or more kernels, and nothing else");
+  DenseSet<Value> yielded;
+  for (Value value : body.getTerminator()->getOperands())
+    if (isa<BlockArgument>(value) || !yielded.insert(value).second)
+      return emitOpError("must yield results of its kernels, and each only once");
+  for (KernelOp kernel : body.getOps<KernelOp>()) {
+    for (Value result : kernel.getResults())
+      if (result.use_empty())
+        return emitOpError("must read or yield each result of '") << kernel.getLabel() << "'";
+    if (llvm::none_of(kernel.getInputs(), llvm::IsaPred<OpResult>) &&
+        llvm::none_of(kernel->getUsers(), llvm::IsaPred<KernelOp>))
+      return emitOpError("must pass a value between '")
+             << kernel.getLabel() << "' and another of its kernels";
+  }
   return success();
 }
 

@@ -9,6 +9,13 @@ class Fuse_Op<string mnemonic, list<Trait> traits = []> : Op<Fuse_Dialect, mnemo
   let hasVerifier = 1;
 }
 
+// MLIR's bytecode lists an op's attributes by position, so one more would make older files
+// unreadable. An op of this class stores them by name. Any other that is to gain or lose one must
+// join it, with a new version in Bytecode.cpp and a reader for its old list, as in Version0.cpp.
+class Fuse_OpStoredByName<string mnemonic, list<Trait> traits> : Fuse_Op<mnemonic, traits> {
+  let useCustomPropertiesEncoding = 1;
+}
+
 def Fuse_IndexTensor : RankedTensorOf<[I64]>;
 
 def Fuse_ViewOp : Fuse_Op<"view", [Pure, SameOperandsAndResultElementType]> {
@@ -77,7 +84,7 @@ def Fuse_ScanOp : Fuse_Op<"scan", [Pure, AllTypesMatch<["input", "result"]>]> {
   let assemblyFormat = "$combiner $input ` ` `[` $axis `]` attr-dict `:` type($input)";
 }
 
-def Fuse_ContractOp : Fuse_Op<"contract", [Pure]> {
+def Fuse_ContractOp : Fuse_OpStoredByName<"contract", [Pure]> {
   let summary = "A sum of products: matmul and einsum";
   let description = [{
     A letter names an axis, at most once in each tensor and in at least two of the three. Axes that
@@ -207,14 +214,13 @@ def Fuse_RequireOp : Fuse_Op<"require"> {
   let hasVerifier = 0;
 }
 
-def Fuse_KernelOp : Fuse_Op<"kernel", [Pure, IsolatedFromAbove, SingleBlock]> {
+def Fuse_KernelOp : Fuse_OpStoredByName<"kernel", [Pure, IsolatedFromAbove, SingleBlock]> {
   let summary = "Ops that run as one launch";
   let description = [{
     Operands and results are row-major buffers. `boundaries` says, for each operand that another
     kernel makes, why the two were not fused, and `reasons` gives the same as a code. `variants`
-    lists schedules; the first that applies runs.
-    With `feedsNext`, the result passes to the next kernel a block of rows at a time, and is never
-    stored whole.
+    lists the schedules of Schedules.td, of which the first that applies runs. One that the parser
+    has skipped is `unit`, until a scheduling pass replaces the list.
 
     ```mlir
     %y = fuse.kernel "exp_0"(%x) : (tensor<8xf32>) -> tensor<8xf32> {
@@ -227,8 +233,7 @@ def Fuse_KernelOp : Fuse_Op<"kernel", [Pure, IsolatedFromAbove, SingleBlock]> {
   let arguments = (ins StrAttr:$label, Variadic<AnyRankedTensor>:$inputs,
     OptionalAttr<StrArrayAttr>:$boundaries,
     OptionalAttr<TypedArrayAttrBase<Fuse_ReasonAttr, "reasons">>:$reasons,
-    OptionalAttr<TypedArrayAttrBase<Fuse_ScheduleAttr, "schedules">>:$variants,
-    UnitAttr:$feedsNext);
+    OptionalAttr<ArrayAttr>:$variants);
   let results = (outs Variadic<AnyRankedTensor>:$results);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = "$label `(` $inputs `)` attr-dict `:` functional-type($inputs, $results) $region";
@@ -236,8 +241,36 @@ def Fuse_KernelOp : Fuse_Op<"kernel", [Pure, IsolatedFromAbove, SingleBlock]> {
   let hasRegionVerifier = 1;
 }
 
-def Fuse_YieldOp : Fuse_Op<"yield", [Pure, Terminator, HasParent<"KernelOp">]> {
-  let summary = "The results of a kernel";
+def Fuse_ChainOp : Fuse_Op<"chain", [Pure, IsolatedFromAbove, SingleBlock]> {
+  let summary = "Kernels that run together, a block of rows at a time";
+  let description = [{
+    It gives the values that its kernels would give without it. A kernel's result that is not
+    yielded is a *link*: only one block of its rows exists at a time. Any number of later kernels
+    may read a link, and any kernel's results may be yielded. `findChainObstacle` says which of
+    these forms the runtime can run.
+
+    The height of a block is no field of the chain. It follows from the schedules of its matmuls.
+
+    ```mlir
+    %o = fuse.chain(%q, %k, %v) : (!rows, !rows, !rows) -> !rows {
+    ^bb0(%a: !rows, %b: !rows, %c: !rows):
+      %s = fuse.kernel "matmul_0"(%a, %b) : (!rows, !rows) -> !scores {...}
+      %p = fuse.kernel "reduce_1"(%s) : (!scores) -> !scores {...}
+      %y = fuse.kernel "matmul_2"(%p, %c) : (!scores, !rows) -> !rows {...}
+      fuse.yield %y : !rows
+    }
+    ```
+  }];
+  let arguments = (ins Variadic<AnyRankedTensor>:$inputs);
+  let results = (outs Variadic<AnyRankedTensor>:$results);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "`(` $inputs `)` attr-dict `:` functional-type($inputs, $results) $region";
+  let hasVerifier = 0;
+  let hasRegionVerifier = 1;
+}
+
+def Fuse_YieldOp : Fuse_Op<"yield", [Pure, Terminator, ParentOneOf<["KernelOp", "ChainOp"]>]> {
+  let summary = "The results of a kernel or a chain";
   let arguments = (ins Variadic<AnyRankedTensor>:$values);
   let assemblyFormat = "$values attr-dict `:` type($values)";
   let hasVerifier = 0;

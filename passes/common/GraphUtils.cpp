@@ -34,7 +34,7 @@ DenseSet<Operation *> findWeightsOnlyOps(Block &block) {
 SmallVector<Block *> blocksOutsideKernels(func::FuncOp function) {
   SmallVector<Block *> blocks;
   function->walk([&](Block *block) {
-    if (!isa<KernelOp>(block->getParentOp()) && block->mightHaveTerminator())
+    if (!isa<KernelOp, ChainOp>(block->getParentOp()) && block->mightHaveTerminator())
       blocks.push_back(block);
   });
   return blocks;
@@ -70,7 +70,7 @@ bool mayDivideByZero(Operation *op) {
 
 void eraseDeadOps(Block &block) {
   for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block)))
-    if ((op.getNumRegions() == 0 || isa<KernelOp>(op)) && isOpTriviallyDead(&op))
+    if ((op.getNumRegions() == 0 || isa<KernelOp, ChainOp>(op)) && isOpTriviallyDead(&op))
       op.erase();
 }
 

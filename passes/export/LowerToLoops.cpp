@@ -7,6 +7,7 @@
 //
 // Runs after fuse-kernels. It starts from the same stages as our own back ends.
 #include "dialects/fuse/HostOps.h"
+#include "passes/common/ChainUtils.h"
 #include "passes/common/GraphUtils.h"
 #include "passes/common/Passes.h"
 #include "passes/export/KernelLoops.h"
@@ -43,6 +44,7 @@ public:
   explicit FunctionLowering(func::FuncOp function) : function(function) {}
 
   LogicalResult run() {
+    inlineChains(function);
     SmallVector<Operation *> ops;
     function.walk<WalkOrder::PreOrder>([&](Operation *op) {
       if (isa_and_present<FuseDialect>(op->getDialect()))

@@ -71,13 +71,13 @@ constexpr std::array kCases = {
         %y = fuse.scatter sum %sums[%bin, %axis], %x : tensor<50x3xf32>[!i, !i], !t
         return %y : tensor<50x3xf32>
       })"},
-    Case{"ShortRows", "across_rows, axis = 0, lanes = 8, unroll = 1, keep", R"(
+    Case{"ShortRows", "cpu_short_rows<axis = 0, lanes = 8,", R"(
       !t = tensor<5003x11xf32>
       func.func @f(%x: !t) -> !t {
         %y = fuse.composite "log_softmax"(%x) {axes = array<i64: 1>} : (!t) -> !t
         return %y : !t
       })"},
-    Case{"Transpose", ", 0, 32]", R"(
+    Case{"Transpose", "other_axis = 0, task_lines = 32>", R"(
       func.func @f(%x: tensor<301x517xf16>) -> tensor<517x301xf16> {
         %y = fuse.view %x (i, j) -> (j, i) : tensor<301x517xf16> -> tensor<517x301xf16>
         return %y : tensor<517x301xf16>
@@ -95,7 +95,7 @@ constexpr std::array kCases = {
         %z = math.exp %c : tensor<9000xf64>
         return %x, %y, %z : tensor<30001xf32>, tensor<7xf32>, tensor<9000xf64>
       })"},
-    Case{"Attention", "feedsNext", R"(
+    Case{"Attention", "fuse.chain", R"(
       !t = tensor<2x203x16xf32>
       !s = tensor<2x203x203xf32>
       func.func @f(%q: !t, %k: !t, %v: !t) -> !t {
@@ -105,24 +105,27 @@ constexpr std::array kCases = {
         %y = fuse.contract "bmn,bnk->bmk" %weights, %v : !s, !t -> !t
         return %y : !t
       })"},
-    Case{"FewRowsOfALinearLayer", "tiled, axis = 1", R"(
+    Case{"FewRowsOfALinearLayer", "swapped = true", R"(
       func.func @f(%x: tensor<11x901xf32>, %w: tensor<403x901xf32>) -> tensor<11x403xf32> {
         %y = fuse.contract "mk,nk->mn" %x, %w : tensor<11x901xf32>, tensor<403x901xf32> -> tensor<11x403xf32>
         return %y : tensor<11x403xf32>
       })"},
-    Case{"TwoVectorsOfRowsOfALinearLayer", "tiled, axis = 1, lanes = 16, unroll = 2", R"(
+    Case{"TwoVectorsOfRowsOfALinearLayer",
+         "lanes = 16, tile_vectors = 2, tile_rows = 12, block_rows = 192, block_columns = 64, "
+         "block_depth = 192, swapped = true",
+         R"(
       func.func @f(%x: tensor<45x301xf32>, %w: tensor<403x301xf32>) -> tensor<45x403xf32> {
         %y = fuse.contract "mk,nk->mn" %x, %w : tensor<45x301xf32>, tensor<403x301xf32> -> tensor<45x403xf32>
         return %y : tensor<45x403xf32>
       })",
          "x86-64-v4"},
-    Case{"WideTiles", "tiled, axis = 2, lanes = 16, unroll = 4", R"(
+    Case{"WideTiles", "lanes = 16, tile_vectors = 4", R"(
       func.func @f(%x: tensor<203x301xf32>, %w: tensor<301x251xf32> {fuse.frozen}) -> tensor<203x251xf32> {
         %y = fuse.contract "mk,kn->mn" %x, %w : tensor<203x301xf32>, tensor<301x251xf32> -> tensor<203x251xf32>
         return %y : tensor<203x251xf32>
       })",
          "x86-64-v4"},
-    Case{"AttentionWithTilesOfTwoWidths", "feedsNext", R"(
+    Case{"AttentionWithTilesOfTwoWidths", "fuse.chain", R"(
       !t = tensor<4x256x32xf32>
       !s = tensor<4x256x256xf32>
       func.func @f(%q: !t, %k: !t, %v: !t) -> !t {

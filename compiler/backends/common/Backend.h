@@ -3,7 +3,7 @@
 #include "compiler/backends/common/KernelRecipe.h"
 #include "compiler/support/Options.h"
 #include "passes/fusion/CostModel.h"
-#include "passes/schedule/cpu/Layout.h"
+#include "passes/schedule/common/Needs.h"
 #include "runtime/execution/Executable.h"
 
 #include "mlir/Pass/Pass.h"

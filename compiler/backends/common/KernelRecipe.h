@@ -1,5 +1,6 @@
 #pragma once
 
+#include "dialects/fuse/Schedules.h"
 #include "passes/stages/Stages.h"
 
 #include <memory>

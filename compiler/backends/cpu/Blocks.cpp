@@ -21,7 +21,7 @@ Value Blocks::address(NodeId id, Value line, Value column) const {
 
 void Blocks::forEachTile(const Scope &scope, const Piece &lines,
                          function_ref<void(Scope &)> body) const {
-  if (!transposesRows(kernel, schedule) ||
+  if (!isa<CpuShortRowsAttr>(schedule) ||
       !kernel.ranges.provesNonNegative(kernel.extent(lines.axis) - side()))
     return scope.forEachVector({lines.axis, side(), 1, lines.begin, lines.end}, body);
   // The last square overlaps the one before it, which is far cheaper than masks.
@@ -43,8 +43,8 @@ void Blocks::copyTiles(const Scope &scope, ArrayRef<NodeId> loads, const Piece &
             at.at(schedule.getAxis(), builder.min(builder.add(first, builder.index(j)), last));
         square.push_back(column.vectorOf(id));
         // The next task reads on from the end of this block.
-        if (schedule.getStream())
-          column.position().prefetch(kernel.nodes[id], lines.axis, schedule.getTile().back());
+        if (auto blocks = dyn_cast<CpuTransposeAttr>(schedule); blocks && blocks.getStream())
+          column.position().prefetch(kernel.nodes[id], lines.axis, blocks.getTaskLines());
       }
       builder.transpose(square);
       for (unsigned j = 0; j < side(); ++j)

@@ -8,7 +8,7 @@ namespace fusec {
 /// in square tiles that are transposed in registers.
 class Blocks {
 public:
-  Blocks(const KernelArguments &arguments, ScheduleAttr schedule, const RowLayout &layout)
+  Blocks(const KernelArguments &arguments, CpuRowsAttr schedule, const RowLayout &layout)
       : builder(arguments.builder), kernel(arguments.kernel), schedule(schedule), layout(layout),
         sizes(arguments) {}
 
@@ -33,7 +33,7 @@ private:
 
   CodeBuilder &builder;
   const StagedKernel &kernel;
-  ScheduleAttr schedule;
+  CpuRowsAttr schedule;
   const RowLayout &layout;
   Position sizes;
 };

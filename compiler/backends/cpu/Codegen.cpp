@@ -6,6 +6,7 @@
 #include "compiler/backends/cpu/Link.h"
 #include "compiler/backends/cpu/TernaryLogic.h"
 #include "passes/common/Passes.h"
+#include "passes/schedule/cpu/MicroKernel.h"
 #include "runtime/support/Error.h"
 
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
@@ -28,16 +29,18 @@ using namespace mlir;
 namespace fusec {
 namespace {
 
-void emitFunction(ModuleOp module, const KernelRecipe &recipe, const KernelTargets &targets) {
+void emitFunction(ModuleOp module, const KernelRecipe &recipe, const Target &target) {
   CodeBuilder builder(module, recipe.name);
-  KernelArguments arguments(builder, *recipe.kernel, targets.instructions);
-  if (recipe.kernel->contraction)
-    emitTiles(arguments, recipe.schedule, selectMicroKernel(targets.schedules, *recipe.kernel));
-  else
-    emitRows(arguments, recipe.schedule, recipe.phase);
-  // Stores that bypass the cache are not ordered with the pool's signal that the task is done.
-  if (recipe.schedule.getStream())
-    LLVM::FenceOp::create(builder, LLVM::AtomicOrdering::seq_cst);
+  KernelArguments arguments(builder, *recipe.kernel, target);
+  if (auto matmul = dyn_cast<CpuMatmulAttr>(recipe.schedule)) {
+    emitTiles(arguments, matmul);
+  } else {
+    auto rows = cast<CpuRowsAttr>(recipe.schedule);
+    emitRows(arguments, rows, recipe.phase);
+    // Stores that bypass the cache are not ordered with the pool's signal that the task is done.
+    if (rows.getStream())
+      LLVM::FenceOp::create(builder, LLVM::AtomicOrdering::seq_cst);
+  }
   builder.finish(0);
 }
 
@@ -51,12 +54,10 @@ std::string llvmFeatures(Features features) { return "+" + llvm::join(features.n
 /// Kernels as optimised LLVM IR.
 class Unit {
 public:
-  Unit(ArrayRef<KernelRecipe> recipes, const KernelTargets &targets)
-      : machine(createMachine(targets.instructions)) {
-    const Target &target = targets.instructions;
+  Unit(ArrayRef<KernelRecipe> recipes, const Target &target) : machine(createMachine(target)) {
     module = std::make_unique<llvm::Module>("fusec", context);
     if (!recipes.empty())
-      module = translate(recipes, targets);
+      module = translate(recipes, target);
     module->setTargetTriple(machine->getTargetTriple());
     module->setDataLayout(machine->createDataLayout());
     for (const KernelRecipe &recipe : recipes) {
@@ -65,7 +66,7 @@ public:
       function.addFnAttr("prefer-vector-width", std::to_string(8 * target.vectorBytes()));
       function.addFnAttr("tune-cpu", target.tuning.cpu);
       // LLVM would use an extension wherever it is allowed, and the plan would not know.
-      if (Features used = targets.featuresOf(recipe); used != target.levelFeatures())
+      if (Features used = featuresOf(recipe, target); used != target.levelFeatures())
         function.addFnAttr("target-features", llvmFeatures(used));
     }
     optimize(*module, *machine);
@@ -83,15 +84,14 @@ public:
   std::optional<std::string> generateObject() { return generateSoundObject(*module, *machine); }
 
 private:
-  std::unique_ptr<llvm::Module> translate(ArrayRef<KernelRecipe> recipes,
-                                          const KernelTargets &targets) {
+  std::unique_ptr<llvm::Module> translate(ArrayRef<KernelRecipe> recipes, const Target &target) {
     MLIRContext *mlirContext = recipes.front().schedule.getContext();
     OwningOpRef<ModuleOp> source = ModuleOp::create(UnknownLoc::get(mlirContext));
     for (const KernelRecipe &recipe : recipes)
-      emitFunction(*source, recipe, targets);
+      emitFunction(*source, recipe, target);
     PassManager passes(mlirContext);
     passes.enableVerifier(false);
-    passes.addPass(createExpandMathPass(targets.instructions.math()));
+    passes.addPass(createExpandMathPass(target.math()));
     passes.addPass(createConvertMathToLLVMPass());
     passes.addPass(createArithToLLVMConversionPass());
     std::unique_ptr<llvm::Module> result;
@@ -126,12 +126,10 @@ Target tuneForHost(Target target) {
   return target;
 }
 
-Features KernelTargets::featuresOf(const KernelRecipe &recipe) const {
-  Features needs;
-  if (recipe.kernel->contraction)
-    needs = selectMicroKernel(schedules, *recipe.kernel).needs;
-  return instructions.levelFeatures() |
-         (instructions.features.contains(needs) ? needs : Features());
+Features featuresOf(const KernelRecipe &recipe, const Target &target) {
+  auto matmul = dyn_cast<CpuMatmulAttr>(recipe.schedule);
+  Features needs = matmul ? microKernelOf(matmul).needs : Features();
+  return target.levelFeatures() | (target.features.contains(needs) ? needs : Features());
 }
 
 std::unique_ptr<llvm::TargetMachine> createMachine(const Target &target) {
@@ -162,12 +160,11 @@ void loadCodegenDialects(MLIRContext &context) {
   registerLLVMDialectTranslation(context);
 }
 
-Code compileKernel(const KernelRecipe &recipe, const KernelTargets &targets) {
-  std::optional<std::string> object = Unit(recipe, targets).generateObject();
+Code compileKernel(const KernelRecipe &recipe, const Target &target) {
+  std::optional<std::string> object = Unit(recipe, target).generateObject();
   if (!object)
-    object =
-        Unit(recipe, {targets.schedules, withoutAvx512(targets.instructions)}).generateObject();
-  return linkImage(object.value(), recipe.name, targets.instructions);
+    object = Unit(recipe, withoutAvx512(target)).generateObject();
+  return linkImage(object.value(), recipe.name, target);
 }
 
 Code compileModule(llvm::Module &module, StringRef entry, const Target &target) {
@@ -179,11 +176,11 @@ Code compileModule(llvm::Module &module, StringRef entry, const Target &target) 
 }
 
 std::string listLlvm(ArrayRef<KernelRecipe> recipes, const Target &target) {
-  return Unit(recipes, {target, target}).print();
+  return Unit(recipes, target).print();
 }
 
 std::string listAssembly(ArrayRef<KernelRecipe> recipes, const Target &target) {
-  return Unit(recipes, {target, target}).generateAssembly();
+  return Unit(recipes, target).generateAssembly();
 }
 
 } // namespace fusec

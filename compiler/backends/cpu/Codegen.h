@@ -24,17 +24,12 @@ std::unique_ptr<llvm::TargetMachine> createMachine(const Target &target);
 /// What code generation needs of a context, which must have it before any thread compiles.
 void loadCodegenDialects(mlir::MLIRContext &context);
 
-/// The CPU that kernels were packed and scheduled for, and the one whose instructions they may use.
-struct KernelTargets {
-  Target schedules;
-  Target instructions;
+/// Those of the target's level, and the extensions that the kernel's code uses.
+Features featuresOf(const KernelRecipe &recipe, const Target &target);
 
-  /// Those of the level, and the extensions that the kernel's code uses.
-  Features featuresOf(const KernelRecipe &recipe) const;
-};
-
-/// These may run on several threads at once.
-Code compileKernel(const KernelRecipe &recipe, const KernelTargets &targets);
+/// These may run on several threads at once. The target gives the instructions that code may use,
+/// and may be a lesser one than the schedules were chosen for.
+Code compileKernel(const KernelRecipe &recipe, const Target &target);
 /// For code that is LLVM IR already, and calls nothing by name.
 Code compileModule(llvm::Module &module, llvm::StringRef entry, const Target &target);
 std::string listLlvm(llvm::ArrayRef<KernelRecipe> recipes, const Target &target);

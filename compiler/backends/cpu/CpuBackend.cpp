@@ -5,6 +5,7 @@
 #include "compiler/backends/halide/StencilPipeline.h"
 #include "passes/common/Passes.h"
 #include "passes/schedule/common/Variants.h"
+#include "passes/schedule/cpu/Layout.h"
 #include "passes/schedule/stencil/FuseStencils.h"
 #include "runtime/support/Error.h"
 
@@ -22,8 +23,7 @@ Target targetNamed(const std::string &name) {
 }
 
 /// Code that is to run here keeps to the instructions that this machine has.
-KernelTargets targetsFor(const Options &options) {
-  Target wanted = targetNamed(options.cpu);
+Target usablePart(const Target &wanted, const Options &options) {
   const Target &host = hostTarget();
   Target usable = wanted;
   if (!options.crossCompile && !runsOn(wanted, host))
@@ -32,14 +32,14 @@ KernelTargets targetsFor(const Options &options) {
                  : host;
   if (options.portableMicroKernels)
     usable.features = usable.levelFeatures();
-  return {wanted, usable};
+  return usable;
 }
 
 using Output = halide::Pipeline::Output;
 
 std::string compileStencil(const KernelRecipe &recipe, const Target &target, Output output) {
   halide::Pipeline pipeline =
-      halide::describeStencil(*recipe.kernel->stencil, recipe.schedule, target);
+      halide::describeStencil(*recipe.kernel->stencil, cast<StencilAttr>(recipe.schedule), target);
   pipeline.name = recipe.name;
   pipeline.output = output;
   return halide::compile(pipeline);
@@ -48,39 +48,38 @@ std::string compileStencil(const KernelRecipe &recipe, const Target &target, Out
 class CpuBackend : public Backend {
 public:
   explicit CpuBackend(const Options &options)
-      : targets(targetsFor(options)),
-        stencils(options.fuse && targets.schedules.architecture == Architecture::X86
+      : wanted(targetNamed(options.cpu)), usable(usablePart(wanted, options)),
+        stencils(options.fuse && wanted.architecture == Architecture::X86
                      ? options.stencils
                      : Options::Stencils::None) {}
 
-  std::string name() const override { return targets.schedules.name.str(); }
+  std::string name() const override { return wanted.name.str(); }
   std::string cacheKey() const override {
-    return fmt::format("{} {} {}", targets.schedules.spelling(), targets.instructions.spelling(),
-                       targets.instructions.tuning.cpu.str());
+    return fmt::format("{} {} {}", wanted.spelling(), usable.spelling(), usable.tuning.cpu.str());
   }
 
   std::vector<std::string> cpuFeatures(ArrayRef<KernelRecipe> recipes) const override {
-    Features features = targets.instructions.levelFeatures();
+    Features features = usable.levelFeatures();
     for (const KernelRecipe &recipe : recipes)
-      features = features | targets.featuresOf(recipe);
+      features = features | featuresOf(recipe, usable);
     return features.names();
   }
 
-  CostModel costModel() const override { return targets.schedules.tuning.costs; }
+  CostModel costModel() const override { return wanted.tuning.costs; }
 
   void loadDialects(MLIRContext &context) const override { loadCodegenDialects(context); }
   bool skipsDiscardedRows() const override { return true; }
   std::unique_ptr<Pass> createPackPass() const override {
-    return createPackWeightsPass(targets.schedules.spelling());
+    return createPackWeightsPass(wanted.spelling());
   }
   std::unique_ptr<Pass> createStencilPass() const override {
     if (stencils == Options::Stencils::None)
       return nullptr;
-    return createFuseStencilsPass(targets.schedules.spelling(), stencils == Options::Stencils::All,
+    return createFuseStencilsPass(wanted.spelling(), stencils == Options::Stencils::All,
                                   halide::findObstacle);
   }
   std::unique_ptr<Pass> createSchedulePass() const override {
-    return createScheduleKernelsPass(targets.schedules.spelling());
+    return createScheduleKernelsPass(wanted.spelling());
   }
 
   StagedKernel stagesOf(KernelOp kernel) const override {
@@ -89,9 +88,11 @@ public:
     return {.stencil = std::make_shared<const Stencil>(*lowerToStencil(kernel))};
   }
   Needs needsOf(const StagedKernel &kernel, ScheduleAttr schedule) const override {
-    if (!kernel.stencil)
-      return fusec::needsOf(kernel, schedule, targets.schedules);
-    StencilLayout layout(*kernel.stencil, schedule);
+    if (auto matmul = dyn_cast<CpuMatmulAttr>(schedule))
+      return fusec::needsOf(kernel, matmul);
+    if (auto rows = dyn_cast<CpuRowsAttr>(schedule))
+      return fusec::needsOf(kernel, rows);
+    StencilLayout layout(*kernel.stencil, cast<StencilAttr>(schedule));
     return {{product(layout.tileCounts)}, layout.scratchBytes};
   }
   bool worksInPlace(const StagedKernel &kernel) const override { return !kernel.stencil; }
@@ -104,9 +105,8 @@ public:
 
   Code compile(const KernelRecipe &recipe) const override {
     if (recipe.kernel->stencil)
-      return linkImage(compileStencil(recipe, targets.instructions, Output::Object), recipe.name,
-                       targets.instructions);
-    return compileKernel(recipe, targets);
+      return linkImage(compileStencil(recipe, usable, Output::Object), recipe.name, usable);
+    return compileKernel(recipe, usable);
   }
   std::string listLlvm(ArrayRef<KernelRecipe> recipes) const override {
     return list(recipes, fusec::listLlvm, Output::Llvm);
@@ -124,14 +124,16 @@ private:
     std::string others;
     for (const KernelRecipe &recipe : recipes) {
       if (recipe.kernel->stencil)
-        others += compileStencil(recipe, targets.schedules, output);
+        others += compileStencil(recipe, wanted, output);
       else
         native.push_back(recipe);
     }
-    return listNative(native, targets.schedules) + others;
+    return listNative(native, wanted) + others;
   }
 
-  KernelTargets targets;
+  /// The CPU that kernels are packed and scheduled for, and the one whose instructions they use.
+  Target wanted;
+  Target usable;
   Options::Stencils stencils;
 };
 

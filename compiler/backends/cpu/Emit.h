@@ -2,13 +2,12 @@
 #pragma once
 
 #include "compiler/backends/cpu/Position.h"
-#include "passes/schedule/cpu/MicroKernel.h"
 
 namespace fusec {
 
 /// The body of a kernel without a matmul.
-void emitRows(const KernelArguments &arguments, ScheduleAttr schedule, unsigned phase);
+void emitRows(const KernelArguments &arguments, CpuRowsAttr schedule, unsigned phase);
 /// The body of a kernel with one.
-void emitTiles(const KernelArguments &arguments, ScheduleAttr schedule, const MicroKernel &micro);
+void emitTiles(const KernelArguments &arguments, CpuMatmulAttr schedule);
 
 } // namespace fusec

@@ -11,7 +11,7 @@ namespace {
 
 class RowEmitter {
 public:
-  RowEmitter(const KernelArguments &arguments, ScheduleAttr schedule)
+  RowEmitter(const KernelArguments &arguments, CpuRowsAttr schedule)
       : arguments(arguments), builder(arguments.builder), kernel(arguments.kernel),
         schedule(schedule), layout(kernel, schedule), blocks(arguments, schedule, layout),
         entry(arguments), roots(llvm::map_to_vector(kernel.allStores(), [](const Store *store) {
@@ -29,7 +29,7 @@ public:
     builder.forEachTask(counts, begin, end, [&](const Values &coordinates) {
       forEachRow(coordinates, [&](Scope &row) {
         llvm::DenseSet<NodeId> inScratch;
-        if (transposesRows(kernel, schedule))
+        if (isa<CpuShortRowsAttr>(schedule))
           inScratch.insert_range(blocks.transposeIn(row));
         for (unsigned level = 0; level < kernel.stages.size(); ++level) {
           emitSweep(arguments, schedule, layout, level, row, inScratch);
@@ -143,22 +143,22 @@ private:
 
   /// Runs `body` for the one row of a task, or for each vector of rows.
   void forEachRow(ArrayRef<Value> coordinates, function_ref<void(Scope &)> body) const {
-    ArrayRef<int64_t> tile = schedule.getTile();
+    auto transpose = dyn_cast<CpuTransposeAttr>(schedule);
     Scope task = entry;
     std::optional<Piece> block;
     Value part;
     for (auto [axis, coordinate] : llvm::zip_equal(layout.taskAxes, coordinates)) {
-      if (tile.size() > 1 && tile[1] == axis)
-        block = span(axis, coordinate, builder.index(tile[2]));
+      if (transpose && transpose.getOtherAxis() == axis)
+        block = span(axis, coordinate, builder.index(transpose.getTaskLines()));
       else if (axis == schedule.getAxis())
         part = coordinate;
       else
         task.bind(axis, coordinate);
     }
-    if (schedule.getStrategy() == Strategy::AlongRow)
+    if (isa<CpuAlongRowAttr>(schedule))
       return body(task);
     task.compute(roots);
-    Piece columns = span(schedule.getAxis(), part, builder.index(tile.front()));
+    Piece columns = span(schedule.getAxis(), part, builder.index(schedule.getTaskRows()));
     Scope::VectorLoops loops{columns.axis, schedule.getLanes(), schedule.getUnroll(), columns.begin,
                              columns.end};
     if (!block)
@@ -178,7 +178,7 @@ private:
   const KernelArguments &arguments;
   CodeBuilder &builder;
   const StagedKernel &kernel;
-  ScheduleAttr schedule;
+  CpuRowsAttr schedule;
   RowLayout layout;
   Blocks blocks;
   Scope entry;
@@ -186,7 +186,7 @@ private:
   Values counts;
 };
 
-void emitIntoCopies(const KernelArguments &arguments, ScheduleAttr schedule,
+void emitIntoCopies(const KernelArguments &arguments, CpuRowsAttr schedule,
                     const CopyLayout &layout) {
   CodeBuilder &builder = arguments.builder;
   Position entry(arguments);
@@ -221,7 +221,7 @@ void emitMergeOfCopies(const KernelArguments &arguments, const CopyLayout &layou
 
 } // namespace
 
-void emitRows(const KernelArguments &separate, ScheduleAttr schedule, unsigned phase) {
+void emitRows(const KernelArguments &separate, CpuRowsAttr schedule, unsigned phase) {
   StagedKernel kernel = stagesOfVariant(separate.kernel, schedule);
   KernelArguments arguments(separate, kernel);
   CodeBuilder &builder = arguments.builder;

@@ -35,9 +35,9 @@ bool isPlainLoad(const Node &node) {
 
 class TileEmitter {
 public:
-  TileEmitter(const KernelArguments &arguments, ScheduleAttr schedule, const MicroKernel &micro)
+  TileEmitter(const KernelArguments &arguments, CpuMatmulAttr schedule, const MicroKernel &micro)
       : arguments(arguments), builder(arguments.builder), kernel(arguments.kernel),
-        schedule(schedule), layout(kernel, schedule), scratch(kernel, schedule, micro),
+        schedule(schedule), layout(kernel, schedule), scratch(kernel, schedule),
         ops(arguments, micro, layout.rowAxis == MAxis ? 0 : 1), entry(arguments),
         group(micro.depthGroup), lhs(micro.operandIn(kernel, layout.rowAxis == MAxis ? 0 : 1)),
         rhs(micro.operandIn(kernel, layout.rowAxis == MAxis ? 1 : 0)),
@@ -187,13 +187,13 @@ private:
         return inScratch(scratch.lhsOffset, operandType, builder.sub(m, rows.begin),
                          scratch.lhsStride, k);
       };
-      row.forEachVector({KAxis, schedule.getLanes(), schedule.getUnroll(), depth.begin, depth.end},
-                        [&](Scope &at) {
-                          Value k = builder.sub(at.position().emitFirst(Expr::variable(KAxis)),
-                                                depth.begin);
-                          Value elements = at.vectorOf(lhs);
-                          builder.store(elements, inRow(k));
-                        });
+      row.forEachVector(
+          {KAxis, schedule.getLanes(), schedule.getTileVectors(), depth.begin, depth.end},
+          [&](Scope &at) {
+            Value k = builder.sub(at.position().emitFirst(Expr::variable(KAxis)), depth.begin);
+            Value elements = at.vectorOf(lhs);
+            builder.store(elements, inRow(k));
+          });
       if (endsInPartialGroup())
         builder.store(zeros(operandType, group), inRow(builder.sub(depth.end, depth.begin)));
     });
@@ -411,13 +411,13 @@ private:
       Scope row = batch.at(MAxis, m);
       row.compute(roots);
       row.forEachVector(
-          {NAxis, schedule.getLanes(), swapped ? 1 : schedule.getUnroll(), ns.begin, ns.end},
+          {NAxis, schedule.getLanes(), swapped ? 1 : schedule.getTileVectors(), ns.begin, ns.end},
           [&](Scope &at) {
             Value n = at.position().emitFirst(Expr::variable(NAxis));
             at.define(*kernel.contraction,
                       builder.load(swapped ? transposedAddress(m, n) : sumAddress(m, n), sumType,
                                    at.position().laneCount()));
-            at.store(kernel.rowStores, schedule.getStream());
+            at.store(kernel.rowStores, /*stream=*/false);
           });
     });
   }
@@ -425,7 +425,7 @@ private:
   const KernelArguments &arguments;
   CodeBuilder &builder;
   const StagedKernel &kernel;
-  ScheduleAttr schedule;
+  CpuMatmulAttr schedule;
   TileLayout layout;
   TileScratch scratch;
   MicroKernelOps ops;
@@ -446,8 +446,8 @@ private:
 
 } // namespace
 
-void emitTiles(const KernelArguments &arguments, ScheduleAttr schedule, const MicroKernel &micro) {
-  TileEmitter(arguments, schedule, micro).run();
+void emitTiles(const KernelArguments &arguments, CpuMatmulAttr schedule) {
+  TileEmitter(arguments, schedule, microKernelOf(schedule)).run();
 }
 
 } // namespace fusec

@@ -15,13 +15,12 @@ constexpr int64_t kChunkSteps = 32;
 
 class Sweep {
 public:
-  Sweep(const KernelArguments &arguments, ScheduleAttr schedule, const RowLayout &layout,
+  Sweep(const KernelArguments &arguments, CpuRowsAttr schedule, const RowLayout &layout,
         unsigned level, llvm::DenseSet<NodeId> &inScratch, std::optional<Piece> piece,
         Value scratch)
       : builder(arguments.builder), kernel(arguments.kernel), schedule(schedule), layout(layout),
         level(level), stage(kernel.stages[level]), inScratch(inScratch), piece(piece),
-        scratch(scratch ? scratch : builder.scratch()),
-        along(schedule.getStrategy() == Strategy::AlongRow),
+        scratch(scratch ? scratch : builder.scratch()), along(isa<CpuAlongRowAttr>(schedule)),
         reducers(reducersOf(builder, kernel, stage)) {
     for (unsigned axis = kernel.outerCount; axis < kernel.axisCount; ++axis)
       if (axis != schedule.getAxis())
@@ -235,7 +234,7 @@ private:
     // No hardware prefetcher follows a stride of pages.
     constexpr int64_t kRowsAhead = 16;
     constexpr int64_t kStepsAhead = 2;
-    if (piece && readsInBands(kernel, schedule.getStrategy()))
+    if (piece && readsInBands(kernel, schedule))
       return here.prefetchLines(schedule.getAxis(), kStepsAhead * here.laneCount());
     if (!along)
       return here.prefetchLines(axes.back(), kRowsAhead);
@@ -251,7 +250,7 @@ private:
 
   CodeBuilder &builder;
   const StagedKernel &kernel;
-  ScheduleAttr schedule;
+  CpuRowsAttr schedule;
   const RowLayout &layout;
   unsigned level;
   const Stage &stage;
@@ -277,7 +276,7 @@ private:
 
 } // namespace
 
-void emitSweep(const KernelArguments &arguments, ScheduleAttr schedule, const RowLayout &layout,
+void emitSweep(const KernelArguments &arguments, CpuRowsAttr schedule, const RowLayout &layout,
                unsigned level, Scope &row, llvm::DenseSet<NodeId> &inScratch, Value scratch) {
   Sweep(arguments, schedule, layout, level, inScratch, std::nullopt, scratch)
       .run(row, [&](const Reducer &reducer, const Reducer::State &state) {
@@ -285,9 +284,9 @@ void emitSweep(const KernelArguments &arguments, ScheduleAttr schedule, const Ro
       });
 }
 
-SmallVector<Reducer::State> emitSweepOfPiece(const KernelArguments &arguments,
-                                             ScheduleAttr schedule, const RowLayout &layout,
-                                             unsigned level, Scope &row, Piece piece) {
+SmallVector<Reducer::State> emitSweepOfPiece(const KernelArguments &arguments, CpuRowsAttr schedule,
+                                             const RowLayout &layout, unsigned level, Scope &row,
+                                             Piece piece) {
   llvm::DenseSet<NodeId> noneKept;
   SmallVector<Reducer::State> states;
   Sweep(arguments, schedule, layout, level, noneKept, piece, nullptr)

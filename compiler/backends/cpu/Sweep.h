@@ -16,13 +16,13 @@ struct Piece {
 /// Emits stage `level` of one row, and defines the stage's reductions in `row`. `inScratch` has the
 /// kept nodes that earlier stages have stored, and gains this one's. `scratch` is where their
 /// offsets count from, if not from the start.
-void emitSweep(const KernelArguments &arguments, ScheduleAttr schedule, const RowLayout &layout,
+void emitSweep(const KernelArguments &arguments, CpuRowsAttr schedule, const RowLayout &layout,
                unsigned level, Scope &row, llvm::DenseSet<NodeId> &inScratch,
                mlir::Value scratch = {});
 
 /// Emits stage `level` of a piece of a row, and gives the state of each of the stage's reducers.
 llvm::SmallVector<Reducer::State> emitSweepOfPiece(const KernelArguments &arguments,
-                                                   ScheduleAttr schedule, const RowLayout &layout,
+                                                   CpuRowsAttr schedule, const RowLayout &layout,
                                                    unsigned level, Scope &row, Piece piece);
 
 } // namespace fusec

@@ -24,16 +24,18 @@ std::string entryName(const KernelRecipe &recipe) {
 }
 
 void emitFunction(ModuleOp module, const KernelRecipe &recipe) {
-  StagedKernel kernel = gpu::stagesOfVariant(*recipe.kernel, recipe.schedule);
+  auto schedule = cast<CudaScheduleAttr>(recipe.schedule);
+  auto rows = dyn_cast<CudaRowsAttr>(schedule);
+  StagedKernel kernel = rows ? gpu::stagesOfVariant(*recipe.kernel, rows) : *recipe.kernel;
   ThreadBuilder builder(module, entryName(recipe), kernel.buffers.size() + 2,
-                        kernel.symbols().size(), recipe.schedule.getWide() ? 64 : 32);
+                        kernel.symbols().size(), schedule.getWide() ? 64 : 32);
   Arguments arguments(builder, kernel);
-  if (recipe.schedule.getStrategy() == Strategy::Tiled)
-    emitTiles(arguments, recipe.schedule);
-  else if (transposesTiles(kernel, recipe.schedule))
-    emitTransposes(arguments, recipe.schedule);
+  if (rows)
+    emitRows(arguments, rows, recipe.phase);
+  else if (auto matmul = dyn_cast<CudaMatmulAttr>(schedule))
+    emitTiles(arguments, matmul);
   else
-    emitRows(arguments, recipe.schedule, recipe.phase);
+    emitTransposes(arguments, cast<CudaTransposeAttr>(schedule));
   builder.finish();
 }
 
@@ -95,7 +97,8 @@ Unit Unit::of(ArrayRef<KernelRecipe> recipes, const Architecture &architecture, 
   SmallVector<unsigned> threads;
   for (const KernelRecipe &recipe : recipes) {
     emitFunction(*source, recipe);
-    threads.push_back(gpu::needsOf(*recipe.kernel, recipe.schedule).phaseThreads[recipe.phase]);
+    Needs needs = gpu::needsOf(*recipe.kernel, cast<CudaScheduleAttr>(recipe.schedule));
+    threads.push_back(needs.phaseThreads[recipe.phase]);
   }
   return {*source, threads, architecture, runner};
 }

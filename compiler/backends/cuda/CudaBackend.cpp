@@ -61,7 +61,7 @@ public:
     return std::get<StagedKernel>(gpu::stagesOf(kernel));
   }
   Needs needsOf(const StagedKernel &kernel, ScheduleAttr schedule) const override {
-    return gpu::needsOf(kernel, schedule);
+    return gpu::needsOf(kernel, cast<CudaScheduleAttr>(schedule));
   }
 
   Code compile(const KernelRecipe &recipe) const override {

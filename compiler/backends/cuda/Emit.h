@@ -5,9 +5,9 @@
 
 namespace fusec::gpu {
 
-void emitRows(const Arguments &arguments, ScheduleAttr schedule, unsigned phase);
-void emitTransposes(const Arguments &arguments, ScheduleAttr schedule);
-void emitTiles(const Arguments &arguments, ScheduleAttr schedule);
+void emitRows(const Arguments &arguments, CudaRowsAttr schedule, unsigned phase);
+void emitTransposes(const Arguments &arguments, CudaTransposeAttr schedule);
+void emitTiles(const Arguments &arguments, CudaMatmulAttr schedule);
 
 /// Makes the stores that follow the stages, at points whose axes are all bound.
 void storeResults(const StagedKernel &kernel, llvm::MutableArrayRef<Point> points);

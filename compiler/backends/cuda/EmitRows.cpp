@@ -14,7 +14,7 @@ void storeNow(Point &point, const Store &store, size_t) {
 
 class RowEmitter {
 public:
-  RowEmitter(const Arguments &arguments, ScheduleAttr schedule)
+  RowEmitter(const Arguments &arguments, CudaRowsAttr schedule)
       : arguments(arguments), builder(arguments.builder), kernel(arguments.kernel),
         schedule(schedule), layout(kernel, schedule), group(builder, layout) {}
 
@@ -196,7 +196,7 @@ private:
   const Arguments &arguments;
   ThreadBuilder &builder;
   const StagedKernel &kernel;
-  ScheduleAttr schedule;
+  CudaRowsAttr schedule;
   RowLayout layout;
   Group group;
 };
@@ -222,7 +222,7 @@ void storeResults(const StagedKernel &kernel, MutableArrayRef<Point> points) {
   }
 }
 
-void emitRows(const Arguments &arguments, ScheduleAttr schedule, unsigned phase) {
+void emitRows(const Arguments &arguments, CudaRowsAttr schedule, unsigned phase) {
   if (arguments.kernel.accumulations.empty()) {
     RowEmitter rows(arguments, schedule);
     return schedule.getSplit() ? rows.emitPieces(phase) : rows.emitWholeRows();

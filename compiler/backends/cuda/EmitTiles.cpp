@@ -13,7 +13,7 @@ constexpr int64_t kRun = 4;
 
 class TileEmitter {
 public:
-  TileEmitter(const Arguments &arguments, ScheduleAttr schedule)
+  TileEmitter(const Arguments &arguments, CudaMatmulAttr schedule)
       : arguments(arguments), builder(arguments.builder), kernel(arguments.kernel),
         layout(kernel, schedule), lanes(schedule.getLanes()),
         type(kernel.nodes[*kernel.contraction].type),
@@ -165,7 +165,7 @@ private:
 
 } // namespace
 
-void emitTiles(const Arguments &arguments, ScheduleAttr schedule) {
+void emitTiles(const Arguments &arguments, CudaMatmulAttr schedule) {
   TileEmitter(arguments, schedule).run();
 }
 

@@ -6,7 +6,7 @@ using namespace mlir;
 
 namespace fusec::gpu {
 
-void emitTransposes(const Arguments &arguments, ScheduleAttr schedule) {
+void emitTransposes(const Arguments &arguments, CudaTransposeAttr schedule) {
   ThreadBuilder &builder = arguments.builder;
   const StagedKernel &kernel = arguments.kernel;
   TransposeLayout layout(kernel, schedule);

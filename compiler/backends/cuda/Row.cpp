@@ -13,7 +13,7 @@ constexpr size_t kChunkLevels = 3;
 
 } // namespace
 
-Row::Row(const Arguments &arguments, ScheduleAttr schedule, const RowLayout &layout,
+Row::Row(const Arguments &arguments, CudaRowsAttr schedule, const RowLayout &layout,
          const Group &group, Value number)
     : arguments(arguments), builder(arguments.builder), kernel(arguments.kernel),
       schedule(schedule), layout(layout), group(group), row(arguments) {
@@ -74,7 +74,8 @@ void Row::run(unsigned level, StoreAction store, std::optional<Piece> piece, Sta
         builder.variable(builder.constant(startOf(kernel.nodes[id]), layout.lanes.count)));
   }
   bool isShort =
-      schedule.getKeep() || llvm::none_of(sweep.reducers, std::mem_fn(&Reducer::needsChunks)) ||
+      schedule.getKeep() == RowStorage::Registers ||
+      llvm::none_of(sweep.reducers, std::mem_fn(&Reducer::needsChunks)) ||
       kernel.ranges.provesNonNegative(2 * kChunkSteps * layout.group - layout.positions.total);
   sweep.levels.resize(isShort ? 1 : kChunkLevels);
   for (auto [depth, states] : llvm::enumerate(sweep.levels))
@@ -83,7 +84,7 @@ void Row::run(unsigned level, StoreAction store, std::optional<Piece> piece, Sta
                                            [&](Value field) { return builder.variable(field); }));
 
   row.compute(sweep.roots);
-  if (schedule.getKeep()) {
+  if (schedule.getKeep() == RowStorage::Registers) {
     for (Point &point : heldPoints())
       point.catchUp(row);
     visit(sweep, inRegisters, nullptr);

@@ -11,7 +11,7 @@ using StoreAction = llvm::function_ref<void(Point &, const Store &, size_t step)
 /// One member's part in a row: its sweeps, and what it holds between them.
 class Row {
 public:
-  Row(const Arguments &arguments, ScheduleAttr schedule, const RowLayout &layout,
+  Row(const Arguments &arguments, CudaRowsAttr schedule, const RowLayout &layout,
       const Group &group, mlir::Value number);
 
   Point &point() { return row; }
@@ -57,7 +57,7 @@ private:
   const Arguments &arguments;
   ThreadBuilder &builder;
   const StagedKernel &kernel;
-  ScheduleAttr schedule;
+  CudaRowsAttr schedule;
   const RowLayout &layout;
   const Group &group;
   Point row;

@@ -16,8 +16,8 @@ unsigned levelOf(Features features) {
 
 class StencilDescriber {
 public:
-  StencilDescriber(const Stencil &stencil, ScheduleAttr schedule, const Target &target)
-      : stencil(stencil), tile(schedule.getTile()), layout(stencil, schedule),
+  StencilDescriber(const Stencil &stencil, StencilAttr schedule, const Target &target)
+      : stencil(stencil), tile(schedule.getTile().asArrayRef()), layout(stencil, schedule),
         terms(pipeline, stencil.symbols()),
         arithmetic(terms, schedule.getContext(), target.math()) {
     pipeline.cpuLevel = levelOf(target.features);
@@ -134,7 +134,7 @@ private:
 
 } // namespace
 
-Pipeline describeStencil(const Stencil &stencil, ScheduleAttr schedule, const Target &target) {
+Pipeline describeStencil(const Stencil &stencil, StencilAttr schedule, const Target &target) {
   return StencilDescriber(stencil, schedule, target).run();
 }
 

@@ -6,6 +6,6 @@
 namespace fusec::halide {
 
 /// A stencil kernel for the CPU. `target` gives the instructions that may be used.
-Pipeline describeStencil(const Stencil &stencil, ScheduleAttr schedule, const Target &target);
+Pipeline describeStencil(const Stencil &stencil, StencilAttr schedule, const Target &target);
 
 } // namespace fusec::halide

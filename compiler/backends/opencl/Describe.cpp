@@ -25,7 +25,7 @@ static_assert(kFanIn * kFanIn == openClGroupSize);
 
 class Describer {
 public:
-  Describer(const StagedKernel &kernel, ScheduleAttr schedule)
+  Describer(const StagedKernel &kernel, OpenClScheduleAttr schedule)
       : kernel(kernel), sharesRow(schedule.getGroup() > 1), terms(pipeline, kernel.symbols()),
         arithmetic(terms, schedule.getContext(), {.fusedMultiplyAdd = true}),
         item(terms.coordinate(0)), group(terms.coordinate(1)),
@@ -226,7 +226,7 @@ private:
 
 } // namespace
 
-halide::Pipeline describeKernel(const StagedKernel &kernel, ScheduleAttr schedule) {
+halide::Pipeline describeKernel(const StagedKernel &kernel, OpenClScheduleAttr schedule) {
   return Describer(kernel, schedule).run();
 }
 

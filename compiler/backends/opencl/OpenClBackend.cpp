@@ -4,6 +4,7 @@
 #include "compiler/backends/cpu/Codegen.h"
 #include "compiler/backends/halide/Library.h"
 #include "compiler/backends/opencl/WorkGroups.h"
+#include "passes/schedule/common/Variants.h"
 #include "passes/schedule/cpu/Schedule.h"
 #include "passes/stages/Lowering.h"
 #include "runtime/support/Error.h"
@@ -13,7 +14,7 @@ using namespace mlir;
 namespace fusec {
 namespace {
 
-bool isForDevice(ScheduleAttr schedule) { return schedule.getGroup() != 0; }
+bool isForDevice(ScheduleAttr schedule) { return isa<OpenClScheduleAttr>(schedule); }
 
 class ScheduleOpenClPass : public PassWrapper<ScheduleOpenClPass, OperationPass<func::FuncOp>> {
 public:
@@ -45,8 +46,7 @@ private:
     auto variants = opencl::findHostReason(staged, traits.hasF64)
                         ? scheduleKernel(staged, hostTarget(), {bytesMoved(staged)}, &getContext())
                         : opencl::scheduleWorkGroups(staged);
-    kernel.setFeedsNext(false);
-    kernel.setVariantsAttr(ArrayAttr::get(&getContext(), llvm::to_vector_of<Attribute>(variants)));
+    setVariants(kernel, variants);
     return success();
   }
 
@@ -80,7 +80,7 @@ public:
   Needs needsOf(const StagedKernel &kernel, ScheduleAttr schedule) const override {
     if (!isForDevice(schedule))
       return host->needsOf(kernel, schedule);
-    return {.phaseTasks = {opencl::countWorkGroups(kernel, schedule)},
+    return {.phaseTasks = {opencl::countWorkGroups(kernel, cast<OpenClScheduleAttr>(schedule))},
             .phaseThreads = {openClGroupSize}};
   }
 
@@ -116,7 +116,8 @@ public:
 
 private:
   static std::string sourceOf(const KernelRecipe &recipe) {
-    halide::Pipeline pipeline = opencl::describeKernel(*recipe.kernel, recipe.schedule);
+    halide::Pipeline pipeline =
+        opencl::describeKernel(*recipe.kernel, cast<OpenClScheduleAttr>(recipe.schedule));
     pipeline.name = recipe.name;
     return halide::compile(pipeline);
   }

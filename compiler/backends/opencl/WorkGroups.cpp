@@ -23,7 +23,8 @@ bool readsAcrossRows(const StagedKernel &kernel) {
 
 bool needsF64(const StagedKernel &kernel) {
   try {
-    return describeKernel(kernel, scheduleWorkGroups(kernel).back()).computesInF64();
+    auto schedule = cast<OpenClScheduleAttr>(scheduleWorkGroups(kernel).back());
+    return describeKernel(kernel, schedule).computesInF64();
   } catch (const Error &) {
     // Compiling it will say the same, from where it may be thrown.
     return false;
@@ -54,26 +55,24 @@ std::optional<std::string> findHostReason(const StagedKernel &kernel, bool hasF6
 
 SmallVector<ScheduleAttr> scheduleWorkGroups(const StagedKernel &kernel) {
   MLIRContext *context = kernel.buffers.front().getContext();
-  auto variant = [&](Strategy strategy, ConditionAttr when = nullptr) {
-    bool shares = strategy == Strategy::AlongRow;
-    return ScheduleAttr::get(context, strategy, (shares ? kernel.axisCount : kernel.outerCount) - 1,
-                             1, 1, {}, false, false, false, when, shares ? openClGroupSize : 1,
-                             false, true);
+  auto across = [&](ConditionAttr when) {
+    return OpenClAcrossRowsAttr::get(context, kernel.outerCount - 1, when);
   };
+  auto along =
+      OpenClAlongRowAttr::get(context, kernel.axisCount - 1, openClGroupSize, /*when=*/nullptr);
   // Each reduction takes local memory, of which OpenCL promises 32 KB.
   constexpr int64_t kMostSharedReductions = 32;
   Condition isShort{kernel.rowLength(), Condition::Relation::LessOrEqual, openClGroupSize / 2};
   if (kernel.stages.empty() || kernel.contraction || kernel.ranges.proves(isShort) ||
       readsAcrossRows(kernel) ||
       llvm::count_if(kernel.nodes, std::mem_fn(&Node::isReduction)) > kMostSharedReductions)
-    return {variant(Strategy::AcrossRows)};
+    return {across(nullptr)};
   if (kernel.ranges.proves(isShort.negated()))
-    return {variant(Strategy::AlongRow)};
-  return {variant(Strategy::AcrossRows, ConditionAttr::get(context, isShort)),
-          variant(Strategy::AlongRow)};
+    return {along};
+  return {across(ConditionAttr::get(context, isShort)), along};
 }
 
-Expr countWorkGroups(const StagedKernel &kernel, ScheduleAttr schedule) {
+Expr countWorkGroups(const StagedKernel &kernel, OpenClScheduleAttr schedule) {
   return ceilDiv(product(kernel.extents(0, kernel.outerCount)),
                  openClGroupSize / schedule.getGroup());
 }

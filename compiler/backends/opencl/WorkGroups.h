@@ -1,8 +1,8 @@
-// How a kernel's rows map to OpenCL's work-groups. With `along_row` a group shares one row, and
-// with `across_rows` each item takes a row of its own.
+// How a kernel's rows map to OpenCL's work-groups.
 #pragma once
 
 #include "compiler/backends/halide/Interface.h"
+#include "dialects/fuse/Schedules.h"
 #include "passes/stages/Stages.h"
 
 namespace fusec::opencl {
@@ -11,7 +11,7 @@ namespace fusec::opencl {
 std::optional<std::string> findHostReason(const StagedKernel &kernel, bool hasF64);
 
 llvm::SmallVector<ScheduleAttr> scheduleWorkGroups(const StagedKernel &kernel);
-Expr countWorkGroups(const StagedKernel &kernel, ScheduleAttr schedule);
-halide::Pipeline describeKernel(const StagedKernel &kernel, ScheduleAttr schedule);
+Expr countWorkGroups(const StagedKernel &kernel, OpenClScheduleAttr schedule);
+halide::Pipeline describeKernel(const StagedKernel &kernel, OpenClScheduleAttr schedule);
 
 } // namespace fusec::opencl

@@ -4,17 +4,36 @@
 #include "compiler/frontends/mlir/MlirText.h"
 #include "compiler/support/Diagnostics.h"
 #include "dialects/fuse/Fuse.h"
+#include "dialects/fuse/Version0.h"
+#include "passes/common/ChainUtils.h"
 #include "passes/common/Passes.h"
 #include "runtime/support/Error.h"
 
 #include "mlir/Parser/Parser.h"
 #include "mlir/Pass/PassManager.h"
+#include "llvm/Support/SaveAndRestore.h"
 #include "llvm/Support/SourceMgr.h"
 
 using namespace mlir;
 
 namespace fusec {
 namespace {
+
+/// Reads a module without its schedules and chains. They may be for another target, or from another
+/// version of fusec, and the pipeline makes them afresh.
+OwningOpRef<ModuleOp> parseUnscheduled(llvm::SourceMgr &source, MLIRContext &context) {
+  llvm::SaveAndRestore skip(context.getOrLoadDialect<FuseDialect>()->skipsSchedules, true);
+  OwningOpRef<ModuleOp> module = parseSourceFile<ModuleOp>(source, &context);
+  if (!module)
+    return module;
+  for (func::FuncOp function : module->getOps<func::FuncOp>())
+    inlineChains(function);
+  module->walk([](KernelOp kernel) {
+    kernel.removeVariantsAttr();
+    kernel->removeDiscardableAttr(version0::kFeedsNextAttr);
+  });
+  return module;
+}
 
 class MlirModel : public Model {
 public:
@@ -46,7 +65,7 @@ private:
     context.appendDialectRegistry(inputDialects);
     // So that all unsupported ops can be listed, whatever their dialect.
     context.allowUnregisteredDialects();
-    Graph graph{parseSourceFile<ModuleOp>(source, &context)};
+    Graph graph{parseUnscheduled(source, context)};
     errors.throwIfFailed(success(static_cast<bool>(graph.module)));
     func::FuncOp entry = keepEntryFunction(*graph.module);
     graph.module->walk([&](ParameterOp parameter) {

@@ -125,7 +125,7 @@ private:
     if (kind == FusionKind::Chain)
       return hasChains(plan);
     if (kind == FusionKind::Stencil)
-      return llvm::any_of(snapshots.compilation().fused().getOps<KernelOp>(), isStencil);
+      return hasStencils(snapshots.compilation().fused());
     return groupsLaunches(plan);
   }
 

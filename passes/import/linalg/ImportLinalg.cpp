@@ -279,7 +279,7 @@ struct ImportLinalgPass : PassWrapper<ImportLinalgPass, OperationPass<func::Func
         if (block.mightHaveTerminator() && llvm::any_of(block, makesTensor))
           importIslands(block);
         for (Operation &op : block)
-          if (!isa<KernelOp, func::FuncOp>(op))
+          if (!isa<KernelOp, ChainOp, func::FuncOp>(op))
             importWithin(&op);
       }
     }

@@ -25,11 +25,20 @@ void offerVariant(llvm::SmallVectorImpl<ScheduleAttr> &variants, llvm::ArrayRef<
           : Condition{-open->constantTerm(), Condition::Relation::LessOrEqual, variable})));
 }
 
+void setVariants(KernelOp kernel, llvm::ArrayRef<ScheduleAttr> variants) {
+  kernel.setVariantsAttr(
+      mlir::ArrayAttr::get(kernel.getContext(), llvm::to_vector_of<mlir::Attribute>(variants)));
+}
+
 bool isStencil(KernelOp kernel) {
   mlir::ArrayAttr variants = kernel.getVariantsAttr();
-  auto first = variants && !variants.empty() ? llvm::dyn_cast<ScheduleAttr>(variants[0]) : nullptr;
-  return first && first.getStrategy() == Strategy::Tiled &&
-         kernel.getBody()->getOps<ContractOp>().empty();
+  return variants && llvm::any_of(variants, llvm::IsaPred<StencilAttr>);
+}
+
+bool hasStencils(mlir::func::FuncOp function) {
+  return function
+      .walk([](KernelOp kernel) { return mlir::WalkResult(mlir::failure(isStencil(kernel))); })
+      .wasInterrupted();
 }
 
 } // namespace fusec

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "dialects/fuse/Fuse.h"
+#include "dialects/fuse/Schedules.h"
 
 namespace fusec {
 
@@ -10,7 +10,10 @@ void offerVariant(llvm::SmallVectorImpl<ScheduleAttr> &variants, llvm::ArrayRef<
                   const Ranges &ranges, mlir::MLIRContext *context,
                   llvm::function_ref<ScheduleAttr(ConditionAttr when)> make);
 
-/// Whether the kernel is scheduled as a stencil: in tiles, but without a matmul.
+void setVariants(KernelOp kernel, llvm::ArrayRef<ScheduleAttr> variants);
+
+/// Whether the kernel is scheduled as a stencil.
 bool isStencil(KernelOp kernel);
+bool hasStencils(mlir::func::FuncOp function);
 
 } // namespace fusec

@@ -34,34 +34,38 @@ bool keepsToItsRow(const StagedKernel &kernel, unsigned buffer) {
   });
 }
 
-/// The members before `last` of the chain that it ends, if any, latest first.
+/// Whether the one result of `producer` can pass to `use` in the blocks of rows that `end` takes.
+bool passesInBlocks(const StagedKernel &producer, const StagedKernel &consumer, OpOperand &use,
+                    const StagedKernel &end) {
+  bool hasRows = producer.contraction ? producer.extent(MAxis) == end.extent(MAxis)
+                                      : !producer.stages.empty() && !producer.scatter;
+  return hasRows && chainedRows(producer) == chainedRows(end) &&
+         keepsToItsRow(producer, use.get().getDefiningOp()->getNumOperands()) &&
+         keepsToItsRow(consumer, use.getOperandNumber());
+}
+
+/// The members of the chain that `last` ends, if any. None of the earlier ones is `excluded`.
 SmallVector<KernelOp> findChain(KernelOp last, const StagedKernels &kernels,
-                                const DenseSet<Operation *> &weightsOnly) {
+                                const DenseSet<Operation *> &excluded) {
   const StagedKernel &end = kernels.find(last)->second;
   auto feeder = [&](KernelOp consumer) -> KernelOp {
     for (OpOperand &use : consumer->getOpOperands()) {
       auto producer = use.get().getDefiningOp<KernelOp>();
-      if (!producer || !kernels.contains(producer) || producer.getNumResults() != 1 ||
-          !use.get().hasOneUse() || producer->getBlock() != last->getBlock() ||
-          weightsOnly.contains(producer) || isInChain(producer))
-        continue;
-      const StagedKernel &staged = kernels.find(producer)->second;
-      bool hasRows = staged.contraction ? staged.extent(MAxis) == end.extent(MAxis)
-                                        : !staged.stages.empty() && !staged.scatter;
-      if (hasRows && chainedRows(staged) == chainedRows(end) &&
-          keepsToItsRow(staged, producer.getNumOperands()) &&
-          keepsToItsRow(kernels.find(consumer)->second, use.getOperandNumber()))
+      if (producer && kernels.contains(producer) && producer.getNumResults() == 1 &&
+          use.get().hasOneUse() && producer->getBlock() == last->getBlock() &&
+          !excluded.contains(producer) &&
+          passesInBlocks(kernels.find(producer)->second, kernels.find(consumer)->second, use, end))
         return producer;
     }
     return nullptr;
   };
-  SmallVector<KernelOp> members;
+  SmallVector<KernelOp> members = {last};
   for (KernelOp member = feeder(last); member; member = feeder(member)) {
-    members.push_back(member);
+    members.insert(members.begin(), member);
     if (!kernels.find(member)->second.contraction)
       continue;
     // Two plain layers gain nothing: each block of rows would read all their weights again.
-    return members.size() > 1 || end.extent(BatchAxis) != 1 ? members : SmallVector<KernelOp>();
+    return members.size() > 2 || end.extent(BatchAxis) != 1 ? members : SmallVector<KernelOp>();
   }
   return {};
 }
@@ -72,28 +76,40 @@ Expr chainedRows(const StagedKernel &kernel) {
   return product(kernel.extents(0, rowAxisCount(kernel)));
 }
 
-bool isInChain(KernelOp kernel) {
-  auto previous = dyn_cast_if_present<KernelOp>(kernel->getPrevNode());
-  return kernel.getFeedsNext() || (previous && previous.getFeedsNext());
-}
-
-void formChains(const StagedKernels &kernels) {
-  for (Operation *op : llvm::make_first_range(kernels))
-    cast<KernelOp>(op).setFeedsNext(false);
-  DenseMap<Block *, DenseSet<Operation *>> weightsOnly;
+SmallVector<SmallVector<KernelOp>> findChains(const StagedKernels &kernels) {
+  SmallVector<SmallVector<KernelOp>> chains;
+  // In each block, what runs only once and what is in a chain already.
+  DenseMap<Block *, DenseSet<Operation *>> excluded;
   for (const auto &[op, staged] : kernels) {
     if (!staged.contraction)
       continue;
-    auto [entry, isNew] = weightsOnly.try_emplace(op->getBlock());
+    auto [entry, isNew] = excluded.try_emplace(op->getBlock());
     if (isNew)
       entry->second = findWeightsOnlyOps(*op->getBlock());
-    Operation *next = op;
-    for (KernelOp member : findChain(cast<KernelOp>(op), kernels, entry->second)) {
-      member->moveBefore(next);
-      member.setFeedsNext(true);
-      next = member;
-    }
+    SmallVector<KernelOp> members = findChain(cast<KernelOp>(op), kernels, entry->second);
+    if (members.empty())
+      continue;
+    entry->second.insert_range(members);
+    chains.push_back(std::move(members));
   }
+  return chains;
+}
+
+std::optional<StringRef> findChainObstacle(ChainOp chain, ArrayRef<const StagedKernel *> stages) {
+  auto members = llvm::to_vector(chain.getBody()->getOps<KernelOp>());
+  if (!llvm::equal(chain.getBody()->getTerminator()->getOperands(), members.back().getResults()))
+    return "its results must be those of its last kernel, in order";
+  for (auto [index, staged] : llvm::enumerate(stages))
+    if (staged->contraction.has_value() != (index == 0 || index + 1 == stages.size()))
+      return "its first and last kernel must be matmuls, and no other";
+  for (auto [index, producer] : llvm::enumerate(llvm::drop_end(members))) {
+    if (producer.getNumResults() != 1 || !producer->hasOneUse() ||
+        *producer->user_begin() != members[index + 1])
+      return "each kernel must write one link, which only the next kernel reads";
+    if (!passesInBlocks(*stages[index], *stages[index + 1], *producer->use_begin(), *stages.back()))
+      return "its kernels must have the same rows, and touch no other row of a link";
+  }
+  return std::nullopt;
 }
 
 } // namespace fusec

@@ -11,9 +11,13 @@ namespace fusec {
 
 using StagedKernels = llvm::MapVector<mlir::Operation *, StagedKernel>;
 
-/// Makes the members of each chain neighbours, and sets `feedsNext` on all but the last.
-void formChains(const StagedKernels &kernels);
-bool isInChain(KernelOp kernel);
+/// The members of each chain, in the order in which they run. No kernel is in two.
+llvm::SmallVector<llvm::SmallVector<KernelOp>> findChains(const StagedKernels &kernels);
+
+/// Why the runtime cannot take blocks of rows through a chain, if it cannot. It can through all
+/// that `findChains` gives. `stages` has those of each member.
+std::optional<llvm::StringRef> findChainObstacle(ChainOp chain,
+                                                 llvm::ArrayRef<const StagedKernel *> stages);
 
 /// How many rows a member has: for a matmul, those of all its batches.
 Expr chainedRows(const StagedKernel &kernel);

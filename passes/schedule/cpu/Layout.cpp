@@ -109,34 +109,30 @@ SmallVector<NodeId> transposedLoads(const StagedKernel &kernel, unsigned vectorA
   return loads;
 }
 
-bool transposesRows(const StagedKernel &kernel, ScheduleAttr schedule) {
-  return schedule.getTile().size() > 1 && schedule.getTile()[1] >= kernel.outerCount;
-}
-
-bool isTransposed(const StagedKernel &kernel, ScheduleAttr schedule, const Store &store) {
+bool isTransposed(const StagedKernel &kernel, CpuRowsAttr schedule, const Store &store) {
   const Node &value = kernel.nodes[store.value];
   unsigned inner = kernel.outerCount;
-  return transposesRows(kernel, schedule) && isScattered(store.offset, schedule.getAxis()) &&
+  return isa<CpuShortRowsAttr>(schedule) && isScattered(store.offset, schedule.getAxis()) &&
          store.offset.strideAlong(inner) == Expr(1) && value.variesAlong(schedule.getAxis()) &&
          value.variesAlong(inner) && value.kind != Node::Kind::CheckedIndex;
 }
 
-RowLayout::RowLayout(const StagedKernel &kernel, ScheduleAttr schedule) {
+RowLayout::RowLayout(const StagedKernel &kernel, CpuRowsAttr schedule) {
   unsigned vectorAxis = schedule.getAxis();
-  ArrayRef<int64_t> tile = schedule.getTile();
+  auto transpose = dyn_cast<CpuTransposeAttr>(schedule);
   for (unsigned axis = 0; axis < kernel.outerCount; ++axis) {
     if (axis != vectorAxis) {
       taskAxes.push_back(axis);
-      taskCounts.push_back(
-          ceilDiv(kernel.extent(axis), tile.size() > 2 && tile[1] == axis ? tile[2] : 1));
+      bool inBlocks = transpose && transpose.getOtherAxis() == axis;
+      taskCounts.push_back(ceilDiv(kernel.extent(axis), inBlocks ? transpose.getTaskLines() : 1));
     }
   }
-  if (schedule.getStrategy() == Strategy::AcrossRows) {
+  if (!isa<CpuAlongRowAttr>(schedule)) {
     // Each thread should get whole rows. But short ones must not cost a division each.
-    Expr count = ceilDiv(kernel.extent(vectorAxis), tile.front());
+    Expr count = ceilDiv(kernel.extent(vectorAxis), schedule.getTaskRows());
     bool isLast = count.asConstant().value_or(1) > 1;
     // From memory, the lines of a transposed operand are best read on where the last task stopped.
-    if (tile.size() > 2)
+    if (transpose)
       isLast = !schedule.getStream();
     size_t place = isLast ? taskAxes.size() : 0;
     taskAxes.insert(taskAxes.begin() + place, vectorAxis);
@@ -144,16 +140,17 @@ RowLayout::RowLayout(const StagedKernel &kernel, ScheduleAttr schedule) {
   }
   // The last vector of a row is stored whole.
   Expr elements = kernel.rowLength() + schedule.getLanes();
-  if (schedule.getStrategy() == Strategy::AcrossRows) {
+  if (!isa<CpuAlongRowAttr>(schedule)) {
     pitch = int64_t{schedule.getLanes()} * schedule.getUnroll();
     elements = elements * pitch;
   }
-  if (tile.size() > 1)
-    held = transposedLoads(kernel, vectorAxis, tile[1]);
-  if (tile.size() > 1 && !transposesRows(kernel, schedule)) {
+  if (auto shortRows = dyn_cast<CpuShortRowsAttr>(schedule))
+    held = transposedLoads(kernel, vectorAxis, shortRows.getRowAxis());
+  if (transpose) {
+    held = transposedLoads(kernel, vectorAxis, transpose.getOtherAxis());
     // A little more keeps the rows of a square out of each other's cache sets.
-    pitch = tile[0] + 16;
-    elements = pitch * tile[2];
+    pitch = transpose.getTaskRows() + 16;
+    elements = pitch * transpose.getTaskLines();
   }
   if (schedule.getKeep())
     held = keptNodes(kernel, vectorAxis, held);
@@ -168,26 +165,26 @@ RowLayout::RowLayout(const StagedKernel &kernel, ScheduleAttr schedule) {
   // A short row would spend much of its time waiting for its lanes to be combined.
   constexpr int64_t kShortRow = 256;
   if (kernel.rowLength().asConstant().value_or(INT64_MAX) <= kShortRow &&
-      schedule.getStrategy() == Strategy::AlongRow && kernel.stages.size() > 1 &&
-      !schedule.getStream() && !schedule.getSplit() && !kernel.scatter && !kernel.runsInOrder() &&
+      isa<CpuAlongRowAttr>(schedule) && kernel.stages.size() > 1 && !schedule.getStream() &&
+      !schedule.getSplit() && !kernel.scatter && !kernel.runsInOrder() &&
       kernel.accumulations.empty())
     bundle = 8;
 }
 
-bool readsInBands(const StagedKernel &kernel, Strategy strategy) {
-  return strategy == Strategy::AcrossRows && kernel.stages.size() == 1;
+bool readsInBands(const StagedKernel &kernel, CpuRowsAttr schedule) {
+  return !isa<CpuAlongRowAttr>(schedule) && kernel.stages.size() == 1;
 }
 
-PieceLayout::PieceLayout(const StagedKernel &kernel, ScheduleAttr schedule)
+PieceLayout::PieceLayout(const StagedKernel &kernel, CpuRowsAttr schedule)
     : axis(kernel.outerCount) {
   constexpr int64_t kLeastElements = 16 << 10;
   for (unsigned other = axis + 1; other < kernel.axisCount; ++other)
     if (kernel.ranges.typical(kernel.extent(other)) > kernel.ranges.typical(kernel.extent(axis)))
       axis = other;
-  bool across = schedule.getStrategy() == Strategy::AcrossRows;
+  bool across = !isa<CpuAlongRowAttr>(schedule);
   int64_t step = int64_t{schedule.getLanes()} * schedule.getUnroll();
   int64_t leastLength = kLeastElements / (across ? step : 1);
-  if (readsInBands(kernel, schedule.getStrategy()))
+  if (readsInBands(kernel, schedule))
     leastLength = kBandRows;
   Expr wanted = floorDiv(kernel.rowLength(), leastLength);
   Expr extent = max(kernel.extent(axis), 1);
@@ -219,10 +216,10 @@ PieceLayout::PieceLayout(const StagedKernel &kernel, ScheduleAttr schedule)
   }
 }
 
-StagedKernel stagesOfVariant(const StagedKernel &kernel, ScheduleAttr schedule) {
+StagedKernel stagesOfVariant(const StagedKernel &kernel, CpuRowsAttr schedule) {
   // Each phase goes over all rows, so none finds in the cache what the one before it read.
-  if (schedule.getStrategy() != Strategy::AlongRow || !schedule.getSplit() ||
-      !schedule.getStream() || !kernel.accumulations.empty())
+  if (!isa<CpuAlongRowAttr>(schedule) || !schedule.getSplit() || !schedule.getStream() ||
+      !kernel.accumulations.empty())
     return kernel;
   // A small kernel streams too, if the others of its call are large.
   constexpr int64_t kCachedElements = 4 << 20;
@@ -254,12 +251,13 @@ static Expr tasksForEachCopy(const StagedKernel &kernel, const Expr &tasks) {
                         : min(max(ceilDiv(tasks, kMostParts), kLeastRows), kMostParts);
 }
 
-CopyLayout::CopyLayout(const StagedKernel &kernel, ScheduleAttr schedule)
+CopyLayout::CopyLayout(const StagedKernel &kernel, CpuRowsAttr schedule)
     : tasksPerCopy(tasksForEachCopy(kernel, product(RowLayout(kernel, schedule).taskCounts))),
       count(ceilDiv(product(RowLayout(kernel, schedule).taskCounts), tasksPerCopy)),
       copies(kernel, count),
-      mergeSchedule(ScheduleAttr::get(schedule.getContext(), Strategy::AcrossRows, 0, 16, 1, {256},
-                                      false, false, false, nullptr)) {}
+      mergeSchedule(CpuAcrossRowsAttr::get(schedule.getContext(), /*axis=*/0, /*lanes=*/16,
+                                           /*unroll=*/1, /*task_rows=*/256, /*keep=*/false,
+                                           /*split=*/false, /*stream=*/false, /*when=*/nullptr)) {}
 
 Copies::Copies(const StagedKernel &kernel, const Expr &count) {
   Expr size = product(sizesOf(kernel.buffers[kernel.accumulations.front().buffer]));
@@ -312,26 +310,26 @@ std::optional<Expr> runLength(const StagedKernel &kernel, const Node &operand) {
   return length;
 }
 
-TileLayout::TileLayout(const StagedKernel &kernel, ScheduleAttr schedule)
-    : rowAxis(schedule.getAxis() == NAxis ? MAxis : NAxis),
-      columnAxis(schedule.getAxis() == NAxis ? NAxis : MAxis), tileRows(schedule.getTile()[0]),
-      tileColumns(int64_t{schedule.getLanes()} * schedule.getUnroll()) {
+TileLayout::TileLayout(const StagedKernel &kernel, CpuMatmulAttr schedule)
+    : rowAxis(schedule.getSwapped() ? NAxis : MAxis),
+      columnAxis(schedule.getSwapped() ? MAxis : NAxis), tileRows(schedule.getTileRows()),
+      tileColumns(int64_t{schedule.getLanes()} * schedule.getTileVectors()) {
   // The epilogue takes whole vectors along N.
   int64_t rowStep = rowAxis == MAxis ? tileRows : std::lcm<int64_t>(tileRows, schedule.getLanes());
-  mostRows = llvm::alignTo(schedule.getTile()[1], rowStep);
-  mostColumns = llvm::alignTo(schedule.getTile()[2], tileColumns);
+  mostRows = llvm::alignTo(schedule.getBlockRows(), rowStep);
+  mostColumns = llvm::alignTo(schedule.getBlockColumns(), tileColumns);
   blockRows = evenBlock(kernel.extent(rowAxis), mostRows, rowStep);
   blockColumns = evenBlock(kernel.extent(columnAxis), mostColumns, tileColumns);
   taskCounts = {kernel.extent(BatchAxis), ceilDiv(kernel.extent(rowAxis), blockRows),
                 ceilDiv(kernel.extent(columnAxis), blockColumns)};
 }
 
-TileScratch::TileScratch(const StagedKernel &kernel, ScheduleAttr schedule,
-                         const MicroKernel &micro) {
+TileScratch::TileScratch(const StagedKernel &kernel, CpuMatmulAttr schedule) {
   TileLayout tiles(kernel, schedule);
+  MicroKernel micro = microKernelOf(schedule);
   // Packing sweeps the depth in steps of a tile's width, or of a vector of groups.
   int64_t depthStep = std::lcm<int64_t>(tiles.tileColumns, schedule.getLanes() * micro.depthGroup);
-  int64_t mostDepth = llvm::alignTo(schedule.getTile()[3], depthStep);
+  int64_t mostDepth = llvm::alignTo(schedule.getBlockDepth(), depthStep);
   blockDepth = evenBlock(kernel.extent(KAxis), mostDepth, depthStep);
 
   int64_t operandWidth = byteWidthOf(kernel.nodes[micro.operandIn(kernel, 0)].type);
@@ -351,10 +349,11 @@ TileScratch::TileScratch(const StagedKernel &kernel, ScheduleAttr schedule,
   end = after(transposedOffset, transposedStride * sumsStride * sumWidth);
 }
 
-Needs needsOf(const StagedKernel &kernel, ScheduleAttr schedule, const Target &target) {
-  if (kernel.contraction)
-    return {{product(TileLayout(kernel, schedule).taskCounts)},
-            TileScratch(kernel, schedule, selectMicroKernel(target, kernel)).end};
+Needs needsOf(const StagedKernel &kernel, CpuMatmulAttr schedule) {
+  return {{product(TileLayout(kernel, schedule).taskCounts)}, TileScratch(kernel, schedule).end};
+}
+
+Needs needsOf(const StagedKernel &kernel, CpuRowsAttr schedule) {
   RowLayout rows(kernel, schedule);
   Needs needs{{product(rows.taskCounts)},
               rows.heldOffsets.front() + rows.bundle * rows.heldBytes()};

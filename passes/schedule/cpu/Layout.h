@@ -2,12 +2,11 @@
 // here, so they cannot disagree.
 #pragma once
 
+#include "dialects/fuse/Schedules.h"
+#include "passes/schedule/common/Needs.h"
 #include "passes/stages/Stages.h"
 
 namespace fusec {
-
-struct MicroKernel;
-struct Target;
 
 /// The start of scratch holds a fault's value, and is where a load that must not happen points.
 constexpr int64_t kScratchHeaderBytes = 512;
@@ -29,19 +28,17 @@ bool isScattered(const Expr &offset, unsigned axis);
 llvm::SmallVector<NodeId> transposedLoads(const StagedKernel &kernel, unsigned vectorAxis,
                                           unsigned otherAxis);
 
-/// Whether short rows are transposed on their way in and out, so that each lane can sweep one.
-bool transposesRows(const StagedKernel &kernel, ScheduleAttr schedule);
-/// Whether a store of a stage takes that way.
-bool isTransposed(const StagedKernel &kernel, ScheduleAttr schedule, const Store &store);
+/// Whether a store of a stage goes through scratch, to be transposed on its way out.
+bool isTransposed(const StagedKernel &kernel, CpuRowsAttr schedule, const Store &store);
 
 /// The stages that a variant runs. They are joined only where each would read the rows from main
 /// memory. From the cache, a second pass is faster than the arithmetic that replaces it.
-StagedKernel stagesOfVariant(const StagedKernel &kernel, ScheduleAttr schedule);
+StagedKernel stagesOfVariant(const StagedKernel &kernel, CpuRowsAttr schedule);
 
 /// A kernel without a matmul. A task is a row, or across rows a piece of the vector axis; where
 /// loads are transposed, that piece of several rows.
 struct RowLayout {
-  RowLayout(const StagedKernel &kernel, ScheduleAttr schedule);
+  RowLayout(const StagedKernel &kernel, CpuRowsAttr schedule);
 
   /// The axes that number the tasks, slowest first, and the count along each.
   llvm::SmallVector<unsigned> taskAxes;
@@ -60,13 +57,13 @@ struct RowLayout {
 
 /// Whether short pieces are worth merging. Tasks then move across a band of a tensor's rows, and
 /// finish each page while it is still in the TLB.
-bool readsInBands(const StagedKernel &kernel, Strategy strategy);
+bool readsInBands(const StagedKernel &kernel, CpuRowsAttr schedule);
 constexpr int64_t kBandRows = 32;
 
 /// Rows that are cut into pieces, because they are too few for the threads. Each stage is a phase,
 /// whose tasks first merge the partial results of the stages before it.
 struct PieceLayout {
-  PieceLayout(const StagedKernel &kernel, ScheduleAttr schedule);
+  PieceLayout(const StagedKernel &kernel, CpuRowsAttr schedule);
 
   unsigned axis;
   Expr length;
@@ -94,12 +91,12 @@ struct Copies {
 /// Accumulations. Each task of the first phase runs some of the kernel's usual tasks, on its own
 /// copy of them. The second phase merges the copies.
 struct CopyLayout {
-  CopyLayout(const StagedKernel &kernel, ScheduleAttr schedule);
+  CopyLayout(const StagedKernel &kernel, CpuRowsAttr schedule);
 
   Expr tasksPerCopy;
   Expr count;
   Copies copies;
-  ScheduleAttr mergeSchedule;
+  CpuRowsAttr mergeSchedule;
 };
 
 /// How many copies of a scatter's result are worth clearing and merging.
@@ -112,7 +109,7 @@ std::optional<Expr> runLength(const StagedKernel &kernel, const Node &operand);
 /// A matmul. A task is a block of the result, which it sums in scratch, one block of depth at a
 /// time.
 struct TileLayout {
-  TileLayout(const StagedKernel &kernel, ScheduleAttr schedule);
+  TileLayout(const StagedKernel &kernel, CpuMatmulAttr schedule);
 
   /// Lanes take the columns. These are N unless the schedule swaps the operands.
   MatmulAxis rowAxis;
@@ -131,7 +128,7 @@ struct TileLayout {
 
 /// What a task of a matmul keeps in scratch, in the types of its micro-kernel.
 struct TileScratch {
-  TileScratch(const StagedKernel &kernel, ScheduleAttr schedule, const MicroKernel &micro);
+  TileScratch(const StagedKernel &kernel, CpuMatmulAttr schedule);
 
   /// Whole groups of depth.
   Expr blockDepth;
@@ -148,14 +145,7 @@ struct TileScratch {
   int64_t end;
 };
 
-/// What the runtime must provide.
-struct Needs {
-  Exprs phaseTasks;
-  Expr scratchBytes;
-  Expr partialBytes;
-  /// On a GPU, for each phase.
-  llvm::SmallVector<unsigned, 4> phaseThreads;
-};
-Needs needsOf(const StagedKernel &kernel, ScheduleAttr schedule, const Target &target);
+Needs needsOf(const StagedKernel &kernel, CpuRowsAttr schedule);
+Needs needsOf(const StagedKernel &kernel, CpuMatmulAttr schedule);
 
 } // namespace fusec

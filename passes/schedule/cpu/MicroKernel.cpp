@@ -14,14 +14,20 @@ using enum ElementType;
 
 /// The first that fits is taken. Every accumulator type has one that needs nothing.
 constexpr auto kMicroKernels = std::to_array<MicroKernel>({
-    {U8, I8, I32, 4, {Feature::Avx512f, Feature::Avx512Vnni}, "llvm.x86.avx512.vpdpbusd.512"},
-    {F32, F32, F32},
-    {F64, F64, F64},
-    {I64, I64, I64},
-    {I32, I32, I32},
-    {I16, I16, I16},
-    {I8, I8, I8},
-    {I1, I1, I1},
+    {"vnni_u8i8",
+     U8,
+     I8,
+     I32,
+     4,
+     {Feature::Avx512f, Feature::Avx512Vnni},
+     "llvm.x86.avx512.vpdpbusd.512"},
+    {"f32", F32, F32, F32},
+    {"f64", F64, F64, F64},
+    {"i64", I64, I64, I64},
+    {"i32", I32, I32, I32},
+    {"i16", I16, I16, I16},
+    {"i8", I8, I8, I8},
+    {"i1", I1, I1, I1},
 });
 
 ElementType classify(Type type, bool isUnsigned = false) {
@@ -100,6 +106,15 @@ MicroKernel selectMicroKernel(const Target &target, ContractOp contract) {
 
 MicroKernel selectMicroKernel(const Target &target, const StagedKernel &kernel) {
   return selectMicroKernel(target, cast<ContractOp>(kernel.nodes[*kernel.contraction].op));
+}
+
+MicroKernel microKernelOf(CpuMatmulAttr schedule) {
+  const auto *named = std::ranges::find(kMicroKernels, schedule.getMicro(), &MicroKernel::name);
+  assert(named != kMicroKernels.end());
+  MicroKernel micro = *named;
+  micro.lanes = schedule.getLanes();
+  micro.wideTile = micro.narrowTile = {schedule.getTileRows(), schedule.getTileVectors()};
+  return micro;
 }
 
 } // namespace fusec

@@ -1,6 +1,7 @@
 // The inner kernels of matmuls. Packing, scheduling and emission all take theirs from here.
 #pragma once
 
+#include "dialects/fuse/Schedules.h"
 #include "passes/schedule/cpu/Target.h"
 #include "passes/stages/Stages.h"
 
@@ -20,6 +21,8 @@ struct RegisterTile {
 /// lie together: a panel of the second operand is [K / depthGroup, columns, depthGroup], and a row
 /// of the first is contiguous along K. Zeros fill the last group.
 struct MicroKernel {
+  /// What a schedule calls it.
+  llvm::StringRef name;
   /// What it multiplies, in either order, and what it sums in.
   ElementType lhs;
   ElementType rhs;
@@ -50,5 +53,7 @@ struct MicroKernel {
 MicroKernel selectMicroKernel(const Target &target, ContractOp contract);
 /// The same for a kernel's contraction.
 MicroKernel selectMicroKernel(const Target &target, const StagedKernel &kernel);
+/// The one that a schedule names, with the schedule's lanes and tile.
+MicroKernel microKernelOf(CpuMatmulAttr schedule);
 
 } // namespace fusec

@@ -22,15 +22,29 @@ constexpr int64_t kTaskElements = 4096;
 /// The cache lines that a strided access touches should still be there for the next row.
 constexpr int64_t kStridedTaskElements = 128;
 
+/// A schedule for rows while it is being chosen.
 struct Choice {
-  Strategy strategy;
+  bool alongRow;
   unsigned axis;
   unsigned lanes;
   unsigned unroll = 1;
-  SmallVector<int64_t, 4> tile;
+  int64_t taskRows = 1;
+  /// Set if operands are transposed in blocks of `taskLines`.
+  std::optional<unsigned> otherAxis;
+  int64_t taskLines = 1;
   bool keep = false;
   bool split = false;
   bool stream = false;
+};
+
+/// The same for a matmul.
+struct Blocking {
+  RegisterTile tile;
+  int64_t rows;
+  int64_t columns;
+  /// The size of a packed panel, which sets the depth.
+  int64_t panelBytes;
+  bool swapped = false;
 };
 
 Exprs withMargin(Exprs margins, const Expr &margin) {
@@ -59,9 +73,16 @@ private:
                  [&](ConditionAttr when) { return toAttribute(choice, when); });
   }
 
-  ScheduleAttr toAttribute(const Choice &choice, ConditionAttr when) const {
-    return ScheduleAttr::get(context, choice.strategy, choice.axis, choice.lanes, choice.unroll,
-                             choice.tile, choice.keep, choice.split, choice.stream, when);
+  CpuRowsAttr toAttribute(const Choice &choice, ConditionAttr when = nullptr) const {
+    if (choice.alongRow)
+      return CpuAlongRowAttr::get(context, choice.axis, choice.lanes, choice.unroll, choice.keep,
+                                  choice.split, choice.stream, when);
+    if (choice.otherAxis)
+      return CpuTransposeAttr::get(context, choice.axis, choice.lanes, choice.unroll,
+                                   choice.taskRows, *choice.otherAxis, choice.taskLines,
+                                   choice.split, choice.stream, when);
+    return CpuAcrossRowsAttr::get(context, choice.axis, choice.lanes, choice.unroll,
+                                  choice.taskRows, choice.keep, choice.split, choice.stream, when);
   }
 
   void scheduleMatmul() {
@@ -73,8 +94,13 @@ private:
     MicroKernel micro = selectMicroKernel(target, kernel);
     unsigned lanes = micro.lanes;
     NodeId rhs = micro.operandIn(kernel, 1);
-    auto depthFor = [&](unsigned vectors, int64_t panelBytes) {
-      return panelBytes / (int64_t{vectors} * lanes * byteWidthOf(kernel.nodes[rhs].type));
+    auto offerBlocks = [&](const Blocking &blocks, ArrayRef<Expr> margins = {}) {
+      int64_t depth = blocks.panelBytes /
+                      (int64_t{blocks.tile.vectors} * lanes * byteWidthOf(kernel.nodes[rhs].type));
+      offerVariant(variants, margins, ranges, context, [&](ConditionAttr when) {
+        return CpuMatmulAttr::get(context, micro.name, lanes, blocks.tile.vectors, blocks.tile.rows,
+                                  blocks.rows, blocks.columns, depth, blocks.swapped, when);
+      });
     };
     const Expr &m = kernel.extent(MAxis);
     // Transposing the second operand would cost more than a few rows do. So it is read in place,
@@ -84,22 +110,20 @@ private:
       constexpr int64_t kFewRows = 64;
       Expr isWide = kernel.extent(NAxis) - m * 4;
       // With one vector per row, it takes eight rows to keep the multipliers busy.
-      offer({Strategy::Tiled,
-             MAxis,
-             lanes,
-             1,
-             {8, kBlockRows / 2, kFewRows, depthFor(1, kNearPanelBytes)}},
-            {lanes - m, isWide});
-      RegisterTile narrow = micro.narrowTile;
-      offer({Strategy::Tiled,
-             MAxis,
-             lanes,
-             narrow.vectors,
-             {narrow.rows, kBlockRows, kFewRows, depthFor(narrow.vectors, kNearPanelBytes)}},
-            {kFewRows - m, isWide});
+      offerBlocks({.tile = {.rows = 8, .vectors = 1},
+                   .rows = kBlockRows / 2,
+                   .columns = kFewRows,
+                   .panelBytes = kNearPanelBytes,
+                   .swapped = true},
+                  {lanes - m, isWide});
+      offerBlocks({.tile = micro.narrowTile,
+                   .rows = kBlockRows,
+                   .columns = kFewRows,
+                   .panelBytes = kNearPanelBytes,
+                   .swapped = true},
+                  {kFewRows - m, isWide});
     }
     RegisterTile tile = micro.tileFor(kernel.extent(NAxis));
-    unsigned vectors = tile.vectors;
     // Blocks are whole tiles, and both matmuls of a chain must cut their rows alike.
     int64_t tileRows = surroundings.isInChain ? micro.wideTile.rows : tile.rows;
     // A second block of a short chain would pack the second operands again.
@@ -107,37 +131,34 @@ private:
     auto tiles = [&](int64_t rows, int64_t columns, int64_t panelBytes) {
       if (std::optional<int64_t> known = m.asConstant(); known && *known > 0)
         rows = llvm::divideCeilSigned(*known, llvm::divideCeilSigned(*known, rows));
-      return Choice{
-          Strategy::Tiled,
-          NAxis,
-          lanes,
-          vectors,
-          {rows, isLongChain ? kChainRows : kBlockRows, columns, depthFor(vectors, panelBytes)}};
+      return Blocking{.tile = {rows, tile.vectors},
+                      .rows = isLongChain ? kChainRows : kBlockRows,
+                      .columns = columns,
+                      .panelBytes = panelBytes};
     };
     // With few rows the weights come from memory, and the next panel too must fit in the L1 cache.
     int64_t shallow =
         target.tuning.panelBytes > kNearPanelBytes ? 16 << 10 : target.tuning.panelBytes;
-    offer(tiles(1, kFewRowsColumns, shallow), {1 - m});
+    offerBlocks(tiles(1, kFewRowsColumns, shallow), {1 - m});
     if (!surroundings.isInChain && shallow != target.tuning.panelBytes)
-      offer(tiles(tileRows, kFewRowsColumns, shallow), {kMemoryBoundRows - m});
+      offerBlocks(tiles(tileRows, kFewRowsColumns, shallow), {kMemoryBoundRows - m});
     // With one block of rows, threads can only share the columns.
     if (!surroundings.isInChain)
-      offer(tiles(tileRows, kFewRowsColumns, target.tuning.panelBytes), {kBlockRows - m});
-    offer(tiles(tileRows, kBlockColumns, target.tuning.panelBytes));
+      offerBlocks(tiles(tileRows, kFewRowsColumns, target.tuning.panelBytes), {kBlockRows - m});
+    offerBlocks(tiles(tileRows, kBlockColumns, target.tuning.panelBytes));
   }
 
   void scheduleRows() {
-    Choice across = vectorize(Strategy::AcrossRows, cheapestAxis(0, kernel.outerCount));
-    across.tile = {taskLength(across)};
+    Choice across = vectorize(cheapestAxis(0, kernel.outerCount));
+    across.taskRows = taskLength(across);
     if (kernel.stages.empty()) {
       blockTransposes(across);
       return offerTasks(across, {});
     }
     // Lanes along a row keep its order only if they take its last axis.
     Choice along =
-        vectorize(Strategy::AlongRow, kernel.runsInOrder()
-                                          ? kernel.axisCount - 1
-                                          : cheapestAxis(kernel.outerCount, kernel.axisCount));
+        vectorize(kernel.runsInOrder() ? kernel.axisCount - 1
+                                       : cheapestAxis(kernel.outerCount, kernel.axisCount));
     // A copy of a column reduction must not sum more rows than a task along a row has.
     if (kernel.accumulations.empty() || kernel.scatter) {
       offerTransposed();
@@ -155,7 +176,7 @@ private:
   }
 
   static int64_t rowsAtOnce(const Choice &choice) {
-    return choice.strategy == Strategy::AlongRow ? 1 : choice.lanes * choice.unroll;
+    return choice.alongRow ? 1 : choice.lanes * choice.unroll;
   }
 
   void offerSweeps(const Choice &choice) {
@@ -181,8 +202,10 @@ private:
         !llvm::all_of(accesses, isTransposable) || transposedLoads(kernel, outer, inner).empty() ||
         llvm::any_of(kernel.nodes, [](const Node &node) { return !node.after.empty(); }))
       return;
-    Choice transposed{Strategy::AcrossRows, outer, kSide, 1, {kTaskElements / kSide, inner}, true};
-    offer(transposed, {kShortRow - kernel.rowLength(), kernel.extent(outer) - kSide});
+    offerVariant(variants, {kShortRow - kernel.rowLength(), kernel.extent(outer) - kSide}, ranges,
+                 context, [&](ConditionAttr when) {
+                   return CpuShortRowsAttr::get(context, outer, kSide, kTaskElements / kSide, when);
+                 });
   }
 
   /// Cuts rows up where whole ones would leave the threads of a large machine idle.
@@ -191,11 +214,11 @@ private:
     constexpr int64_t kLongRow = 64 << 10;
     if (kernel.runsInOrder() || !kernel.accumulations.empty())
       return;
-    Expr tasks = needsOf(kernel, toAttribute(choice, nullptr), target).phaseTasks.front();
+    Expr tasks = needsOf(kernel, toAttribute(choice)).phaseTasks.front();
 
     choice.split = true;
     constexpr int64_t kBeyondTlb = 256 << 10;
-    if (readsInBands(kernel, choice.strategy))
+    if (readsInBands(kernel, toAttribute(choice)))
       offerTasks(choice, {kernel.rowLength() - 4 * kBandRows,
                           kernel.rowLength() * kernel.extent(choice.axis) - kBeyondTlb});
     offerTasks(choice,
@@ -235,9 +258,10 @@ private:
       return;
     int64_t steps =
         std::max<int64_t>(1, kBlockBytes / keptBytesPerElement(kernel, best) / kMaxStepElements);
-    choice.unroll = vectorize(choice.strategy, choice.axis, std::ssize(best)).unroll;
-    int64_t lines = kCacheLine / std::min(4U, byteWidthOf(kernel.nodes[best.front()].type));
-    choice.tile = {steps * kMaxStepElements, bestAxis, lines};
+    choice.unroll = vectorize(choice.axis, std::ssize(best)).unroll;
+    choice.taskRows = steps * kMaxStepElements;
+    choice.otherAxis = bestAxis;
+    choice.taskLines = kCacheLine / std::min(4U, byteWidthOf(kernel.nodes[best.front()].type));
   }
 
   unsigned cheapestAxis(unsigned begin, unsigned end) const {
@@ -286,7 +310,8 @@ private:
     return target.vectorBytes() / widest;
   }
 
-  Choice vectorize(Strategy strategy, unsigned axis, int64_t blockedLoads = 0) const {
+  Choice vectorize(unsigned axis, int64_t blockedLoads = 0) const {
+    bool alongRow = axis >= kernel.outerCount;
     double cost = 0;
     for (const Node &node : kernel.nodes)
       cost += node.variesAlong(axis) ? node.cost() : 0;
@@ -302,11 +327,11 @@ private:
       auto length = static_cast<unsigned>(std::clamp<int64_t>(*extent, 1, kMaxStepElements));
       lanes = std::min(lanes, llvm::bit_ceil(length));
       // One masked step across all the rows saves a second sweep over their cache lines.
-      if (strategy == Strategy::AcrossRows && !kernel.stages.empty() && length <= lanes * unroll)
-        return {strategy, axis, llvm::bit_ceil(length), 1};
+      if (!alongRow && !kernel.stages.empty() && length <= lanes * unroll)
+        return {alongRow, axis, llvm::bit_ceil(length), 1};
       unroll = std::min(unroll, llvm::bit_floor(std::max(1U, length / lanes)));
     }
-    return {strategy, axis, lanes, unroll};
+    return {alongRow, axis, lanes, unroll};
   }
 
   int64_t taskLength(const Choice &choice) const {

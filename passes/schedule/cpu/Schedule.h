@@ -1,6 +1,7 @@
 // Chooses how the CPU runs a kernel.
 #pragma once
 
+#include "dialects/fuse/Schedules.h"
 #include "passes/schedule/cpu/Target.h"
 #include "passes/stages/Stages.h"
 

@@ -1,8 +1,9 @@
-// Gives each kernel its guarded schedules for one target, in place of any that it had. A stencil
-// keeps the one that fuse-stencils gave it.
+// Gives each kernel its guarded schedules for one target, and forms chains, in place of any that
+// the function had. A stencil keeps the schedule that fuse-stencils gave it.
 //
 //   Before:  fuse.kernel "map_0"(%x)
-//   After:   fuse.kernel "map_0"(%x) {variants = [#fuse.schedule<across_rows, axis = 0, ...>]}
+//   After:   fuse.kernel "map_0"(%x) {variants = [#fuse.schedule.cpu_across_rows<axis = 0, ...>]}
+#include "passes/common/ChainUtils.h"
 #include "passes/common/Passes.h"
 #include "passes/schedule/common/Variants.h"
 #include "passes/schedule/cpu/Chains.h"
@@ -22,6 +23,7 @@ struct ScheduleKernelsPass : TargetPass<ScheduleKernelsPass> {
   StringRef getDescription() const override { return "Choose each kernel's schedules"; }
 
   void runFor(const Target &target) {
+    inlineChains(getOperation());
     StagedKernels kernels;
     bool refused = false;
     getOperation().walk([&](KernelOp kernel) {
@@ -36,8 +38,12 @@ struct ScheduleKernelsPass : TargetPass<ScheduleKernelsPass> {
       }
       kernels.try_emplace(kernel, std::move(std::get<StagedKernel>(staged)));
     });
-    if (!refused)
-      formChains(kernels);
+    if (refused)
+      return;
+    SmallVector<SmallVector<KernelOp>> chains = findChains(kernels);
+    DenseSet<Operation *> inChains;
+    for (ArrayRef<KernelOp> members : chains)
+      inChains.insert_range(members);
 
     // The caller reads results only once all kernels have run, as in an optimizer's step.
     auto servesCaller = [](Operation *kernel) {
@@ -53,11 +59,11 @@ struct ScheduleKernelsPass : TargetPass<ScheduleKernelsPass> {
     for (auto &[op, staged] : kernels) {
       auto kernel = cast<KernelOp>(op);
       Surroundings surroundings{isKnown && servesCaller(kernel) ? forCaller : bytesMoved(staged),
-                                isInChain(kernel)};
-      auto variants = scheduleKernel(staged, target, surroundings, &getContext());
-      kernel.setVariantsAttr(
-          ArrayAttr::get(&getContext(), llvm::to_vector_of<Attribute>(variants)));
+                                inChains.contains(kernel)};
+      setVariants(kernel, scheduleKernel(staged, target, surroundings, &getContext()));
     }
+    for (ArrayRef<KernelOp> members : chains)
+      outlineChain(members);
   }
 };
 

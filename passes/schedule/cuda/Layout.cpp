@@ -15,9 +15,10 @@ constexpr int64_t kVectorBytes = 16;
 
 Expr roundUp(const Expr &size, int64_t multiple) { return ceilDiv(size, multiple) * multiple; }
 
-ScheduleAttr passSchedule(ScheduleAttr parent, unsigned group) {
-  return ScheduleAttr::get(parent.getContext(), Strategy::AcrossRows, 0, 1, 4, {}, false, false,
-                           false, nullptr, group, false, parent.getWide());
+CudaRowsAttr passSchedule(CudaRowsAttr parent, unsigned group) {
+  return CudaAcrossRowsAttr::get(parent.getContext(), /*axis=*/0, /*lanes=*/1, /*unroll=*/4, group,
+                                 RowStorage::Global, /*split=*/false, parent.getWide(),
+                                 /*when=*/nullptr);
 }
 
 Expr copyCount(const StagedKernel &kernel, const RowLayout &rows) {
@@ -133,8 +134,8 @@ SmallVector<NodeId> heldNodes(const StagedKernel &kernel) {
   return held;
 }
 
-StagedKernel stagesOfVariant(const StagedKernel &kernel, ScheduleAttr schedule) {
-  if (kernel.stages.size() < 2 || schedule.getKeep() || schedule.getShared())
+StagedKernel stagesOfVariant(const StagedKernel &kernel, CudaRowsAttr schedule) {
+  if (kernel.stages.size() < 2 || schedule.getKeep() != RowStorage::Global)
     return kernel;
   // Without the warps of a block to share it, a row is short or must be taken in order.
   return RowLayout(kernel, schedule).exchanged != 0 ? joinStages(kernel) : kernel;
@@ -146,15 +147,15 @@ int64_t exchangedBytes(Type field) {
   return std::max(kWord, byteWidthOf(field));
 }
 
-RowLayout::RowLayout(const StagedKernel &kernel, ScheduleAttr schedule)
+RowLayout::RowLayout(const StagedKernel &kernel, CudaRowsAttr schedule)
     : lanes{schedule.getAxis(), schedule.getLanes()}, rows(kernel, 0, kernel.outerCount, lanes),
       positions(kernel, kernel.outerCount, kernel.axisCount, lanes), group(schedule.getGroup()) {
-  bool along = schedule.getStrategy() == Strategy::AlongRow;
+  bool along = isa<CudaAlongRowAttr>(schedule);
   threads = along || group == 1 ? std::max(kUsualThreads, group) : kMostThreads;
   groups = threads / group;
   memberStride = along || group == 1 ? 1 : groups;
-  if (kernel.scatter)
-    owners = schedule.getTile().front();
+  if (auto scatter = dyn_cast<CudaScatterAttr>(schedule))
+    owners = scatter.getOwners();
   bool isElementwise = kernel.stages.empty();
   blocks = ceilDiv(rows.total * owners, groups * (isElementwise ? schedule.getUnroll() : 1));
 
@@ -165,7 +166,7 @@ RowLayout::RowLayout(const StagedKernel &kernel, ScheduleAttr schedule)
       stateBytes =
           std::max(stateBytes, llvm::sum_of(llvm::map_range(state.fields, exchangedBytes)));
   heldOffsets.push_back(roundUp(exchanged * (along ? 1 : lanes.count) * stateBytes, kVectorBytes));
-  if (schedule.getShared())
+  if (schedule.getKeep() == RowStorage::Shared)
     held = heldNodes(kernel);
   for (NodeId id : held)
     heldOffsets.push_back(heldOffsets.back() + ceilDiv(positions.total, group) * threads *
@@ -193,21 +194,17 @@ PieceLayout::PieceLayout(const StagedKernel &kernel, const RowLayout &rows) {
   }
 }
 
-CopyLayout::CopyLayout(const StagedKernel &kernel, ScheduleAttr schedule)
+CopyLayout::CopyLayout(const StagedKernel &kernel, CudaRowsAttr schedule)
     : count(copyCount(kernel, RowLayout(kernel, schedule))), copies(kernel, count),
       merge{copies.merge, passSchedule(schedule, kWarp)} {
   RowLayout rows(kernel, schedule);
   blocks = ceilDiv(count * rows.owners, rows.groups);
-  if (!schedule.getKeep() || kernel.scatter || kernel.stages.empty())
+  if (schedule.getKeep() != RowStorage::Registers || kernel.scatter || kernel.stages.empty())
     clear = {clearCopies(kernel, count * copies.stride), passSchedule(schedule, 1)};
 }
 
-bool transposesTiles(const StagedKernel &kernel, ScheduleAttr schedule) {
-  return !kernel.contraction && schedule.getTile().size() == 2;
-}
-
-TransposeLayout::TransposeLayout(const StagedKernel &kernel, ScheduleAttr schedule)
-    : otherAxis(schedule.getTile()[0]), side(schedule.getTile()[1]), pitch(side + 1),
+TransposeLayout::TransposeLayout(const StagedKernel &kernel, CudaTransposeAttr schedule)
+    : otherAxis(schedule.getOtherAxis()), side(schedule.getSide()), pitch(side + 1),
       loads(transposedLoads(kernel, schedule.getAxis(), otherAxis)), offsets{0} {
   for (NodeId id : loads)
     offsets.push_back(offsets.back() + side * pitch * byteWidthOf(kernel.nodes[id].type));
@@ -216,14 +213,14 @@ TransposeLayout::TransposeLayout(const StagedKernel &kernel, ScheduleAttr schedu
         ceilDiv(kernel.extent(axis), axis == otherAxis || axis == schedule.getAxis() ? side : 1));
 }
 
-TileLayout::TileLayout(const StagedKernel &kernel, ScheduleAttr schedule)
-    : depth(schedule.getTile()[2]), sharedBytes(0), counts{kernel.extent(BatchAxis)} {
+TileLayout::TileLayout(const StagedKernel &kernel, CudaMatmulAttr schedule)
+    : depth(schedule.getBlockDepth()), sharedBytes(0), counts{kernel.extent(BatchAxis)} {
   // It keeps vectors aligned, and spreads a thread's lanes along K over the banks.
   constexpr int64_t kPadding = 4;
   const Node &contraction = kernel.nodes[*kernel.contraction];
   for (auto [side, axis] : llvm::enumerate(std::array{MAxis, NAxis})) {
     NodeId node = contraction.operands[side];
-    int64_t length = schedule.getTile()[side];
+    int64_t length = axis == MAxis ? schedule.getBlockRows() : schedule.getBlockColumns();
     operands[side] = {node,       axis, fastAxisOf(kernel, node, axis), length, length + kPadding,
                       sharedBytes};
     sharedBytes += depth * (length + kPadding) * byteWidthOf(contraction.type);
@@ -231,19 +228,9 @@ TileLayout::TileLayout(const StagedKernel &kernel, ScheduleAttr schedule)
   }
 }
 
-Needs needsOf(const StagedKernel &separate, ScheduleAttr schedule) {
+static Needs needsOfRows(const StagedKernel &separate, CudaRowsAttr schedule) {
   StagedKernel kernel = gpu::stagesOfVariant(separate, schedule);
   Needs needs;
-  if (schedule.getStrategy() == Strategy::Tiled) {
-    TileLayout tiles(kernel, schedule);
-    addPhase(needs, product(tiles.counts), kMostThreads, tiles.sharedBytes);
-    return needs;
-  }
-  if (transposesTiles(kernel, schedule)) {
-    TransposeLayout tiles(kernel, schedule);
-    addPhase(needs, product(tiles.counts), kMostThreads, tiles.offsets.back());
-    return needs;
-  }
   RowLayout rows(kernel, schedule);
   auto addRows = [&](const Expr &blocks) {
     addPhase(needs, blocks, rows.threads, rows.heldOffsets.back());
@@ -264,6 +251,20 @@ Needs needsOf(const StagedKernel &separate, ScheduleAttr schedule) {
     needs.partialBytes = pieces.end;
   } else {
     addRows(rows.blocks);
+  }
+  return needs;
+}
+
+Needs needsOf(const StagedKernel &separate, CudaScheduleAttr schedule) {
+  Needs needs;
+  if (auto matmul = dyn_cast<CudaMatmulAttr>(schedule)) {
+    TileLayout tiles(separate, matmul);
+    addPhase(needs, product(tiles.counts), kMostThreads, tiles.sharedBytes);
+  } else if (auto transpose = dyn_cast<CudaTransposeAttr>(schedule)) {
+    TransposeLayout tiles(separate, transpose);
+    addPhase(needs, product(tiles.counts), kMostThreads, tiles.offsets.back());
+  } else {
+    needs = needsOfRows(separate, cast<CudaRowsAttr>(schedule));
   }
   return needs;
 }

@@ -26,12 +26,12 @@ llvm::SmallVector<NodeId> heldNodes(const StagedKernel &kernel);
 
 /// The stages that a variant runs. Those of a row that is too long to keep are joined where they
 /// can be, since each would read it from global memory again.
-StagedKernel stagesOfVariant(const StagedKernel &kernel, ScheduleAttr schedule);
+StagedKernel stagesOfVariant(const StagedKernel &kernel, CudaRowsAttr schedule);
 
 /// Every kernel but a tiled matmul or transpose. A group of threads shares a row, or across rows a
 /// vector of rows. Member `m` takes the positions `m`, `m + group`, ...
 struct RowLayout {
-  RowLayout(const StagedKernel &kernel, ScheduleAttr schedule);
+  RowLayout(const StagedKernel &kernel, CudaRowsAttr schedule);
 
   Lanes lanes;
   Steps rows;
@@ -73,7 +73,7 @@ struct PieceLayout {
 /// Accumulations. Each group adds every `count`th row to a copy of its own, so there are no
 /// atomics.
 struct CopyLayout {
-  CopyLayout(const StagedKernel &kernel, ScheduleAttr schedule);
+  CopyLayout(const StagedKernel &kernel, CudaRowsAttr schedule);
 
   Expr count;
   Expr blocks;
@@ -82,7 +82,7 @@ struct CopyLayout {
   /// A kernel whose buffers are the first one's, then the regions of the copies.
   struct Pass {
     StagedKernel kernel;
-    ScheduleAttr schedule;
+    CudaRowsAttr schedule;
   };
   /// Not needed where the sums are kept in registers.
   std::optional<Pass> clear;
@@ -92,7 +92,7 @@ struct CopyLayout {
 /// An elementwise kernel whose block passes a square of each transposed operand through shared
 /// memory.
 struct TransposeLayout {
-  TransposeLayout(const StagedKernel &kernel, ScheduleAttr schedule);
+  TransposeLayout(const StagedKernel &kernel, CudaTransposeAttr schedule);
 
   unsigned otherAxis;
   int64_t side;
@@ -104,13 +104,11 @@ struct TransposeLayout {
   Exprs counts;
 };
 
-bool transposesTiles(const StagedKernel &kernel, ScheduleAttr schedule);
-
 /// A matmul. A block of 16 by 16 threads passes slices of both operands through shared memory.
 struct TileLayout {
   static constexpr unsigned kSide = 16;
 
-  TileLayout(const StagedKernel &kernel, ScheduleAttr schedule);
+  TileLayout(const StagedKernel &kernel, CudaMatmulAttr schedule);
 
   /// An operand's slice is [depth, length + padding] in shared memory.
   struct Operand {
@@ -133,6 +131,6 @@ struct TileLayout {
 double accessCost(const StagedKernel &kernel, const Expr &offset, unsigned axis);
 
 /// Unlike the layouts above, it takes the kernel from before `stagesOfVariant`.
-Needs needsOf(const StagedKernel &separate, ScheduleAttr schedule);
+Needs needsOf(const StagedKernel &separate, CudaScheduleAttr schedule);
 
 } // namespace fusec::gpu

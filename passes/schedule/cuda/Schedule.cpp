@@ -14,15 +14,13 @@ constexpr unsigned kVectorBytes = 16;
 /// About one for each multiprocessor.
 constexpr int64_t kEnoughBlocks = 128;
 
+/// A schedule while it is being chosen.
 struct Choice {
-  Strategy strategy;
   unsigned axis;
   unsigned lanes = 1;
   unsigned unroll = 1;
   unsigned group = 1;
-  SmallVector<int64_t, 3> tile;
-  bool keep = false;
-  bool shared = false;
+  RowStorage keep = RowStorage::Global;
   bool split = false;
   /// It applies where none of these is negative.
   Exprs margins;
@@ -63,17 +61,23 @@ public:
   }
 
 private:
-  ScheduleAttr toAttribute(const Choice &choice, ConditionAttr when = nullptr) const {
-    return ScheduleAttr::get(context, choice.strategy, choice.axis, choice.lanes, choice.unroll,
-                             choice.tile, choice.keep, choice.split, false, when, choice.group,
-                             choice.shared, isWide);
+  CudaRowsAttr toAttribute(const Choice &choice, ConditionAttr when = nullptr) const {
+    if (choice.axis >= kernel.outerCount)
+      return CudaAlongRowAttr::get(context, choice.axis, choice.lanes, choice.unroll, choice.group,
+                                   choice.keep, choice.split, isWide, when);
+    return CudaAcrossRowsAttr::get(context, choice.axis, choice.lanes, choice.unroll, choice.group,
+                                   choice.keep, choice.split, isWide, when);
   }
 
-  void offer(Choice choice) {
+  /// Offers what `make` gives, for the sizes to which `choice` applies.
+  void offer(Choice choice, function_ref<ScheduleAttr(ConditionAttr when)> make) {
     if (!isWide)
       choice.margins.append(narrow);
-    offerVariant(variants, choice.margins, ranges, context,
-                 [&](ConditionAttr when) { return toAttribute(choice, when); });
+    offerVariant(variants, choice.margins, ranges, context, make);
+  }
+
+  void offer(const Choice &choice) {
+    offer(choice, [&](ConditionAttr when) { return toAttribute(choice, when); });
   }
 
   Part wholeKernel(unsigned axis) const {
@@ -151,9 +155,24 @@ private:
     if (!isWide)
       scheduleRows({kTinyExtent - min(m, n)});
 
-    Choice tiles{.strategy = Strategy::Tiled, .axis = NAxis, .tile = {64, 64, 16}};
+    struct Block {
+      int64_t rows;
+      int64_t columns;
+      int64_t depth;
+    };
+    constexpr Block kMedium{64, 64, 16};
+    constexpr Block kFlat{TileLayout::kSide, kMedium.columns, kMedium.depth};
+    constexpr Block kLarge{128, 128, 8};
+    auto matmul = [&](unsigned lanes, Block block, ConditionAttr when) {
+      return CudaMatmulAttr::get(context, lanes, block.rows, block.columns, block.depth, isWide,
+                                 when);
+    };
+    auto offerBlocks = [&](const Choice &choice, Block block) {
+      offer(choice, [&](ConditionAttr when) { return matmul(choice.lanes, block, when); });
+    };
     SmallVector<Part, 3> parts;
-    for (const TileLayout::Operand &operand : TileLayout(kernel, toAttribute(tiles)).operands)
+    for (const TileLayout::Operand &operand :
+         TileLayout(kernel, matmul(1, kMedium, nullptr)).operands)
       parts.push_back({operand.fastAxis, nodesBelow(kernel, operand.node)});
     SmallVector<NodeId> results;
     for (const Store &store : kernel.rowStores)
@@ -164,33 +183,26 @@ private:
     constexpr double kLightWork = 24;
     bool isLight = byteWidthOf(kernel.nodes[*kernel.contraction].type) <= 4 &&
                    costOf(parts[0].nodes) + costOf(parts[1].nodes) <= kLightWork;
-    withAndWithoutVectors(tiles, parts, kTinyExtent, [&](const Choice &medium) {
-      Choice flat = medium.when(TileLayout::kSide - m);
-      flat.tile.front() = TileLayout::kSide;
+    withAndWithoutVectors({.axis = NAxis}, parts, kTinyExtent, [&](const Choice &choice) {
       if (!isWide)
-        offer(flat);
-      constexpr int64_t kLarge = 128;
-      Choice large = medium.when(
-          kernel.extent(BatchAxis) * floorDiv(m, kLarge) * floorDiv(n, kLarge) - kEnoughBlocks);
-      large.tile = {kLarge, kLarge, 8};
-      if (isLight && medium.lanes > 1)
-        offer(large);
-      offer(medium);
+        offerBlocks(choice.when(kFlat.rows - m), kFlat);
+      Expr largeBlocks =
+          kernel.extent(BatchAxis) * floorDiv(m, kLarge.rows) * floorDiv(n, kLarge.columns);
+      if (isLight && choice.lanes > 1)
+        offerBlocks(choice.when(largeBlocks - kEnoughBlocks), kLarge);
+      offerBlocks(choice, kMedium);
     });
   }
 
   void scheduleRows(const Exprs &margins) {
-    Choice across{.strategy = Strategy::AcrossRows,
-                  .axis = cheapestAxis(0, kernel.outerCount),
-                  .margins = margins};
+    Choice across{.axis = cheapestAxis(0, kernel.outerCount), .margins = margins};
     if (kernel.scatter)
       return scheduleScatter(across);
     if (kernel.stages.empty())
       return kernel.accumulations.empty() ? scheduleElementwise(across) : offer(across);
 
     // Threads along a row keep its order only if they take its last axis.
-    Choice along{.strategy = Strategy::AlongRow,
-                 .axis = kernel.runsInOrder() ? kernel.axisCount - 1
+    Choice along{.axis = kernel.runsInOrder() ? kernel.axisCount - 1
                                               : cheapestAxis(kernel.outerCount, kernel.axisCount),
                  .margins = margins};
     // Along a row, a product of some terms could overflow where no result does.
@@ -213,9 +225,12 @@ private:
       int64_t bytes = keptBytesPerElement(kernel, loads);
       Part ordinary = wholeKernel(scalar.axis);
       return withAndWithoutVectors(
-          scalar, {ordinary, {*other, loads}}, lanesByCost(kTinyExtent), [&](Choice choice) {
-            choice.tile = {*other, choice.lanes == kTinyExtent && bytes <= 8 ? 64 : 32};
-            offer(choice);
+          scalar, {ordinary, {*other, loads}}, lanesByCost(kTinyExtent), [&](const Choice &choice) {
+            int64_t side = choice.lanes == kTinyExtent && bytes <= 8 ? 64 : 32;
+            offer(choice, [&](ConditionAttr when) {
+              return CudaTransposeAttr::get(context, choice.axis, choice.lanes, *other, side,
+                                            isWide, when);
+            });
           });
     }
     withAndWithoutVectors(scalar, wholeKernel(scalar.axis), lanesByCost(kVectorBytes),
@@ -244,10 +259,13 @@ private:
 
   /// Updates to one element must come from one thread. To have more threads than rows or copies,
   /// several look at every index, and each makes the updates to the elements that it owns.
-  void scheduleScatter(Choice choice) {
+  void scheduleScatter(const Choice &choice) {
     constexpr double kEnoughThreads = 16 << 10;
     constexpr unsigned kMostOwners = 64;
-    choice.tile = {1};
+    unsigned owners = 1;
+    auto scatter = [&](ConditionAttr when) {
+      return CudaScatterAttr::get(context, choice.axis, owners, isWide, when);
+    };
     double sequences = ranges.typical(product(kernel.extents(0, kernel.outerCount)));
     double updates = sequences * ranges.typical(kernel.rowLength());
     bool onlyUpdates = kernel.accumulations.empty() ||
@@ -255,15 +273,16 @@ private:
                           return store.combiner.has_value();
                         }));
     if (!kernel.accumulations.empty())
-      sequences = ranges.typical(CopyLayout(kernel, toAttribute(choice)).count);
+      sequences = ranges.typical(CopyLayout(kernel, scatter(nullptr)).count);
     if (onlyUpdates)
-      choice.tile = {powerOfTwoWithin(std::min(kEnoughThreads, updates / kTinyExtent) /
-                                          std::max(1.0, sequences),
-                                      1, kMostOwners)};
+      owners = powerOfTwoWithin(std::min(kEnoughThreads, updates / kTinyExtent) /
+                                    std::max(1.0, sequences),
+                                1, kMostOwners);
     // The owners multiply the number of threads.
     offer(isWide ? choice
                  : choice.when((1 << 30) / kMostOwners -
-                               product(kernel.extents(0, kernel.outerCount))));
+                               product(kernel.extents(0, kernel.outerCount))),
+          scatter);
   }
 
   void scheduleAcross(Choice choice) {
@@ -316,7 +335,7 @@ private:
   }
 
   static Choice inRegisters(Choice choice, int64_t steps) {
-    choice.keep = true;
+    choice.keep = RowStorage::Registers;
     choice.unroll = std::max<int64_t>(1, llvm::divideCeilSigned(steps, choice.group));
     return choice;
   }
@@ -324,7 +343,7 @@ private:
   void offerLongRows(const Choice &choice) {
     constexpr int64_t kLongRowSteps = 16;
     Choice sharing = choice;
-    sharing.shared = true;
+    sharing.keep = RowStorage::Shared;
     if (RowLayout layout(kernel, toAttribute(sharing)); !layout.held.empty())
       offer(sharing.when(architecture.sharedBytes - layout.heldOffsets.back()));
 

@@ -1,6 +1,7 @@
 // Chooses how a GPU runs a kernel.
 #pragma once
 
+#include "dialects/fuse/Schedules.h"
 #include "passes/schedule/cuda/Architecture.h"
 #include "passes/stages/Lowering.h"
 

@@ -1,7 +1,9 @@
 // Gives each kernel its guarded schedules for a GPU, in place of any that it had.
 //
 //   Before:  fuse.kernel "map_0"(%x)
-//   After:   fuse.kernel "map_0"(%x) {variants = [#fuse.schedule<across_rows, ..., group = 1>]}
+//   After:   fuse.kernel "map_0"(%x) {variants = [#fuse.schedule.cuda_across_rows<axis = 0, ...>]}
+#include "passes/common/ChainUtils.h"
+#include "passes/schedule/common/Variants.h"
 #include "passes/schedule/cuda/Schedule.h"
 #include "passes/stages/Unroll.h"
 
@@ -49,6 +51,8 @@ public:
           << arch << "'; use " << architectureNames();
       return signalPassFailure();
     }
+    // IR that was scheduled for a CPU may have chains.
+    inlineChains(getOperation());
     getOperation().walk([&](KernelOp kernel) {
       auto staged = stagesOf(kernel);
       if (auto *refusal = std::get_if<Refusal>(&staged)) {
@@ -56,11 +60,8 @@ public:
             << refusal->detail << "; write them outside a kernel, and fusion will group them";
         return signalPassFailure();
       }
-      auto variants = scheduleKernel(std::get<StagedKernel>(staged), *architecture, &getContext());
-      kernel.setVariantsAttr(
-          ArrayAttr::get(&getContext(), llvm::to_vector_of<Attribute>(variants)));
-      // IR that was saved for a CPU may have chains.
-      kernel.setFeedsNext(false);
+      setVariants(kernel,
+                  scheduleKernel(std::get<StagedKernel>(staged), *architecture, &getContext()));
     });
   }
 

@@ -2,12 +2,13 @@
 //
 //   Before:  %a = fuse.kernel "map_0"(%x) { x[i] + x[i + 1] }
 //            %b = fuse.kernel "map_1"(%a) { a[i] + a[i + 1] }
-//   After:   %b = fuse.kernel "stencil_1"(%x) {variants = [#fuse.schedule<tiled, ...>]} { both }
+//   After:   %b = fuse.kernel "stencil_1"(%x) {variants = [#fuse.schedule.stencil<...>]} { both }
 //
 // Runs after fuse-kernels, whose kernels are what it must beat and what runs if it does not.
 #include "passes/schedule/stencil/FuseStencils.h"
 
 #include "passes/common/GraphUtils.h"
+#include "passes/schedule/common/Variants.h"
 #include "passes/schedule/cpu/TargetPass.h"
 #include "passes/schedule/stencil/Stencil.h"
 
@@ -127,8 +128,8 @@ private:
     std::optional<Stencil> stencil = lowerToStencil(*group.joined);
     if (!stencil)
       return std::nullopt;
-    ScheduleAttr schedule = scheduleStencil(*stencil, target, members.back().getContext());
-    group.joined->setVariantsAttr(ArrayAttr::get(schedule.getContext(), schedule));
+    StencilAttr schedule = scheduleStencil(*stencil, target, members.back().getContext());
+    setVariants(*group.joined, {schedule});
     for (auto [axis, extent] : llvm::enumerate(stencil->extents)) {
       group.hasHalo |= stencil->halo(axis) != 0;
       group.isSymbolic |= !extent.asConstant();

@@ -9,6 +9,7 @@
 // predicates of loads and keep them within their buffers.
 #pragma once
 
+#include "dialects/fuse/Schedules.h"
 #include "passes/schedule/cpu/Target.h"
 #include "passes/stages/Lowering.h"
 
@@ -56,17 +57,17 @@ struct Stencil {
 bool suitsStencil(KernelOp kernel);
 std::optional<Stencil> lowerToStencil(KernelOp kernel);
 
-ScheduleAttr scheduleStencil(const Stencil &stencil, const Target &target,
-                             mlir::MLIRContext *context);
+StencilAttr scheduleStencil(const Stencil &stencil, const Target &target,
+                            mlir::MLIRContext *context);
 /// As estimateCycles, with the overlap of tiles.
-double estimateCycles(const Stencil &stencil, ScheduleAttr schedule, const CostModel &costs);
+double estimateCycles(const Stencil &stencil, StencilAttr schedule, const CostModel &costs);
 /// What a stencil must beat: one of its kernels without Halide.
 double estimateNativeCycles(const StagedKernel &kernel, const Target &target);
 
 /// A task is a tile of the results. It slides along the outermost axis that has a halo, so that
 /// only a few lines of each stage exist at a time, in scratch.
 struct StencilLayout {
-  StencilLayout(const Stencil &stencil, ScheduleAttr schedule);
+  StencilLayout(const Stencil &stencil, StencilAttr schedule);
 
   /// The axes that a tile spans, innermost first: the last, then those with a halo. A task has one
   /// point of each other axis.

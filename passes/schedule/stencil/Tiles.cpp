@@ -61,7 +61,7 @@ unsigned laneBytesOf(const Node &node) {
 
 } // namespace
 
-ScheduleAttr scheduleStencil(const Stencil &stencil, const Target &target, MLIRContext *context) {
+StencilAttr scheduleStencil(const Stencil &stencil, const Target &target, MLIRContext *context) {
   unsigned last = stencil.lastAxis();
   unsigned widest = 1;
   double dearest = 0;
@@ -102,16 +102,16 @@ ScheduleAttr scheduleStencil(const Stencil &stencil, const Target &target, MLIRC
       std::max(narrowest, std::min({target.tuning.stencilTileBytes / columnBytes,
                                     target.tuning.stencilLineBytes / widest,
                                     stencil.extents[last].asConstant().value_or(INT_MAX)}));
-  return ScheduleAttr::get(context, Strategy::Tiled, last, lanes, unroll, tile, false, false, false,
-                           nullptr);
+  return StencilAttr::get(context, lanes, unroll, DenseI64ArrayAttr::get(context, tile),
+                          /*when=*/nullptr);
 }
 
-double estimateCycles(const Stencil &stencil, ScheduleAttr schedule, const CostModel &costs) {
+double estimateCycles(const Stencil &stencil, StencilAttr schedule, const CostModel &costs) {
   const Ranges &ranges = stencil.stages.front().body.ranges;
   double additions = 0;
   for (const StencilStage &stage : stencil.stages) {
     double points = 1;
-    for (auto [axis, tile] : llvm::enumerate(schedule.getTile())) {
+    for (auto [axis, tile] : llvm::enumerate(schedule.getTile().asArrayRef())) {
       double extent = std::max(1.0, ranges.typical(stencil.extents[axis]));
       double tiles = std::ceil(extent / static_cast<double>(tile));
       int64_t idleLanes = axis == stencil.lastAxis() ? schedule.getLanes() : 0;
@@ -128,9 +128,9 @@ double estimateNativeCycles(const StagedKernel &kernel, const Target &target) {
   // The domain is not normalised, and the scheduler needs an axis of each kind.
   if (kernel.stages.empty() || kernel.outerCount == 0 || kernel.outerCount == kernel.axisCount)
     return cycles;
-  ScheduleAttr schedule =
-      scheduleKernel(kernel, target, {}, kernel.buffers.front().getContext()).back();
-  if (schedule.getStrategy() != Strategy::AcrossRows || schedule.getTile().size() > 1)
+  auto schedule = dyn_cast<CpuAcrossRowsAttr>(
+      scheduleKernel(kernel, target, {}, kernel.buffers.front().getContext()).back());
+  if (!schedule)
     return cycles;
   // Windows that are strided, or in another layout than the results, are read lane by lane.
   int64_t scattered = llvm::count_if(kernel.nodes, [&](const Node &node) {
@@ -142,9 +142,9 @@ double estimateNativeCycles(const StagedKernel &kernel, const Target &target) {
   return cycles + points * static_cast<double>(scattered) * kLaneByLane / costs.additionsPerCycle;
 }
 
-StencilLayout::StencilLayout(const Stencil &stencil, ScheduleAttr schedule)
+StencilLayout::StencilLayout(const Stencil &stencil, StencilAttr schedule)
     : tiledAxes(findTiledAxes(stencil)) {
-  ArrayRef<int64_t> tile = schedule.getTile();
+  ArrayRef<int64_t> tile = schedule.getTile().asArrayRef();
   for (auto [extent, length] : llvm::zip_equal(stencil.extents, tile))
     tileCounts.push_back(ceilDiv(extent, length));
 

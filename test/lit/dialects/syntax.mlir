@@ -32,8 +32,8 @@ func.func @ops(%x: tensor<2x3xf32>, %i: tensor<2x3xi64>) {
   %s = fuse.scatter wrap sum %m[%i], %x : tensor<2xf32>[tensor<2x3xi64>], tensor<2x3xf32>
   // CHECK: fuse.scatter %
   %r = fuse.scatter %m[%i], %x : tensor<2xf32>[tensor<2x3xi64>], tensor<2x3xf32>
-  // CHECK: #fuse.schedule<tiled, axis = 2, lanes = 8, unroll = 2, when = <m le 1> tile[1, 2, 3, 4]>
-  %k = fuse.kernel "k"(%x) {variants = [#fuse.schedule<tiled, axis = 2, lanes = 8, unroll = 2, when = <m le 1> tile[1, 2, 3, 4]>]}
+  // CHECK: #fuse.schedule.cpu_along_row<axis = 2, lanes = 8, unroll = 2, when = <m le 1>>
+  %k = fuse.kernel "k"(%x) {variants = [#fuse.schedule.cpu_along_row<axis = 2, lanes = 8, unroll = 2, when = <m le 1>>]}
       : (tensor<2x3xf32>) -> tensor<2x3xf32> {
   ^bb0(%in: tensor<2x3xf32>):
     fuse.yield %in : tensor<2x3xf32>

@@ -3,7 +3,7 @@
 // UNKNOWN: unknown architecture 'sm_1'; use sm_70
 
 // CHECK-LABEL: func.func @fixed
-// CHECK: variants = [#fuse.schedule<along_row, axis = 1, lanes = 4, unroll = 6, group = 32, keep = true>]
+// CHECK: variants = [#fuse.schedule.cuda_along_row<axis = 1, lanes = 4, unroll = 6, group = 32, keep = registers>]
 func.func @fixed(%x: tensor<128x768xf32>) -> tensor<128x768xf32> {
   %y = fuse.composite "softmax"(%x) {axes = array<i64: 1>} : (tensor<128x768xf32>) -> tensor<128x768xf32>
   return %y : tensor<128x768xf32>

@@ -7,37 +7,37 @@
 
 // Both axes become one, and a constant size leaves one variant.
 // CHECK-LABEL: func.func @elementwise
-// CHECK:         variants = [#fuse.schedule<across_rows, axis = 0, lanes = 8, unroll = 4 tile[{{[0-9]+}}]>]
-// V4:            across_rows, axis = 0, lanes = 16
-// V1:            across_rows, axis = 0, lanes = 4
+// CHECK:         variants = [#fuse.schedule.cpu_across_rows<axis = 0, lanes = 8, unroll = 4, task_rows = {{[0-9]+}}>]
+// V4:            cpu_across_rows<axis = 0, lanes = 16
+// V1:            cpu_across_rows<axis = 0, lanes = 4
 func.func @elementwise(%x: tensor<999x3xf32>) -> tensor<999x3xf32> {
   %y = arith.negf %x : tensor<999x3xf32>
   return %y : tensor<999x3xf32>
 }
 
 // CHECK-LABEL: func.func @columns_take_the_lanes
-// CHECK:         variants = [#fuse.schedule<across_rows, axis = 0, lanes = 8
+// CHECK:         variants = [#fuse.schedule.cpu_across_rows<axis = 0, lanes = 8
 func.func @columns_take_the_lanes(%x: tensor<500x300xf32>) -> tensor<300xf32> {
   %s = fuse.reduce sum %x [0] : tensor<500x300xf32> -> tensor<300xf32>
   return %s : tensor<300xf32>
 }
 
 // CHECK-LABEL: func.func @one_long_row_is_split
-// CHECK:         variants = [#fuse.schedule<along_row, axis = 1, lanes = 8, unroll = 4, split = true>]
+// CHECK:         variants = [#fuse.schedule.cpu_along_row<axis = 1, lanes = 8, unroll = 4, split = true>]
 func.func @one_long_row_is_split(%x: tensor<1000x1000xf32>) -> tensor<f32> {
   %s = fuse.reduce sum %x [0, 1] : tensor<1000x1000xf32> -> tensor<f32>
   return %s : tensor<f32>
 }
 
 // CHECK-LABEL: func.func @a_transpose_takes_blocks
-// CHECK:         variants = [#fuse.schedule<across_rows, axis = 1, lanes = 8, unroll = 4 tile[512, 0, 16]>]
+// CHECK:         variants = [#fuse.schedule.cpu_transpose<axis = 1, lanes = 8, unroll = 4, task_rows = 512, other_axis = 0, task_lines = 16>]
 func.func @a_transpose_takes_blocks(%x: tensor<300x500xf32>) -> tensor<500x300xf32> {
   %y = fuse.view %x (i, j) -> (j, i) : tensor<300x500xf32> -> tensor<500x300xf32>
   return %y : tensor<500x300xf32>
 }
 
 // CHECK-LABEL: func.func @many_updates_go_to_copies
-// CHECK:         variants = [#fuse.schedule<across_rows, {{[^>]*}}split = true, when = <
+// CHECK:         variants = [#fuse.schedule.cpu_across_rows<{{[^>]*}}split = true, when = <
 func.func @many_updates_go_to_copies(%bins: tensor<9xf32>, %i: tensor<?xi64, #fuse.sizes<m>>, %x: !column) -> tensor<9xf32> {
   %s = fuse.scatter sum %bins[%i], %x : tensor<9xf32>[tensor<?xi64, #fuse.sizes<m>>], !column
   return %s : tensor<9xf32>
@@ -45,11 +45,11 @@ func.func @many_updates_go_to_copies(%bins: tensor<9xf32>, %i: tensor<?xi64, #fu
 
 // Short rows, few long ones, large tensors, rows that fit in scratch, and all the rest.
 // CHECK-LABEL: func.func @symbolic_rows
-// CHECK:         variants = [#fuse.schedule<across_rows, {{[^>]*}}when = <
-// CHECK-SAME:    #fuse.schedule<along_row, {{[^>]*}}split = true, when = <
-// CHECK-SAME:    #fuse.schedule<along_row, {{[^>]*}}keep = true, stream = true, when = <
-// CHECK-SAME:    #fuse.schedule<along_row, {{[^>]*}}keep = true, when = <n le 65536>>
-// CHECK-SAME:    #fuse.schedule<along_row, axis = 1, lanes = 8, unroll = {{[0-9]}}>]
+// CHECK:         variants = [#fuse.schedule.cpu_short_rows<{{[^>]*}}when = <
+// CHECK-SAME:    #fuse.schedule.cpu_along_row<{{[^>]*}}split = true, when = <
+// CHECK-SAME:    #fuse.schedule.cpu_along_row<{{[^>]*}}keep = true, stream = true, when = <
+// CHECK-SAME:    #fuse.schedule.cpu_along_row<{{[^>]*}}keep = true, when = <n le 65536>>
+// CHECK-SAME:    #fuse.schedule.cpu_along_row<axis = 1, lanes = 8, unroll = {{[0-9]}}>]
 func.func @symbolic_rows(%x: !matrix) -> !matrix {
   %e = math.exp %x : !matrix
   %total = fuse.reduce sum %e [1] : !matrix -> !column
@@ -59,9 +59,9 @@ func.func @symbolic_rows(%x: !matrix) -> !matrix {
 }
 
 // CHECK-LABEL: func.func @symbolic_matmul
-// CHECK:         variants = [#fuse.schedule<tiled, {{[^>]*}}when = <m le 1> tile[1,
-// CHECK-SAME:    #fuse.schedule<tiled, axis = 2, lanes = 8, unroll = 2 tile[6,
-// V4:            #fuse.schedule<tiled, axis = 2, lanes = 16, unroll = 4 tile[6,
+// CHECK:         variants = [#fuse.schedule.cpu_matmul<{{[^>]*}}tile_rows = 1, {{[^>]*}}when = <m le 1>>
+// CHECK-SAME:    #fuse.schedule.cpu_matmul<micro = "f32", lanes = 8, tile_vectors = 2, tile_rows = 6, {{[a-z_ =0-9,]*[0-9]}}>]
+// V4:            #fuse.schedule.cpu_matmul<micro = "f32", lanes = 16, tile_vectors = 4, tile_rows = 6, {{[a-z_ =0-9,]*[0-9]}}>]
 func.func @symbolic_matmul(%x: !matrix, %w: tensor<?x64xf32, #fuse.sizes<n>>) -> tensor<?x64xf32, #fuse.sizes<m>> {
   %y = fuse.contract "mk,kn->mn" %x, %w
       : !matrix, tensor<?x64xf32, #fuse.sizes<n>> -> tensor<?x64xf32, #fuse.sizes<m>>

@@ -68,9 +68,7 @@ void expectSameBits(std::span<const Tensor> outputs, std::span<const Tensor> exp
   }
 }
 
-bool hasStencil(const Program &program) {
-  return llvm::any_of(program.general().fused().getOps<KernelOp>(), isStencil);
-}
+bool hasStencil(const Program &program) { return hasStencils(program.general().fused()); }
 
 /// A window may be summed in any order, and the sign and payload of a NaN are free.
 bool hasOneResult(const RandomGraph &graph) {

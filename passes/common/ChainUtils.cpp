@@ -1,0 +1,60 @@
+#include "passes/common/ChainUtils.h"
+
+#include "llvm/ADT/SetVector.h"
+
+using namespace mlir;
+
+namespace fusec {
+
+ChainOp outlineChain(ArrayRef<KernelOp> members) {
+  llvm::SetVector<Value> inputs;
+  for (KernelOp member : members)
+    for (Value input : member.getInputs())
+      if (!llvm::is_contained(members, input.getDefiningOp<KernelOp>()))
+        inputs.insert(input);
+  KernelOp last = members.back();
+  OpBuilder builder(last);
+  auto chain = ChainOp::create(builder, last.getLoc(), last.getResultTypes(), inputs.getArrayRef());
+  last.replaceAllUsesWith(chain.getResults());
+
+  Block &body = chain.getRegion().emplaceBlock();
+  for (KernelOp member : members)
+    member->moveBefore(&body, body.end());
+  for (Value input : inputs)
+    input.replaceUsesWithIf(body.addArgument(input.getType(), input.getLoc()),
+                            [&](OpOperand &use) { return use.getOwner()->getBlock() == &body; });
+  builder.setInsertionPointToEnd(&body);
+  YieldOp::create(builder, last.getLoc(), last.getResults());
+  return chain;
+}
+
+void inlineChains(func::FuncOp function) {
+  IRRewriter rewriter(function.getContext());
+  function.walk([&](ChainOp chain) {
+    Operation *yield = chain.getBody()->getTerminator();
+    rewriter.inlineBlockBefore(chain.getBody(), chain, chain.getInputs());
+    rewriter.replaceOp(chain, yield->getOperands());
+    rewriter.eraseOp(yield);
+  });
+}
+
+Value lookThroughChains(Value value) {
+  if (auto argument = dyn_cast<BlockArgument>(value)) {
+    auto chain = dyn_cast<ChainOp>(argument.getOwner()->getParentOp());
+    return chain ? lookThroughChains(chain.getOperand(argument.getArgNumber())) : value;
+  }
+  auto chain = value.getDefiningOp<ChainOp>();
+  return chain
+             ? chain.getBody()->getTerminator()->getOperand(cast<OpResult>(value).getResultNumber())
+             : value;
+}
+
+bool isLink(Value value) {
+  auto kernel = value.getDefiningOp<KernelOp>();
+  return kernel && isa<ChainOp>(kernel->getParentOp()) &&
+         llvm::none_of(value.getUsers(), llvm::IsaPred<YieldOp>);
+}
+
+bool writesLink(KernelOp kernel) { return llvm::any_of(kernel.getResults(), isLink); }
+
+} // namespace fusec
