@@ -146,11 +146,13 @@ void printSchedule(AsmPrinter &printer, ScheduleAttr schedule) {
 }
 
 LogicalResult CpuAlongRowAttr::verify(EmitError emitError, unsigned, unsigned lanes,
-                                      unsigned unroll, bool, bool, bool, ConditionAttr) {
+                                      unsigned unroll, bool, bool, bool, bool, ConditionAttr) {
   return Fields(emitError).step(lanes, unroll).result();
 }
 
-std::string CpuAlongRowAttr::summarize() const { return summarizeCpu(*this, kAlongRow, {}); }
+std::string CpuAlongRowAttr::summarize() const {
+  return summarizeCpu(*this, kAlongRow, {}) + (getOnePass() ? ", one pass" : "");
+}
 
 LogicalResult CpuAcrossRowsAttr::verify(EmitError emitError, unsigned, unsigned lanes,
                                         unsigned unroll, int64_t taskRows, bool, bool, bool,

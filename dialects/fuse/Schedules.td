@@ -57,11 +57,15 @@ def Fuse_CpuRowsAttr : Fuse_ScheduleInterface<"CpuRowsAttr", [Fuse_ScheduleAttr]
 
 def Fuse_CpuAlongRowAttr : Fuse_Schedule<"CpuAlongRow", "cpu_along_row", Fuse_CpuRowsAttr,
     (ins "unsigned":$axis, "unsigned":$lanes, "unsigned":$unroll,
-         Fuse_Flag:$keep, Fuse_Flag:$split, Fuse_Flag:$stream), [{
+         Fuse_Flag:$keep, Fuse_Flag:$split, Fuse_Flag:$stream, Fuse_Flag:$one_pass), [{
     int64_t getTaskRows() const { return 1; }
   }]> {
   let summary = "Lanes take an inner axis, and are combined at the end of each row";
-  let description = "The fields are those of `CpuRowsAttr`.";
+  let description = [{
+    - `one_pass`: stages are joined where a reducer can do the work of both.
+
+    The other fields are those of `CpuRowsAttr`.
+  }];
 }
 
 def Fuse_CpuAcrossRowsAttr : Fuse_Schedule<"CpuAcrossRows", "cpu_across_rows", Fuse_CpuRowsAttr,

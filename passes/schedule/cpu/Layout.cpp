@@ -217,21 +217,8 @@ PieceLayout::PieceLayout(const StagedKernel &kernel, CpuRowsAttr schedule)
 }
 
 StagedKernel stagesOfVariant(const StagedKernel &kernel, CpuRowsAttr schedule) {
-  // Each phase goes over all rows, so none finds in the cache what the one before it read.
-  if (!isa<CpuAlongRowAttr>(schedule) || !schedule.getSplit() || !schedule.getStream() ||
-      !kernel.accumulations.empty())
-    return kernel;
-  // A small kernel streams too, if the others of its call are large.
-  constexpr int64_t kCachedElements = 4 << 20;
-  bool isSmall = kernel.ranges.provesNonNegative(kCachedElements -
-                                                 product(kernel.extents(0, kernel.axisCount)));
-  // With narrow vectors or narrow elements, the added arithmetic would not hide behind the reads.
-  constexpr unsigned kLeastLanes = 8;
-  bool readsNarrow = llvm::any_of(kernel.nodes, [&](const Node &node) {
-    return node.kind == Node::Kind::Load && node.variesAlong(schedule.getAxis()) &&
-           byteWidthOf(node.type) < 4;
-  });
-  return isSmall || readsNarrow || schedule.getLanes() < kLeastLanes ? kernel : joinStages(kernel);
+  auto along = dyn_cast<CpuAlongRowAttr>(schedule);
+  return along && along.getOnePass() ? joinStages(kernel) : kernel;
 }
 
 Expr scatterCopies(const StagedKernel &kernel) {

@@ -31,8 +31,7 @@ llvm::SmallVector<NodeId> transposedLoads(const StagedKernel &kernel, unsigned v
 /// Whether a store of a stage goes through scratch, to be transposed on its way out.
 bool isTransposed(const StagedKernel &kernel, CpuRowsAttr schedule, const Store &store);
 
-/// The stages that a variant runs. They are joined only where each would read the rows from main
-/// memory. From the cache, a second pass is faster than the arithmetic that replaces it.
+/// The stages that a variant runs: the kernel's, or with `one_pass` fewer.
 StagedKernel stagesOfVariant(const StagedKernel &kernel, CpuRowsAttr schedule);
 
 /// A kernel without a matmul. A task is a row, or across rows a piece of the vector axis; where

@@ -3,6 +3,7 @@
 #include "passes/schedule/common/Variants.h"
 #include "passes/schedule/cpu/Layout.h"
 #include "passes/schedule/cpu/MicroKernel.h"
+#include "passes/stages/JoinStages.h"
 #include "passes/stages/Unroll.h"
 
 #include <cmath>
@@ -35,6 +36,7 @@ struct Choice {
   bool keep = false;
   bool split = false;
   bool stream = false;
+  bool onePass = false;
 };
 
 /// The same for a matmul.
@@ -76,7 +78,7 @@ private:
   CpuRowsAttr toAttribute(const Choice &choice, ConditionAttr when = nullptr) const {
     if (choice.alongRow)
       return CpuAlongRowAttr::get(context, choice.axis, choice.lanes, choice.unroll, choice.keep,
-                                  choice.split, choice.stream, when);
+                                  choice.split, choice.stream, choice.onePass, when);
     if (choice.otherAxis)
       return CpuTransposeAttr::get(context, choice.axis, choice.lanes, choice.unroll,
                                    choice.taskRows, *choice.otherAxis, choice.taskLines,
@@ -236,9 +238,34 @@ private:
     choice.split |= !kernel.accumulations.empty();
     Choice streaming = choice;
     streaming.stream = true;
-    if (!surroundings.isInChain)
-      offer(streaming, withMargin(margins, surroundings.traffic - target.tuning.cacheBytes));
+    if (!surroundings.isInChain) {
+      Exprs beyondCache = withMargin(margins, surroundings.traffic - target.tuning.cacheBytes);
+      offerOnePass(streaming, beyondCache);
+      offer(streaming, beyondCache);
+    }
     offer(choice, margins);
+  }
+
+  /// Each phase of a split kernel goes over all rows, so if those exceed the cache, each reads main
+  /// memory. From the cache, a second pass is faster than the arithmetic that replaces it.
+  void offerOnePass(Choice choice, const Exprs &margins) {
+    // With narrow vectors or narrow elements, the added arithmetic would not hide behind the reads.
+    constexpr unsigned kLeastLanes = 8;
+    constexpr int64_t kLeastElementBytes = 4;
+    auto readsNarrow = [&](const Node &node) {
+      return node.kind == Node::Kind::Load && node.variesAlong(choice.axis) &&
+             byteWidthOf(node.type) < kLeastElementBytes;
+    };
+    // A call may move much more than this kernel does, so its own size counts.
+    Expr excess = product(kernel.extents(0, kernel.axisCount)) - 1 -
+                  target.tuning.cacheBytes / 2 / kLeastElementBytes;
+    if (!choice.alongRow || !choice.split || !kernel.accumulations.empty() ||
+        choice.lanes < kLeastLanes || llvm::any_of(kernel.nodes, readsNarrow) ||
+        ranges.provesNonNegative(-excess - 1) ||
+        joinStages(kernel).stages.size() == kernel.stages.size())
+      return;
+    choice.onePass = true;
+    offer(choice, withMargin(margins, excess));
   }
 
   /// Where operands are contiguous along another axis than the lanes, a task takes a block of both.

@@ -3,8 +3,8 @@
 
 // Every field is printed. The keys of the cache of compiled code rely on that.
 func.func private @schedules() attributes {all = [
-  // CHECK: #fuse.schedule.cpu_along_row<axis = 1, lanes = 8, unroll = 4, keep = true, split = true, stream = true, when = <n le 9>>
-  #fuse.schedule.cpu_along_row<axis = 1, lanes = 8, unroll = 4, keep = true, split = true, stream = true, when = <n le 9>>,
+  // CHECK: #fuse.schedule.cpu_along_row<axis = 1, lanes = 8, unroll = 4, keep = true, split = true, stream = true, one_pass = true, when = <n le 9>>
+  #fuse.schedule.cpu_along_row<axis = 1, lanes = 8, unroll = 4, keep = true, split = true, stream = true, one_pass = true, when = <n le 9>>,
   // CHECK-SAME: #fuse.schedule.cpu_across_rows<axis = 0, lanes = 8, unroll = 4, task_rows = 64, keep = true, split = true, stream = true>
   #fuse.schedule.cpu_across_rows<axis = 0, lanes = 8, unroll = 4, task_rows = 64, keep = true, split = true, stream = true>,
   // CHECK-SAME: #fuse.schedule.cpu_short_rows<axis = 0, lanes = 8, task_rows = 512>

@@ -67,3 +67,19 @@ func.func @symbolic_matmul(%x: !matrix, %w: tensor<?x64xf32, #fuse.sizes<n>>) ->
       : !matrix, tensor<?x64xf32, #fuse.sizes<n>> -> tensor<?x64xf32, #fuse.sizes<m>>
   return %y : tensor<?x64xf32, #fuse.sizes<m>>
 }
+
+// One pass pays only if this kernel's own rows exceed the cache, however large the call is.
+// CHECK-LABEL: func.func @one_pass_for_large_rows_alone
+// CHECK:         variants = [
+// CHECK-SAME:    one_pass = true, when = <{{[^>]*}}4194305
+// CHECK-SAME:    split = true, stream = true, when = <
+// CHECK-NOT:     one_pass
+// CHECK:         return
+func.func @one_pass_for_large_rows_alone(%x: !matrix) -> !column {
+  %top = fuse.reduce max %x [1] : !matrix -> !column
+  %tops = fuse.view %top (i, j) -> (i) : !column -> !matrix
+  %d = arith.subf %x, %tops : !matrix
+  %e = math.exp %d : !matrix
+  %total = fuse.reduce sum %e [1] : !matrix -> !column
+  return %total : !column
+}
