@@ -71,7 +71,7 @@ Options parseCompileOptions(const fusec_option *given) {
   list.finish();
 
   if (options.cpu != "native" && !findTarget(options.cpu))
-    throw BadArgument(fmt::format("unknown CPU '{}'; use native, {}", options.cpu, levelNames()));
+    throw BadArgument(describeUnknownTarget(options.cpu));
   if (!options.arch.empty() && !isCuda(options))
     throw BadArgument("an architecture is for CUDA; name the target 'cuda' or 'cuda-sim' with it");
   if (!options.arch.empty() && !gpu::findArchitecture(options.arch))

@@ -6,6 +6,7 @@
 #include "passes/common/ChainUtils.h"
 #include "passes/common/Passes.h"
 #include "passes/fusion/FuseKernels.h"
+#include "passes/schedule/common/Variants.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/Interrupt.h"
 
@@ -128,6 +129,8 @@ PipelineRecord runPipeline(func::FuncOp function, const Backend &backend, const 
     // The schedules of a chain serve whole tensors too.
     if (step.name == PipelineStep::Scheduled && !options.disabled.allow(FusionKind::Chain))
       inlineChains(function);
+    if (step.name == PipelineStep::Scheduled && !options.disabled.allow(FusionKind::OnePass))
+      dropOnePass(function);
 
     if (options.afterStep)
       options.afterStep(step.name, function);

@@ -92,8 +92,9 @@ std::string_view remedyFor(Reason reason, KernelOp producer) {
     return "write that op with the ops that fusec has";
   case StoreInsideMatmul:
   case StencilGainsLittle:
-  case Unknown:
     break;
+  case Unknown:
+    return "the saved graph does not say; explain the model that it came from";
   }
   return "none is known";
 }

@@ -95,6 +95,7 @@ struct Summary {
   }
 };
 
+constexpr const char *kOnePass = ", one pass";
 constexpr std::string_view kAlongRow = "along_row";
 constexpr std::string_view kAcrossRows = "across_rows";
 constexpr std::string_view kTiled = "tiled";
@@ -125,7 +126,8 @@ std::string summarizeCuda(CudaRowsAttr rows, std::string_view strategy, SmallVec
                  .shared = rows.getKeep() == RowStorage::Shared,
                  .wide = rows.getWide(),
                  .split = rows.getSplit()}
-      .str();
+             .str() +
+         (rows.getOnePass() ? kOnePass : "");
 }
 
 } // namespace
@@ -151,7 +153,7 @@ LogicalResult CpuAlongRowAttr::verify(EmitError emitError, unsigned, unsigned la
 }
 
 std::string CpuAlongRowAttr::summarize() const {
-  return summarizeCpu(*this, kAlongRow, {}) + (getOnePass() ? ", one pass" : "");
+  return summarizeCpu(*this, kAlongRow, {}) + (getOnePass() ? kOnePass : "");
 }
 
 LogicalResult CpuAcrossRowsAttr::verify(EmitError emitError, unsigned, unsigned lanes,
@@ -229,7 +231,7 @@ std::string StencilAttr::summarize() const {
 
 LogicalResult CudaAlongRowAttr::verify(EmitError emitError, unsigned, unsigned lanes,
                                        unsigned unroll, unsigned group, RowStorage keep, bool split,
-                                       bool, ConditionAttr) {
+                                       bool, bool, ConditionAttr) {
   return verifyCudaRows(emitError, lanes, unroll, group, keep, split);
 }
 
@@ -237,7 +239,7 @@ std::string CudaAlongRowAttr::summarize() const { return summarizeCuda(*this, kA
 
 LogicalResult CudaAcrossRowsAttr::verify(EmitError emitError, unsigned, unsigned lanes,
                                          unsigned unroll, unsigned group, RowStorage keep,
-                                         bool split, bool, ConditionAttr) {
+                                         bool split, bool, bool, ConditionAttr) {
   return verifyCudaRows(emitError, lanes, unroll, group, keep, split);
 }
 

@@ -161,12 +161,13 @@ def Fuse_CudaRowsAttr : Fuse_ScheduleInterface<"CudaRowsAttr", [Fuse_CudaSchedul
     InterfaceMethod<"How many threads share a row.", "unsigned", "getGroup">,
     InterfaceMethod<"Where later stages find the row.", "::fusec::RowStorage", "getKeep">,
     InterfaceMethod<"Rows are cut into pieces, and each stage is a phase.", "bool", "getSplit">,
+    InterfaceMethod<"Stages are joined where a reducer can do the work of both.", "bool", "getOnePass">,
   ];
 }
 
 class Fuse_CudaRows<string name, string strategy> : Fuse_Schedule<name, strategy, Fuse_CudaRowsAttr,
     (ins "unsigned":$axis, "unsigned":$lanes, "unsigned":$unroll, "unsigned":$group,
-         Fuse_Keep:$keep, Fuse_Flag:$split, Fuse_Flag:$wide)> {
+         Fuse_Keep:$keep, Fuse_Flag:$split, Fuse_Flag:$wide, Fuse_Flag:$one_pass)> {
   let description = "The fields are those of `CudaRowsAttr`.";
 }
 
@@ -185,6 +186,7 @@ def Fuse_CudaScatterAttr : Fuse_Schedule<"CudaScatter", "cuda_scatter", Fuse_Cud
     unsigned getGroup() const { return 1; }
     RowStorage getKeep() const { return RowStorage::Global; }
     bool getSplit() const { return false; }
+    bool getOnePass() const { return false; }
   }]> {
   let summary = "A scatter, in which one thread makes all the updates to an element";
   let description = [{

@@ -10,7 +10,7 @@ namespace {
 
 constexpr auto kKindNames =
     std::to_array<std::string_view>({"elementwise", "scatter", "producer", "epilogue", "sibling",
-                                     "prologue", "pack", "stencil", "chain", "wave"});
+                                     "prologue", "pack", "stencil", "chain", "wave", "one-pass"});
 
 std::optional<OpPair> parsePair(llvm::StringRef text) {
   auto [first, second] = text.split('-');

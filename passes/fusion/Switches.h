@@ -27,7 +27,8 @@ enum class FusionKind : uint8_t {
   Pack,
   Stencil,
   Chain,
-  LaunchGroup
+  LaunchGroup,
+  OnePass
 };
 
 std::string_view toString(FusionKind kind);

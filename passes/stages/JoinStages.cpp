@@ -230,4 +230,8 @@ StagedKernel joinStages(StagedKernel kernel) {
   return kernel;
 }
 
+bool canJoinStages(const StagedKernel &kernel) {
+  return kernel.stages.size() > 1 && joinStages(kernel).stages.size() < kernel.stages.size();
+}
+
 } // namespace fusec

@@ -16,5 +16,7 @@ namespace fusec {
 /// A stage goes only if each of its reductions has one of the forms of `Join`. Nodes keep their
 /// numbers, so the kernel's symbols and faults stay as they were. No other rewrite may follow.
 StagedKernel joinStages(StagedKernel kernel);
+/// Whether that would remove a stage.
+bool canJoinStages(const StagedKernel &kernel);
 
 } // namespace fusec

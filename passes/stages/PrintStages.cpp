@@ -237,7 +237,7 @@ public:
       os << "kernel \"" << kernel.getLabel() << "\"\n";
       auto lowered = lowerToStages(kernel);
       if (auto *staged = std::get_if<StagedKernel>(&lowered))
-        printStages(os, onePass ? joinStages(std::move(*staged)) : std::move(*staged));
+        printStages(os, onePass ? joinStages(*staged) : *staged);
       else
         os << "  has no single domain: " << std::get<Refusal>(lowered).detail << '\n';
     });

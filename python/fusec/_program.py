@@ -16,8 +16,11 @@ class Error(RuntimeError):
     """A bad model or input. The message says where, why and what to do."""
 
 
-class IndexOutOfRange(Error, IndexError):
-    """An index among the inputs, or computed from them, lies outside its axis."""
+class IndexOutOfRange(Error):
+    """An index among the inputs, or computed from them, lies outside its axis.
+
+    It is no IndexError: from a `__getitem__`, that would silently end a loop.
+    """
 
 
 class WrongResult(Error):

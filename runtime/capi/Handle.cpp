@@ -17,7 +17,7 @@ struct LastError {
 };
 
 /// Kept between a thread's calls, since each new view costs two allocations. A call takes them
-/// away, because a host's callback may make another.
+/// away, because a caller's callback may make another.
 struct Spares {
   std::vector<Tensor> views;
   std::vector<ManagedTensor> results;

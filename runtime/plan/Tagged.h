@@ -1,7 +1,10 @@
 // Turns plain structs into protobuf's wire format and back, from one list of fields:
 //
-//   template <> constexpr auto fields<Point> = std::tuple(field(1, &Point::x), field(2,
-//   &Point::y)); template <> constexpr auto lastEnumerator<Colour> = Colour::Blue;
+//   template <>
+//   constexpr auto fields<Point> = std::tuple(field(1, &Point::x), field(2, &Point::y));
+//
+//   template <>
+//   constexpr auto lastEnumerator<Colour> = Colour::Blue;
 //
 // A reader skips a field that it does not know. A field that is absent keeps its default, or is
 // empty if it is a list. So a tag never changes its meaning or type, and is never used again.

@@ -19,7 +19,7 @@ Target targetNamed(const std::string &name) {
     return hostTarget();
   if (std::optional<Target> target = findTarget(name))
     return tuneForHost(*target);
-  fail("unknown CPU '{}'; use native, {}", name, levelNames());
+  throw Error(describeUnknownTarget(name));
 }
 
 /// Code that is to run here keeps to the instructions that this machine has.

@@ -66,7 +66,8 @@ private:
                          step == PipelineStep::Stencils ? "stencil" : ""})};
 
     // These build on the merges, so leaving out a merge could hide a fault of theirs.
-    for (FusionKind kind : {FusionKind::LaunchGroup, FusionKind::Chain, FusionKind::Stencil})
+    for (FusionKind kind :
+         {FusionKind::LaunchGroup, FusionKind::Chain, FusionKind::Stencil, FusionKind::OnePass})
       if (!step && isUsed(kind) && !fails(without(toString(kind)), Scope::Suspects))
         return blame(kind);
     if (const fusec::Merge *merge = firstWrongMerge())
@@ -126,6 +127,8 @@ private:
       return hasChains(plan);
     if (kind == FusionKind::Stencil)
       return hasStencils(snapshots.compilation().fused());
+    if (kind == FusionKind::OnePass)
+      return takesOnePass(snapshots.compilation().fused());
     return groupsLaunches(plan);
   }
 

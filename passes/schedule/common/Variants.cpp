@@ -1,6 +1,26 @@
 #include "passes/schedule/common/Variants.h"
 
+#include "llvm/ADT/TypeSwitch.h"
+
 namespace fusec {
+namespace {
+
+mlir::Attribute withoutOnePass(mlir::Attribute schedule) {
+  return llvm::TypeSwitch<mlir::Attribute, mlir::Attribute>(schedule)
+      .Case([](CpuAlongRowAttr rows) {
+        return CpuAlongRowAttr::get(rows.getContext(), rows.getAxis(), rows.getLanes(),
+                                    rows.getUnroll(), rows.getKeep(), rows.getSplit(),
+                                    rows.getStream(), /*one_pass=*/false, rows.getWhen());
+      })
+      .Case<CudaAlongRowAttr, CudaAcrossRowsAttr>([]<typename Rows>(Rows rows) {
+        return Rows::get(rows.getContext(), rows.getAxis(), rows.getLanes(), rows.getUnroll(),
+                         rows.getGroup(), rows.getKeep(), rows.getSplit(), rows.getWide(),
+                         /*one_pass=*/false, rows.getWhen());
+      })
+      .Default(schedule);
+}
+
+} // namespace
 
 void offerVariant(llvm::SmallVectorImpl<ScheduleAttr> &variants, llvm::ArrayRef<Expr> margins,
                   const Ranges &ranges, mlir::MLIRContext *context,
@@ -39,6 +59,22 @@ bool hasStencils(mlir::func::FuncOp function) {
   return function
       .walk([](KernelOp kernel) { return mlir::WalkResult(mlir::failure(isStencil(kernel))); })
       .wasInterrupted();
+}
+
+bool takesOnePass(mlir::func::FuncOp function) {
+  bool found = false;
+  function.walk([&](KernelOp kernel) {
+    for (mlir::Attribute variant : kernel.getVariantsAttr())
+      found |= variant != withoutOnePass(variant);
+  });
+  return found;
+}
+
+void dropOnePass(mlir::func::FuncOp function) {
+  function.walk([](KernelOp kernel) {
+    kernel.setVariantsAttr(mlir::ArrayAttr::get(
+        kernel.getContext(), llvm::map_to_vector(kernel.getVariantsAttr(), withoutOnePass)));
+  });
 }
 
 } // namespace fusec

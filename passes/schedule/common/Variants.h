@@ -16,4 +16,9 @@ void setVariants(KernelOp kernel, llvm::ArrayRef<ScheduleAttr> variants);
 bool isStencil(KernelOp kernel);
 bool hasStencils(mlir::func::FuncOp function);
 
+/// Whether any variant of the function's kernels joins stages.
+bool takesOnePass(mlir::func::FuncOp function);
+/// Has every variant run its stages one after the other.
+void dropOnePass(mlir::func::FuncOp function);
+
 } // namespace fusec

@@ -261,8 +261,7 @@ private:
                   target.tuning.cacheBytes / 2 / kLeastElementBytes;
     if (!choice.alongRow || !choice.split || !kernel.accumulations.empty() ||
         choice.lanes < kLeastLanes || llvm::any_of(kernel.nodes, readsNarrow) ||
-        ranges.provesNonNegative(-excess - 1) ||
-        joinStages(kernel).stages.size() == kernel.stages.size())
+        ranges.provesNonNegative(-excess - 1) || !canJoinStages(kernel))
       return;
     choice.onePass = true;
     offer(choice, withMargin(margins, excess));

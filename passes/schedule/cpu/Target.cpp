@@ -80,8 +80,14 @@ std::optional<Target> findTarget(llvm::StringRef spelling) {
   return target;
 }
 
-std::string levelNames() {
-  return llvm::join(llvm::map_range(kLevels, [](const Target &level) { return level.name; }), ", ");
+std::string describeUnknownTarget(llvm::StringRef spelling) {
+  std::string advice = "use native";
+  for (const Target &level : kLevels)
+    advice += ", " + level.name.str();
+  if (std::optional<Target> level = findTarget(spelling.split('+').first))
+    advice = level->name.str() + " takes the extensions " +
+             llvm::join(extensionsOf(level->architecture).names(), ", ");
+  return "unknown CPU '" + spelling.str() + "'; " + advice;
 }
 
 Target baselineOf(Architecture architecture) {

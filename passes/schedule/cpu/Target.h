@@ -50,8 +50,8 @@ bool runsOn(const Target &code, const Target &machine);
 
 /// The name of a level, then any extensions, each after a `+`.
 std::optional<Target> findTarget(llvm::StringRef spelling);
-/// The names of the levels, for a message.
-std::string levelNames();
+/// The message for a name that `findTarget` does not know.
+std::string describeUnknownTarget(llvm::StringRef spelling);
 /// The level that every CPU of an architecture has.
 Target baselineOf(Architecture architecture);
 /// The highest level among `features`, with the extensions among them.

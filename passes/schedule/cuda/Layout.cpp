@@ -18,7 +18,7 @@ Expr roundUp(const Expr &size, int64_t multiple) { return ceilDiv(size, multiple
 CudaRowsAttr passSchedule(CudaRowsAttr parent, unsigned group) {
   return CudaAcrossRowsAttr::get(parent.getContext(), /*axis=*/0, /*lanes=*/1, /*unroll=*/4, group,
                                  RowStorage::Global, /*split=*/false, parent.getWide(),
-                                 /*when=*/nullptr);
+                                 /*one_pass=*/false, /*when=*/nullptr);
 }
 
 Expr copyCount(const StagedKernel &kernel, const RowLayout &rows) {
@@ -135,10 +135,7 @@ SmallVector<NodeId> heldNodes(const StagedKernel &kernel) {
 }
 
 StagedKernel stagesOfVariant(const StagedKernel &kernel, CudaRowsAttr schedule) {
-  if (kernel.stages.size() < 2 || schedule.getKeep() != RowStorage::Global)
-    return kernel;
-  // Without the warps of a block to share it, a row is short or must be taken in order.
-  return RowLayout(kernel, schedule).exchanged != 0 ? joinStages(kernel) : kernel;
+  return schedule.getOnePass() ? joinStages(kernel) : kernel;
 }
 
 int64_t exchangedBytes(Type field) {

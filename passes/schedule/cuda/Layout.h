@@ -24,8 +24,7 @@ struct Steps {
 /// What a later stage could get only by reading the row from global memory again.
 llvm::SmallVector<NodeId> heldNodes(const StagedKernel &kernel);
 
-/// The stages that a variant runs. Those of a row that is too long to keep are joined where they
-/// can be, since each would read it from global memory again.
+/// The stages that a variant runs: the kernel's, or with `one_pass` fewer.
 StagedKernel stagesOfVariant(const StagedKernel &kernel, CudaRowsAttr schedule);
 
 /// Every kernel but a tiled matmul or transpose. A group of threads shares a row, or across rows a

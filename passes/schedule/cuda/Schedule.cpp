@@ -3,6 +3,7 @@
 #include "passes/schedule/common/Variants.h"
 #include "passes/schedule/cuda/IndexWidth.h"
 #include "passes/schedule/cuda/Layout.h"
+#include "passes/stages/JoinStages.h"
 #include "passes/stages/Unroll.h"
 
 using namespace mlir;
@@ -46,7 +47,8 @@ unsigned powerOfTwoWithin(double value, unsigned least, unsigned most) {
 class Scheduler {
 public:
   Scheduler(const StagedKernel &kernel, const Architecture &architecture, MLIRContext *context)
-      : kernel(kernel), ranges(kernel.ranges), architecture(architecture), context(context) {}
+      : kernel(kernel), ranges(kernel.ranges), architecture(architecture), context(context),
+        canJoin(canJoinStages(kernel)) {}
 
   SmallVector<ScheduleAttr> run() {
     narrow = narrowIndexMargins(kernel);
@@ -62,11 +64,19 @@ public:
 
 private:
   CudaRowsAttr toAttribute(const Choice &choice, ConditionAttr when = nullptr) const {
-    if (choice.axis >= kernel.outerCount)
-      return CudaAlongRowAttr::get(context, choice.axis, choice.lanes, choice.unroll, choice.group,
-                                   choice.keep, choice.split, isWide, when);
-    return CudaAcrossRowsAttr::get(context, choice.axis, choice.lanes, choice.unroll, choice.group,
-                                   choice.keep, choice.split, isWide, when);
+    auto make = [&](bool onePass) -> CudaRowsAttr {
+      if (choice.axis >= kernel.outerCount)
+        return CudaAlongRowAttr::get(context, choice.axis, choice.lanes, choice.unroll,
+                                     choice.group, choice.keep, choice.split, isWide, onePass,
+                                     when);
+      return CudaAcrossRowsAttr::get(context, choice.axis, choice.lanes, choice.unroll,
+                                     choice.group, choice.keep, choice.split, isWide, onePass,
+                                     when);
+    };
+    // Each stage would read a row that is too long to keep from global memory again. Without the
+    // warps of a block to share it, a row is short or must be taken in order.
+    return make(canJoin && choice.keep == RowStorage::Global &&
+                RowLayout(kernel, make(false)).exchanged != 0);
   }
 
   /// Offers what `make` gives, for the sizes to which `choice` applies.
@@ -432,6 +442,7 @@ private:
   const Ranges &ranges;
   const Architecture &architecture;
   MLIRContext *context;
+  bool canJoin;
   Exprs narrow;
   bool isWide = false;
   SmallVector<ScheduleAttr> variants;

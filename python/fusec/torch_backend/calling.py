@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import torch
 from torch._functorch._aot_autograd.descriptors import PlainAOTInput, PlainAOTOutput
@@ -23,6 +23,15 @@ from fusec.torch_backend.lowerings import traced
 from fusec.torch_backend.partition import has_effects
 
 Function: TypeAlias = Callable[..., Any]
+
+
+class EagerIndexError(fusec.IndexOutOfRange, IndexError):
+    """Eager raises an IndexError for some ops and a RuntimeError for others. This is both."""
+
+
+def _raise_as_eager(error: fusec.Error) -> NoReturn:
+    is_bad_index = isinstance(error, fusec.IndexOutOfRange)
+    raise (EagerIndexError(*error.args) if is_bad_index else error) from None
 
 
 def _function_of(module: GraphModule, assembled: Graph) -> Function:
@@ -71,8 +80,11 @@ def backward(module: GraphModule, assembled: Graph) -> Function:
     def run(inputs: list[Any]) -> Any:
         if not all(torch._C._has_storage(inputs[position]) for position in gradients):
             return eager(module, "its gradients are batched by vmap")(*inputs)
-        # Errors are final: to repeat the graph in eager, all saved tensors would have to be kept.
-        return compiled(inputs)
+        try:
+            return compiled(inputs)
+        except fusec.Error as error:
+            # To repeat the graph in eager, all saved tensors would have to outlive it.
+            _raise_as_eager(error)
 
     return _boxed(run)
 
@@ -144,7 +156,7 @@ def _repeat(module: GraphModule, inputs: Sequence[Any], error: fusec.Error) -> A
         isinstance(error, fusec.IndexOutOfRange)
         and cuda.device_of(module.graph.nodes).type == "cuda"
     ):
-        raise error
+        _raise_as_eager(error)
     return eager(module, str(error))(*inputs)
 
 
@@ -160,7 +172,7 @@ def guarded(compiled: Function, dynamo_graph: GraphModule, is_repeatable: bool) 
             return eager(dynamo_graph, str(refusal))(*inputs)
         except fusec.Error as error:
             if not is_repeatable:
-                raise
+                _raise_as_eager(error)
             return _repeat(dynamo_graph, inputs, error)
 
     return run

@@ -17,8 +17,8 @@ func.func private @schedules() attributes {all = [
   #fuse.schedule.stencil<lanes = 8, unroll = 2, tile = [32, 512]>,
   // CHECK-SAME: #fuse.schedule.cuda_along_row<axis = 1, lanes = 4, unroll = 6, group = 32, keep = registers, wide = true>
   #fuse.schedule.cuda_along_row<axis = 1, lanes = 4, unroll = 6, group = 32, keep = registers, wide = true>,
-  // CHECK-SAME: #fuse.schedule.cuda_along_row<axis = 1, lanes = 4, unroll = 4, group = 256, split = true>
-  #fuse.schedule.cuda_along_row<axis = 1, lanes = 4, unroll = 4, group = 256, split = true>,
+  // CHECK-SAME: #fuse.schedule.cuda_along_row<axis = 1, lanes = 4, unroll = 4, group = 256, split = true, one_pass = true>
+  #fuse.schedule.cuda_along_row<axis = 1, lanes = 4, unroll = 4, group = 256, split = true, one_pass = true>,
   // CHECK-SAME: #fuse.schedule.cuda_across_rows<axis = 0, lanes = 1, unroll = 4, group = 8, keep = shared>
   #fuse.schedule.cuda_across_rows<axis = 0, lanes = 1, unroll = 4, group = 8, keep = shared>,
   // CHECK-SAME: #fuse.schedule.cuda_scatter<axis = 0, owners = 64, wide = true>

@@ -260,3 +260,15 @@ def test_a_cpu_takes_one_pass_beyond_its_cache_with_any_threads(name, reference)
     with np.errstate(invalid="ignore"):
         expected = reference(rows.astype(np.float64))
     np.testing.assert_allclose(y, expected, rtol=0 if name == "argmax" else 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("options", "shape"),
+    [({"cpu": "x86-64-v3"}, (2, 5_000_000)), ({"target": "cuda-sim"}, (2, 70_000))],
+)
+def test_it_can_be_switched_off(options, shape):
+    x = np.random.default_rng(0).standard_normal(shape, np.float32)
+    for disable in ("", "one-pass"):
+        program = fusec.compile(composite("variance", x, 1), disable=disable, **options)
+        assert ("one_pass" in program.text("fused")) == (not disable)
+        np.testing.assert_allclose(program(x)[0], x.astype(np.float64).var(axis=1), rtol=1e-5)

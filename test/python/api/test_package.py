@@ -158,10 +158,12 @@ func.func @main(%x: tensor<3xf32>, %i: tensor<1xi64> {fuse.name = "is out of ran
 }""")
     with pytest.raises(fusec.IndexOutOfRange, match="index 3") as bad_index:
         program(A[0], np.array([3]))
-    assert isinstance(bad_index.value, fusec.Error) and isinstance(bad_index.value, IndexError)
+    assert isinstance(bad_index.value, fusec.Error)
+    # That would end a loop over a dataset without a word.
+    assert not isinstance(bad_index.value, IndexError)
     with pytest.raises(fusec.Error, match="is out of range") as bad_shape:
         program(A[0], np.array([0, 0]))
-    assert not isinstance(bad_shape.value, IndexError)
+    assert not isinstance(bad_shape.value, fusec.IndexOutOfRange)
 
 
 def test_a_call_releases_the_gil(subtract):

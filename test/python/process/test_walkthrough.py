@@ -17,7 +17,7 @@ def words(text):
 
 
 def instructions(assembly):
-    """LLVM tunes for the machine that it runs on, which changes registers and what comes between."""
+    """LLVM tunes for this machine, which changes the registers and what comes between."""
     return " ... ".join(re.findall(r"^\s*(v\w+|reduce_\w+:)", assembly, re.M))
 
 

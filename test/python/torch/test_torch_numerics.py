@@ -190,3 +190,11 @@ def test_an_operand_of_a_product_is_a_result_too(depth):
         return y, y @ row, torch.linalg.vector_norm(y, 3, 2)
 
     check(fn, lambda: [randn(5, 1, depth), randn(depth)])
+
+
+def test_any_index_can_be_ignored():
+    def fn(x, target):
+        return F.nll_loss(x, target, ignore_index=-(2**63))
+
+    inputs = randn(3, 4), torch.tensor([1, -(2**63), 3])
+    torch.testing.assert_close(run(fn, *inputs), fn(*inputs))

@@ -29,7 +29,7 @@ def negative_log_likelihood(
         "nll_loss",
         operands,
         [(x.dtype, samples if reduction == NO_REDUCTION else ()), (x.dtype, ())],
-        ignore=b.sizes([ignored]),
+        ignore=ignored if isinstance(ignored, int) else b.sizes([ignored]),
         reduction=f'"{("none", "mean", "sum")[reduction]}"',
     )
     return [loss, b.operand(0, x.dtype) if reduction == NO_REDUCTION and x.rank > 1 else total]
