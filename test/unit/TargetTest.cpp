@@ -1,6 +1,7 @@
 #include "compiler/backends/common/Backend.h"
 #include "compiler/backends/cpu/Codegen.h"
 #include "runtime/execution/CodeTable.h"
+#include "runtime/plan/Faults.h"
 #include "runtime/support/Error.h"
 
 #include "llvm/AsmParser/Parser.h"
@@ -83,7 +84,8 @@ TEST(Images, BringTheirOwnMemcpyAndMemset) {
     std::vector<uint8_t> expected = actual;
     std::copy_n(source.begin(), count, expected.begin() + 1);
     std::fill_n(expected.begin() + 513, count, 7);
-    table[0](&from, nullptr, 0, count, actual.data() + 1);
+    runKernel({}, table[0], &from, nullptr, 0, count, reinterpret_cast<std::byte *>(&actual[1]),
+              {});
     ASSERT_EQ(actual, expected) << count;
   }
 }
