@@ -48,7 +48,9 @@ std::shared_ptr<void> allocateGuarded(size_t bytes, bool atEnd) {
   size_t total = usable + (2 * page);
   void *mapping = mmap(nullptr, total, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   char *start = static_cast<char *>(mapping) + page;
-  if (mapping == MAP_FAILED || mprotect(start, usable, PROT_READ | PROT_WRITE) != 0)
+  // QEMU, unlike Linux, refuses to protect no bytes.
+  if (mapping == MAP_FAILED ||
+      (usable != 0 && mprotect(start, usable, PROT_READ | PROT_WRITE) != 0))
     fail("cannot map {} bytes", total);
   return {atEnd ? start + usable - bytes : start, [=](void *) { munmap(mapping, total); }};
 }
