@@ -25,16 +25,20 @@ namespace {
 
 struct PlannedStep {
   PipelineStep name;
-  /// Null for the first, and once it has run.
-  std::unique_ptr<Pass> pass;
+  /// None for the first. Each is null once it has run.
+  SmallVector<std::unique_ptr<Pass>, 1> passes;
 };
 
 std::vector<PlannedStep> stepsFor(const Backend &backend, const Options &options, FusionLog &log) {
   const FusionSwitches &switches = options.disabled;
   std::vector<PlannedStep> steps;
+  // A pass joins the step before it if that has the same name.
   auto add = [&](PipelineStep name, std::unique_ptr<Pass> pass) {
-    if (pass)
-      steps.push_back({name, std::move(pass)});
+    if (!pass)
+      return;
+    if (steps.back().name != name)
+      steps.push_back({name});
+    steps.back().passes.push_back(std::move(pass));
   };
   steps.push_back({PipelineStep::Imported});
   add(PipelineStep::Expanded, createExpandCompositesPass(backend.skipsDiscardedRows()));
@@ -56,10 +60,12 @@ constexpr std::string_view kResumeMark = "// To resume: fusec-opt";
 std::string sayHowToResume(ArrayRef<PlannedStep> rest) {
   SmallVector<std::string> passes;
   for (const PlannedStep &step : rest) {
-    if (step.pass->getArgument().empty())
+    if (llvm::any_of(step.passes, [](const auto &pass) { return pass->getArgument().empty(); }))
       break;
-    llvm::raw_string_ostream stream(passes.emplace_back());
-    step.pass->printAsTextualPipeline(stream);
+    for (const std::unique_ptr<Pass> &pass : step.passes) {
+      llvm::raw_string_ostream stream(passes.emplace_back());
+      pass->printAsTextualPipeline(stream);
+    }
   }
   if (passes.empty())
     return fmt::format("{}\n", kResumeMark);
@@ -122,8 +128,9 @@ PipelineRecord runPipeline(func::FuncOp function, const Backend &backend, const 
     removeSavedGraphs(options);
   for (auto [index, step] : llvm::enumerate(steps)) {
     // A stencil could join again what a switch has kept apart.
-    if (step.pass && (step.name != PipelineStep::Stencils || record.fusions.usedSwitches.empty()))
-      errors.throwIfFailed(run(std::move(step.pass), function));
+    if (step.name != PipelineStep::Stencils || record.fusions.usedSwitches.empty())
+      for (std::unique_ptr<Pass> &pass : step.passes)
+        errors.throwIfFailed(run(std::move(pass), function));
     if (step.name == PipelineStep::Expanded)
       record.unfused = function.clone();
     // The schedules of a chain serve whole tensors too.

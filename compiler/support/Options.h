@@ -6,6 +6,7 @@
 #include "runtime/memory/Tensor.h"
 
 #include <functional>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -35,6 +36,8 @@ struct Options {
   /// Without it, each primitive op is a kernel of its own.
   bool fuse = true;
   FusionSwitches disabled;
+  /// The name of an output, and that of the input which it extends in place. Both may hold `*`.
+  std::map<std::string, std::string> ties;
   /// The model has no weights and the device may be absent, so the program is only for reports.
   bool dryRun = false;
   /// Which chains of stencils become one kernel on the CPU, through Halide.

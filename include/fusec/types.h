@@ -46,6 +46,8 @@ typedef struct fusec_port {
   const char *const *size_names; /* Each size as text: "384", "batch", "past + 1". */
   /* For an output, the index of the input that it updates in place, or -1. */
   int32_t updated_input;
+  /* For an output, the index of the input that it is tied to, or -1. */
+  int32_t tied_input;
 } fusec_port;
 
 /* Gives `bytes` bytes at any alignment, or null. `bytes` is not 0. */

@@ -8,9 +8,9 @@
 namespace fusec {
 namespace {
 
-constexpr auto kKindNames =
-    std::to_array<std::string_view>({"elementwise", "scatter", "producer", "epilogue", "sibling",
-                                     "prologue", "pack", "stencil", "chain", "wave", "one-pass"});
+constexpr auto kKindNames = std::to_array<std::string_view>(
+    {"elementwise", "scatter", "producer", "epilogue", "sibling", "prologue", "pack", "stencil",
+     "chain", "wave", "one-pass", "sibling-matmul"});
 
 std::optional<OpPair> parsePair(llvm::StringRef text) {
   auto [first, second] = text.split('-');

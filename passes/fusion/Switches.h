@@ -12,7 +12,7 @@
 
 namespace fusec {
 
-/// `fuse-kernels` makes those up to Prologue, in this order, and later steps make the rest.
+/// `fuse-kernels` makes those up to Prologue, in this order, and other passes make the rest.
 ///
 /// A matmul takes only what is left. Otherwise it would take the `x * x` of a norm, or the last
 /// step of a softmax, and leave that to read two tensors. A scatter goes early, since it cannot
@@ -28,7 +28,8 @@ enum class FusionKind : uint8_t {
   Stencil,
   Chain,
   LaunchGroup,
-  OnePass
+  OnePass,
+  SiblingMatmul
 };
 
 std::string_view toString(FusionKind kind);

@@ -34,10 +34,12 @@ PortList::PortList(const Plan &plan, std::span<const Port> source, bool sizesAre
       shape.push_back(sizesAreKnown && size.kind == SizeOp::Kind::Constant ? size.a : -1);
       names.push_back(sizesAreKnown ? port.sizeNames[axis].c_str() : "?");
     }
-    std::optional<size_t> updated =
-        source.data() == plan.outputs.data() ? updatedInput(plan, port) : std::nullopt;
+    bool isOutput = source.data() == plan.outputs.data();
+    std::optional<size_t> updated = isOutput ? updatedInput(plan, port) : std::nullopt;
+    const Tie *tie = isOutput ? findTie(plan, port) : nullptr;
     ports.push_back({port.name.c_str(), toDLPack(port.type), static_cast<int32_t>(shape.size()),
-                     shape.data(), names.data(), updated ? static_cast<int32_t>(*updated) : -1});
+                     shape.data(), names.data(), updated ? static_cast<int32_t>(*updated) : -1,
+                     tie ? static_cast<int32_t>(tie->input) : -1});
   }
 }
 

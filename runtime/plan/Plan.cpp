@@ -6,8 +6,15 @@ namespace fusec {
 
 std::optional<size_t> updatedInput(const Plan &plan, const Port &output) {
   auto found = std::ranges::find(plan.inputs, output.buffer, &Port::buffer);
-  return found == plan.inputs.end() ? std::nullopt
-                                    : std::optional<size_t>(found - plan.inputs.begin());
+  if (found == plan.inputs.end() || findTie(plan, output))
+    return std::nullopt;
+  return found - plan.inputs.begin();
+}
+
+const Tie *findTie(const Plan &plan, const Port &port) {
+  auto found = std::ranges::find(plan.ties, port.buffer,
+                                 [&](const Tie &tie) { return plan.inputs[tie.input].buffer; });
+  return found == plan.ties.end() ? nullptr : &*found;
 }
 
 } // namespace fusec

@@ -188,6 +188,17 @@ struct Guard {
   std::string message;
 };
 
+/// An output that is an input with more elements along one axis, as a decoder's key/value cache is.
+/// The two share a buffer, which is row-major but for spare room along that axis, and which the
+/// executable provides (runtime/execution/Caches.h). The spare room holds zeros.
+struct Tie {
+  uint32_t input = 0;
+  uint32_t output = 0;
+  uint32_t axis = 0;
+  /// The buffer's size along the axis, as the code sees it. Ties that share it need equal room.
+  SizeId capacity = 0;
+};
+
 struct Plan {
   /// The CPU features that the code needs, as LLVM spells them: "avx2", "fma".
   std::vector<std::string> cpuFeatures;
@@ -201,6 +212,7 @@ struct Plan {
   std::vector<Code> code;
   /// What the code runs on. A device has no arena, launch groups or chains.
   DeviceKind device = DeviceKind::Cpu;
+  std::vector<Tie> ties;
 
   PlanBlock &main() { return blocks[mainBlock]; }
   const PlanBlock &main() const { return blocks[mainBlock]; }
@@ -208,7 +220,9 @@ struct Plan {
   const PlanBlock &init() const { return blocks[initBlock]; }
 };
 
-/// The input that an output updates in place, if any.
+/// The input that an output updates in place, if any. A tie is no update.
 std::optional<size_t> updatedInput(const Plan &plan, const Port &output);
+/// The tie that an input or output has a part in, or null.
+const Tie *findTie(const Plan &plan, const Port &port);
 
 } // namespace fusec
