@@ -26,7 +26,7 @@ namespace {
 struct PlannedStep {
   PipelineStep name;
   /// None for the first. Each is null once it has run.
-  SmallVector<std::unique_ptr<Pass>, 1> passes;
+  std::vector<std::unique_ptr<Pass>> passes;
 };
 
 std::vector<PlannedStep> stepsFor(const Backend &backend, const Options &options, FusionLog &log) {
