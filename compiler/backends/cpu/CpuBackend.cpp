@@ -30,7 +30,8 @@ Target usablePart(const Target &wanted, const Options &options) {
     usable = wanted.architecture == host.architecture
                  ? tuneForHost(targetWith(host.architecture, wanted.features & host.features))
                  : host;
-  if (options.portableMicroKernels)
+  usable.hasStandIns = options.portableMicroKernels;
+  if (usable.hasStandIns)
     usable.features = usable.levelFeatures();
   return usable;
 }
@@ -55,7 +56,8 @@ public:
 
   std::string name() const override { return wanted.name.str(); }
   std::string cacheKey() const override {
-    return fmt::format("{} {} {}", wanted.spelling(), usable.spelling(), usable.tuning.cpu.str());
+    return fmt::format("{} {} {} {}", wanted.spelling(), usable.spelling(), usable.tuning.cpu.str(),
+                       usable.hasStandIns);
   }
 
   std::vector<std::string> cpuFeatures(ArrayRef<KernelRecipe> recipes) const override {

@@ -35,12 +35,16 @@ struct Target {
   Architecture architecture;
   Features features;
   Tuning tuning;
+  /// Micro-kernels are written in plain IR, in place of their instructions.
+  bool hasStandIns = false;
 
   unsigned vectorBytes() const;
   unsigned vectorRegisters() const;
   MathFeatures math() const;
   /// Those that any kernel may use: all but the extensions.
   Features levelFeatures() const { return features - extensionsOf(architecture); }
+  /// Those whose instructions a micro-kernel may ask for by name.
+  Features microKernelFeatures() const { return hasStandIns ? Features() : features; }
   /// What `findTarget` reads: "x86-64-v4+avx512vnni".
   std::string spelling() const;
 };
