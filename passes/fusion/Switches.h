@@ -29,7 +29,8 @@ enum class FusionKind : uint8_t {
   Chain,
   LaunchGroup,
   OnePass,
-  SiblingMatmul
+  SiblingMatmul,
+  Quantized
 };
 
 std::string_view toString(FusionKind kind);

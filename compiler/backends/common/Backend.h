@@ -38,6 +38,8 @@ public:
   virtual bool skipsDiscardedRows() const { return false; }
   /// Null where weights stay as they are.
   virtual std::unique_ptr<mlir::Pass> createPackPass() const { return nullptr; }
+  /// Null where 8-bit integers multiply no faster than floats.
+  virtual std::unique_ptr<mlir::Pass> createQuantizedPass() const { return nullptr; }
   /// Null where each stencil stays a kernel of its own.
   virtual std::unique_ptr<mlir::Pass> createStencilPass() const { return nullptr; }
   virtual std::unique_ptr<mlir::Pass> createSchedulePass() const = 0;
