@@ -211,6 +211,29 @@ std::string CpuMatmulAttr::summarize() const {
       .str();
 }
 
+LogicalResult CpuPackedMatmulAttr::verify(EmitError emitError, StringRef micro, unsigned lanes,
+                                          unsigned tileVectors, int64_t tileRows, int64_t blockRows,
+                                          int64_t blockColumns, int64_t blockDepth, bool,
+                                          ConditionAttr) {
+  return Fields(emitError)
+      .require(!micro.empty(), "micro must name a micro-kernel")
+      .powerOfTwo("lanes", lanes)
+      .positive("tile_vectors", tileVectors)
+      .positive("tile_rows", tileRows)
+      .block(blockRows, blockColumns, blockDepth)
+      .result();
+}
+
+std::string CpuPackedMatmulAttr::summarize() const {
+  return Summary{.strategy = "packed",
+                 .axis = kAxisN,
+                 .lanes = getLanes(),
+                 .unroll = getTileVectors(),
+                 .tile = {getTileRows(), getBlockRows(), getBlockColumns(), getBlockDepth()},
+                 .keep = getKeep()}
+      .str();
+}
+
 LogicalResult StencilAttr::verify(EmitError emitError, unsigned lanes, unsigned unroll,
                                   DenseI64ArrayAttr tile, ConditionAttr) {
   return Fields(emitError)

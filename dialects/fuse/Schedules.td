@@ -120,6 +120,20 @@ def Fuse_CpuMatmulAttr : Fuse_Schedule<"CpuMatmul", "cpu_matmul", Fuse_ScheduleA
   }];
 }
 
+def Fuse_CpuPackedMatmulAttr : Fuse_Schedule<"CpuPackedMatmul", "cpu_packed_matmul",
+    Fuse_ScheduleAttr,
+    (ins StringRefParameter<>:$micro, "unsigned":$lanes, "unsigned":$tile_vectors,
+         "int64_t":$tile_rows, "int64_t":$block_rows, "int64_t":$block_columns,
+         "int64_t":$block_depth, Fuse_Flag:$keep)> {
+  let summary = "A matmul whose weights stay in memory as levels of 2, 4 or 8 bits";
+  let description = [{
+    - `keep`: a panel is unpacked once, into scratch, for all the rows of a block. Otherwise each
+      tile unpacks it in registers.
+
+    The other fields are those of `CpuMatmulAttr`.
+  }];
+}
+
 def Fuse_StencilAttr : Fuse_Schedule<"Stencil", "stencil", Fuse_ScheduleAttr,
     (ins "unsigned":$lanes, "unsigned":$unroll, "::mlir::DenseI64ArrayAttr":$tile)> {
   let summary = "Stencils that Halide computes together, a tile of the results at a time";

@@ -87,7 +87,59 @@ Values dequantize(Expansion &b) {
   return {b.convert(b.multiply(steps, granularity.spread(kScale, wide)), real)};
 }
 
-constexpr Composite kComposites[] = {{"dequantize", 2, 3, dequantize},
+Values unpack(Expansion &b) {
+  Value bytes = b.operand(0);
+  int64_t bits = b.count("bits");
+  if (bits != 2 && bits != 4)
+    fail("needs 2 or 4 for the option 'bits'");
+  if (!elementTypeOf(bytes).isInteger(8) || sizesOf(bytes).empty())
+    fail("needs i8 with at least one axis in operand 0");
+  if (b.resultCount() != 1 || !hasSizes(b.result(0).getType()) || sizesOf(b.result(0)).empty())
+    fail("must be declared to give one result, with the size of its last axis");
+  int64_t count = 8 / bits;
+  Exprs sizes = sizesOf(bytes);
+  Expr held = std::exchange(sizes.back(), sizesOf(b.result(0)).back()) * count;
+  b.demand({sizes.back(), Condition::Relation::LessOrEqual, held}, "unpack",
+           "is declared to give more values than its operand holds");
+  Exprs map = identityIndex(sizes.size());
+  Expr start = mod(map.back(), count) * bits;
+  map.back() = floorDiv(map.back(), count);
+  // Up to the top and down again, which extends the sign if there is one.
+  Value above = b.convert(b.iota(sizes, 8 - bits - start), b.getI8Type());
+  Value top = b.make<arith::ShLIOp>(b.view(bytes, sizes, map), above);
+  Value down = b.constantLike(top, static_cast<double>(8 - bits));
+  return {b.flag("unsigned") ? b.make<arith::ShRUIOp>(top, down)
+                             : b.make<arith::ShRSIOp>(top, down)};
+}
+
+/// A block of zeros divides to NaN, whose level is 0. One that is not finite keeps that in its
+/// scale.
+Values quantizeBlocks(Expansion &b) {
+  constexpr double kTopLevel = 127;
+  Value x = b.widened(0);
+  Exprs sizes = sizesOf(x);
+  if (sizes.empty() || !b.hasOption("block_size"))
+    fail("needs an operand with at least one axis, and the option 'block_size'");
+  int64_t block = b.count("block_size");
+  int64_t axis = std::ssize(sizes) - 1;
+  Exprs blocks = sizes;
+  blocks.back() = ceilDiv(sizes.back(), block);
+  Exprs filling = sizes;
+  filling.back() = blocks.back() * block - sizes.back();
+  if (filling.back() != 0)
+    x = b.concat(axis, {x, b.constant(b.getZeroAttr(elementTypeOf(x)), filling)});
+  Exprs whole = sizesOf(x);
+  blocks.push_back(block);
+  x = b.reshape(x, blocks);
+  Value top = b.reduce(Combiner::Max, b.make<math::AbsFOp>(x), axis + 1);
+  Value factor = b.view(b.divide(kTopLevel, top), blocks, identityIndex(sizes.size()));
+  Value levels = b.convert(b.make<math::RoundEvenOp>(b.multiply(x, factor)), b.getI8Type());
+  return {b.slice(b.reshape(levels, whole), axis, 0, sizes.back()), b.divide(top, kTopLevel)};
+}
+
+constexpr Composite kComposites[] = {{"unpack", 1, 1, unpack},
+                                     {"quantize_blocks", 1, 1, quantizeBlocks},
+                                     {"dequantize", 2, 3, dequantize},
                                      {"quantize", 2, 3, quantize}};
 
 } // namespace

@@ -26,6 +26,7 @@ const KnownOp *findOp(llvm::StringRef name) {
     add(Role::Computes, {attentionOps(), constantOps(), elementwiseOps(), lossOps(), matMulOps(),
                          normalizationOps(), orderOps(), quantizationOps(), reductionOps(),
                          resizeOps(), windowOps()});
+    add(Role::Computes, {matMulNBitsOps()});
     return all;
   }();
   auto found = table.find(name);

@@ -18,6 +18,7 @@ llvm::ArrayRef<OpImporter> elementwiseOps();
 llvm::ArrayRef<OpImporter> gatherOps();
 llvm::ArrayRef<OpImporter> layoutOps();
 llvm::ArrayRef<OpImporter> lossOps();
+llvm::ArrayRef<OpImporter> matMulNBitsOps();
 llvm::ArrayRef<OpImporter> matMulOps();
 llvm::ArrayRef<OpImporter> normalizationOps();
 llvm::ArrayRef<OpImporter> orderOps();

@@ -127,6 +127,24 @@ func.func @top_k(%x: tensor<3xf32>, %long: tensor<2147483647xi8>) {
   return
 }
 
+func.func @packing(%x: tensor<3xf32>, %bytes: tensor<3xi8>) {
+  // expected-error @below {{"unpack" needs 2 or 4 for the option 'bits'}}
+  fuse.composite "unpack"(%bytes) {bits = 3} : (tensor<3xi8>) -> tensor<6xi8>
+
+  // expected-error @below {{"unpack" needs i8 with at least one axis in operand 0}}
+  fuse.composite "unpack"(%x) {bits = 4} : (tensor<3xf32>) -> tensor<6xi8>
+
+  // expected-error @below {{"unpack" must be declared to give one result, with the size of its last axis}}
+  fuse.composite "unpack"(%bytes) {bits = 4} : (tensor<3xi8>) -> tensor<i8>
+
+  // expected-error @below {{"unpack" is declared to give more values than its operand holds}}
+  fuse.composite "unpack"(%bytes) {bits = 4} : (tensor<3xi8>) -> tensor<7xi8>
+
+  // expected-error @below {{"quantize_blocks" needs an operand with at least one axis, and the option 'block_size'}}
+  fuse.composite "quantize_blocks"(%x) : (tensor<3xf32>) -> (tensor<3xi8>, tensor<1xf32>)
+  return
+}
+
 func.func @quantization(%x: tensor<3xf32>, %s: tensor<f32>, %levels: tensor<3xi32>) {
   // expected-error @below {{"quantize" needs floats of one type in operands 0 and 1}}
   fuse.composite "quantize"(%x, %levels) : (tensor<3xf32>, tensor<3xi32>) -> tensor<3xi8>

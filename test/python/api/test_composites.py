@@ -224,6 +224,18 @@ def test_top_k_is_a_stable_sort(length, k, flags):
     )
 
 
+def test_unpack_takes_the_low_bits_first():
+    packed = np.uint8([[0x8F, 0x27]]).view(np.int8)
+    assert_gives("unpack", "bits = 4", [packed], [np.int8([[-1, -8, 7]])])
+    assert_gives("unpack", "bits = 4, unsigned", [packed], [np.int8([[15, 8, 7, 2]])])
+    assert_gives("unpack", "bits = 2", [packed], [np.int8([[-1, -1, 0, -2, -1, 1, -2, 0]])])
+
+
+def test_quantize_blocks_scales_to_the_greatest_magnitude():
+    expected = [np.int8([2, -127, 0, 0, 127]), floats(2, 0, 0.5)]
+    assert_gives("quantize_blocks", "block_size = 2", [floats(5, -254, 0, 0, 63.5)], expected)
+
+
 def test_quantization_by_blocks():
     options = "axis = 0, block_size = 2"
     scales, zeros = floats(2, 0.5, 1), np.int8([0, 10, -1])
