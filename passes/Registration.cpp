@@ -1,6 +1,7 @@
 #include "passes/common/Passes.h"
 
 #include "include/fusec/Passes.h"
+#include "passes/precision/Bf16.h"
 #include "passes/schedule/cuda/Schedule.h"
 #include "passes/schedule/stencil/FuseStencils.h"
 #include "passes/stages/PrintStages.h"
@@ -16,6 +17,8 @@ void registerPasses() {
   mlir::registerPass(createLowerToLoopsPass);
   mlir::registerPass(createInferSizesPass);
   mlir::registerPass(createCheckGraphPass);
+  mlir::registerPass(createRoundOperandsPass);
+  mlir::registerPass(createNarrowOperandsPass);
   mlir::registerPass([] { return createExpandCompositesPass(); });
   mlir::registerPass(createApplyStridesPass);
   mlir::registerPass(createSimplifyPass);

@@ -47,6 +47,12 @@ DeviceKind parseTarget(const std::string &name) {
   throw BadArgument(fmt::format("unknown target '{}'; use cpu, cuda, cuda-sim or opencl", name));
 }
 
+static Options::Precision parsePrecision(const std::string &name) {
+  if (name != "f32" && name != "bf16")
+    throw BadArgument(fmt::format("unknown precision '{}'; use f32 or bf16", name));
+  return name == "bf16" ? Options::Precision::Bf16 : Options::Precision::F32;
+}
+
 Options parseCompileOptions(const fusec_option *given) {
   OptionList list(given);
   Options options;
@@ -58,6 +64,7 @@ Options parseCompileOptions(const fusec_option *given) {
   options.openMp = list.takeFlag("openmp", options.openMp);
   if (options.openMp && options.threads == 0)
     options.threads = openMpTeamSize();
+  options.precision = parsePrecision(list.takeText("precision", "f32"));
   options.fuse = list.takeFlag("fuse", options.fuse);
   if (std::optional<std::string> problem = options.disabled.add(list.takeText("disable", "")))
     throw BadArgument(*problem);

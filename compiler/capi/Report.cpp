@@ -75,7 +75,7 @@ private:
       bench();
     } else if (kind == "verify") {
       VerifyReport result = verify(program, copyUpdatedInputs(handle.plan, *inputs));
-      report = verifyReport(handle.name, result);
+      report = verifyReport(handle.name, handle.source.options, result);
       if (!result.passed && bisects)
         addDiagnosis(report, handle.source, *inputs, result, reproducer);
     } else if (kind == "dry-run") {

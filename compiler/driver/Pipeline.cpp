@@ -6,6 +6,7 @@
 #include "passes/common/ChainUtils.h"
 #include "passes/common/Passes.h"
 #include "passes/fusion/FuseKernels.h"
+#include "passes/precision/Bf16.h"
 #include "passes/schedule/common/Variants.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/Interrupt.h"
@@ -25,7 +26,7 @@ namespace {
 
 struct PlannedStep {
   PipelineStep name;
-  /// None for the first. Each is null once it has run.
+  /// Each is null once it has run.
   std::vector<std::unique_ptr<Pass>> passes;
 };
 
@@ -41,9 +42,14 @@ std::vector<PlannedStep> stepsFor(const Backend &backend, const Options &options
     steps.back().passes.push_back(std::move(pass));
   };
   steps.push_back({PipelineStep::Imported});
-  add(PipelineStep::Expanded, createExpandCompositesPass(backend.skipsDiscardedRows()));
+  if (options.precision == Options::Precision::Bf16)
+    add(PipelineStep::Imported, createRoundOperandsPass());
+  add(PipelineStep::Expanded,
+      createExpandCompositesPass(backend.skipsDiscardedRows(), backend.multipliesBf16()));
   add(PipelineStep::Strided, createApplyStridesPass());
   add(PipelineStep::Simplified, createSimplifyPass());
+  if (backend.multipliesBf16())
+    add(PipelineStep::Simplified, createNarrowOperandsPass());
   // After simplification, which composes the views between a weight and its matmul.
   if (switches.allow(FusionKind::Pack))
     add(PipelineStep::Packed, backend.createPackPass());

@@ -4,6 +4,7 @@
 #include "compiler/interpreter/Ops.h"
 
 #include "dialects/fuse/SkipZeros.h"
+#include "passes/precision/Bf16.h"
 
 #include "llvm/ADT/STLExtras.h"
 
@@ -288,7 +289,7 @@ std::optional<double> sumWithoutZeros(const MatrixProducts &shape, const Bounded
 }
 
 void contractFloats(const MatrixProducts &shape, const Bounded &lhs, const Bounded &rhs,
-                    bool skipsZeros, Freedom freedom, Bounded &result) {
+                    bool skipsZeros, bool mayFlush, Freedom freedom, Bounded &result) {
   auto valueOf = [](const Bounded &x, int64_t i) { return x.real(i).value; };
   auto radiusOf = [](const Bounded &x, int64_t i) { return x.real(i).radius(); };
   // An infinity or a NaN shows in the value. Here it need only not hide its partner's radius.
@@ -311,7 +312,8 @@ void contractFloats(const MatrixProducts &shape, const Bounded &lhs, const Bound
   const FloatFormat &format = workingFormatOf(result.type());
   long double relative = growth(shape.depth + 1, format.epsilon + DBL_EPSILON);
   long double usual = usualGrowth(shape.depth + 1, format.epsilon);
-  long double underflow = static_cast<long double>(shape.depth) * format.ulp(0);
+  long double underflow =
+      static_cast<long double>(shape.depth) * (mayFlush ? 2 * FLT_MIN : format.ulp(0));
   for (int64_t i = 0, count = result.count(); i < count; ++i) {
     std::optional<double> sum =
         skipsZeros && !std::isfinite(values[i]) ? sumWithoutZeros(shape, lhs, rhs, i) : values[i];
@@ -328,6 +330,20 @@ void contractFloats(const MatrixProducts &shape, const Bounded &lhs, const Bound
           i, settleSum(freedom, result.type(), i,
                        {value, value - error, value + error, (usual * magnitudes[i]) + underflow}));
   }
+}
+
+/// Widens the bounds of each element that may be subnormal, so that they hold zero.
+Bounded withSubnormalsInDoubt(const Bounded &tensor) {
+  std::optional<Bounded> changed;
+  for (int64_t i = 0, count = tensor.count(); i < count; ++i) {
+    Real x = tensor.real(i);
+    if (!(x.lower > 0 && x.lower < FLT_MIN) && !(x.upper < 0 && x.upper > -FLT_MIN))
+      continue;
+    if (!changed)
+      changed = tensor.clone();
+    changed->set(i, Real{x.value, std::min(x.lower, 0.0), std::max(x.upper, 0.0)});
+  }
+  return changed.value_or(tensor);
 }
 
 /// Reorders the axes that are named `from` into the order `to`.
@@ -411,8 +427,12 @@ Bounded contract(ContractOp op, const Bounded &lhs, const Bounded &rhs, DType re
   for (char letter : letters)
     sizes.push_back(sizeOf(letter));
   Bounded result(resultType, sizes);
-  if (isFloat(lhs.type()))
-    contractFloats(shape, left, right, skipsZeros(op), freedom, result);
+  // The bf16 instructions take subnormal operands, products and sums for zero.
+  if (hasBf16Operands(op))
+    contractFloats(shape, withSubnormalsInDoubt(left), withSubnormalsInDoubt(right), skipsZeros(op),
+                   true, freedom, result);
+  else if (isFloat(lhs.type()))
+    contractFloats(shape, left, right, skipsZeros(op), false, freedom, result);
   else
     contractIntegers(shape, op.getLhsUnsigned() ? zeroExtended(left, resultType) : left,
                      op.getRhsUnsigned() ? zeroExtended(right, resultType) : right, result);

@@ -1,3 +1,4 @@
+#include "compiler/report/PrecisionAdvice.h"
 #include "compiler/report/Reports.h"
 #include "compiler/report/SampleInputs.h"
 #include "compiler/report/Traffic.h"
@@ -71,8 +72,8 @@ std::string nameOf(Compilation::Warmth warmth) {
 }
 
 /// Reading the clock around each launch has a cost, so these runs do not count toward the total.
-void addKernels(Report &report, const Program &program, std::span<const Tensor> inputs,
-                double seconds) {
+std::vector<KernelTime> addKernels(Report &report, const Program &program,
+                                   std::span<const Tensor> inputs, double seconds) {
   llvm::MapVector<const Launch *, std::vector<double>> samples;
   LaunchObserver observer = [&](const LaunchEvent &event, const std::function<void()> &run) {
     if (event.cost)
@@ -87,9 +88,11 @@ void addKernels(Report &report, const Program &program, std::span<const Tensor> 
   const Compilation &compilation = *program.compilationFor(inputs);
   std::vector<int64_t> sizes = compilation.executable().sizesFor(inputs);
   llvm::json::Array kernels;
+  std::vector<KernelTime> medians;
   addLine(report.text, "\n{:>10} {:>8} {:>8}  {:11}  kernel", "time", "GB/s", "GFLOP/s", "kind");
   for (const auto &[launch, times] : samples) {
     double time = median(times);
+    medians.push_back({compilation.kernelOf(*launch), time});
     auto billionsPerSecond = [&](SizeId count) {
       return time > 0 ? static_cast<double>(sizes[count]) / time / 1e9 : 0;
     };
@@ -107,6 +110,7 @@ void addKernels(Report &report, const Program &program, std::span<const Tensor> 
                                          {"gflop_per_second", arithmetic}});
   }
   report.json["kernels"] = std::move(kernels);
+  return medians;
 }
 
 /// A simulator's time says nothing of a GPU's, so it runs once, and what it counts is shown.
@@ -192,6 +196,7 @@ void addRoof(Report &report, Options options, double seconds) {
   if (options.target == DeviceKind::CudaSim)
     return;
   options.saveGraphs.clear();
+  options.precision = Options::Precision::F32;
   double bandwidth =
       measure("8388608xi64", "arith.addi %x, %x : !t", "gb_per_second", options, seconds);
   double arithmetic = measure("768x768xf32", R"(fuse.contract "mk,kn->mn" %x, %x : !t, !t -> !t)",
@@ -225,7 +230,7 @@ Report benchReport(const Source &source, std::span<const Tensor> given, double s
 
   std::vector<double> samples = timeRuns(*program, inputs, seconds);
   double time = median(samples);
-  addKernels(report, *program, inputs, seconds);
+  addPrecisionAdvice(report, compilation, addKernels(report, *program, inputs, seconds));
   program.reset();
 
   addLine(report.text, "\ncompile {:>10}  cache: {}", duration(compileTime), cache);

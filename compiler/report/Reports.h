@@ -35,7 +35,7 @@ void addRoof(Report &report, Options options, double seconds);
 /// A few calls and their launches, in the JSON that Perfetto and chrome://tracing read.
 std::string traceOf(const Program &program, std::span<const Tensor> inputs);
 
-Report verifyReport(const std::string &model, const VerifyReport &result);
+Report verifyReport(const std::string &model, const Options &options, const VerifyReport &result);
 /// Adds what is at fault for a `failure`, and writes a reproducer to `folder`: see `save`.
 void addDiagnosis(Report &report, Source source, std::span<const Tensor> inputs,
                   const VerifyReport &failure, const std::string &folder);

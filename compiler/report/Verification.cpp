@@ -86,15 +86,18 @@ void addReproducer(std::string &text, llvm::json::Object &json,
 
 } // namespace
 
-Report verifyReport(const std::string &model, const VerifyReport &result) {
+Report verifyReport(const std::string &model, const Options &options, const VerifyReport &result) {
   Report report{.json = llvm::json::Object{{"model", jsonText(model)}, {"passed", result.passed}},
                 .passed = result.passed};
+  addPrecision(report, options);
   report.json["kernels"] = addChecks(report.text, "kernel", result.kernels);
   report.json["outputs"] = addChecks(report.text, "output", result.outputs);
   if (result.expectation)
     report.json["non_finite"] = addNonFinite(report.text, result.expectation->nonFinite());
-  addLine(report.text, "{}: {} the reference interpreter", model,
-          result.passed ? "matches" : "DIFFERS from");
+  addLine(report.text, "{}: {} the reference interpreter{}", model,
+          result.passed ? "matches" : "DIFFERS from",
+          options.precision == Options::Precision::Bf16 ? " on the model with rounded operands"
+                                                        : "");
   return report;
 }
 
@@ -114,6 +117,8 @@ void addDiagnosis(Report &report, Source source, std::span<const Tensor> inputs,
     addLine(text, "carry on:  with {} the model is right", culprit.remedy);
     json["remedy"] = culprit.remedy;
   }
+  // A reproducer is cut from a graph that has its roundings.
+  source.options.precision = Options::Precision::F32;
   if (culprit.kind != Culprit::Kind::Transient)
     addReproducer(text, json, reduce(snapshots, source.options, culprit.nodes), folder);
   report.text += text;

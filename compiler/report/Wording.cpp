@@ -60,7 +60,15 @@ Report summarize(const std::string &model, const Compilation &compilation) {
       addLine(report.text, "note: '{}' names nothing in this graph", name.str());
   report.json = llvm::json::Object{
       {"model", jsonText(model)}, {"cpu", compilation.backend().name()}, {"ops", ops}};
+  addPrecision(report, compilation.options());
   return report;
+}
+
+void addPrecision(Report &report, const Options &options) {
+  bool rounds = options.precision == Options::Precision::Bf16;
+  if (rounds)
+    addLine(report.text, "precision: bf16; f32 matmuls round their operands, and sum in f32");
+  report.json["precision"] = rounds ? "bf16" : "f32";
 }
 
 void addSymbols(Report &report, const Compilation &compilation, std::span<const int64_t> sizes) {

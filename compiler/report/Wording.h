@@ -33,6 +33,9 @@ size_t countComputations(mlir::Block &block);
 /// Opens a report with the model, the CPU, and the ops before and the kernels after fusion.
 Report summarize(const std::string &model, const Compilation &compilation);
 
+/// Says so if the model is not computed as it is written.
+void addPrecision(Report &report, const Options &options);
+
 /// Adds the value that each symbol has, given the value of every SizeId.
 void addSymbols(Report &report, const Compilation &compilation, std::span<const int64_t> sizes);
 

@@ -33,6 +33,9 @@ struct Options {
   unsigned threads = 0;
   /// Kernels run on the threads of the OpenMP runtime that the process has loaded, if any.
   bool openMp = false;
+  /// What f32 matmuls and convolutions round their operands to. They sum in f32 either way.
+  enum class Precision : uint8_t { F32, Bf16 };
+  Precision precision = Precision::F32;
   /// Without it, each primitive op is a kernel of its own.
   bool fuse = true;
   FusionSwitches disabled;

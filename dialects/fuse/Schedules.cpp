@@ -208,7 +208,8 @@ std::string CpuMatmulAttr::summarize() const {
                  .lanes = getLanes(),
                  .unroll = getTileVectors(),
                  .tile = {getTileRows(), getBlockRows(), getBlockColumns(), getBlockDepth()}}
-      .str();
+             .str() +
+         ", micro-kernel " + getMicro().str();
 }
 
 LogicalResult CpuPackedMatmulAttr::verify(EmitError emitError, StringRef micro, unsigned lanes,

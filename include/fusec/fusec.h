@@ -19,6 +19,8 @@ extern "C" {
  *   arch         For CUDA, such as "sm_90"; by default that of the device.
  *   cpu          "native" (the default), "x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4" or
  *                "aarch64". Extensions may follow a level: "x86-64-v4+avx512vnni".
+ *   precision    "bf16" rounds the operands of f32 matmuls and convolutions to bf16, and sums in
+ *                f32. "f32" (the default) computes the model as it is.
  *   threads      The most threads that one run uses; "0" (the default) means every usable core.
  *   openmp       "true" runs kernels on the threads of the OpenMP runtime that the process has
  *                loaded, if any, since two pools that spin on the same cores ruin both.

@@ -36,7 +36,8 @@ std::unique_ptr<mlir::Pass> createImportLinalgPass(ImportOptions options = {});
 std::unique_ptr<mlir::Pass> createLowerToLoopsPass();
 std::unique_ptr<mlir::Pass> createInferSizesPass();
 std::unique_ptr<mlir::Pass> createCheckGraphPass();
-std::unique_ptr<mlir::Pass> createExpandCompositesPass(bool winograd = false);
+std::unique_ptr<mlir::Pass> createExpandCompositesPass(bool winograd = false,
+                                                       bool bf16Dots = false);
 std::unique_ptr<mlir::Pass> createApplyStridesPass();
 std::unique_ptr<mlir::Pass> createSimplifyPass();
 /// `cpu` is what findTarget reads.

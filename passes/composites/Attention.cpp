@@ -113,6 +113,9 @@ private:
       shared[Head] = own[Head];
       other = b.view(other, shared, map);
     }
+    // As in PyTorch. Both factors of each matmul are then bf16, which dot instructions take.
+    if (operand == ValueOperand && elementTypeOf(other).isBF16() && elementTypeOf(x).isF32())
+      x = b.widen(b.convert(x, b.getBF16Type()));
     other = b.convert(other, elementTypeOf(x));
     Value y = b.contract(
         fmt::format("{0}{1},bhkf->{0}{2}", hasGroupAxis ? "bhg" : "bh", axes.str(), result.str()),

@@ -10,6 +10,7 @@
 #include "passes/common/GraphUtils.h"
 #include "passes/common/Passes.h"
 #include "passes/composites/Expansion.h"
+#include "passes/precision/Bf16.h"
 #include "runtime/support/Error.h"
 
 #include <fmt/ranges.h>
@@ -67,6 +68,12 @@ std::string describeTypes(TypeRange types) {
   return text;
 }
 
+bool takesBf16(CompositeOp op) {
+  return op.getNumOperands() > 1 && llvm::all_of(op.getOperands().take_front(2), [](Value operand) {
+           return elementTypeOf(operand).isBF16() || isWidenedBf16(operand);
+         });
+}
+
 struct ExpandCompositesPass : PassWrapper<ExpandCompositesPass, OperationPass<func::FuncOp>> {
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(ExpandCompositesPass)
 
@@ -83,7 +90,7 @@ struct ExpandCompositesPass : PassWrapper<ExpandCompositesPass, OperationPass<fu
     composites::MinorAxes minorAxes;
     getOperation().walk([&](CompositeOp op) {
       try {
-        composites::expand(op, minorAxes, winograd);
+        composites::expand(op, minorAxes, winograd && !(bf16Dots && takesBf16(op)));
       } catch (const Error &misuse) {
         emitError(op.getLoc(), "composite \"") << op.getCallee() << "\" " << misuse.what();
         signalPassFailure();
@@ -97,6 +104,9 @@ struct ExpandCompositesPass : PassWrapper<ExpandCompositesPass, OperationPass<fu
   Option<bool> winograd{
       *this, "winograd",
       llvm::cl::desc("Convolve by Winograd, for a target whose matmuls skip discarded rows")};
+  Option<bool> bf16Dots{
+      *this, "bf16-dots",
+      llvm::cl::desc("The target multiplies bf16, which Winograd's transforms would make f32")};
 };
 
 } // namespace
@@ -113,9 +123,10 @@ composites::Values composites::expand(CompositeOp op, MinorAxes &minorAxes, bool
   return results;
 }
 
-std::unique_ptr<Pass> createExpandCompositesPass(bool winograd) {
+std::unique_ptr<Pass> createExpandCompositesPass(bool winograd, bool bf16Dots) {
   auto pass = std::make_unique<ExpandCompositesPass>();
   pass->winograd = winograd;
+  pass->bf16Dots = bf16Dots;
   return pass;
 }
 

@@ -60,7 +60,10 @@ Lanes widen(Lanes bits, Type format) {
 Lanes roundAsBf16(Lanes x, bool hasShortPayload) {
   if (x.width() == 64)
     x = truncateToOdd(x);
-  Lanes rounded = x.bits() + 0x7fff + ((x.bits() >> 16) & 1);
+  // Adding a half rounds ties up, so an even number with a tie or with nothing to drop is spared.
+  // With mask registers that is two instructions.
+  Lanes bits = x.bits();
+  Lanes rounded = bits + select((bits & 0x17fff) == 0, bits.like(0), 0x8000);
   // Rounding could carry a NaN's payload into its exponent, or leave none of it.
   return hasShortPayload ? rounded : rounded | resizeSigned(isNaN(x), 32);
 }

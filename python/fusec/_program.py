@@ -107,6 +107,7 @@ def compile(
     device: int = 0,
     arch: str = "",
     cpu: str = "native",
+    precision: str = "f32",
     threads: int = 0,
     openmp: bool = False,
     fuse: bool = True,
@@ -125,6 +126,7 @@ def compile(
         device: Which of the target's devices runs it.
         arch: For CUDA, such as "sm_90"; by default that of the device.
         cpu: A limit on the instructions, such as "x86-64-v3".
+        precision: "bf16" rounds the operands of f32 matmuls and convolutions, and sums in f32.
         threads: The most threads that a call uses; 0 means every usable core.
         openmp: Use the threads of an OpenMP runtime that is already loaded, such as PyTorch's.
         fuse: False makes each primitive op a kernel of its own.
@@ -140,6 +142,7 @@ def compile(
         device=device,
         arch=arch,
         cpu=cpu,
+        precision=precision,
         threads=threads,
         openmp=bool(openmp),
         fuse=bool(fuse),
@@ -160,6 +163,7 @@ def dry_run(
     assume: Mapping[str, object] | None = None,
     arch: str = "",
     cpu: str = "native",
+    precision: str = "f32",
     threads: int = 0,
     fuse: bool = True,
     disable: str = "",
@@ -177,6 +181,7 @@ def dry_run(
         target=target,
         arch=arch,
         cpu=cpu,
+        precision=precision,
         threads=threads,
         fuse=bool(fuse),
         disable=disable,

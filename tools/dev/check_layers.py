@@ -15,7 +15,8 @@ ORDER = """
     runtime/device runtime/device/cuda runtime/device/opencl
     runtime/execution runtime/artifact runtime/capi
     dialects/expr dialects/fuse
-    passes/common passes/math passes/composites passes/stages passes/graph passes/fusion
+    passes/common passes/math passes/precision passes/composites
+    passes/stages passes/graph passes/fusion
     passes/schedule/common passes/schedule/cpu passes/schedule/cuda passes/schedule/stencil
     passes/import/common passes/import/linalg passes/export passes/Registration.cpp
     compiler/support compiler/interpreter

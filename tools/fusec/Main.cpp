@@ -93,6 +93,9 @@ CLI::App &addCommand(CLI::App &app, Arguments &arguments, const std::string &nam
           "The level to compile for: native, x86-64, x86-64-v2, x86-64-v3, x86-64-v4 or aarch64, "
           "then any extensions, as in x86-64-v4+avx512vnni")
       ->type_name("NAME");
+  forward(command, "--precision", options, "precision",
+          "What f32 matmuls and convolutions round their operands to: f32 (the default) or bf16")
+      ->type_name("TYPE");
   forward(command, "--threads", options, "threads", "The most threads to use (every usable core)")
       ->type_name("N");
   command.add_flag_callback(

@@ -36,6 +36,8 @@ public:
   virtual CostModel costModel() const = 0;
   /// Whether a matmul skips the rows that its kernel discards. Winograd's fallback counts on that.
   virtual bool skipsDiscardedRows() const { return false; }
+  /// Whether matmuls have instructions that take bf16 operands.
+  virtual bool multipliesBf16() const { return false; }
   /// Null where weights stay as they are.
   virtual std::unique_ptr<mlir::Pass> createPackPass() const { return nullptr; }
   /// Null where 8-bit integers multiply no faster than floats.

@@ -2,6 +2,7 @@
 #include "compiler/frontends/onnx/Ops.h"
 
 #include "compiler/frontends/onnx/OnnxModel.h"
+#include "passes/precision/Bf16.h"
 #include "runtime/support/Interrupt.h"
 
 #include <fmt/ranges.h>
@@ -62,6 +63,21 @@ bool isImportedConstant(const ImportState &state, const Node &node) {
   return operand && operand->value;
 }
 
+/// Between its ops a bf16 model is held in f32, but dot instructions need the declared type. So the
+/// matmuls that a node in bf16 has added after `previous` round their operands.
+void roundMatmulsOfBf16Node(ImportState &state, const Node &node, mlir::Operation *previous) {
+  if (!node.bodies.empty() || node.outputs.empty() || node.outputs.front() == kAbsent)
+    return;
+  const auto *result = std::get_if<Operand>(&state.values[node.outputs.front()]);
+  if (!result || result->type != DType::BF16)
+    return;
+  for (mlir::Operation &op : llvm::reverse(*state.builder.getBlock())) {
+    if (&op == previous)
+      break;
+    roundOperandsToBf16(&op);
+  }
+}
+
 } // namespace
 
 bool isSupportedOp(llvm::StringRef op) { return findOp(op) != nullptr; }
@@ -90,8 +106,11 @@ void importNodes(ImportState &state, llvm::ArrayRef<Node> nodes) {
     try {
       const KnownOp *op = findOp(node.op);
       NodeImporter importer(state, node, op->role);
+      mlir::Block &block = *state.builder.getBlock();
+      mlir::Operation *previous = block.empty() ? nullptr : &block.back();
       op->importer.import(importer);
       importer.finish();
+      roundMatmulsOfBf16Node(state, node, previous);
     } catch (const InvalidNode &error) {
       fail("node '{}' ({}): {}{}", node.name, node.op, error.what(), remedyFor(state));
     } catch (const Error &error) {

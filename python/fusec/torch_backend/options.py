@@ -22,6 +22,8 @@ class Options:
     target: str = "cpu"
     """Where a graph of CPU tensors runs. One of CUDA tensors runs on their device."""
     cpu: str = "native"
+    precision: str = "f32"
+    """With "bf16", f32 matmuls and convolutions round their operands."""
     threads: int = 0
     fuse: bool = True
     disable: str = ""
@@ -39,12 +41,13 @@ class Options:
                     f"fusec's option {name!r} takes a {kinds[name].__name__}, got {value!r}"
                 )
         options = cls(**values)
-        if values.keys() & {"target", "cpu", "threads", "disable"}:
+        if values.keys() & {"target", "cpu", "precision", "threads", "disable"}:
             # Otherwise a misspelling would show as regions that fail to compile.
             fusec.compile(
                 "func.func @probe() { return }",
                 options.target,
                 cpu=options.cpu,
+                precision=options.precision,
                 threads=options.threads,
                 disable=options.disable,
             )
@@ -57,6 +60,7 @@ class Options:
             "cuda" if device.type == "cuda" else self.target,
             device=device.index or 0,
             cpu=self.cpu,
+            precision=self.precision,
             # Dynamo compiles again when this number changes.
             threads=self.threads or torch.get_num_threads(),
             openmp=True,

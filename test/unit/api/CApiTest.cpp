@@ -229,7 +229,7 @@ TEST(Reports, VerifyShowsAWrongElement) {
               .index = {1, 2},
               .actual = "nan",
               .expected = "0.5"};
-  Report report = verifyReport("m", {.passed = false, .outputs = {check}});
+  Report report = verifyReport("m", {}, {.passed = false, .outputs = {check}});
   EXPECT_FALSE(report.passed);
   EXPECT_EQ(report.text,
             "WRONG output y: 6 elements, 2 wrong; [1, 2] is nan, expected 0.5 within 0\n"
