@@ -312,13 +312,18 @@ class Builder:
         op = f"fuse.reduce {self.combiner(combiner, x.dtype)}"
         return self.emit(f"{op} {self.names(x)} {axes} : {self.types(x)} ->", x.dtype, shape)
 
-    def contract(self, equation: str, a: Value, b: Value, *, skip_zeros: bool = False) -> Value:
+    def contract(
+        self, equation: str, a: Value, b: Value, *, dtype: torch.dtype | None = None
+    ) -> Value:
+        """`dtype` is that of the sums, if it is wider than that of the operands."""
         left, right, result = equation.replace("->", ",").split(",")
         sizes = dict(zip(right + left, b.shape + a.shape, strict=True))
         b = self.broadcast(b, tuple(sizes[letter] for letter in right))
-        operands = self.names(a, b) + " {fuse.skip_zeros}" * skip_zeros
+        operands = ", ".join(
+            "unsigned " * bool(dtype and x.dtype == torch.uint8) + self.names(x) for x in (a, b)
+        )
         text = f'fuse.contract "{equation}" {operands} : {self.types(a, b)} ->'
-        return self.emit(text, a.dtype, tuple(sizes[letter] for letter in result))
+        return self.emit(text, dtype or a.dtype, tuple(sizes[letter] for letter in result))
 
     def concat(self, axis: int, parts: Sequence[Value]) -> Value:
         shape = replaced(parts[0].shape, axis, size_of(sum(part.shape[axis] for part in parts)))

@@ -13,7 +13,7 @@ from torch._ops import OpOverload
 from torch._prims_common import is_contiguous_or_false, suggest_memory_format
 
 from fusec.torch_backend.fallbacks import Unsupported
-from fusec.torch_backend.lowerings import check_tensors
+from fusec.torch_backend.lowerings import check_tensors, quantization
 from fusec.torch_backend.lowerings.losses import MEAN
 from fusec.torch_backend.lowerings.registry import DECOMPOSED, LOWERINGS, aten, overloads
 from fusec.torch_backend.refusals import eager_refuses
@@ -127,6 +127,7 @@ def decomposition_table() -> dict[OpOverload, Decomposition]:
         **_core_aten_decompositions_post_autograd(),
         **get_decompositions([getattr(aten, name) for name in _BEYOND_CORE.split()]),
         **_foreach_decompositions(),
+        **quantization.DECOMPOSITIONS,
         aten.addcmul.default: _addcmul,
         # PyTorch's own turns a NaN into a gradient of 0.
         aten.smooth_l1_loss_backward.default: _smooth_l1_loss_backward,

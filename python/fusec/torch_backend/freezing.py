@@ -26,20 +26,20 @@ _freezing = threading.RLock()
 def find_parameters(graph: Graph) -> set[Node]:
     """The inputs of an inference graph that are matrices of parameters, which it does not update.
 
-    Vectors gain nothing.
+    Vectors gain nothing, unless they are the scales and zero points of quantised weights.
     """
     context = TracingContext.try_get()
     if not context or not context.fw_metadata or any(map(has_effects, graph.nodes)):
         return set()
     inputs = graph.find_nodes(op="placeholder")
-    static = [inputs[index] for index in context.fw_metadata.static_input_indices]
-    return {
-        node
-        for node in static
-        if isinstance(example := traced(node), torch.Tensor)
-        and example.dim() > 1
+    static = {
+        inputs[index]: example
+        for index in context.fw_metadata.static_input_indices
+        if isinstance(example := traced(inputs[index]), torch.Tensor)
         and all(isinstance(size, int) for size in shape_of([*example.shape, *example.stride()]))
     }
+    is_quantized = any(x.dtype in (torch.int8, torch.uint8) for x in static.values())
+    return {node for node, x in static.items() if x.dim() > 1 or is_quantized}
 
 
 class _Frozen:

@@ -23,6 +23,8 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 # Every number up to 8 divides it.
 _MULTIPLE = 840
+# In the names of the ops that are not tried.
+_TRUSTING = ("backward", "unsafe", "strided", "arange", "pack_mm")
 
 
 class _CannotTry(Exception):
@@ -94,7 +96,7 @@ def _shrunk(size: int) -> int:
 
 
 @contextlib.contextmanager
-def _outside_tracing() -> Iterator[None]:
+def outside_tracing() -> Iterator[None]:
     plain = DispatchKeySet(DispatchKey.BackendSelect), DispatchKeySet(DispatchKey.AutocastCPU)
     with (
         _disable_current_modes(),
@@ -107,7 +109,7 @@ def _outside_tracing() -> Iterator[None]:
 
 @functools.lru_cache(maxsize=4096)
 def _is_refused(call: _Call) -> bool:
-    with _outside_tracing():
+    with outside_tracing():
         # Zeros are bad divisors, and ones may be bad indices.
         return (
             all(call.raises("cpu", fill, _shrunk) for fill in (0, 1))
@@ -124,7 +126,7 @@ def _is_worth_trying(op: OpOverload) -> bool:
         op.namespace == "aten"
         and not op.is_view
         and torch.Tag.nondeterministic_seeded not in op.tags
-        and not any(word in op.name() for word in ("backward", "unsafe", "strided", "arange"))
+        and not any(word in op.name() for word in _TRUSTING)
     )
 
 

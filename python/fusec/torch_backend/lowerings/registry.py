@@ -32,7 +32,7 @@ DECOMPOSED: set[OpOverload] = set()
 """The ops that tracing leaves in a graph only for the sake of their operands."""
 
 _RESULT_KEYWORDS = {"device", "dtype", "layout", "memory_format", "non_blocking", "pin_memory"}
-_RESULT_KEYWORDS |= {"output_dtype", "requires_grad"}
+_RESULT_KEYWORDS |= {"out_dtype", "output_dtype", "requires_grad"}
 
 
 def overloads(op: Any) -> list[OpOverload]:
