@@ -1,6 +1,7 @@
 // Attention, in the primitives that a model would spell it in, so that it becomes a chain as theirs
-// does. And its softmax, where a mask may hide a whole row.
+// does. And its softmax, where a mask may hide a whole row, and the rotation of its operands.
 #include "dialects/fuse/SkipZeros.h"
+#include "passes/composites/Cache.h"
 #include "passes/composites/Expansion.h"
 #include "runtime/support/Error.h"
 
@@ -15,7 +16,8 @@ namespace {
 
 constexpr double kHidden = -std::numeric_limits<double>::infinity();
 
-/// A row of nothing but -inf gives zeros, and 0 as its logsumexp, which is the second result.
+/// A row of nothing but -inf gives zeros, and 0 as its logsumexp, which is the second result. A
+/// second operand is one more element of each row, whose share is dropped.
 Values safeSoftmax(Expansion &b) {
   Value x = b.wideOperand(0);
   Axes axes = b.axes();
@@ -25,14 +27,57 @@ Values safeSoftmax(Expansion &b) {
     rowIndex.erase(rowIndex.begin() + axis);
 
   Value peak = b.reduce(Combiner::Max, x, axes);
+  Value sink;
+  if (b.operandCount() == 2) {
+    b.checkBroadcasts(1, sizesOf(peak));
+    sink = b.broadcast(b.widened(1), sizesOf(peak));
+    peak = b.maximum(peak, sink);
+  }
   Value shift = b.select(b.equal(peak, kHidden), 0.0, peak);
   Value weights = b.make<math::ExpOp>(b.subtract(x, b.view(shift, sizes, rowIndex)));
   Value sum = b.reduce(Combiner::Sum, weights, axes);
+  if (sink)
+    sum = b.add(sum, b.make<math::ExpOp>(b.subtract(sink, shift)));
   Value total = b.select(b.equal(sum, 0.0), 1.0, sum);
   Value shares = b.narrow(b.multiply(weights, b.view(b.divide(1.0, total), sizes, rowIndex)));
   if (b.resultCount() == 2)
     return {shares, b.narrow(b.add(b.make<math::LogOp>(total), shift))};
   return {shares};
+}
+
+Values rotate(Expansion &b) {
+  Value x = b.widened(0);
+  Exprs sizes = sizesOf(x);
+  if (sizes.empty() || sizesOf(b.operand(1)).empty())
+    fail("needs operands with an axis of features");
+  auto axis = std::ssize(sizes) - 1;
+  Expr features = sizes[axis];
+  Expr pairs = sizes[axis] = sizesOf(b.operand(1)).back();
+  b.demand({2 * pairs, Condition::Relation::LessOrEqual, features}, "\"rotate\"",
+           "has more angles than pairs of features");
+  auto angles = [&](size_t operand) {
+    b.checkBroadcasts(operand, sizes);
+    return b.broadcast(b.widened(operand), sizes);
+  };
+  Value cosine = angles(1);
+  Value sine = angles(2);
+  bool isInterleaved = b.flag("interleaved");
+  Value first = b.slice(x, axis, 0, pairs, isInterleaved ? 2 : 1);
+  Value second = b.slice(x, axis, isInterleaved ? 1 : pairs, pairs, isInterleaved ? 2 : 1);
+  Value straight = b.multiply(cosine, first);
+  Values parts{b.subtract(straight, b.multiply(sine, second))};
+  Value crossed = b.multiply(sine, first);
+  parts.push_back(b.add(crossed, b.multiply(cosine, second)));
+  if (isInterleaved) {
+    Exprs column = sizes;
+    column.push_back(1);
+    sizes[axis] = 2 * pairs;
+    parts = {b.reshape(
+        b.concat(axis + 1, {b.reshape(parts[0], column), b.reshape(parts[1], column)}), sizes)};
+  }
+  if (features != 2 * pairs)
+    parts.push_back(b.slice(x, axis, 2 * pairs, features - 2 * pairs));
+  return {b.narrow(b.concat(axis, parts))};
 }
 
 class Attention {
@@ -52,12 +97,17 @@ public:
     sizes = {query[Batch], query[Head], query[Row], keys[Row]};
 
     size_t next = ScaleOperand + 1;
+    size_t end = b.operandCount();
+    if (b.flag("sinks")) {
+      sinks = --end;
+      b.checkHasSizes(*sinks, query[Head]);
+    }
     auto isLengths = [&](size_t index) { return elementTypeOf(b.operand(index)).isInteger(64); };
-    if (next < b.operandCount() && !isLengths(next))
+    if (next < end && !isLengths(next))
       mask = next++;
-    if (next < b.operandCount() && isLengths(next))
+    if (next < end && isLengths(next))
       lengths = next++;
-    if (next < b.operandCount())
+    if (next < end)
       fail("takes a mask of i1 or floats and then lengths of i64, but operand {} is neither", next);
   }
 
@@ -77,8 +127,11 @@ public:
     SmallVector<Type> types{masked.getType()};
     if (wantsLogSumExp)
       types.push_back(tensorType(ArrayRef(sizes).drop_back(), elementTypeOf(masked)));
-    Values shares = b.call(masked != capped || wantsLogSumExp ? "safe_softmax" : "softmax", masked,
-                           types, {{"axes", b.getDenseI64ArrayAttr({Column})}});
+    Values operands{masked};
+    if (sinks)
+      operands.push_back(b.reshape(b.widened(*sinks), {sizes[Head], 1}));
+    Values shares = b.call(masked != capped || wantsLogSumExp || sinks ? "safe_softmax" : "softmax",
+                           operands, types, {{"axes", b.getDenseI64ArrayAttr({Column})}});
     Values results{b.narrow(perHead(shares.front(), "qk", ValueOperand, "qf"))};
     if (b.resultCount() == 2)
       results.push_back(b.narrow(llvm::StringSwitch<Value>(also)
@@ -131,15 +184,14 @@ private:
     return b.select(isVisible, scores, kHidden);
   }
 
-  /// Keeps the keys whose position, plus `offset`, compares so with `bound`.
-  Value keepKeys(Value scores, const Expr &offset, arith::CmpIPredicate predicate, Value bound) {
-    Value key = b.iota(sizes, Expr::variable(Column) + offset);
-    return keepWhere(b.make<arith::CmpIOp>(predicate, key, bound), scores);
+  /// Whether each key's position, plus `offset`, compares so with `bound`.
+  Value compareKeys(const Expr &offset, arith::CmpIPredicate predicate, Value bound) {
+    return b.make<arith::CmpIOp>(predicate, b.iota(sizes, Expr::variable(Column) + offset), bound);
   }
 
   Value applyMask(Value scores) {
     if (std::optional<Expr> count = b.size("visible"))
-      scores = keepKeys(scores, 0, arith::CmpIPredicate::slt, b.iota(sizes, *count));
+      scores = keepWhere(compareKeys(0, arith::CmpIPredicate::slt, b.iota(sizes, *count)), scores);
     bool infinityHides = b.flag("infinity_hides");
     if (!mask)
       return scores;
@@ -171,22 +223,32 @@ private:
     if (lengths && b.hasOption("past"))
       fail("takes lengths or the option 'past', but not both");
     Expr past = b.size("past").value_or(0);
+    bool padsQueries = b.flag("padded_queries");
+    if (padsQueries && !lengths)
+      fail("takes the option 'padded_queries' only with lengths");
     if (!lengths && !left && !right)
       return scores;
 
+    // All layers of a model share one mask, so each reads one and not several.
+    Value isVisible;
+    auto limit = [&](const Expr &offset, arith::CmpIPredicate predicate, Value bound) {
+      Value holds = compareKeys(offset, predicate, bound);
+      isVisible = isVisible ? b.make<arith::AndIOp>(isVisible, holds) : holds;
+    };
     // The key to which each query belongs.
-    Value position;
+    Value position = b.iota(sizes, Expr::variable(Row) + past);
     if (lengths) {
       b.checkHasSizes(*lengths, sizes[Batch]);
       Value end = b.view(b.operand(*lengths), sizes, Expr::variable(Batch));
-      scores = keepKeys(scores, 0, slt, end);
-      position = b.make<arith::SubIOp>(end, b.iota(sizes, sizes[Row] - Expr::variable(Row)));
-    } else {
-      position = b.iota(sizes, Expr::variable(Row) + past);
+      limit(0, slt, end);
+      Value fromEnd = b.make<arith::SubIOp>(end, b.iota(sizes, sizes[Row] - Expr::variable(Row)));
+      position = padsQueries ? b.make<arith::MaxSIOp>(fromEnd, position) : fromEnd;
     }
     if (right)
-      scores = keepKeys(scores, -*right, sle, position);
-    return left ? keepKeys(scores, *left, sge, position) : scores;
+      limit(-*right, sle, position);
+    if (left)
+      limit(*left, sge, position);
+    return keepWhere(isVisible, scores);
   }
 
   Expansion &b;
@@ -196,13 +258,16 @@ private:
   /// The numbers of these operands.
   std::optional<size_t> mask;
   std::optional<size_t> lengths;
+  std::optional<size_t> sinks;
   /// Whether any has been so far. The value of a hidden key may be NaN, and must reach no result.
   bool hidesKeys = false;
 };
 
 constexpr Composite kComposites[] = {
-    {"attention", 4, 6, [](Expansion &b) { return Attention(b).expand(); }},
-    {"safe_softmax", 1, 1, safeSoftmax}};
+    {"append", 3, 3, appendToCache},
+    {"attention", 4, 7, [](Expansion &b) { return Attention(b).expand(); }},
+    {"rotate", 3, 3, rotate},
+    {"safe_softmax", 1, 2, safeSoftmax}};
 
 } // namespace
 

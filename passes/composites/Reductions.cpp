@@ -206,7 +206,10 @@ Values rmsNorm(Expansion &b) {
   Value x = b.wideOperand(0);
   Rows rows(b);
   Value inverse = inverseDeviation(b, rows.mean(b.multiply(x, x)));
-  return {scaleAndShift(b, b.multiply(x, rows.spread(inverse)), 1)};
+  Value y = scaleAndShift(b, b.multiply(x, rows.spread(inverse)), 1);
+  if (b.resultCount() == 2)
+    return {y, rows.keepAxes(inverse)};
+  return {y};
 }
 
 Values batchNorm(Expansion &b) {

@@ -1,4 +1,5 @@
-// Attention and RotaryEmbedding.
+// ONNX's Attention, and its RotaryEmbedding and that of com.microsoft.
+#include "compiler/frontends/onnx/Heads.h"
 #include "compiler/frontends/onnx/Ops.h"
 
 using namespace mlir;
@@ -6,75 +7,73 @@ using namespace mlir;
 namespace fusec::onnx {
 namespace {
 
-enum Axis : uint8_t { Batch, Head, Position, Feature };
-
 /// `[batch, position, head * feature]` or `[batch, head, position, feature]` as the latter.
-Operand splitHeads(NodeImporter &n, const Operand &x, StringRef headsAttribute) {
+Operand withHeads(NodeImporter &n, const Operand &x, StringRef headsAttribute) {
   n.ignoreAttribute(headsAttribute);
   if (x.rank() == 4)
     return x;
   if (x.rank() != 3)
     invalid("an input has rank {}, not 3 or 4", x.rank());
-  Expr heads = n.requiredAttribute<int64_t>(headsAttribute);
-  Expr features = n.divideEvenly(x.size(2), heads, "its heads do not divide the hidden size");
-  return x.with(n.transpose(n.reshape(x, {x.size(0), x.size(1), heads, features}), {0, 2, 1, 3}));
+  return splitHeads(n, x, n.requiredAttribute<int64_t>(headsAttribute));
 }
 
 /// The inverse, back to the rank of `like`.
-Operand mergeHeads(NodeImporter &n, const Operand &x, const Operand &like) {
-  if (like.rank() == 4)
-    return x;
-  return x.with(n.reshape(n.transpose(x, {0, 2, 1, 3}),
-                          {x.size(Batch), x.size(Position), x.size(Head) * x.size(Feature)}));
+Operand shapedLike(NodeImporter &n, const Operand &x, const Operand &like) {
+  return like.rank() == 4 ? x : mergeHeads(n, x);
+}
+
+/// How many pairs of the features of `x` turn.
+Expr rotatedPairs(NodeImporter &n, const Operand &x) {
+  Expr count = n.integer("rotary_embedding_dim", 0);
+  count = count == 0 ? x.size(Feature) : count;
+  std::string problem =
+      fmt::format("cannot rotate {} of {} features in pairs", count.str(), x.size(Feature).str());
+  n.sizes().demand(atMost(0, count), problem);
+  n.sizes().demand(atMost(count, x.size(Feature)), problem);
+  return n.divideEvenly(count, 2, problem);
 }
 
 void rotaryEmbedding(NodeImporter &n) {
   Operand given = n.input(0, Floats);
-  Operand x = n.widened(splitHeads(n, given, "num_heads"));
-  Exprs sizes = x.sizes();
-  Expr rotated = n.integer("rotary_embedding_dim", 0);
-  rotated = rotated == 0 ? sizes[Feature] : rotated;
-  std::string problem =
-      fmt::format("cannot rotate {} of {} features in pairs", rotated.str(), sizes[Feature].str());
-  n.sizes().demand(atMost(0, rotated), problem);
-  n.sizes().demand(atMost(rotated, sizes[Feature]), problem);
-  Expr half = n.divideEvenly(rotated, 2, problem);
-  sizes[Feature] = half;
-
-  auto angles = [&](size_t index) -> Value {
+  Operand x = withHeads(n, given, "num_heads");
+  Expr pairs = rotatedPairs(n, x);
+  auto angles = [&](size_t index) {
     Operand table = n.inputLike(index, given);
     if (table.rank() != (n.hasInput(3) ? 2 : 3))
       invalid("its caches need rank 2 with position_ids, and rank 3 without");
     if (n.hasInput(3))
       table = take(n, table, 0, n.cast(n.input(3, SignedIntegers), DType::I64));
-    table = n.broadcastTo(n.widened(table), {sizes[Batch], sizes[Position], half});
-    return n.broadcast(n.unsqueeze(table, Head), sizes);
+    return n.broadcastTo(table, {x.size(Batch), x.size(Position), pairs});
   };
-  Value cosine = angles(1);
-  Value sine = angles(2);
-  bool isInterleaved = n.flag("interleaved");
-  Value first = n.slice(x, Feature, 0, half, isInterleaved ? 2 : 1);
-  Value second = n.slice(x, Feature, isInterleaved ? 1 : half, half, isInterleaved ? 2 : 1);
-  auto times = [&](Value a, Value b) { return n.make<arith::MulFOp>(a, b); };
-  Operands parts{x.with(n.make<arith::SubFOp>(times(cosine, first), times(sine, second))),
-                 x.with(n.make<arith::AddFOp>(times(sine, first), times(cosine, second)))};
-  if (isInterleaved) {
-    sizes[Feature] = rotated;
-    Value pairs = n.join(4, {n.unsqueeze(parts[0], 4), n.unsqueeze(parts[1], 4)});
-    parts = {x.with(n.reshape(pairs, sizes))};
-  }
-  parts.push_back(x.with(n.slice(x, Feature, rotated, x.size(Feature) - rotated)));
-  n.output(
-      mergeHeads(n, n.cast(n.withSizes(n.join(Feature, parts), x.sizes()), given.type), given));
+  n.output(shapedLike(n, rotated(n, x, {angles(1), angles(2)}, n.flag("interleaved")), given));
 }
 
-/// With rank 0, in the type of `query`.
-Value scaleFor(NodeImporter &n, const Operand &query) {
-  if (std::optional<float> scale = n.attribute<float>("scale"))
-    return n.constant(n.getFloatAttr(elementTypeOf(query), *scale));
-  Value features = n.cast({n.iota({}, query.size(Feature)), DType::I64}, query.type);
-  Value root = n.make<math::SqrtOp>(features);
-  return n.evaluator().settle(n.make<arith::DivFOp>(n.constantLike(root, 1), root));
+void contribRotaryEmbedding(NodeImporter &n) {
+  Operand given = n.input(0, Floats);
+  // Neither bears on a result in ONNX Runtime.
+  n.ignoreAttribute("scale");
+  n.ignoreAttribute("is_packed_batching");
+  Operand x;
+  if (Exprs table = n.input(2).sizes();
+      given.rank() == 3 && table.size() == 2 && n.integer("num_heads", 0) == 0)
+    x = splitHeads(n, given,
+                   n.divideEvenly(given.size(2), 2 * table.back(),
+                                  "its cos_cache fits no size of a head; give num_heads"));
+  else
+    x = withHeads(n, given, "num_heads");
+
+  Exprs sizes = {x.size(Batch), x.size(Position)};
+  Operand positions = n.cast(n.input(1, SignedIntegers), DType::I64);
+  if (positions.rank() == 2) {
+    positions = n.broadcastTo(positions, sizes);
+  } else {
+    Value first = n.broadcast(n.cast(n.scalarInput(1, n.input(1)), DType::I64), sizes);
+    positions = positions.with(n.make<arith::AddIOp>(first, n.iota(sizes, Expr::variable(1))));
+  }
+  Operands angles = anglesAt(n, 2, given, positions);
+  n.sizes().demand(equal(angles.front().size(2), rotatedPairs(n, x)),
+                   "its cos_cache must have a column for each pair of features that it rotates");
+  n.output(shapedLike(n, rotated(n, x, angles, n.flag("interleaved")), given));
 }
 
 /// Nothing if that side has no bound.
@@ -105,14 +104,14 @@ Value maskFor(NodeImporter &n, ArrayRef<Expr> sizes, DType type, NamedAttrList &
 
 void attention(NodeImporter &n) {
   Operand given = n.input(0, Floats);
-  Operand query = splitHeads(n, given, "q_num_heads");
-  Operand key = splitHeads(n, n.inputLike(1, given), "kv_num_heads");
-  Operand value = splitHeads(n, n.input(2, Floats), "kv_num_heads");
+  Operand query = withHeads(n, given, "q_num_heads");
+  Operand key = withHeads(n, n.inputLike(1, given), "kv_num_heads");
+  Operand value = withHeads(n, n.input(2, Floats), "kv_num_heads");
   NamedAttrList options;
   if (n.hasInput(4) || n.hasInput(5)) {
     Expr fresh = key.size(Position);
-    key = n.join(Position, {splitHeads(n, n.inputLike(4, key), "kv_num_heads"), key});
-    value = n.join(Position, {splitHeads(n, n.inputLike(5, value), "kv_num_heads"), value});
+    key = n.join(Position, {withHeads(n, n.inputLike(4, key), "kv_num_heads"), key});
+    value = n.join(Position, {withHeads(n, n.inputLike(5, value), "kv_num_heads"), value});
     options.append(n.option("past", Exprs{key.size(Position) - fresh}));
   }
   Exprs q = query.sizes();
@@ -124,7 +123,8 @@ void attention(NodeImporter &n) {
   value = n.withSizes(value, {q[Batch], shared, keys, value.size(Feature)});
 
   query = n.widened(query);
-  SmallVector<Value> operands{query, n.widened(key), n.cast(value, query.type), scaleFor(n, query)};
+  SmallVector<Value> operands{query, n.widened(key), n.cast(value, query.type),
+                              scoreScale(n, query, n.attribute<float>("scale"))};
   options.append(n.option("softcap", n.real("softcap", 0)));
   Exprs scores = {q[Batch], q[Head], q[Position], keys};
   if (n.hasInput(3))
@@ -151,13 +151,15 @@ void attention(NodeImporter &n) {
   Exprs mixed = {q[Batch], q[Head], q[Position], value.size(Feature)};
   ResultRange results = n.compositeWithResults(
       "attention", operands, {tensorType(mixed, element), tensorType(scores, element)}, options);
-  n.output(mergeHeads(n, n.cast(query.with(results[0]), given.type), given));
+  n.output(shapedLike(n, n.cast(query.with(results[0]), given.type), given));
   n.output(key);
   n.output(value);
   n.output(n.cast(query.with(results[1]), given.type));
 }
 
-constexpr OpImporter kOps[] = {{"Attention", attention}, {"RotaryEmbedding", rotaryEmbedding}};
+constexpr OpImporter kOps[] = {{"Attention", attention},
+                               {"RotaryEmbedding", rotaryEmbedding},
+                               {"com.microsoft.RotaryEmbedding", contribRotaryEmbedding}};
 
 } // namespace
 

@@ -206,7 +206,7 @@ constexpr OpImporter kOps[] = {
 
 } // namespace
 
-Operand take(NodeImporter &n, const Operand &x, int64_t axis, const Operand &indices) {
+Operand take(NodeImporter &n, const Operand &x, int64_t axis, const Operand &indices, bool wraps) {
   Exprs sizes = x.sizes();
   Exprs inner = indices.sizes();
   sizes.insert(sizes.erase(sizes.begin() + axis), inner.begin(), inner.end());
@@ -221,7 +221,7 @@ Operand take(NodeImporter &n, const Operand &x, int64_t axis, const Operand &ind
   SmallVector<Value> perAxis;
   for (int64_t i = 0; i < x.rank(); ++i)
     perAxis.push_back(i == axis ? n.view(indices, sizes, innerIndex) : n.iota(sizes, map[i]));
-  return x.with(n.gather(x, perAxis, /*wrap=*/true));
+  return x.with(n.gather(x, perAxis, wraps));
 }
 
 ArrayRef<OpImporter> gatherOps() { return kOps; }

@@ -30,15 +30,19 @@ Operand perChannel(NodeImporter &n, size_t index, const Operand &x) {
   return n.unsqueeze(n.withSizes(n.input(index, Floats), x.size(1)), axesBetween(1, x.rank() - 1));
 }
 
+Type typePerRow(const Operand &x, ArrayRef<int64_t> axes) {
+  Exprs sizes = x.sizes();
+  for (int64_t axis : axes)
+    sizes[axis] = 1;
+  return tensorType(sizes, elementTypeOf(x));
+}
+
 /// The composite's three results: the normalised tensor, then the mean and the inverse deviation,
 /// which keep `axes` with size 1.
 Operands withMoments(NodeImporter &n, ArrayRef<Operand> operands, ArrayRef<int64_t> axes,
                      NamedAttribute epsilon) {
   const Operand &x = operands.front();
-  Exprs sizes = x.sizes();
-  for (int64_t axis : axes)
-    sizes[axis] = 1;
-  Type perRow = tensorType(sizes, elementTypeOf(x));
+  Type perRow = typePerRow(x, axes);
   ResultRange results =
       n.compositeWithResults("layer_norm", valuesOf(operands), {x.value.getType(), perRow, perRow},
                              {n.option("axes", axes), epsilon});
@@ -71,6 +75,19 @@ void rmsNormalization(NodeImporter &n) {
   n.ignoreAttribute("stash_type");
   Operand y = n.apply("rms_norm", {x, scale}, {n.option("axes", trailingAxes(n, x)), epsilon(n)});
   n.output(n.cast(y, scale.type));
+}
+
+/// ONNX Runtime's forerunner of RMSNormalization, which it puts in the default domain.
+void simplifiedLayerNormalization(NodeImporter &n) {
+  rmsNormalization(n);
+  if (!n.wantsOutput(1))
+    return;
+  Operand x = n.input(0);
+  Integers axes = trailingAxes(n, x);
+  ResultRange results =
+      n.compositeWithResults("rms_norm", x.value, {x.value.getType(), typePerRow(x, axes)},
+                             {n.option("axes", axes), epsilon(n)});
+  n.output(n.cast(x.with(results[1]), stashType(n)));
 }
 
 void instanceNormalization(NodeImporter &n) {
@@ -203,6 +220,7 @@ constexpr OpImporter kOps[] = {
     {"LpNormalization", lpNormalization},
     {"MeanVarianceNormalization", meanVarianceNormalization},
     {"RMSNormalization", rmsNormalization},
+    {"SimplifiedLayerNormalization", simplifiedLayerNormalization},
 };
 
 } // namespace

@@ -28,6 +28,9 @@ const KnownOp *findOp(llvm::StringRef name) {
                          normalizationOps(), orderOps(), quantizationOps(), reductionOps(),
                          resizeOps(), windowOps()});
     add(Role::Computes, {matMulNBitsOps()});
+    // These widen what they compute on themselves, and leave tables and caches narrow.
+    add(Role::Moves, {groupQueryOps(), sumNormOps()});
+    add(Role::Computes, {fusedOps(), multiHeadOps()});
     return all;
   }();
   auto found = table.find(name);

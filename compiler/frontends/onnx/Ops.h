@@ -15,24 +15,30 @@ llvm::ArrayRef<OpImporter> castOps();
 llvm::ArrayRef<OpImporter> constantOps();
 llvm::ArrayRef<OpImporter> controlOps();
 llvm::ArrayRef<OpImporter> elementwiseOps();
+llvm::ArrayRef<OpImporter> fusedOps();
 llvm::ArrayRef<OpImporter> gatherOps();
+llvm::ArrayRef<OpImporter> groupQueryOps();
 llvm::ArrayRef<OpImporter> layoutOps();
 llvm::ArrayRef<OpImporter> lossOps();
 llvm::ArrayRef<OpImporter> matMulNBitsOps();
 llvm::ArrayRef<OpImporter> matMulOps();
+llvm::ArrayRef<OpImporter> multiHeadOps();
 llvm::ArrayRef<OpImporter> normalizationOps();
 llvm::ArrayRef<OpImporter> orderOps();
 llvm::ArrayRef<OpImporter> quantizationOps();
 llvm::ArrayRef<OpImporter> reductionOps();
 llvm::ArrayRef<OpImporter> resizeOps();
 llvm::ArrayRef<OpImporter> sliceOps();
+llvm::ArrayRef<OpImporter> sumNormOps();
 llvm::ArrayRef<OpImporter> windowOps();
 
 /// Throws one Error that lists them all.
 void refuseUnsupportedOps(const FlatGraph &graph);
 
-/// Gather: the slices of `x` along `axis` at i64 `indices`.
-Operand take(NodeImporter &n, const Operand &x, int64_t axis, const Operand &indices);
+/// Gather: the slices of `x` along `axis` at i64 `indices`. Unless it `wraps`, a negative index
+/// is an error.
+Operand take(NodeImporter &n, const Operand &x, int64_t axis, const Operand &indices,
+             bool wraps = true);
 
 /// Pads the first operand with the second, or with 0. `amounts` has what goes before each of
 /// `axes`, then what goes after. A negative amount crops.
