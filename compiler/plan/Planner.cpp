@@ -1,5 +1,6 @@
 #include "compiler/plan/Planner.h"
 
+#include "compiler/frontends/PortTypes.h"
 #include "compiler/plan/Arena.h"
 #include "compiler/plan/InPlace.h"
 #include "passes/common/GraphUtils.h"
@@ -40,6 +41,15 @@ DType dtypeOf(Type element, bool isUnsigned) {
   }
 }
 
+DType storageTypeOf(Value value, Attribute name) {
+  auto text = dyn_cast<StringAttr>(name);
+  for (auto type = DType::I4; type <= kLastDType; type = DType(static_cast<uint8_t>(type) + 1))
+    if (text && toString(type) == text.str() && elementTypeOf(value).isInteger(8))
+      return type;
+  fail("{} belongs on a tensor of i8, and must name a type such as \"i4\" or \"f8e4m3fn\"",
+       kStorageTypeAttr.str());
+}
+
 Expr bytesOf(Value value) { return product(sizesOf(value)) * byteWidthOf(elementTypeOf(value)); }
 
 Expr bytesMovedBy(const StagedKernel &kernel) {
@@ -58,7 +68,9 @@ struct PortLayout {
     DictionaryAttr attributes = given ? given : DictionaryAttr::get(value.getContext());
     auto label = attributes.getAs<StringAttr>(kNameAttr);
     name = label ? label.str() : defaultName;
-    type = dtypeOf(elementTypeOf(value), attributes.contains(kUnsignedAttr));
+    Attribute storage = attributes.get(kStorageTypeAttr);
+    type = storage ? storageTypeOf(value, storage)
+                   : dtypeOf(elementTypeOf(value), attributes.contains(kUnsignedAttr));
     if (auto shape = attributes.getAs<SizesAttr>(kShapeAttr)) {
       sizes = Exprs(shape.getSizes());
       strides = Exprs(attributes.getAs<SizesAttr>(kStridesAttr).getSizes());

@@ -89,10 +89,6 @@ void fill(const Tensor &tensor, IntegerRange range, std::mt19937_64 &engine) {
   auto real = [&] { return normal(engine); };
   auto integer = [&] { return uniform(engine); };
   switch (tensor.type) {
-  case DType::Bool:
-  case DType::I8:
-  case DType::U8:
-    return fillWith<uint8_t>(tensor, integer);
   case DType::I16:
   case DType::U16:
     return fillWith<uint16_t>(tensor, integer);
@@ -111,6 +107,8 @@ void fill(const Tensor &tensor, IntegerRange range, std::mt19937_64 &engine) {
     return fillWith<float>(tensor, real);
   case DType::F64:
     return fillWith<double>(tensor, real);
+  default:
+    return fillWith<uint8_t>(tensor, integer);
   }
 }
 

@@ -16,6 +16,19 @@ extern "C" {
 
 /* The DLDataType code of a one-byte bool: kDLBool, which DLPack before 0.8 does not name. */
 #define FUSEC_DL_BOOL 6
+/* The codes that DLPack 1.1 gives to floats of 8 bits. */
+#define FUSEC_DL_FLOAT8_E4M3FN 10
+#define FUSEC_DL_FLOAT8_E4M3FNUZ 11
+#define FUSEC_DL_FLOAT8_E5M2 12
+#define FUSEC_DL_FLOAT8_E5M2FNUZ 13
+#define FUSEC_DL_FLOAT8_E8M0 14
+/* Narrower elements, each in the low bits of a byte, so that `bits` is 8. These codes are fusec's
+ * own, since DLPack's stand for packed elements. */
+#define FUSEC_DL_INT4 128
+#define FUSEC_DL_UINT4 129
+#define FUSEC_DL_INT2 130
+#define FUSEC_DL_UINT2 131
+#define FUSEC_DL_FLOAT4_E2M1 132
 
 /* Treat a value that is not listed here as a failure. */
 typedef enum fusec_status {

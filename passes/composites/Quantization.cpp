@@ -1,5 +1,5 @@
 // Formulas between floats and the integers that stand for them.
-#include "passes/composites/Expansion.h"
+#include "passes/composites/Minifloats.h"
 #include "runtime/support/Error.h"
 
 using namespace mlir;
@@ -65,11 +65,37 @@ Values quantize(Expansion &b) {
   if (b.resultCount() != 1 || !isIntegerOfWidth(elementTypeOf(b.result(0)), 16))
     fail("must be declared to give one result, of i8 or i16");
   Granularity granularity(b);
-  Value level = b.widen(b.make<math::RoundEvenOp>(b.divide(x, granularity.spread(kScale, real))));
+  Value divisor = granularity.spread(kScale, real);
+  auto splat = dyn_cast_if_present<FloatAttr>(splatValue(divisor));
+  Value steps = splat && splat.getValueAsDouble() == 1 ? x : b.divide(x, divisor);
+  Value level = b.widen(b.make<math::RoundEvenOp>(steps));
   if (b.operandCount() > kZeroPoint)
     level = b.add(level, granularity.spread(kZeroPoint, elementTypeOf(level)));
+  Type result = elementTypeOf(b.result(0));
+  if (b.hasOption("bits")) {
+    int64_t bits = b.count("bits");
+    if (bits > result.getIntOrFloatBitWidth())
+      fail("needs the option 'bits' to be at most the width of its result");
+    double lowest = granularity.isUnsigned ? 0 : -(1 << (bits - 1));
+    level = b.minimum(b.maximum(level, lowest), lowest + (1 << bits) - 1);
+  }
   // The conversion saturates.
-  return {b.convert(level, elementTypeOf(b.result(0)), false, granularity.isUnsigned)};
+  return {b.convert(level, result, false, granularity.isUnsigned)};
+}
+
+/// Spreads the levels of u8 over the range of x and 0, in the steps that ONNX Runtime takes.
+Values dynamicQuantize(Expansion &b) {
+  Value x = b.widened(0);
+  auto axes = llvm::to_vector(llvm::seq<int64_t>(std::ssize(sizesOf(x))));
+  Value least = b.minimum(b.reduce(Combiner::Min, x, axes), 0.0);
+  Value greatest = b.maximum(b.reduce(Combiner::Max, x, axes), 0.0);
+  Value scale =
+      b.select(b.equal(least, greatest), 1.0, b.divide(b.subtract(greatest, least), 255.0));
+  Value offset = b.make<math::RoundEvenOp>(b.subtract(0.0, b.divide(least, scale)));
+  Value zeroPoint = b.convert(offset, b.getI8Type(), false, /*toUnsigned=*/true);
+  Values levels = b.call("quantize", {x, scale, zeroPoint}, tensorType(sizesOf(x), b.getI8Type()),
+                         b.getNamedAttr("unsigned", b.getUnitAttr()));
+  return {levels.front(), scale, zeroPoint};
 }
 
 Values dequantize(Expansion &b) {
@@ -137,10 +163,13 @@ Values quantizeBlocks(Expansion &b) {
   return {b.slice(b.reshape(levels, whole), axis, 0, sizes.back()), b.divide(top, kTopLevel)};
 }
 
-constexpr Composite kComposites[] = {{"unpack", 1, 1, unpack},
-                                     {"quantize_blocks", 1, 1, quantizeBlocks},
+constexpr Composite kComposites[] = {{"decode_float", 1, 1, decodeFloat},
                                      {"dequantize", 2, 3, dequantize},
-                                     {"quantize", 2, 3, quantize}};
+                                     {"dynamic_quantize", 1, 1, dynamicQuantize},
+                                     {"encode_float", 1, 1, encodeFloat},
+                                     {"quantize", 2, 3, quantize},
+                                     {"quantize_blocks", 1, 1, quantizeBlocks},
+                                     {"unpack", 1, 1, unpack}};
 
 } // namespace
 

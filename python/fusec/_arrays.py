@@ -16,7 +16,21 @@ from fusec import _native, _storages
 # None for NumPy, the capsule of a DLPack exchange table, or a library's `from_dlpack`.
 ResultKind: TypeAlias = Any
 
-_TYPE_OF_DLPACK_CODE = {0: "int{}", 1: "uint{}", 2: "float{}", 4: "bfloat{}", 6: "bool"}
+# The types that NumPy gets from ml_dtypes, by their codes in fusec/types.h.
+_EXTENSION_TYPES = {
+    4: "bfloat16",
+    10: "float8_e4m3fn",
+    11: "float8_e4m3fnuz",
+    12: "float8_e5m2",
+    13: "float8_e5m2fnuz",
+    14: "float8_e8m0fnu",
+    128: "int4",
+    129: "uint4",
+    130: "int2",
+    131: "uint2",
+    132: "float4_e2m1fn",
+}
+_TYPE_OF_DLPACK_CODE = {0: "int{}", 1: "uint{}", 2: "float{}", 6: "bool", **_EXTENSION_TYPES}
 
 
 class Port(NamedTuple):
@@ -34,13 +48,13 @@ def make_port(name: str, code: int, bits: int, shape: list[int | str]) -> Port:
 
 
 @functools.cache
-def bfloat16() -> Any:
+def extension_dtype(name: str) -> Any:
     import numpy as np
 
     try:
-        return np.dtype(importlib.import_module("ml_dtypes").bfloat16)
+        return np.dtype(getattr(importlib.import_module("ml_dtypes"), name))
     except ImportError as error:
-        raise ImportError("NumPy has no bfloat16 of its own: pip install ml_dtypes") from error
+        raise ImportError(f"NumPy has no {name} of its own: pip install ml_dtypes") from error
 
 
 @functools.cache
@@ -106,7 +120,8 @@ def _well_behaved(value: object) -> object:
 
     array = np.asarray(value)
     native = array.dtype.newbyteorder("=")
-    if not re.fullmatch(r"bool|u?int\d+|b?float(16|32|64)", native.name):
+    is_ordinary = re.fullmatch(r"bool|u?int(8|16|32|64)|float(16|32|64)", native.name)
+    if not is_ordinary and native.name not in _EXTENSION_TYPES.values():
         raise TypeError(f"got {type(value).__name__} of {array.dtype}")
     return np.require(array, native, ["ALIGNED"])
 
@@ -116,7 +131,8 @@ def _from_numbers(numbers: object, port: Port) -> object:
     import numpy as np
 
     given = np.asarray(numbers)
-    array = given.astype(bfloat16() if port.dtype == "bfloat16" else port.dtype)
+    is_extension = port.dtype in _EXTENSION_TYPES.values()
+    array = given.astype(extension_dtype(port.dtype) if is_extension else port.dtype)
     if given.dtype.kind not in "biuf" or ("float" not in port.dtype and (array != given).any()):
         raise ValueError("got values that it cannot hold")
     return array

@@ -33,6 +33,26 @@ constexpr auto kTypes = std::to_array<TypePair>({{NPY_FLOAT32, kDLFloat, 32},
                                                  {NPY_LONGLONG, kDLInt, 64},
                                                  {NPY_ULONGLONG, kDLUInt, 64}});
 
+/// A type that NumPy gets from the package ml_dtypes.
+struct ExtensionType {
+  std::string_view name;
+  uint8_t code;
+  uint8_t bits = 8;
+};
+
+constexpr auto kExtensionTypes =
+    std::to_array<ExtensionType>({{"bfloat16", kDLBfloat, 16},
+                                  {"int4", FUSEC_DL_INT4},
+                                  {"uint4", FUSEC_DL_UINT4},
+                                  {"int2", FUSEC_DL_INT2},
+                                  {"uint2", FUSEC_DL_UINT2},
+                                  {"float4_e2m1fn", FUSEC_DL_FLOAT4_E2M1},
+                                  {"float8_e4m3fn", FUSEC_DL_FLOAT8_E4M3FN},
+                                  {"float8_e4m3fnuz", FUSEC_DL_FLOAT8_E4M3FNUZ},
+                                  {"float8_e5m2", FUSEC_DL_FLOAT8_E5M2},
+                                  {"float8_e5m2fnuz", FUSEC_DL_FLOAT8_E5M2FNUZ},
+                                  {"float8_e8m0fnu", FUSEC_DL_FLOAT8_E8M0}});
+
 void importNumPy() {
   if (PyArray_ImportNumPyAPI() < 0)
     throw nb::python_error();
@@ -42,8 +62,11 @@ std::optional<DLDataType> typeOf(PyArrayObject *array) {
   const auto *found = std::ranges::find(kTypes, PyArray_TYPE(array), &TypePair::number);
   if (found != kTypes.end())
     return DLDataType{found->code, found->bits, 1};
-  if (std::string_view(PyArray_DESCR(array)->typeobj->tp_name).ends_with("bfloat16"))
-    return DLDataType{kDLBfloat, 16, 1};
+  std::string_view name = PyArray_DESCR(array)->typeobj->tp_name;
+  name.remove_prefix(name.rfind('.') + 1);
+  for (const ExtensionType &type : kExtensionTypes)
+    if (type.name == name && PyArray_ITEMSIZE(array) == type.bits / 8)
+      return DLDataType{type.code, type.bits, 1};
   return std::nullopt;
 }
 
@@ -52,8 +75,10 @@ PyArray_Descr *descriptorOf(DLDataType type) {
   for (const TypePair &pair : kTypes)
     if (pair.code == type.code && pair.bits == type.bits)
       return PyArray_DescrFromType(pair.number);
-  nb::object bfloat16 = nb::module_::import_("fusec._arrays").attr("bfloat16")();
-  return reinterpret_cast<PyArray_Descr *>(bfloat16.release().ptr());
+  const auto *found = std::ranges::find(kExtensionTypes, type.code, &ExtensionType::code);
+  nb::object dtype = nb::module_::import_("fusec._arrays")
+                         .attr("extension_dtype")(nb::str(found->name.data(), found->name.size()));
+  return reinterpret_cast<PyArray_Descr *>(dtype.release().ptr());
 }
 
 } // namespace

@@ -22,8 +22,18 @@ constexpr auto kTypes = std::to_array<DLDataType>({{FUSEC_DL_BOOL, 8, 1},
                                                    {kDLFloat, 16, 1},
                                                    {kDLBfloat, 16, 1},
                                                    {kDLFloat, 32, 1},
-                                                   {kDLFloat, 64, 1}});
-static_assert(kTypes.size() == static_cast<size_t>(DType::F64) + 1);
+                                                   {kDLFloat, 64, 1},
+                                                   {FUSEC_DL_INT4, 8, 1},
+                                                   {FUSEC_DL_UINT4, 8, 1},
+                                                   {FUSEC_DL_INT2, 8, 1},
+                                                   {FUSEC_DL_UINT2, 8, 1},
+                                                   {FUSEC_DL_FLOAT4_E2M1, 8, 1},
+                                                   {FUSEC_DL_FLOAT8_E4M3FN, 8, 1},
+                                                   {FUSEC_DL_FLOAT8_E4M3FNUZ, 8, 1},
+                                                   {FUSEC_DL_FLOAT8_E5M2, 8, 1},
+                                                   {FUSEC_DL_FLOAT8_E5M2FNUZ, 8, 1},
+                                                   {FUSEC_DL_FLOAT8_E8M0, 8, 1}});
+static_assert(kTypes.size() == static_cast<size_t>(kLastDType) + 1);
 
 struct Exported {
   Tensor tensor;

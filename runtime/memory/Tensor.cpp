@@ -14,23 +14,16 @@ namespace {
 
 struct TypeInfo {
   std::string_view name;
-  size_t bytes;
+  unsigned bits;
 };
 
-constexpr auto typeInfos = std::to_array<TypeInfo>({{"bool", 1},
-                                                    {"i8", 1},
-                                                    {"u8", 1},
-                                                    {"i16", 2},
-                                                    {"u16", 2},
-                                                    {"i32", 4},
-                                                    {"u32", 4},
-                                                    {"i64", 8},
-                                                    {"u64", 8},
-                                                    {"f16", 2},
-                                                    {"bf16", 2},
-                                                    {"f32", 4},
-                                                    {"f64", 8}});
-static_assert(typeInfos.size() == static_cast<size_t>(DType::F64) + 1);
+constexpr auto typeInfos = std::to_array<TypeInfo>(
+    {{"bool", 8},   {"i8", 8},         {"u8", 8},     {"i16", 16},     {"u16", 16},
+     {"i32", 32},   {"u32", 32},       {"i64", 64},   {"u64", 64},     {"f16", 16},
+     {"bf16", 16},  {"f32", 32},       {"f64", 64},   {"i4", 4},       {"u4", 4},
+     {"i2", 2},     {"u2", 2},         {"f4e2m1", 4}, {"f8e4m3fn", 8}, {"f8e4m3fnuz", 8},
+     {"f8e5m2", 8}, {"f8e5m2fnuz", 8}, {"f8e8m0", 8}});
+static_assert(typeInfos.size() == static_cast<size_t>(kLastDType) + 1);
 
 int64_t scaleOrFail(int64_t value, int64_t factor, std::span<const int64_t> sizes) {
   if (factor < 0)
@@ -62,7 +55,9 @@ auto *rowGatherer(size_t width) {
 
 } // namespace
 
-size_t byteWidth(DType type) { return typeInfos[static_cast<size_t>(type)].bytes; }
+size_t byteWidth(DType type) { return (storedBits(type) + 7) / 8; }
+
+unsigned storedBits(DType type) { return typeInfos[static_cast<size_t>(type)].bits; }
 
 std::string_view toString(DType type) { return typeInfos[static_cast<size_t>(type)].name; }
 
@@ -71,10 +66,11 @@ std::string_view toString(DeviceKind kind) {
   return names[static_cast<size_t>(kind)];
 }
 
-bool isFloat(DType type) { return type >= DType::F16; }
+bool isFloat(DType type) { return type >= DType::F16 && type <= DType::F64; }
 
 bool isUnsigned(DType type) {
-  return type == DType::U8 || type == DType::U16 || type == DType::U32 || type == DType::U64;
+  return type == DType::U8 || type == DType::U16 || type == DType::U32 || type == DType::U64 ||
+         type == DType::U4 || type == DType::U2;
 }
 
 Tensor Tensor::allocate(DType type, std::vector<int64_t> sizes) {

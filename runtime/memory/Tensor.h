@@ -11,11 +11,41 @@
 namespace fusec {
 
 /// The values are part of the plan format. A Bool takes one byte, and any non-zero byte is true.
-enum class DType : uint8_t { Bool, I8, U8, I16, U16, I32, U32, I64, U64, F16, BF16, F32, F64 };
+enum class DType : uint8_t {
+  Bool,
+  I8,
+  U8,
+  I16,
+  U16,
+  I32,
+  U32,
+  I64,
+  U64,
+  F16,
+  BF16,
+  F32,
+  F64,
+  // The storage types, in which nothing is computed. Each element has the low bits of a byte.
+  I4,
+  U4,
+  I2,
+  U2,
+  F4E2M1,
+  F8E4M3FN,
+  F8E4M3FNUZ,
+  F8E5M2,
+  F8E5M2FNUZ,
+  F8E8M0
+};
+constexpr DType kLastDType = DType::F8E8M0;
 
+inline bool isStorageType(DType type) { return type > DType::F64; }
 size_t byteWidth(DType type);
+/// Fewer than its bytes have, for a type that files hold packed.
+unsigned storedBits(DType type);
 /// "bool", "i8", "u8", ..., "bf16", "f32".
 std::string_view toString(DType type);
+/// No storage type is.
 bool isFloat(DType type);
 bool isUnsigned(DType type);
 

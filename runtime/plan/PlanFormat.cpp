@@ -118,11 +118,17 @@ template <> constexpr auto fields<Plan> = std::tuple{
 
 namespace {
 
+bool hasStorageTypes(const Plan &plan) {
+  auto isStored = [](const auto &port) { return isStorageType(port.type); };
+  return std::ranges::any_of(plan.inputs, isStored) || std::ranges::any_of(plan.outputs, isStored);
+}
+
 /// A new kind of step, an enumerator, or a field that changes what a call does needs one of these.
 /// So does a new way to call kernels.
 constexpr tagged::Feature<Plan> features[] = {
     {"chains", hasChains},
     {"devices", [](const Plan &plan) { return plan.device != DeviceKind::Cpu; }},
+    {"storage types", hasStorageTypes},
 };
 
 constexpr std::string_view magic = "\x89"

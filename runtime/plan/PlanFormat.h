@@ -11,7 +11,7 @@ namespace fusec {
 
 /// Here, since an artifact's weights have types too.
 template <>
-inline constexpr auto tagged::lastEnumerator<DType> = DType::F64;
+inline constexpr auto tagged::lastEnumerator<DType> = kLastDType;
 
 /// Versioned and checksummed bytes.
 std::vector<uint8_t> serialize(const Plan &plan);

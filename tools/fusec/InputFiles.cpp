@@ -124,10 +124,23 @@ private:
     inputs[index] = toDLPack(withTypeOf(index, tensor, path));
   }
 
+  /// A .npy file has no name for a storage type.
+  Tensor asBitsOf(DType type, size_t index, Tensor tensor, const std::string &path) const {
+    if (tensor.type != DType::U8)
+      fail(Place(path),
+           "the array is {}, but input '{}' of {} takes the bits of {} as u8; save it with "
+           "astype({}).view(numpy.uint8)",
+           toString(tensor.type), names[index], model, toString(type), numpyName(type));
+    tensor.type = type;
+    return tensor;
+  }
+
   Tensor withTypeOf(size_t index, const Tensor &tensor, const std::string &path) const {
     DType wanted = fromDLPack(fusec_input(program, index)->dtype).value_or(tensor.type);
     if (tensor.type == wanted)
       return tensor;
+    if (isStorageType(wanted))
+      return asBitsOf(wanted, index, tensor, path);
     std::variant<Converted, int64_t> result = convert(tensor, wanted);
     if (const auto *misfit = std::get_if<int64_t>(&result))
       fail(Place(path),

@@ -24,20 +24,33 @@ struct NpyType {
   std::string_view name;
 };
 
-/// Indexed by DType. The format has no bf16; ml_dtypes saves it as two raw bytes.
-constexpr auto kTypes = std::to_array<NpyType>({{DType::Bool, "b1", "numpy.bool_"},
-                                                {DType::I8, "i1", "numpy.int8"},
-                                                {DType::U8, "u1", "numpy.uint8"},
-                                                {DType::I16, "i2", "numpy.int16"},
-                                                {DType::U16, "u2", "numpy.uint16"},
-                                                {DType::I32, "i4", "numpy.int32"},
-                                                {DType::U32, "u4", "numpy.uint32"},
-                                                {DType::I64, "i8", "numpy.int64"},
-                                                {DType::U64, "u8", "numpy.uint64"},
-                                                {DType::F16, "f2", "numpy.float16"},
-                                                {DType::BF16, "V2", "ml_dtypes.bfloat16"},
-                                                {DType::F32, "f4", "numpy.float32"},
-                                                {DType::F64, "f8", "numpy.float64"}});
+/// Indexed by DType. The format has no bf16; ml_dtypes saves it as two raw bytes. Nor has it
+/// the storage types, which are saved as the u8 that hold their bits.
+constexpr auto kTypes =
+    std::to_array<NpyType>({{DType::Bool, "b1", "numpy.bool_"},
+                            {DType::I8, "i1", "numpy.int8"},
+                            {DType::U8, "u1", "numpy.uint8"},
+                            {DType::I16, "i2", "numpy.int16"},
+                            {DType::U16, "u2", "numpy.uint16"},
+                            {DType::I32, "i4", "numpy.int32"},
+                            {DType::U32, "u4", "numpy.uint32"},
+                            {DType::I64, "i8", "numpy.int64"},
+                            {DType::U64, "u8", "numpy.uint64"},
+                            {DType::F16, "f2", "numpy.float16"},
+                            {DType::BF16, "V2", "ml_dtypes.bfloat16"},
+                            {DType::F32, "f4", "numpy.float32"},
+                            {DType::F64, "f8", "numpy.float64"},
+                            {DType::I4, "u1", "ml_dtypes.int4"},
+                            {DType::U4, "u1", "ml_dtypes.uint4"},
+                            {DType::I2, "u1", "ml_dtypes.int2"},
+                            {DType::U2, "u1", "ml_dtypes.uint2"},
+                            {DType::F4E2M1, "u1", "ml_dtypes.float4_e2m1fn"},
+                            {DType::F8E4M3FN, "u1", "ml_dtypes.float8_e4m3fn"},
+                            {DType::F8E4M3FNUZ, "u1", "ml_dtypes.float8_e4m3fnuz"},
+                            {DType::F8E5M2, "u1", "ml_dtypes.float8_e5m2"},
+                            {DType::F8E5M2FNUZ, "u1", "ml_dtypes.float8_e5m2fnuz"},
+                            {DType::F8E8M0, "u1", "ml_dtypes.float8_e8m0fnu"}});
+static_assert(kTypes.size() == static_cast<size_t>(kLastDType) + 1);
 
 struct Header {
   DType type = DType::F32;

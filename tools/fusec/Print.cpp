@@ -28,6 +28,12 @@ std::string formatNarrowFloat(const llvm::fltSemantics &semantics, uint16_t bits
   }
 }
 
+/// With all its digits, which are few.
+std::string formatMinifloat(const llvm::fltSemantics &semantics, uint8_t byte) {
+  llvm::APInt bits = llvm::APInt(8, byte).trunc(llvm::APFloat::getSizeInBits(semantics));
+  return formatFloat(llvm::APFloat(semantics, bits).convertToFloat());
+}
+
 } // namespace
 
 std::string formatElement(const Tensor &tensor, int64_t index) {
@@ -59,6 +65,24 @@ std::string formatElement(const Tensor &tensor, int64_t index) {
     return formatFloat(at(float{}));
   case DType::F64:
     return formatFloat(at(double{}));
+  case DType::I4:
+  case DType::I2:
+    return std::to_string(llvm::SignExtend32(at(uint8_t{}), storedBits(tensor.type)));
+  case DType::U4:
+  case DType::U2:
+    return std::to_string(at(uint8_t{}) % (1U << storedBits(tensor.type)));
+  case DType::F4E2M1:
+    return formatMinifloat(llvm::APFloat::Float4E2M1FN(), at(uint8_t{}));
+  case DType::F8E4M3FN:
+    return formatMinifloat(llvm::APFloat::Float8E4M3FN(), at(uint8_t{}));
+  case DType::F8E4M3FNUZ:
+    return formatMinifloat(llvm::APFloat::Float8E4M3FNUZ(), at(uint8_t{}));
+  case DType::F8E5M2:
+    return formatMinifloat(llvm::APFloat::Float8E5M2(), at(uint8_t{}));
+  case DType::F8E5M2FNUZ:
+    return formatMinifloat(llvm::APFloat::Float8E5M2FNUZ(), at(uint8_t{}));
+  case DType::F8E8M0:
+    return formatMinifloat(llvm::APFloat::Float8E8M0FNU(), at(uint8_t{}));
   }
   llvm_unreachable("unknown element type");
 }

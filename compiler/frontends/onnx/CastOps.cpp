@@ -1,5 +1,6 @@
 // ONNX ops that give their input back, as it is or in another type.
 #include "compiler/frontends/onnx/Ops.h"
+#include "compiler/frontends/onnx/StorageTypes.h"
 
 using namespace mlir;
 
@@ -7,12 +8,13 @@ namespace fusec::onnx {
 namespace {
 
 void castTo(NodeImporter &n, DType type) {
-  // Both bear only on 8-bit floats.
-  n.ignoreAttribute("saturate");
-  n.ignoreAttribute("round_mode");
+  Encoding encoding{n.flag("saturate", true), n.choice("round_mode", {"up", "down", "nearest"})};
   Operand x = n.input(0);
   if (x.type == type)
     return n.output(x);
+  if (isStorageType(type))
+    return n.output(encoded(n, x, type, encoding));
+  x = decoded(n, x);
   // From the source's own type, since a stop at f32 would round twice.
   n.output(Operand{n.convert(x, typeFor(type, n), isUnsigned(x.type), isUnsigned(type)), type});
 }
@@ -24,8 +26,10 @@ DType targetType(NodeImporter &n) {
 void bitCast(NodeImporter &n) {
   Operand x = rounded(n, n.input(0));
   DType to = targetType(n);
-  if (byteWidth(to) != byteWidth(x.type))
+  if (storedBits(to) != storedBits(x.type))
     invalid("{} and {} differ in width", toString(x.type), toString(to));
+  if (isStorageType(to) || isStorageType(x.type))
+    return n.output(fromLowBits(n, n.convert(x, typeFor(to, n)), to));
   if (!isFloat(to) && !isFloat(x.type))
     return n.output(n.cast(x, to));
   n.output(Operand{n.make<arith::BitcastOp>(tensorType(x.sizes(), typeFor(to, n)), x.value), to});

@@ -1,5 +1,6 @@
 // ONNX ops that make a tensor from attributes and sizes.
 #include "compiler/frontends/onnx/Ops.h"
+#include "compiler/frontends/onnx/StorageTypes.h"
 
 #include <cmath>
 
@@ -15,15 +16,9 @@ Operand fromList(NodeImporter &n, DType type, ArrayRef<T> list, std::vector<int6
   return n.stored(tensor);
 }
 
-const Tensor &supported(const StoredTensor &stored) {
-  if (!stored.tensor)
-    refuseElementType(stored.typeCode, "its value");
-  return *stored.tensor;
-}
-
 void constant(NodeImporter &n) {
   if (auto stored = n.attribute<StoredTensor>("value"))
-    return n.output(n.stored(supported(*stored)));
+    return n.output(storedValue(n, *stored));
   if (auto value = n.attribute<int64_t>("value_int"))
     return n.output(fromList<int64_t>(n, DType::I64, *value, {}));
   if (auto value = n.attribute<float>("value_float"))
@@ -40,14 +35,14 @@ void constantOfShape(NodeImporter &n) {
   Exprs sizes = n.shapeInput(0);
   Operand fill{n.constant(n.getF32FloatAttr(0)), DType::F32};
   if (auto stored = n.attribute<StoredTensor>("value")) {
-    fill = n.stored(supported(*stored));
+    fill = storedValue(n, *stored);
     fill = n.squeeze(fill, axesBetween(0, fill.rank()));
   }
   n.output(n.broadcastTo(fill, sizes));
 }
 
 void shape(NodeImporter &n) {
-  Exprs sizes = n.input(0).sizes();
+  Exprs sizes = n.input(0, AnyType).sizes();
   int64_t rank = std::ssize(sizes);
   auto bound = [&](int64_t axis) {
     return std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank);
@@ -60,7 +55,7 @@ void shape(NodeImporter &n) {
 }
 
 void size(NodeImporter &n) {
-  n.output(Operand{n.iota({}, product(n.input(0).sizes())), DType::I64});
+  n.output(Operand{n.iota({}, product(n.input(0, AnyType).sizes())), DType::I64});
 }
 
 Element onlyElement(NodeImporter &n, size_t index, const Operand &like) {

@@ -112,6 +112,8 @@ Operand scatterMean(NodeImporter &n, const Operand &x, ArrayRef<Value> indices,
 void scatter(NodeImporter &n, const Operand &x, ArrayRef<Value> indices) {
   std::string name = n.choice("reduction", {"none", "add", "mul", "max", "min", "mean"});
   Operands both{x, n.withSizes(n.inputLike(2, x), sizesOf(indices.front()))};
+  if (name != "none" && isStorageType(x.type))
+    fail("it cannot compute in {}; put a Cast in front of it", toString(x.type));
   if (name == "mean" && x.type == DType::Bool)
     invalid("bools have no mean");
   if (name == "mean")

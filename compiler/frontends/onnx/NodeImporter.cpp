@@ -1,5 +1,7 @@
 #include "compiler/frontends/onnx/NodeImporter.h"
 
+#include "compiler/frontends/onnx/StorageTypes.h"
+
 #include <cstring>
 
 using namespace mlir;
@@ -10,6 +12,8 @@ namespace {
 Kinds kindOf(DType type) {
   if (type == DType::Bool)
     return Bools;
+  if (isStorageType(type))
+    return isMinifloat(type) ? Minifloats : SmallIntegers;
   if (isFloat(type))
     return Floats;
   return isUnsigned(type) ? UnsignedIntegers : SignedIntegers;
@@ -72,7 +76,7 @@ NodeImporter::NodeImporter(ImportState &state, const Node &node, Role role)
 }
 
 bool NodeImporter::hasInput(size_t index) const {
-  return index < node.inputs.size() && node.inputs[index] != kAbsent;
+  return index < inputCount() && (!standIns.empty() || node.inputs[index] != kAbsent);
 }
 
 bool NodeImporter::wantsOutput(size_t index) const {
@@ -80,17 +84,21 @@ bool NodeImporter::wantsOutput(size_t index) const {
 }
 
 void NodeImporter::ignoreInput(size_t index) {
-  if (hasInput(index))
+  if (hasInput(index) && standIns.empty())
     readInputs.set(index);
 }
 
 std::string NodeImporter::describeInput(size_t index) const {
+  if (!standIns.empty())
+    return fmt::format("operand {}", index);
   return fmt::format("input {} ('{}')", index, state.graph.valueNames[node.inputs[index]]);
 }
 
 const ModelValue &NodeImporter::inputValue(size_t index) {
   if (!hasInput(index))
     invalid("its input {} is missing", index);
+  if (!standIns.empty())
+    return standIns[index];
   readInputs.set(index);
   return state.values[node.inputs[index]];
 }
@@ -117,14 +125,16 @@ Operand NodeImporter::input(size_t index, Kinds allowed) {
   const auto *operand = std::get_if<Operand>(&inputValue(index));
   if (!operand)
     invalid("its {} is a sequence, not a tensor", describeInput(index));
-  if (!(kindOf(operand->type) & allowed))
+  if (role == Role::Moves && allowed == AnyKind)
+    allowed = AnyType;
+  if (!(kindOf(operand->type) & allowed) && standIns.empty())
     fail("its {} has the element type {}, which this op does not take; put a Cast in front of it",
          describeInput(index), toString(operand->type));
   return respell(role == Role::Computes ? forComputing(*operand) : *operand);
 }
 
 Operand NodeImporter::inputLike(size_t index, const Operand &like) {
-  Operand operand = input(index);
+  Operand operand = input(index, AnyType);
   if (operand.type != like.type)
     invalid("its {} has the element type {}, but needs {}", describeInput(index),
             toString(operand.type), toString(like.type));
@@ -218,6 +228,16 @@ std::vector<ModelValue> NodeImporter::importBody(StringRef name, ArrayRef<ModelV
   for (ValueId id : body.outputs)
     outputs.push_back(state.values[id]);
   return outputs;
+}
+
+Operand NodeImporter::delegate(void (*import)(NodeImporter &), ArrayRef<Operand> operands) {
+  size_t count = results.size();
+  standIns.assign(operands.begin(), operands.end());
+  import(*this);
+  standIns.clear();
+  Operand result = std::get<Operand>(results[count]);
+  results.resize(count);
+  return result;
 }
 
 Exprs NodeImporter::sizesInput(size_t index) {
@@ -348,6 +368,10 @@ void checkSizes(ArrayRef<Expr> sizes) {
 }
 
 Operand NodeImporter::cast(const Operand &from, DType to) {
+  if (isStorageType(to))
+    return from.type == to ? from : encoded(*this, from, to);
+  if (isStorageType(from.type))
+    return cast(decoded(*this, from), to);
   Type element = typeFor(isNarrowFloat(to) ? DType::F32 : to, *this);
   return {evaluator().settle(convert(from, element, isUnsigned(from.type), isUnsigned(to))), to};
 }

@@ -42,10 +42,17 @@ enum Kinds : uint8_t {
   SignedIntegers = 2,
   UnsignedIntegers = 4,
   Floats = 8,
+  /// Of under 8 bits.
+  SmallIntegers = 16,
+  /// Of 8 bits or fewer.
+  Minifloats = 32,
   AnyIntegers = SignedIntegers | UnsignedIntegers,
   SignedNumbers = SignedIntegers | Floats,
   Numbers = AnyIntegers | Floats,
-  AnyKind = Numbers | Bools
+  /// An op that only moves elements takes the storage types too.
+  AnyKind = Numbers | Bools,
+  StorageTypes = SmallIntegers | Minifloats,
+  AnyType = AnyKind | StorageTypes
 };
 
 mlir::Type typeFor(DType type, mlir::Builder &builder);
@@ -98,10 +105,13 @@ class NodeImporter : public GraphBuilder {
 public:
   NodeImporter(ImportState &state, const Node &node, Role role);
 
-  int64_t opset() const { return node.opset; }
+  /// 0 for an op outside the default domain.
+  int64_t opset() const { return standIns.empty() ? node.opset : kNewestOpset; }
 
-  size_t inputCount() const { return node.inputs.size(); }
+  size_t inputCount() const { return standIns.empty() ? node.inputs.size() : standIns.size(); }
   bool hasInput(size_t index) const;
+  /// For messages: "input 1 ('scale')".
+  std::string describeInput(size_t index) const;
   const ModelValue &inputValue(size_t index);
   Operand input(size_t index, Kinds allowed = AnyKind);
   /// An input that must have the element type of `like`.
@@ -152,6 +162,10 @@ public:
 
   /// Imports the graph in the attribute `name`, once more, and gives its outputs.
   std::vector<ModelValue> importBody(llvm::StringRef name, llvm::ArrayRef<ModelValue> inputs);
+
+  /// Runs the importer of another op with this node's attributes, and gives its first result. It
+  /// gets `operands` as its inputs, whatever their kinds.
+  Operand delegate(void (*import)(NodeImporter &), llvm::ArrayRef<Operand> operands);
 
   /// The rank with which that graph declares an input, or 0.
   size_t declaredRank(llvm::StringRef name, size_t input) const;
@@ -210,7 +224,6 @@ public:
   mlir::NamedAttribute option(llvm::StringRef name, llvm::ArrayRef<Expr> list);
 
 private:
-  std::string describeInput(size_t index) const;
   const Attribute *findAttribute(llvm::StringRef name);
   const Body &findBody(llvm::StringRef name) const;
   Operand respell(const Operand &operand);
@@ -223,6 +236,8 @@ private:
   llvm::SmallBitVector readInputs;
   llvm::StringSet<> readAttributes;
   std::vector<ModelValue> results;
+  /// What takes the place of the inputs during `delegate`.
+  std::vector<ModelValue> standIns;
 };
 
 /// Adds the nodes to the function. Throws Error, which names the node at fault.

@@ -2,7 +2,9 @@
 #include "compiler/frontends/onnx/OnnxModel.h"
 
 #include "compiler/frontends/FixedValues.h"
+#include "compiler/frontends/PortTypes.h"
 #include "compiler/frontends/onnx/Ops.h"
+#include "compiler/frontends/onnx/StorageTypes.h"
 #include "compiler/frontends/onnx/TensorReader.h"
 #include "compiler/support/Isolation.h"
 #include "runtime/support/Error.h"
@@ -47,7 +49,7 @@ public:
       const auto *operand = std::get_if<Operand>(&state.values[id]);
       if (!operand)
         refuseOutput(graph.valueNames[id]);
-      results.push_back(rounded(builder, *operand));
+      results.push_back(operand->with(toLowBits(builder, rounded(builder, *operand))));
     }
     return finish(results);
   }
@@ -80,7 +82,9 @@ private:
   DictionaryAttr portAttributes(const std::string &name, DType type) {
     NamedAttrList attributes;
     attributes.set(kNameAttr, builder.getStringAttr(name));
-    if (isUnsigned(type) && type != DType::Bool)
+    if (isStorageType(type))
+      attributes.set(kStorageTypeAttr, builder.getStringAttr(toString(type)));
+    else if (isUnsigned(type))
       attributes.set(kUnsignedAttr, builder.getUnitAttr());
     return attributes.getDictionary(builder.getContext());
   }
@@ -125,7 +129,8 @@ private:
     }
     argumentAttributes.push_back(portAttributes(input.name, type));
     Type tensor = tensorType(sizes, typeFor(type, builder));
-    return {function.front().addArgument(tensor, named(input.name)), type};
+    builder.setLoc(named(input.name));
+    return fromLowBits(builder, function.front().addArgument(tensor, builder.getLoc()), type);
   }
 
   void addInputs(Example example) {

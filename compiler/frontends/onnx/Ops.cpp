@@ -31,6 +31,7 @@ const KnownOp *findOp(llvm::StringRef name) {
     // These widen what they compute on themselves, and leave tables and caches narrow.
     add(Role::Moves, {groupQueryOps(), sumNormOps()});
     add(Role::Computes, {fusedOps(), multiHeadOps()});
+    add(Role::Computes, {integerProductOps(), qLinearOps()});
     return all;
   }();
   auto found = table.find(name);
@@ -84,6 +85,10 @@ void roundMatmulsOfBf16Node(ImportState &state, const Node &node, mlir::Operatio
 } // namespace
 
 bool isSupportedOp(llvm::StringRef op) { return findOp(op) != nullptr; }
+
+Operand importAs(NodeImporter &n, llvm::StringRef op, llvm::ArrayRef<Operand> operands) {
+  return n.delegate(findOp(op)->importer.import, operands);
+}
 
 void refuseUnsupportedOps(const FlatGraph &graph) {
   NodesByOp users;

@@ -18,6 +18,7 @@ llvm::ArrayRef<OpImporter> elementwiseOps();
 llvm::ArrayRef<OpImporter> fusedOps();
 llvm::ArrayRef<OpImporter> gatherOps();
 llvm::ArrayRef<OpImporter> groupQueryOps();
+llvm::ArrayRef<OpImporter> integerProductOps();
 llvm::ArrayRef<OpImporter> layoutOps();
 llvm::ArrayRef<OpImporter> lossOps();
 llvm::ArrayRef<OpImporter> matMulNBitsOps();
@@ -25,6 +26,7 @@ llvm::ArrayRef<OpImporter> matMulOps();
 llvm::ArrayRef<OpImporter> multiHeadOps();
 llvm::ArrayRef<OpImporter> normalizationOps();
 llvm::ArrayRef<OpImporter> orderOps();
+llvm::ArrayRef<OpImporter> qLinearOps();
 llvm::ArrayRef<OpImporter> quantizationOps();
 llvm::ArrayRef<OpImporter> reductionOps();
 llvm::ArrayRef<OpImporter> resizeOps();
@@ -39,6 +41,9 @@ void refuseUnsupportedOps(const FlatGraph &graph);
 /// is an error.
 Operand take(NodeImporter &n, const Operand &x, int64_t axis, const Operand &indices,
              bool wraps = true);
+
+/// What the op `op` of the default domain gives for `operands`, with the node's attributes.
+Operand importAs(NodeImporter &n, llvm::StringRef op, llvm::ArrayRef<Operand> operands);
 
 /// Pads the first operand with the second, or with 0. `amounts` has what goes before each of
 /// `axes`, then what goes after. A negative amount crops.

@@ -16,13 +16,14 @@ namespace fusec::onnx {
 
 /// The type that a `TensorProto.DataType` stands for. Throws Error, about `what`, if we lack it.
 DType elementTypeFor(int64_t code, std::string_view what);
-[[noreturn]] void refuseElementType(int64_t code, std::string_view what);
 
 /// A weight or a constant. One of a type that we lack is an error only where it is used.
 struct StoredTensor {
   std::string name;
   int64_t typeCode = 0;
   std::optional<Tensor> tensor;
+  /// Where elements of under 8 bits are packed: their sizes. `tensor` is then a row of bytes.
+  std::optional<std::vector<int64_t>> unpackedSizes;
 };
 
 struct GraphProto;

@@ -53,16 +53,16 @@ constexpr ElementType kElementTypes[] = {{"undefined"},
                                          {"complex64"},
                                          {"complex128"},
                                          {"bfloat16", DType::BF16},
-                                         {"float8e4m3fn"},
-                                         {"float8e4m3fnuz"},
-                                         {"float8e5m2"},
-                                         {"float8e5m2fnuz"},
-                                         {"uint4"},
-                                         {"int4"},
-                                         {"float4e2m1"},
-                                         {"float8e8m0"},
-                                         {"uint2"},
-                                         {"int2"},
+                                         {"float8e4m3fn", DType::F8E4M3FN},
+                                         {"float8e4m3fnuz", DType::F8E4M3FNUZ},
+                                         {"float8e5m2", DType::F8E5M2},
+                                         {"float8e5m2fnuz", DType::F8E5M2FNUZ},
+                                         {"uint4", DType::U4},
+                                         {"int4", DType::I4},
+                                         {"float4e2m1", DType::F4E2M1},
+                                         {"float8e8m0", DType::F8E8M0},
+                                         {"uint2", DType::U2},
+                                         {"int2", DType::I2},
                                          {"float6e2m3"},
                                          {"float6e3m2"}};
 
@@ -110,17 +110,13 @@ std::string remedyForMissingData(const std::string &model, const std::filesystem
 DType elementTypeFor(int64_t code, std::string_view what) {
   if (std::optional<DType> type = findElementType(code))
     return *type;
-  refuseElementType(code, what);
+  fail("{} has the element type {}, which is not supported; export the model with another type "
+       "of floats, integers or bools",
+       what, isListed(code) ? std::string(kElementTypes[code].name) : std::to_string(code));
 }
 
 int64_t typeCodeOf(DType type) {
   return std::ranges::find(kElementTypes, std::optional(type), &ElementType::type) - kElementTypes;
-}
-
-void refuseElementType(int64_t code, std::string_view what) {
-  fail("{} has the element type {}, which is not supported; export the model with floats of 16 "
-       "to 64 bits, integers of 8 to 64 bits and bools",
-       what, isListed(code) ? std::string(kElementTypes[code].name) : std::to_string(code));
 }
 
 TensorReader::File TensorReader::hold(std::shared_ptr<const llvm::MemoryBuffer> contents) {
@@ -218,7 +214,14 @@ StoredTensor TensorReader::read(Fields fields) {
 
   StoredTensor stored{message.name, message.typeCode};
   try {
-    if (std::optional<DType> type = findElementType(message.typeCode))
+    std::optional<DType> type = findElementType(message.typeCode);
+    if (type && storedBits(*type) < 8) {
+      // In the typed field too, each entry is a byte of packed elements.
+      uint64_t bytes = llvm::divideCeil(byteCount(message.sizes, *type), 8 / storedBits(*type));
+      stored.unpackedSizes = std::exchange(message.sizes, {static_cast<int64_t>(bytes)});
+      type = DType::U8;
+    }
+    if (type)
       stored.tensor = load(message, *type);
   } catch (const Error &error) {
     fail("tensor '{}': {}", message.name, error.what());

@@ -81,6 +81,13 @@ def test_nearly_all_required_cases_pass():
     assert len(set(required) & set(PASSING)) >= 1050
 
 
+def test_all_quantised_cases_pass():
+    pattern = r"test_(\w*quantizelinear|qlinear|(conv|matmul)integer|cast.*(FLOAT[48]|INT[24])).*"
+    cases = {name for name in NAMES if re.fullmatch(pattern, name)}
+    assert len(cases) >= 150
+    assert cases <= set(PASSING)
+
+
 @pytest.mark.parametrize("name", PASSING if FULL else sorted(random.Random(0).sample(PASSING, 100)))
 def test_node_with_symbolic_sizes(name):
     """The importer has to assume, and then correct itself."""

@@ -110,7 +110,7 @@ TEST(RuntimePlan, ChecksEveryId) {
 
 TEST(RuntimePlan, RefusesAnUnknownEnumerator) {
   Plan plan = fullPlan();
-  plan.inputs[0].type = static_cast<DType>(static_cast<int>(DType::F64) + 1);
+  plan.inputs[0].type = static_cast<DType>(static_cast<int>(kLastDType) + 1);
   EXPECT_ERROR(deserializePlan(serialize(plan)), "out of range");
 }
 
