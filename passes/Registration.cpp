@@ -2,6 +2,7 @@
 
 #include "include/fusec/Passes.h"
 #include "passes/precision/Bf16.h"
+#include "passes/quantization/QuantizedPass.h"
 #include "passes/schedule/cuda/Schedule.h"
 #include "passes/schedule/stencil/FuseStencils.h"
 #include "passes/stages/PrintStages.h"
@@ -22,6 +23,7 @@ void registerPasses() {
   mlir::registerPass([] { return createExpandCompositesPass(); });
   mlir::registerPass(createApplyStridesPass);
   mlir::registerPass(createSimplifyPass);
+  mlir::registerPass([] { return quantization::createQuantizedPass(); });
   mlir::registerPass([] { return createPackWeightsPass(); });
   mlir::registerPass([] { return createFuseKernelsPass(); });
   mlir::registerPass([] { return createFuseStencilsPass(); });

@@ -48,6 +48,8 @@ std::vector<PlannedStep> stepsFor(const Backend &backend, const Options &options
       createExpandCompositesPass(backend.skipsDiscardedRows(), backend.multipliesBf16()));
   add(PipelineStep::Strided, createApplyStridesPass());
   add(PipelineStep::Simplified, createSimplifyPass());
+  if (switches.allow(FusionKind::Quantized))
+    add(PipelineStep::Simplified, backend.createQuantizedPass());
   if (backend.multipliesBf16())
     add(PipelineStep::Simplified, createNarrowOperandsPass());
   // After simplification, which composes the views between a weight and its matmul.

@@ -289,7 +289,8 @@ std::optional<double> sumWithoutZeros(const MatrixProducts &shape, const Bounded
 }
 
 void contractFloats(const MatrixProducts &shape, const Bounded &lhs, const Bounded &rhs,
-                    bool skipsZeros, bool mayFlush, Freedom freedom, Bounded &result) {
+                    bool skipsZeros, bool mayFlush, int64_t roundings, Freedom freedom,
+                    Bounded &result) {
   auto valueOf = [](const Bounded &x, int64_t i) { return x.real(i).value; };
   auto radiusOf = [](const Bounded &x, int64_t i) { return x.real(i).radius(); };
   // An infinity or a NaN shows in the value. Here it need only not hide its partner's radius.
@@ -310,8 +311,8 @@ void contractFloats(const MatrixProducts &shape, const Bounded &lhs, const Bound
 
   // A matmul may add all its terms in a row, as the sums above did.
   const FloatFormat &format = workingFormatOf(result.type());
-  long double relative = growth(shape.depth + 1, format.epsilon + DBL_EPSILON);
-  long double usual = usualGrowth(shape.depth + 1, format.epsilon);
+  long double relative = growth(shape.depth + roundings, format.epsilon + DBL_EPSILON);
+  long double usual = usualGrowth(shape.depth + roundings, format.epsilon);
   long double underflow =
       static_cast<long double>(shape.depth) * (mayFlush ? 2 * FLT_MIN : format.ulp(0));
   for (int64_t i = 0, count = result.count(); i < count; ++i) {
@@ -344,6 +345,33 @@ Bounded withSubnormalsInDoubt(const Bounded &tensor) {
     changed->set(i, Real{x.value, std::min(x.lower, 0.0), std::max(x.upper, 0.0)});
   }
   return changed.value_or(tensor);
+}
+
+/// How often an operand was scaled since it was an integer, if it was one.
+std::optional<int64_t> scalingsOfIntegers(mlir::Value operand) {
+  constexpr int64_t kMostScalings = 8;
+  for (int64_t count = 0; count <= kMostScalings;) {
+    mlir::Operation *op = operand.getDefiningOp();
+    if (llvm::isa_and_present<mlir::arith::SIToFPOp, mlir::arith::UIToFPOp>(op))
+      return count;
+    bool scales = llvm::isa_and_present<mlir::arith::MulFOp, mlir::arith::DivFOp>(op);
+    if (!scales && !llvm::isa_and_present<ViewOp, ConcatOp, mlir::arith::SubFOp>(op))
+      break;
+    auto next = llvm::find_if_not(op->getOperands(), splatValue);
+    if (next == op->operand_end())
+      break;
+    operand = *next;
+    count += scales ? 1 : 0;
+  }
+  return std::nullopt;
+}
+
+/// The scales of quantised operands may move across the sum. Each then loses one rounding and
+/// gains another, and a quantisation of the result may add two.
+int64_t roundingsBesideSum(ContractOp op) {
+  std::optional<int64_t> left = scalingsOfIntegers(op.getLhs());
+  std::optional<int64_t> right = scalingsOfIntegers(op.getRhs());
+  return left && right ? 3 + (2 * (*left + *right)) : 1;
 }
 
 /// Reorders the axes that are named `from` into the order `to`.
@@ -430,9 +458,10 @@ Bounded contract(ContractOp op, const Bounded &lhs, const Bounded &rhs, DType re
   // The bf16 instructions take subnormal operands, products and sums for zero.
   if (hasBf16Operands(op))
     contractFloats(shape, withSubnormalsInDoubt(left), withSubnormalsInDoubt(right), skipsZeros(op),
-                   true, freedom, result);
+                   true, 1, freedom, result);
   else if (isFloat(lhs.type()))
-    contractFloats(shape, left, right, skipsZeros(op), false, freedom, result);
+    contractFloats(shape, left, right, skipsZeros(op), false, roundingsBesideSum(op), freedom,
+                   result);
   else
     contractIntegers(shape, op.getLhsUnsigned() ? zeroExtended(left, resultType) : left,
                      op.getRhsUnsigned() ? zeroExtended(right, resultType) : right, result);

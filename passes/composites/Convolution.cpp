@@ -8,10 +8,20 @@
 
 #include "llvm/ADT/SetVector.h"
 
+#include <numeric>
+
 using namespace mlir;
 
 namespace fusec::composites {
 namespace {
+
+/// Whether `value` is computed from integers alone, by scaling and moving them.
+bool isQuantized(Value value) {
+  while (isa_and_present<ViewOp, ConcatOp, arith::MulFOp, arith::SubFOp>(value.getDefiningOp()))
+    value = value.getDefiningOp()->getOperand(0);
+  return isa<IntegerType>(elementTypeOf(value)) ||
+         isa_and_present<arith::SIToFPOp, arith::UIToFPOp>(value.getDefiningOp());
+}
 
 class Convolution {
 public:
@@ -38,7 +48,7 @@ public:
   /// Where the stride divides the window, those phases are channels, each with its own taps.
   /// Otherwise the input gets zeros between its elements: zero taps would spread an infinity.
   Value transposed() {
-    skipsZeros = true;
+    skipsZeros = isa<FloatType>(elementTypeOf(b.operand(0)));
     Value x = channelsLast();
     Exprs phases;
     Exprs resultSizes = {sizesOf(x).front()};
@@ -145,11 +155,32 @@ private:
         high[axis] = high[axis] + ceilDiv(places[axis], 2) * 2 - places[axis];
       return byWinogradWhereAccurate(x, weights, pad);
     }
-    x = pad(x);
     constexpr double kNarrowestPanel = 16;
-    return inputs == 1 && ranges.typical(outputs) < kNarrowestPanel
-               ? sumProducts(x, weights, outputs)
-               : multiply(x, weights, inputs, outputs);
+    if (inputs == 1 && ranges.typical(outputs) < kNarrowestPanel)
+      return sumProducts(pad(x), weights, outputs);
+    if (int64_t taps = tapsForWholeGroups(inputs); taps != 0) {
+      Exprs none(rank + 2);
+      Exprs more = none;
+      more.back() = taps;
+      weights = padWith(b, weights, none, more, b.constant(b.getZeroAttr(elementTypeOf(weights))));
+      window.back() = window.back() + taps;
+      high[rank] = high[rank] + taps;
+    }
+    return multiply(pad(x), weights, inputs, outputs);
+  }
+
+  /// Bytes are multiplied four at a time, and read in place only if a line of the window has whole
+  /// groups. With a few channels, as an image has, this many taps of zeros see to that.
+  int64_t tapsForWholeGroups(const Expr &inputs) {
+    constexpr int64_t kGroup = 4;
+    constexpr int64_t kFewChannels = 8;
+    std::optional<int64_t> channels = inputs.asConstant();
+    std::optional<int64_t> width = window.back().asConstant();
+    if (!channels || *channels >= kFewChannels || width.value_or(1) == 1 || groups != 1 ||
+        dilations.back() != 1 || !isQuantized(b.operand(0)) || !isQuantized(b.operand(1)) ||
+        !ranges.provesNonNegative(after.back()))
+      return 0;
+    return llvm::mod(-*width, kGroup / std::gcd(kGroup, *channels));
   }
 
   /// Each path pads for itself, so that no padded copy is stored.

@@ -27,6 +27,15 @@ SmallVector<OpOperand *> usesFromOutside(Operation *op) {
 
 } // namespace
 
+bool endsEpilogue(Value source, Operation *reader) {
+  if (!isElementwise(source.getDefiningOp()))
+    return false;
+  if (elementTypeOf(source).isInteger(8))
+    return !isElementwise(reader) || !elementTypeOf(reader->getResult(0)).isInteger(8);
+  return isa<ConcatOp>(reader) &&
+         llvm::count_if(reader->getOperands(), [](Value part) { return !splatValue(part); }) == 1;
+}
+
 Clusters::Clusters(Block &block, FusionPolicy &policy, size_t opLimit) {
   storeWhatFixedOpsUse(block);
   policy.survey(block);
@@ -84,7 +93,8 @@ void Clusters::formClusters(Block &block, FusionPolicy &policy, size_t opLimit) 
   auto onlyReader = [&](Operation *op) -> std::optional<ClusterId> {
     if (policy.objectTo(FusionKind::Elementwise) || !isElementwise(op) || op->use_empty() ||
         !llvm::all_of(op->getUsers(), [&](Operation *user) {
-          return contains(user) && isElementwise(user) && of(user) == of(*op->user_begin());
+          return contains(user) && isElementwise(user) && of(user) == of(*op->user_begin()) &&
+                 !endsEpilogue(op->getResult(0), user);
         }))
       return std::nullopt;
     ClusterId reader = of(*op->user_begin());

@@ -13,6 +13,10 @@ namespace fusec {
 
 using ClusterId = unsigned;
 
+/// Whether `source` is the place to cut, if a matmul's epilogue cannot go on through `reader`: it
+/// is bytes that the reader widens, or the reader pads it. Such ops meet after the epilogues form.
+bool endsEpilogue(mlir::Value source, mlir::Operation *reader);
+
 /// Views, iotas and splat constants belong to no cluster: each kernel gets its own copy of those
 /// that it uses. An op that cannot be fused is a fixed cluster of its own.
 class Clusters {

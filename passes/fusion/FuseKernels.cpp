@@ -38,6 +38,8 @@ struct Candidate {
   double bytesSaved;
   Operation *first;
   Operation *second;
+  /// The first round of merges in which it is tried.
+  FusionKind round = kind;
 };
 
 /// The kind as users know it. Elementwise ops that did not start out together meet as producer and
@@ -61,7 +63,7 @@ public:
       for (bool changed = true; changed;) {
         changed = false;
         for (const Candidate &candidate : candidates)
-          changed |= candidate.kind <= kind && tryMerge(candidate);
+          changed |= candidate.round <= kind && tryMerge(candidate);
       }
     }
   }
@@ -108,6 +110,8 @@ private:
             kind = FusionKind::Scatter;
           found.push_back(
               {isa<ContractOp>(op) ? FusionKind::Prologue : kind, bytes, producer, &op});
+          if (found.back().kind == FusionKind::Producer && endsEpilogue(source, &op))
+            found.back().round = FusionKind::Sibling;
         }
         if (isa<ContractOp>(op))
           continue;
@@ -118,7 +122,7 @@ private:
     // Ties stay in program order.
     std::multimap<std::pair<FusionKind, double>, Candidate> sorted;
     for (const Candidate &candidate : found)
-      sorted.insert({{candidate.kind, -candidate.bytesSaved}, candidate});
+      sorted.insert({{candidate.round, -candidate.bytesSaved}, candidate});
     return llvm::to_vector(llvm::make_second_range(sorted));
   }
 

@@ -6,6 +6,8 @@
 //
 // No rewrite changes a bit of any result. Upstream's folders are not used: they make constants of
 // dynamic shape, and fold elementary functions to other bits than the kernels give.
+#include "passes/graph/Simplify.h"
+
 #include "dialects/fuse/GraphBuilder.h"
 #include "dialects/fuse/SkipZeros.h"
 #include "passes/common/GraphUtils.h"
@@ -310,11 +312,13 @@ struct SimplifyPass : PassWrapper<SimplifyPass, OperationPass<func::FuncOp>> {
 
   void runOnOperation() override {
     for (Block *block : blocksOutsideKernels(getOperation()))
-      BlockSimplifier(*block).run();
+      simplifyBlock(*block);
   }
 };
 
 } // namespace
+
+void simplifyBlock(Block &block) { BlockSimplifier(block).run(); }
 
 std::unique_ptr<Pass> createSimplifyPass() { return std::make_unique<SimplifyPass>(); }
 

@@ -16,7 +16,7 @@ ORDER = """
     runtime/execution runtime/artifact runtime/capi
     dialects/expr dialects/fuse
     passes/common passes/math passes/precision passes/composites
-    passes/stages passes/graph passes/fusion
+    passes/stages passes/graph passes/fusion passes/quantization
     passes/schedule/common passes/schedule/cpu passes/schedule/cuda passes/schedule/stencil
     passes/import/common passes/import/linalg passes/export passes/Registration.cpp
     compiler/support compiler/interpreter

@@ -4,6 +4,7 @@
 #include "compiler/backends/halide/Library.h"
 #include "compiler/backends/halide/StencilPipeline.h"
 #include "passes/common/Passes.h"
+#include "passes/quantization/QuantizedPass.h"
 #include "passes/schedule/common/Variants.h"
 #include "passes/schedule/cpu/Layout.h"
 #include "passes/schedule/stencil/FuseStencils.h"
@@ -34,6 +35,13 @@ Target usablePart(const Target &wanted, const Options &options) {
   if (usable.hasStandIns)
     usable.features = usable.levelFeatures();
   return usable;
+}
+
+quantization::Signs fastestSigns(const Target &target) {
+  using enum quantization::Signs;
+  if (target.features.has(Feature::AmxInt8) || target.features.has(Feature::I8mm))
+    return Any;
+  return target.architecture == Architecture::X86 ? Mixed : Equal;
 }
 
 using Output = halide::Pipeline::Output;
@@ -76,6 +84,9 @@ public:
   }
   std::unique_ptr<Pass> createPackPass() const override {
     return createPackWeightsPass(wanted.spelling());
+  }
+  std::unique_ptr<Pass> createQuantizedPass() const override {
+    return quantization::createQuantizedPass(fastestSigns(wanted), wanted.math().fusedMultiplyAdd);
   }
   std::unique_ptr<Pass> createStencilPass() const override {
     if (stencils == Options::Stencils::None)

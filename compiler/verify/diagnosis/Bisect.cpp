@@ -62,7 +62,8 @@ private:
     std::optional<PipelineStep> step = wrongLaunch ? std::nullopt : firstWrongStep();
     if (step && step != PipelineStep::Fused)
       return {Pass, passOf(*step), fmt::format("the pass {}", passOf(*step)),
-              firstCure({step == PipelineStep::Packed ? "pack" : "",
+              firstCure({step == PipelineStep::Simplified ? "quantized" : "",
+                         step == PipelineStep::Packed ? "pack" : "",
                          step == PipelineStep::Stencils ? "stencil" : ""})};
 
     // These build on the merges, so leaving out a merge could hide a fault of theirs.

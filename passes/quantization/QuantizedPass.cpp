@@ -1,0 +1,122 @@
+// Computes on 8-bit integers what a graph writes as floats between dequantising and quantising.
+//
+//   Before:  %a = arith.mulf (arith.sitofp (arith.subi (arith.extui %x), %zero)), %sa
+//            %b = arith.mulf (arith.sitofp %w), %sb
+//            %c = fuse.contract "mk,kn->mn" %a, %b
+//            %y = arith.fptoui (math.roundeven (arith.divf %c, %sy))
+//   After:   %s = fuse.contract "mk,kn->mn" unsigned %x, %w : ... -> tensor<8x32xi32>
+//            %t = arith.subi %s, (%zero * the sums of the columns of %w)
+//            %y = the level of (arith.sitofp %t) * (%sa * %sb / %sy)
+//
+// Runs after fuse-simplify, whose composed views it relies on, and before the weights are packed.
+// docs/numerics.md says which bits may change.
+#include "passes/quantization/QuantizedPass.h"
+
+#include "passes/common/GraphUtils.h"
+#include "passes/graph/Simplify.h"
+#include "passes/quantization/Dequantized.h"
+#include "passes/quantization/Rounding.h"
+
+using namespace mlir;
+
+namespace fusec::quantization {
+namespace {
+
+bool rewriteRoundings(Block &block, function_ref<Value(const Rounding &)> rewrite) {
+  bool changed = false;
+  for (Operation &op : block) {
+    std::optional<Rounding> rounding = Rounding::endingIn(&op);
+    if (Value levels = rounding ? rewrite(*rounding) : Value()) {
+      rounding->result().replaceAllUsesWith(levels);
+      changed = true;
+    }
+  }
+  eraseDeadOps(block);
+  return changed;
+}
+
+/// A dynamic quantisation needs the extremes of a whole tensor. Those of each row can come from
+/// the kernel that makes the row, such as a layer norm's, and save a pass over memory.
+void findExtremesByRows(Block &block) {
+  constexpr double kLeastRow = 128;
+  Ranges ranges = rangesAround(block.getParentOp());
+  for (ReduceOp reduce : block.getOps<ReduceOp>()) {
+    Value input = reduce.getInput();
+    if (auto view = input.getDefiningOp<ViewOp>(); view && isPermutation(view))
+      input = view.getSource();
+    Exprs sizes = sizesOf(input);
+    if (!llvm::is_contained({Combiner::Max, Combiner::Min}, reduce.getCombiner()) ||
+        reduce.getType().getRank() != 0 || sizes.size() < 2 ||
+        ranges.typical(sizes.back()) < kLeastRow || !input.getDefiningOp() ||
+        !isElementwise(input.getDefiningOp()))
+      continue;
+    GraphBuilder b(reduce);
+    int64_t last = std::ssize(sizes) - 1;
+    Value rows = b.reduce(reduce.getCombiner(), input, last);
+    reduce.replaceAllUsesWith(
+        b.reduce(reduce.getCombiner(), rows, llvm::to_vector(llvm::seq(last))));
+  }
+}
+
+bool hasBytes(Block &block) {
+  auto isByte = [](Type type) { return getElementTypeOrSelf(type).isInteger(8); };
+  return llvm::any_of(block.getArgumentTypes(), isByte) || llvm::any_of(block, [&](Operation &op) {
+           return llvm::any_of(op.getResultTypes(), isByte);
+         });
+}
+
+struct QuantizedPass : PassWrapper<QuantizedPass, OperationPass<func::FuncOp>> {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(QuantizedPass)
+
+  QuantizedPass() = default;
+  QuantizedPass(const QuantizedPass &other) : PassWrapper(other) {}
+
+  StringRef getArgument() const override { return "fuse-quantized"; }
+  StringRef getDescription() const override { return "Compute quantised ops on their integers"; }
+  void getDependentDialects(DialectRegistry &registry) const override {
+    registry.insert<FuseDialect, arith::ArithDialect, math::MathDialect>();
+  }
+
+  void runOnOperation() override {
+    for (Block *block : blocksOutsideKernels(getOperation()))
+      if (hasBytes(*block))
+        rewrite(*block);
+  }
+
+  void rewrite(Block &block) {
+    bool changed = rewriteRoundings(block, [](const Rounding &rounding) {
+      Value levels = keepIntegers(rounding);
+      return levels ? levels : roundBeforeView(rounding);
+    });
+    ScaledSums sums;
+    changed |= deriveIntegerProducts(block, signs, sums);
+    changed |= rewriteRoundings(block, [&](const Rounding &rounding) {
+      return roundCheaply(rounding, sums, fusedMultiplyAdd);
+    });
+    if (!changed)
+      return;
+    findExtremesByRows(block);
+    shareFlippedLevels(block);
+    // Scales and zero points were combined at the sizes of the results, and shrink here.
+    simplifyBlock(block);
+  }
+
+  Option<Signs> signs{*this, "signs", llvm::cl::desc("The operands that multiply fastest"),
+                      llvm::cl::init(Signs::Any),
+                      llvm::cl::values(clEnumValN(Signs::Any, "any", "All are alike"),
+                                       clEnumValN(Signs::Mixed, "mixed", "One is unsigned"),
+                                       clEnumValN(Signs::Equal, "equal", "Both have one sign"))};
+  Option<bool> fusedMultiplyAdd{*this, "fused-multiply-add",
+                                llvm::cl::desc("The target has a fused multiply-add")};
+};
+
+} // namespace
+
+std::unique_ptr<Pass> createQuantizedPass(Signs signs, bool fusedMultiplyAdd) {
+  auto pass = std::make_unique<QuantizedPass>();
+  pass->signs = signs;
+  pass->fusedMultiplyAdd = fusedMultiplyAdd;
+  return pass;
+}
+
+} // namespace fusec::quantization
