@@ -32,14 +32,19 @@ Expr simplifyDivision(const Ranges &ranges, const AtomRef &atom) {
     return isMod ? dividend - divisor * *quotient : *quotient;
 
   Exprs factors;
-  auto consider = [&](const Expr &multiple) {
-    Expr factor = commonFactor(multiple, divisor);
+  auto consider = [&](const Expr &factor) {
     if (factor != 1 && factor != divisor && !llvm::is_contained(factors, factor) &&
         ranges.provesNonNegative(factor))
       factors.push_back(factor);
   };
   for (const Term &term : dividend.terms())
-    consider(fixedPart(term));
+    consider(commonFactor(fixedPart(term), divisor));
+  // A size that is a sum, such as `past + n`, is spread over several terms.
+  if (divisor.terms().size() + (divisor.constantTerm() != 0 ? 1 : 0) > 1)
+    for (const AtomRef &index : topAtoms(dividend))
+      if (Expr stride = isolate(dividend, *index).coefficient;
+          Expr(index).hasVariables() && !stride.hasVariables() && exactQuotient(divisor, stride))
+        consider(stride);
   for (const Expr &factor : factors) {
     auto [high, low] = divide(dividend, factor);
     std::optional<int64_t> carry = low == 0 ? 0 : fixedQuotient(ranges, low, factor);

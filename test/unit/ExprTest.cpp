@@ -42,6 +42,8 @@ TEST(Expr, SymbolicReshapesCancel) {
 TEST(Expr, LanesOfAnAlignedBlockShareTheirQuotient) {
   EXPECT_EQ(simplified(floorDiv(d0 * 8 + d1, 32), {n, 8}), "d0 floordiv 4");
   EXPECT_EQ(simplified(mod(d0 * 8 + d1, 32), {n, 8}), "d1 + (d0 mod 4) * 8");
+  EXPECT_EQ(simplified(floorDiv(d0 * (n + s) + d1, (n + s) * 3), {9, n + s}), "d0 floordiv 3");
+  EXPECT_EQ(simplified(floorDiv(d0 * (n + 1) + d1, (n + 1) * 3), {9, n + 1}), "d0 floordiv 3");
 }
 
 TEST(Expr, BoundsDecideMinAndMax) {
