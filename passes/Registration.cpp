@@ -1,6 +1,9 @@
 #include "passes/common/Passes.h"
 
 #include "include/fusec/Passes.h"
+#include "passes/graph/AppendInPlace.h"
+#include "passes/graph/GroupHeads.h"
+#include "passes/graph/MergeSiblings.h"
 #include "passes/precision/Bf16.h"
 #include "passes/quantization/QuantizedPass.h"
 #include "passes/schedule/cuda/Schedule.h"
@@ -21,8 +24,11 @@ void registerPasses() {
   mlir::registerPass(createRoundOperandsPass);
   mlir::registerPass(createNarrowOperandsPass);
   mlir::registerPass([] { return createExpandCompositesPass(); });
+  mlir::registerPass(createAppendInPlacePass);
   mlir::registerPass(createApplyStridesPass);
   mlir::registerPass(createSimplifyPass);
+  mlir::registerPass(createGroupHeadsPass);
+  mlir::registerPass(createMergeSiblingsPass);
   mlir::registerPass([] { return quantization::createQuantizedPass(); });
   mlir::registerPass([] { return createPackWeightsPass(); });
   mlir::registerPass([] { return createFuseKernelsPass(); });

@@ -44,7 +44,10 @@ std::string describeSignature(const Artifact &artifact) {
   text += " * Outputs:\n";
   for (auto [index, port] : llvm::enumerate(plan.outputs)) {
     std::optional<size_t> updated = updatedInput(plan, port);
-    text += describePort(port, index, updated ? fmt::format(", in input {}", *updated) : "");
+    std::string note = updated ? fmt::format(", in input {}", *updated) : "";
+    if (const Tie *tie = findTie(plan, port))
+      note = fmt::format(", tied to input {}", tie->input);
+    text += describePort(port, index, note);
   }
   if (!plan.guards.empty())
     text += " * A call is refused with these words if it breaks their condition:\n";

@@ -68,6 +68,7 @@ Options parseCompileOptions(const fusec_option *given) {
   options.fuse = list.takeFlag("fuse", options.fuse);
   if (std::optional<std::string> problem = options.disabled.add(list.takeText("disable", "")))
     throw BadArgument(*problem);
+  options.ties = list.takeTexts("tie.");
   options.dryRun = list.takeFlag("dry_run", options.dryRun);
   if (!list.takeFlag("halide", true))
     options.stencils = Options::Stencils::None;

@@ -3,6 +3,7 @@
 #include "compiler/cache/CodeCache.h"
 #include "compiler/driver/InputLayout.h"
 #include "compiler/driver/Pipeline.h"
+#include "compiler/driver/Ties.h"
 #include "compiler/plan/Planner.h"
 #include "compiler/support/Isolation.h"
 #include "compiler/support/Progress.h"
@@ -89,6 +90,7 @@ void Compilation::build(const Model &model, const std::string &name, const Optio
   backend().loadDialects(state->context);
 
   state->graph = model.import(state->context, example);
+  markTies(fused(), options, example.has_value());
   if (example)
     adoptLayouts(fused(), *example);
   state->record = runPipeline(fused(), backend(), options, name);

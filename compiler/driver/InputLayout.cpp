@@ -1,5 +1,6 @@
 #include "compiler/driver/InputLayout.h"
 
+#include "dialects/fuse/Extends.h"
 #include "passes/common/GraphUtils.h"
 #include "passes/stages/Unroll.h"
 
@@ -71,8 +72,8 @@ void adoptLayouts(func::FuncOp function, std::span<const Tensor> inputs) {
       fixSymbol(function, bounds.name, length);
   }
   for (auto [index, input] : llvm::enumerate(inputs)) {
-    // Saved IR, whose strides are views already.
-    if (function.getArgAttr(index, kShapeAttr))
+    // The strides of saved IR are views already, and a tie takes any.
+    if (function.getArgAttr(index, kShapeAttr) || isExtended(function, index))
       continue;
     // The new strides may be symbols.
     if (!input.isRowMajor())

@@ -6,6 +6,9 @@
 #include "passes/common/ChainUtils.h"
 #include "passes/common/Passes.h"
 #include "passes/fusion/FuseKernels.h"
+#include "passes/graph/AppendInPlace.h"
+#include "passes/graph/GroupHeads.h"
+#include "passes/graph/MergeSiblings.h"
 #include "passes/precision/Bf16.h"
 #include "passes/schedule/common/Variants.h"
 #include "runtime/support/Error.h"
@@ -46,8 +49,16 @@ std::vector<PlannedStep> stepsFor(const Backend &backend, const Options &options
     add(PipelineStep::Imported, createRoundOperandsPass());
   add(PipelineStep::Expanded,
       createExpandCompositesPass(backend.skipsDiscardedRows(), backend.multipliesBf16()));
+  add(PipelineStep::Strided, createAppendInPlacePass());
   add(PipelineStep::Strided, createApplyStridesPass());
   add(PipelineStep::Simplified, createSimplifyPass());
+  // Only packing, which is the CPU's, lets merged weights take the place of the stored ones.
+  if (options.target == DeviceKind::Cpu && options.fuse &&
+      switches.allow(FusionKind::SiblingMatmul)) {
+    add(PipelineStep::Simplified, createGroupHeadsPass());
+    if (switches.allow(FusionKind::Pack))
+      add(PipelineStep::Simplified, createMergeSiblingsPass());
+  }
   if (switches.allow(FusionKind::Quantized))
     add(PipelineStep::Simplified, backend.createQuantizedPass());
   if (backend.multipliesBf16())

@@ -3,8 +3,10 @@
 #include "compiler/frontends/PortTypes.h"
 #include "compiler/plan/Arena.h"
 #include "compiler/plan/InPlace.h"
+#include "compiler/plan/Ties.h"
 #include "passes/common/GraphUtils.h"
 #include "passes/fusion/Origin.h"
+#include "passes/graph/JoinColumns.h"
 #include "passes/schedule/cpu/Chains.h"
 #include "passes/schedule/cpu/Layout.h"
 #include "passes/schedule/cpu/Schedule.h"
@@ -193,6 +195,7 @@ private:
         addGuard(*bounds.upper - Expr::symbol(name),
                  fmt::format("the size '{}' must be at most {}", name, *bounds.upper));
     }
+    plan.ties = planTies(function, sizes);
     for (auto [argument, layout] : llvm::zip_equal(function.getArguments(), layouts)) {
       addSource(argument, Buffer::Kind::Input);
       plan.inputs.push_back(makePort(layout, buffers.at(argument)));
@@ -203,6 +206,11 @@ private:
   std::optional<BufferId> tiedBuffer(unsigned resultNumber) const {
     std::optional<unsigned> argument = tiedArgument(function, resultNumber);
     return argument ? std::optional(plan.inputs[*argument].buffer) : std::nullopt;
+  }
+
+  const Tie *tieOf(unsigned resultNumber) const {
+    auto found = std::ranges::find(plan.ties, resultNumber, &Tie::output);
+    return found == plan.ties.end() ? nullptr : &*found;
   }
 
   void planOutputs(func::ReturnOp terminator) {
@@ -217,6 +225,11 @@ private:
       };
       std::optional<BufferId> tied = tiedBuffer(index);
       if (tied && *tied != buffer) {
+        if (const Tie *tie = tieOf(index))
+          fail(Place(describe(value.getLoc())),
+               "cannot tie input '{}': the model still reads elements of it that this may "
+               "overwrite; leave it untied",
+               plan.inputs[tie->input].name);
         if (kindOf(value) == Buffer::Kind::Input)
           copyTo(Buffer::Kind::Temporary);
         updates.emplace_back(Copy{buffer, *tied});
@@ -249,8 +262,10 @@ private:
       if (!isa<func::ReturnOp>(use.getOwner()))
         continue;
       std::optional<unsigned> argument = tiedArgument(function, use.getOperandNumber());
+      const Tie *tie = tieOf(use.getOperandNumber());
       if (argument &&
-          mayReplace(kernel, staged, function.getArgument(*argument), value.getResultNumber()))
+          ((tie && onlyAppends(function, *tie)) ||
+           mayReplace(kernel, staged, function.getArgument(*argument), value.getResultNumber())))
         return plan.inputs[*argument].buffer;
       isOutput |= !argument;
     }
@@ -376,8 +391,11 @@ private:
     DenseSet<Location> seen{UnknownLoc::get(kernel.getContext())};
     for (Operation &op : llvm::make_filter_range(*kernel.getBody(), isComputation)) {
       launch.ops.push_back(op.getName().stripDialect().str());
-      if (seen.insert(op.getLoc()).second)
-        launch.nodes.push_back(describe(op.getLoc()));
+      Location own = op.getLoc();
+      ArrayRef<Location> joined = joinedMatmuls(own);
+      for (Location place : joined.empty() ? ArrayRef(own) : joined)
+        if (seen.insert(place).second)
+          launch.nodes.push_back(describe(place));
     }
   }
 

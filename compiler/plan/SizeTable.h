@@ -24,6 +24,8 @@ public:
   /// If `expr` is `c * symbol + rest`, where only that symbol is still unknown, defines the symbol
   /// so that `expr` has the value of `actual`.
   bool solve(const Expr &expr, const SizeOp &actual);
+  /// Does nothing if the symbol is known.
+  void define(llvm::StringRef symbol, SizeId value) { known.try_emplace(symbol.str(), value); }
   const Symbols &symbols() const { return known; }
 
 private:

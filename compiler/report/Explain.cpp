@@ -4,6 +4,7 @@
 #include "dialects/fuse/Schedules.h"
 #include "passes/common/ChainUtils.h"
 #include "passes/common/Refusal.h"
+#include "passes/graph/JoinColumns.h"
 #include "runtime/plan/Steps.h"
 
 #include "llvm/ADT/STLExtras.h"
@@ -99,10 +100,16 @@ private:
     for (auto [port, value] : llvm::zip_equal(ports, values)) {
       std::string type =
           fmt::format("{}[{}]", toString(port.type), fmt::join(port.sizeNames, ", "));
-      addLine(report.text, "{} {}: {}", label, port.name, type);
-      list.push_back(Object{{"name", jsonText(port.name)},
-                            {"type", jsonText(type)},
-                            {"from", jsonText(sourceOf(value))}});
+      Object entry{{"name", jsonText(port.name)},
+                   {"type", jsonText(type)},
+                   {"from", jsonText(sourceOf(value))}};
+      std::string note;
+      if (const Tie *tie = findTie(plan, port); tie && &port == &plan.outputs[tie->output]) {
+        note = ", tied to " + plan.inputs[tie->input].name;
+        entry["tied_to"] = jsonText(plan.inputs[tie->input].name);
+      }
+      addLine(report.text, "{} {}: {}{}", label, port.name, type, note);
+      list.push_back(std::move(entry));
     }
     return list;
   }
@@ -164,6 +171,12 @@ private:
     addList(report.text, "modules", modules.getArrayRef());
     addList(report.text, "lines", lines.getArrayRef());
     addList(report.text, "ops", launch.ops);
+    std::vector<std::string> siblings;
+    for (ContractOp matmul : kernel.getBody()->getOps<ContractOp>())
+      for (mlir::Location place : joinedMatmuls(matmul.getLoc()))
+        siblings.push_back(describe(place));
+    addList(report.text, "siblings", siblings);
+    entry["siblings"] = jsonTexts(siblings);
     entry["nodes"] = jsonTexts(launch.nodes);
     entry["modules"] = jsonTexts(modules);
     entry["lines"] = jsonTexts(lines);

@@ -1,5 +1,6 @@
 #include "dialects/fuse/Fuse.h"
 
+#include "dialects/fuse/Extends.h"
 #include "dialects/fuse/HostOps.h"
 #include "dialects/fuse/SkipZeros.h"
 
@@ -37,7 +38,7 @@ LogicalResult verifyPortAttribute(Operation *op, Type type, DictionaryAttr attri
   return op->emitError("unknown attribute '")
          << name
          << "'; arguments and results take fuse.name, fuse.unsigned and fuse.strides, arguments "
-            "fuse.frozen, and results fuse.into";
+            "fuse.frozen, and results fuse.into and fuse.extends";
 }
 
 } // namespace
@@ -90,16 +91,16 @@ LogicalResult FuseDialect::verifyRegionArgAttribute(Operation *op, unsigned, uns
 LogicalResult FuseDialect::verifyRegionResultAttribute(Operation *op, unsigned, unsigned index,
                                                        NamedAttribute attribute) {
   auto function = cast<FunctionOpInterface>(op);
-  if (attribute.getName() == kIntoAttr) {
+  if (attribute.getName() == kIntoAttr || attribute.getName() == kExtendsAttr) {
     auto argument = dyn_cast<IntegerAttr>(attribute.getValue());
     auto sharesIt = [&](unsigned other) {
-      return function.getResultAttr(other, kIntoAttr) == argument;
+      return function.getResultAttr(other, attribute.getName()) == argument;
     };
     if (!argument || !argument.getType().isSignlessInteger(64) ||
         argument.getValue().uge(function.getNumArguments()) ||
         llvm::any_of(llvm::seq(index), sharesIt))
-      return op->emitError(
-          "fuse.into must be the number of an argument that no other result is stored in");
+      return op->emitError(attribute.getName().getValue())
+             << " must be the number of an argument that no other result is stored in";
     return success();
   }
   return verifyPortAttribute(op, function.getResultTypes()[index],

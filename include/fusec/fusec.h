@@ -28,6 +28,9 @@ extern "C" {
  *   halide       "false" forms no stencil kernels.
  *   disable      Fusions to switch off, with commas between: a kind such as "epilogue",
  *                "op:NAME" or "merge:N-M".
+ *   tie.OUTPUT   The input that OUTPUT extends, such as a decoder's key/value cache; see fusec_run.
+ *                A `*` in both names stands for the same text: "tie.present.*" may be
+ *                "past_key_values.*".
  *   dry_run      "true" reads no weights and looks for no device. Such a program cannot be run.
  *   save_graphs  A folder that gets the IR after each step.
  *   cache        "false" neither reads nor writes the disk cache of machine code.

@@ -69,6 +69,11 @@ FUSEC_API const fusec_port *fusec_output(const fusec_program *program, size_t in
  * the caller frees it through its `deleter`, on any thread. One with an `updated_input` points into
  * that input instead, which must be writable and overlap no other.
  *
+ * An output with a `tied_input` has room to spare, so it is not dense. If it is passed as that
+ * input, and every longer output in the same memory has been freed, the call appends to it in
+ * place: the two then share memory, and may be freed in any order. Any other input is copied, and
+ * not written.
+ *
  * Inputs are in host memory, or for the target "cuda" on the program's device. If one is there, so
  * are the outputs. The work goes to CUDA's default stream, and is done when this returns.
  */

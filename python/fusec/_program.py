@@ -112,6 +112,7 @@ def compile(
     openmp: bool = False,
     fuse: bool = True,
     disable: str = "",
+    tie: Mapping[str, str] | None = None,
     halide: bool = True,
     cache: bool = True,
     save_graphs: Path = "",
@@ -131,6 +132,8 @@ def compile(
         openmp: Use the threads of an OpenMP runtime that is already loaded, such as PyTorch's.
         fuse: False makes each primitive op a kernel of its own.
         disable: Fusions to switch off, such as "epilogue,op:exp,merge:12-15".
+        tie: Outputs, each with the input that it extends, as in {"present.*": "past_key_values.*"}.
+            Such an output that is passed back as its input is appended to in place.
         halide: False forms no stencil kernels on the CPU, which compiles faster.
         cache: False neither reads nor writes the disk cache of machine code.
         save_graphs: A folder that gets the IR after each step.
@@ -151,6 +154,7 @@ def compile(
         cache=bool(cache),
         progress=True,
         save_graphs=save_graphs,
+        **_tie_options(tie),
     )
     return _open(model, name, options, _result_kind(results))
 
@@ -236,6 +240,17 @@ def _open(
             "for an onnx.ModelProto, pass model.SerializeToString()"
         )
     return Program(_to_c_string(name), contents, options, kind)
+
+
+def _tie_options(tie: Mapping[str, str] | None) -> dict[str, str]:
+    if tie is None:
+        return {}
+    if not isinstance(tie, Mapping) or not all(isinstance(x, str) for x in (*tie, *tie.values())):
+        raise TypeError(
+            "tie must map names of outputs to names of inputs, "
+            f"as in {{'present.*': 'past_key_values.*'}}, got {tie!r}"
+        )
+    return {f"tie.{output}": past for output, past in tie.items()}
 
 
 def _result_kind(results: str) -> _arrays.ResultKind:

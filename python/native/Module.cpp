@@ -70,6 +70,14 @@ public:
   nb::object inputs() const { return inputPorts; }
   nb::object outputs() const { return outputPorts; }
 
+  nb::dict ties() const {
+    nb::dict names;
+    for (size_t i = 0; const fusec_port *port = fusec_output(handle.get(), i); ++i)
+      if (port->tied_input >= 0)
+        names[decode(port->name)] = decode(fusec_input(handle.get(), port->tied_input)->name);
+    return names;
+  }
+
   nb::list call(const nb::args &args, const nb::kwargs &kwargs) const {
     std::vector<nb::handle> values = bind(args, kwargs);
     for (auto [output, input] : updates)
@@ -222,6 +230,7 @@ NB_MODULE(_native, module) {
            "contents"_a.none(), "options"_a, "result_kind"_a.none(), "is_artifact"_a = false)
       .def_prop_ro("inputs", &Program::inputs)
       .def_prop_ro("outputs", &Program::outputs)
+      .def_prop_ro("ties", &Program::ties, "The name of each tied output, with that of its input.")
       .def("__call__", &Program::call)
       .def("_call_unnegated", &Program::callUnnegated)
       .def("_call_on_stream", &Program::callOnStream)

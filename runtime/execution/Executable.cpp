@@ -1,5 +1,6 @@
 #include "runtime/execution/Executable.h"
 
+#include "runtime/execution/Caches.h"
 #include "runtime/execution/CodeTable.h"
 #include "runtime/execution/DeviceRunner.h"
 #include "runtime/execution/Frame.h"
@@ -218,9 +219,17 @@ std::variant<std::vector<Tensor>, Mismatch> Executable::run(std::span<const Tens
   }
   auto frame = state->borrowFrame();
   requireInputsOn(state->plan, inputs, {});
-  if (!frame->isBoundTo(inputs)) {
-    if (std::optional<Mismatch> mismatch = frame->match(inputs))
+  bool isBound = frame->isBoundTo(inputs);
+  if (std::optional<Mismatch> mismatch = isBound ? std::nullopt : frame->match(inputs))
+    return std::move(*mismatch);
+  std::optional<CacheLease> caches;
+  if (!state->plan.ties.empty()) {
+    inputs = caches.emplace(state->plan, inputs, frame->sizes()).inputs();
+    isBound &= !caches->hasMoved();
+    if (std::optional<Mismatch> mismatch = caches->hasMoved() ? frame->match(inputs) : std::nullopt)
       return std::move(*mismatch);
+  }
+  if (!isBound) {
     state->loadCode(frame->sizes());
     state->initialize(inputs);
     frame->bind(inputs, state->shared);

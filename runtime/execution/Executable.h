@@ -42,8 +42,8 @@ public:
   /// Compiles and loads the code that these inputs need. `run` does so too, on first use.
   void prepare(std::span<const Tensor> inputs) const;
 
-  /// Gives fresh outputs, which the caller owns (or an input, where the plan updates it), or why
-  /// the inputs do not fit. Throws Error on a kernel's fault.
+  /// Gives fresh outputs, which the caller owns (or an input, where the plan updates it, or part of
+  /// a cache, where it has a tie), or why the inputs do not fit. Throws Error on a kernel's fault.
   std::variant<std::vector<Tensor>, Mismatch> run(std::span<const Tensor> inputs,
                                                   const LaunchObserver &observer = nullptr) const;
 

@@ -31,8 +31,10 @@ void pick(const std::vector<T> &values, const std::vector<uint32_t> &ids, std::v
 Frame::Frame(const Plan &plan, const CodeTable &code, unsigned threads, Work work)
     : plan(plan), code(code), threadLimit(threads ? threads : usableCores()),
       skipsWork(work == Work::Skipped), blocks(plan.blocks.size()) {
-  for (const Port &port : plan.outputs)
+  for (const Port &port : plan.outputs) {
     updatedInputs.push_back(updatedInput(plan, port));
+    ties.push_back(findTie(plan, port));
+  }
   for (BlockId id = 0; id < blocks.size(); ++id) {
     BoundBlock &block = blocks[id];
     auto addLaunch = [&](const Launch &launch) {
@@ -160,6 +162,10 @@ std::vector<Tensor> Frame::run(std::span<const Tensor> inputs, const LaunchObser
     if (std::optional<size_t> updated = updatedInputs[outputs.size()]) {
       requireNoOverlap(plan, inputs, sizeValues, *updated);
       outputs.push_back(inputs[*updated]);
+      continue;
+    }
+    if (const Tie *tie = ties[outputs.size()]) {
+      pick(sizeValues, port.sizes, outputs.emplace_back(inputs[tie->input]).sizes);
       continue;
     }
     std::vector<int64_t> shape;

@@ -32,7 +32,8 @@ public:
 
   /// Gets the buffers of each launch or copy that has just run.
   using AfterStep = std::function<void(std::span<const BufferId>)>;
-  /// Both need a bound frame, and the code for its variants loaded.
+  /// Both need a bound frame, and the code for its variants loaded. Tied inputs must come from a
+  /// CacheLease.
   void runInit(std::span<const Tensor> inputs, const AfterStep &after);
   std::vector<Tensor> run(std::span<const Tensor> inputs, const LaunchObserver &observer);
 
@@ -131,6 +132,8 @@ private:
   std::optional<std::vector<Tensor>> boundInputs;
   /// For each output, the input that it updates, if any.
   std::vector<std::optional<size_t>> updatedInputs;
+  /// For each output, its tie or null.
+  std::vector<const Tie *> ties;
   std::vector<int64_t> sizeValues;
   /// By BlockId.
   std::vector<BoundBlock> blocks;

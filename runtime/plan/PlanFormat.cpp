@@ -101,6 +101,12 @@ template <> constexpr auto fields<Guard> = std::tuple{
     field(1, &Guard::margin),
     field(2, &Guard::message),
 };
+template <> constexpr auto fields<Tie> = std::tuple{
+    field(1, &Tie::input),
+    field(2, &Tie::output),
+    field(3, &Tie::axis),
+    field(4, &Tie::capacity),
+};
 template <> constexpr auto fields<Plan> = std::tuple{
     field(1, &Plan::cpuFeatures),
     field(2, &Plan::sizes),
@@ -111,6 +117,7 @@ template <> constexpr auto fields<Plan> = std::tuple{
     field(7, &Plan::blocks),
     field(8, &Plan::code),
     field(9, &Plan::device),
+    field(10, &Plan::ties),
 };
 // clang-format on
 
@@ -129,6 +136,7 @@ constexpr tagged::Feature<Plan> features[] = {
     {"chains", hasChains},
     {"devices", [](const Plan &plan) { return plan.device != DeviceKind::Cpu; }},
     {"storage types", hasStorageTypes},
+    {"ties", [](const Plan &plan) { return !plan.ties.empty(); }},
 };
 
 constexpr std::string_view magic = "\x89"

@@ -29,9 +29,11 @@ public:
       checkSizeOp(plan.sizes[id], id);
     for (const Port &port : plan.inputs)
       checkPort(port, Buffer::Kind::Input);
+    for (const Tie &tie : plan.ties)
+      checkTie(tie);
     for (const Port &port : plan.outputs) {
       // The input's own port has been counted.
-      bool updates = updatedInput(plan, port).has_value();
+      bool updates = updatedInput(plan, port) || findTie(plan, port);
       if (updates)
         hasPort[port.buffer] = false;
       checkPort(port, updates ? Buffer::Kind::Input : Buffer::Kind::Output);
@@ -91,6 +93,20 @@ private:
     require(checkBuffer(port.buffer, mainBlock).kind == kind && !hasPort[port.buffer],
             "a port needs an input or output buffer of its own");
     hasPort[port.buffer] = true;
+  }
+
+  void checkTie(const Tie &tie) const {
+    requireIndex(tie.input, plan.inputs.size(), "input");
+    requireIndex(tie.output, plan.outputs.size(), "output");
+    const Port &past = plan.inputs[tie.input];
+    const Port &present = plan.outputs[tie.output];
+    requireIndex(tie.axis, past.sizes.size(), "axis");
+    checkSize(tie.capacity);
+    require(plan.device == DeviceKind::Cpu, "it has a tie on a device");
+    require(past.buffer == present.buffer && past.type == present.type &&
+                past.sizes.size() == present.sizes.size() && findTie(plan, past) == &tie &&
+                std::ranges::count(plan.outputs, past.buffer, &Port::buffer) == 1,
+            "a tie needs one input and one output that are alike and share a buffer");
   }
 
   void checkBlock(BlockId block) const {

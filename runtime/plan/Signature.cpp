@@ -160,8 +160,13 @@ std::optional<Mismatch> matchInputs(const Plan &plan, std::span<const Tensor> in
     fail("the model's sizes overflow 64 bits for the inputs {}; use smaller inputs",
          listSome(inputs, describe));
 
+  // A tied input with other strides is copied.
+  std::vector<bool> isTied(inputs.size());
+  for (const Tie &tie : plan.ties)
+    isTied[tie.input] = true;
   for (size_t i = 0; i < inputs.size(); ++i)
-    if (Complaint complaint = checkStrides(plan.inputs[i], inputs[i], sizes))
+    if (Complaint complaint =
+            isTied[i] ? std::nullopt : checkStrides(plan.inputs[i], inputs[i], sizes))
       return Mismatch{Mismatch::Kind::Strides, *complaint};
   for (const Guard &guard : plan.guards)
     if (sizes[guard.margin] < 0)

@@ -16,6 +16,7 @@ AT(fusec_port, ndim, 12);
 AT(fusec_port, shape, 16);
 AT(fusec_port, size_names, 24);
 AT(fusec_port, updated_input, 32);
+AT(fusec_port, tied_input, 36);
 AT(fusec_launch, name, 0);
 AT(fusec_launch, device, 8);
 AT(fusec_launch, ops, 16);

@@ -110,6 +110,20 @@ CLI::App &addCommand(CLI::App &app, Arguments &arguments, const std::string &nam
       ->take_all()
       ->allow_extra_args(false)
       ->type_name("WHAT");
+  command
+      .add_option_function<std::vector<std::string>>(
+          "--tie",
+          [&options](const std::vector<std::string> &pairs) {
+            for (llvm::StringRef pair : pairs)
+              options["tie." + pair.rsplit('=').first.str()] = pair.rsplit('=').second;
+          },
+          "Append an output to an input in place, as in 'present.*=past_key_values.*'")
+      ->take_all()
+      ->allow_extra_args(false)
+      ->type_name("OUTPUT=INPUT")
+      ->check([](const std::string &pair) {
+        return namesValues(pair) ? "" : fmt::format("expected OUTPUT=INPUT, got '{}'", pair);
+      });
   command.add_flag_callback(
       "--no-halide", [&options] { options["halide"] = "false"; }, "Form no stencil kernels");
   command.add_flag_callback(

@@ -62,7 +62,8 @@ private:
     std::optional<PipelineStep> step = wrongLaunch ? std::nullopt : firstWrongStep();
     if (step && step != PipelineStep::Fused)
       return {Pass, passOf(*step), fmt::format("the pass {}", passOf(*step)),
-              firstCure({step == PipelineStep::Simplified ? "quantized" : "",
+              firstCure({step == PipelineStep::Simplified ? "sibling-matmul" : "",
+                         step == PipelineStep::Simplified ? "quantized" : "",
                          step == PipelineStep::Packed ? "pack" : "",
                          step == PipelineStep::Stencils ? "stencil" : ""})};
 

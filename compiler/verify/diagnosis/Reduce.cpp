@@ -144,6 +144,8 @@ public:
       : snapshots(snapshots), graph(snapshots.all().front().function()), options(std::move(given)) {
     // The ops get other places.
     options.disabled.pairs.clear();
+    // The graph has its ties built in, and an excerpt has other names.
+    options.ties.clear();
     const Snapshots::Snapshot &snapshot = snapshots.all().front();
     std::vector<Tensor> arguments = snapshots.argumentsOf(snapshot);
     for (auto [argument, value] : llvm::zip_equal(graph.getArguments(), arguments))

@@ -2,6 +2,7 @@
 
 #include "compiler/driver/Pipeline.h"
 #include "compiler/support/Diagnostics.h"
+#include "runtime/execution/Caches.h"
 #include "runtime/support/Fork.h"
 
 #include "mlir/Parser/Parser.h"
@@ -36,10 +37,13 @@ Snapshots::Snapshots(Source source, std::span<const Tensor> inputs) : inputs(inp
 
 std::vector<Tensor> Snapshots::argumentsOf(const Snapshot &snapshot) const {
   func::FuncOp function = snapshot.function();
+  const Plan &plan = compiled->executable().plan();
   std::vector<Tensor> arguments(inputs.begin(), inputs.end());
   for (auto [index, tensor, type] : llvm::enumerate(arguments, function.getArgumentTypes())) {
     tensor.type = reference::dtypeOf(type);
-    if (function.getArgAttr(index, kShapeAttr)) {
+    if (const Tie *tie = findTie(plan, plan.inputs[index])) {
+      tensor = copyWithRoom(tensor, tie->axis, reference::sizesOf(type, symbolValues)[tie->axis]);
+    } else if (function.getArgAttr(index, kShapeAttr)) {
       tensor.sizes = reference::sizesOf(type, symbolValues);
       tensor.strides = {1};
     }
