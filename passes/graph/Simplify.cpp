@@ -13,6 +13,7 @@
 #include "passes/common/GraphUtils.h"
 #include "passes/common/Passes.h"
 #include "passes/graph/Fold.h"
+#include "passes/graph/SinkGather.h"
 #include "passes/stages/Lowering.h"
 
 #include "mlir/IR/IRMapping.h"
@@ -95,7 +96,7 @@ private:
     for (auto [index, size] : llvm::zip_equal(gather.getIndices(), sizesOf(gather.getSource()))) {
       std::optional<Expr> known = indexWithin(index, size, ranges);
       if (!known)
-        return nullptr;
+        return gatherBeforeWidening(builder, gather);
       map.push_back(*known);
     }
     return builder.view(gather.getSource(), sizes, map);

@@ -164,6 +164,15 @@ func.func @quantization(%x: tensor<3xf32>, %s: tensor<f32>, %levels: tensor<3xi3
   // expected-error @below {{"dequantize" needs integers that i32 holds in operand 0}}
   fuse.composite "dequantize"(%levels, %s) {unsigned} : (tensor<3xi32>, tensor<f32>) -> tensor<3xf32>
 
+  // expected-error @below {{"quantize" needs the option 'bits' to be at most the width of its result}}
+  fuse.composite "quantize"(%x, %s) {bits = 9} : (tensor<3xf32>, tensor<f32>) -> tensor<3xi8>
+
+  // expected-error @below {{"encode_float" needs the option 'format'}}
+  fuse.composite "encode_float"(%x) : (tensor<3xf32>) -> tensor<3xi8>
+
+  // expected-error @below {{"decode_float" needs i8 in operand 0}}
+  fuse.composite "decode_float"(%levels) {format = "f8e5m2"} : (tensor<3xi32>) -> tensor<3xf32>
+
   // expected-error @below {{"dequantize" needs floats in operand 1}}
   fuse.composite "dequantize"(%levels, %levels) : (tensor<3xi32>, tensor<3xi32>) -> tensor<3xf32>
   return

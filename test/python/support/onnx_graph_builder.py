@@ -18,6 +18,7 @@ from dataclasses import dataclass
 import ml_dtypes
 import numpy as np
 import onnx
+import onnx.reference
 import onnxruntime
 from onnx import helper, numpy_helper
 from onnxruntime.capi import onnxruntime_pybind11_state as errors
@@ -25,6 +26,15 @@ from onnxruntime.capi import onnxruntime_pybind11_state as errors
 F16, BF16, F32, F64 = map(np.dtype, (np.float16, ml_dtypes.bfloat16, np.float32, np.float64))
 BOOL, I32, I64 = map(np.dtype, (bool, np.int32, np.int64))
 FLOATS = (F16, BF16, F32, F64)
+SMALL_INTEGERS = [np.dtype(getattr(ml_dtypes, name)) for name in ("int4", "uint4", "int2", "uint2")]
+FLOAT8 = [np.dtype(f"float8_{name}") for name in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz")]
+FLOAT4, POWERS = np.dtype(ml_dtypes.float4_e2m1fn), np.dtype(ml_dtypes.float8_e8m0fnu)
+# ONNX Runtime takes these from no NumPy array.
+STORAGE_TYPES = (*SMALL_INTEGERS, *FLOAT8, FLOAT4, POWERS)
+I8, U8 = np.dtype(np.int8), np.dtype(np.uint8)
+CONTRIB = "com.microsoft"
+# These may round their operands of bf16, which other ops get in f32.
+PRODUCTS = ("Attention", "Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul")
 # In units of the type's epsilon: 8 times the 4 ulp of an elementary function.
 NUDGE = 32
 TRIALS = 5
@@ -46,7 +56,8 @@ REFUSALS = (
 
 
 def wrap(graph, opset):
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
+    opsets = [helper.make_opsetid("", opset), helper.make_opsetid(CONTRIB, 1)]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
 
 @functools.cache
@@ -118,8 +129,15 @@ class Value:
         return (nominal - reach).astype(self.dtype), (nominal + reach).astype(self.dtype)
 
 
+def flipped(array):
+    """Levels of i8 as those of u8 that are 128 higher, and the reverse."""
+    return np.asarray(array.view(U8) ^ 128).view(U8 if array.dtype == I8 else I8)
+
+
 def is_settled(runs):
     def outline(array):
+        if array.dtype in STORAGE_TYPES:
+            return array.astype(F32)
         return np.where(np.isfinite(array), 0, array) if array.dtype.kind == "f" else array
 
     first = outline(runs[0])
@@ -202,20 +220,33 @@ class Graph(random.Random):
             return self.constant(self.data(shape, dtype, plant=self.chance(0.1)), dtype)
         return self.input(dims, dtype)
 
-    def session(self, node, operands):
-        """Runs one node of ONNX Runtime, on a list of arrays."""
-        ports = {v.name: helper.make_tensor_value_info(v.name, code(held(v.dtype)), [None] * v.rank)
-                 for v in operands}  # fmt: skip
+    def session(self, node, operands, *, by_onnx=False, unsigned=False):
+        """Runs one node of ONNX Runtime or of ONNX's reference, on a list of arrays."""
+        stored = {v.name for v in operands if v.dtype in STORAGE_TYPES and not by_onnx}
+        fed = {v.name: v for v in operands if v.name not in stored}
+        types = {k: U8 if unsigned and v.dtype == I8 else held(v.dtype) for k, v in fed.items()}
+        ports = [helper.make_tensor_value_info(k, code(types[k]), [None] * v.rank)
+                 for k, v in fed.items()]  # fmt: skip
         results = [helper.make_empty_tensor_value_info(name) for name in node.output]
-        model = wrap(helper.make_graph([node], "node", list(ports.values()), results), self.opset)
-        session = onnxruntime.InferenceSession(model.SerializeToString(), OPTIONS)
-        names = [v.name for v in operands]
-        return lambda arrays: session.run(None, dict(zip(names, arrays, strict=True)))
+        weights = [constant for constant in self.constants if constant.name in stored]
+        model = wrap(helper.make_graph([node], "node", ports, results, weights), self.opset)
+        if by_onnx:
+            session = onnx.reference.ReferenceEvaluator(model)
+        else:
+            session = onnxruntime.InferenceSession(model.SerializeToString(), OPTIONS)
+
+        def run(arrays):
+            given = {v.name: a for v, a in zip(operands, arrays, strict=True) if v.name in fed}
+            if unsigned:
+                given = {k: flipped(a) if a.dtype == I8 else a for k, a in given.items()}
+            return session.run(None, given)
+
+        return run
 
     def nudged(self, arrays, floor=0.0):
         """The last trial goes against the first, so that one of them crosses any near threshold."""
         first = arrays[0]
-        if first.dtype.kind != "f":
+        if first.dtype not in FLOATS:
             return arrays
         signs = self.numbers.uniform(0.5, 1, (TRIALS, *first.shape))
         signs *= self.numbers.choice([-1, 1], signs.shape)
@@ -224,6 +255,15 @@ class Graph(random.Random):
         steps = NUDGE * np.finfo(first.dtype).eps * signs * (abs(trials) + floor)
         moved = np.where(np.isfinite(trials), trials + steps, trials).astype(first.dtype)
         return [first, *(np.asarray(trial) for trial in moved)]
+
+    def roughened(self, arrays):
+        """Moves the trials by as much as a rounding to bf16 can, and the last one as it does."""
+        first, *trials = arrays
+        if first.dtype != F32:
+            return arrays
+        signs = self.numbers.choice([-1, 1], (TRIALS, *first.shape))
+        moved = [np.asarray(t * (1 + 2.0**-9 * s), F32) for t, s in zip(trials, signs, strict=True)]
+        return [first, *moved[:-1], trials[-1].astype(BF16).astype(F32)]
 
     def add(self, op, *inputs, outputs=1, captures=(), **settings):
         """Adds a node, and gives its first result. An input may be None. The settings are its
@@ -234,7 +274,12 @@ class Graph(random.Random):
         jumps     Its floats are discrete, like integers.
         reference Takes ONNX Runtime's node and the arrays, and gives the results in its place.
         dtype     The type of the first result, if that is f16 or bf16 and no operand's.
+        shaken    Constants that the trials nudge too.
+        by_onnx   ONNX's reference runs it, which takes the storage types.
+        unsigned  ONNX Runtime gets u8 for i8, since it multiplies only those exactly on every CPU.
         """
+        how = {key: settings.pop(key, False) for key in ("by_onnx", "unsigned")}
+        shaken = settings.pop("shaken", ())
         floor, reference = settings.pop("floor", None), settings.pop("reference", None)
         moves, jumps = settings.pop("moves", False), settings.pop("jumps", False)
         operands = [*filter(None, inputs), *captures]
@@ -242,10 +287,14 @@ class Graph(random.Random):
         names = [self.fresh_name() for _ in range(outputs)]
         node = helper.make_node(op, [v.name if v else "" for v in inputs], names, **settings)
         read = operands if moves else [v.unrounded or v for v in operands]
+        rounds = op in PRODUCTS and narrow == BF16
         try:
-            run = self.session(node, operands)
+            run = self.session(node, operands, **how)
             compute = (lambda arrays: reference(run, *arrays)) if reference else run
-            calls = [self.trials(compute, read, call, floor) for call in range(self.call_count)]
+            calls = [
+                self.trials(compute, read, call, floor, shaken, rounds)
+                for call in range(self.call_count)
+            ]
         except REFUSALS as error:
             raise Unfit from error
         results = []
@@ -261,16 +310,18 @@ class Graph(random.Random):
         self.values += results
         return results[0]
 
-    def trials(self, compute, operands, call, floor):
+    def trials(self, compute, operands, call, floor, shaken, rounds_to_bf16):
         """For each result, its runs."""
         is_exact = floor is None and all(len(v.calls[call]) == 1 for v in operands)
         count = 1 if is_exact else 1 + TRIALS
         columns = [(v.calls[call] * count)[:count] for v in operands]
         if floor is not None:
             columns = [
-                column if v.is_constant else self.nudged(column)
+                column if v.is_constant and v not in shaken else self.nudged(column)
                 for v, column in zip(operands, columns, strict=True)
             ]
+        if rounds_to_bf16:
+            columns = [self.roughened(column) for column in columns]
         rows = [compute(arrays) for arrays in zip(*columns, strict=True)]
         results = [list(map(np.asarray, runs)) for runs in zip(*rows, strict=True)]
         need(all(run.shape == runs[0].shape for runs in results for run in runs))

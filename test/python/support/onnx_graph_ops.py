@@ -238,18 +238,6 @@ def cast(g, x):
     return y
 
 
-@step()
-def quantize(g, x):
-    need(x.dtype == F32 and x.everywhere(lambda v: abs(v) < 1e6))
-    axis = any_axis(g, x)
-    shape = [size(x.dims[axis])] if g.opset >= 13 and g.chance() else []
-    settings = {"axis": axis} if shape else {}
-    scale = g.constant(2.0 ** g.numbers.integers(-5, 0, shape), F32)
-    zero = g.constant(g.numbers.integers(0, 9, shape), g.choice(INTEGERS[2:6]))
-    g.add("DequantizeLinear", g.add("QuantizeLinear", x, scale, zero, **settings), scale, zero,
-          **settings)  # fmt: skip
-
-
 # Along axes
 
 

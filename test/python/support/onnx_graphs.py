@@ -13,16 +13,20 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import fusec
 import numpy as np
 import onnx
+import onnx_graph_quantized
 import seeds
-from onnx_graph_builder import BF16, BOOL, F16, F32, F64, Graph, Unfit
+from onnx_graph_builder import BF16, BOOL, F16, F32, F64, STORAGE_TYPES, Graph, Unfit
 from onnx_graph_ops import INTEGERS, STEPS, as_image
+
+ALL_STEPS = STEPS + onnx_graph_quantized.STEPS
 
 
 def take_step(g, step, start):
     """Whether it fitted. It gets several tries, or the steps that always fit would prevail."""
     nodes, values = len(g.nodes), len(g.values)
     for attempt in range(10):
-        x = g.choice(g.values[-1:] * 6 + g.values[-4:] + [start])
+        usable = [v for v in g.values if v.dtype not in STORAGE_TYPES]
+        x = g.choice(usable[-1:] * 6 + usable[-4:] + [start])
         try:
             step(g, x if attempt < 7 else as_image(g, x))
             return True
@@ -43,7 +47,7 @@ def generate(seed):
             )
     wanted = g.randint(2, 7)
     while wanted:
-        wanted -= take_step(g, g.choice(STEPS), start)
+        wanted -= take_step(g, g.choice(ALL_STEPS), start)
     return g.finish()
 
 
@@ -59,6 +63,8 @@ def difference(got, value, call):
     low, high = map(np.asarray, value.bounds(call))
     if (got.dtype, got.shape) != (low.dtype, low.shape):
         return f"is {got.dtype}{list(got.shape)}, not {low.dtype}{list(low.shape)}"
+    if got.dtype in STORAGE_TYPES:
+        got, low, high = (array.astype(F32) for array in (got, low, high))
     right = ((low <= got) & (got <= high)) | (np.isnan(got) & np.isnan(low))
     if right.all():
         return None
