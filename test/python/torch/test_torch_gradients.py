@@ -334,3 +334,28 @@ def test_forward_mode_keeps_its_tangent():
         warnings.simplefilter("ignore", FallbackWarning)
         result = fast(forward_ad.make_dual(x, torch.ones(5)))
         assert_close(forward_ad.unpack_dual(result).tangent, x.cos() * 2)
+
+
+@pytest.mark.parametrize("kind", ["plain", "causal", "mask", "grouped"])
+def test_attention_in_bfloat16_has_no_fallback(kind):
+    torch.manual_seed(0)
+    mask = torch.rand(2, 1, 19, 27) < 0.7
+    mask[:, :, 3] = False
+    settings = {
+        "plain": {},
+        "causal": {"is_causal": True, "scale": 0.3},
+        "mask": {"attn_mask": mask},
+        "grouped": {"enable_gqa": True},
+    }[kind]
+    heads = 2 if kind == "grouped" else 4
+    shapes = [(2, 4, 19, 16), (2, heads, 27, 16), (2, heads, 27, 16)]
+    inputs = [randn(shape).bfloat16().requires_grad_() for shape in shapes]
+    gradient = randn(shapes[0]).bfloat16()
+
+    def block(*operands):
+        return F.scaled_dot_product_attention(*operands, **settings)
+
+    with falling_back():
+        got = torch.autograd.grad(compiled(block)(*inputs), inputs, gradient)
+    want = torch.autograd.grad(block(*(x.double() for x in inputs)), inputs, gradient.double())
+    assert_close(got, want, rtol=0.02, atol=0.02)
