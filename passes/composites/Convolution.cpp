@@ -109,7 +109,7 @@ private:
     return floorDiv(channels, groups);
   }
 
-  Value channelsLast() { return moveAxis(b, b.widen(b.operand(0)), 1, rank + 1); }
+  Value channelsLast() { return b.widen(moveAxis(b, b.operand(0), 1, rank + 1)); }
 
   Value spreadOut(Value x, size_t axis, int64_t stride) {
     if (stride == 1)

@@ -33,6 +33,29 @@ constexpr unsigned kMaxMapComplexity = 600;
 constexpr size_t kMaxConcatParts = 64;
 constexpr size_t kConcatGroup = 16;
 
+/// Whether a matmul's operand is an argument that may change: as it is, or widened or dequantised.
+bool changes(Value operand) {
+  // A dequantisation has no more, and a long formula is no longer bound by memory.
+  constexpr size_t kMostValues = 32;
+  auto unviewed = [](Value value) {
+    auto view = value.getDefiningOp<ViewOp>();
+    return view ? view.getSource() : value;
+  };
+  SmallVector<Value> values = {unviewed(operand)};
+  bool hasNarrow = false;
+  for (size_t next = 0; next < std::min(values.size(), kMostValues); ++next) {
+    Value value = values[next];
+    Type element = elementTypeOf(value);
+    hasNarrow |= !element.isInteger(1) && byteWidthOf(element) < 4;
+    if (isa<BlockArgument>(value) && !isFrozen(value) && (next == 0 || hasNarrow))
+      return true;
+    if (Operation *op = value.getDefiningOp(); op && isElementwise(op))
+      for (Value input : op->getOperands())
+        values.push_back(unviewed(input));
+  }
+  return false;
+}
+
 /// Gives the value that replaces an op's result, or null. New ops go before the op.
 class Rewriter {
 public:
@@ -125,11 +148,6 @@ private:
       return llvm::all_of(llvm::zip_equal(letters.result, sizes), [&](auto axis) {
         return std::get<1>(axis) == 1 || own.contains(std::get<0>(axis));
       });
-    };
-    auto changes = [](Value operand) {
-      auto view = operand.getDefiningOp<ViewOp>();
-      Value source = view ? view.getSource() : operand;
-      return isa<BlockArgument>(source) && !isFrozen(source);
     };
     if (!(isReadOnce(letters.lhs) && (isReadOnce(letters.rhs) || changes(contract.getLhs()))) &&
         !(isReadOnce(letters.rhs) && changes(contract.getRhs())))

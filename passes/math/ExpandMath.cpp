@@ -92,11 +92,15 @@ private:
   std::optional<Lanes> expandOnBits(Operation *op);
   Results computeWide(Operation *op);
   Value roundToBf16(Operation *op);
+  bool holdsBf16(Value wide);
+  bool keepsBf16(Operation *op);
 
   Emitter emitter;
   SmallVector<arith::BitcastOp> castsFromBits;
   /// For a bf16 result, the same number without the detour through narrow lanes.
   DenseMap<Value, Value> asF32;
+  /// The f32 values that are bf16 numbers, as after a ReLU of one. They need no rounding.
+  DenseSet<Value> widenedBf16;
 };
 
 /// Narrow floats as i16, and anything else as it is.
@@ -175,10 +179,28 @@ Results Expander::computeWide(Operation *op) {
   return {Lanes(emitter, wide->getResult(0))};
 }
 
+bool Expander::holdsBf16(Value wide) {
+  if (std::optional<double> number = Lanes(emitter, wide).constantFloat())
+    return (std::bit_cast<uint32_t>(static_cast<float>(*number)) & 0xffff) == 0;
+  return widenedBf16.contains(wide);
+}
+
+/// Whether an op's result is f32, and a bf16 number.
+bool Expander::keepsBf16(Operation *op) {
+  if (!resultElement(op).isF32())
+    return false;
+  if (isa<arith::ExtFOp>(op))
+    return getElementTypeOrSelf(op->getOperand(0)).isBF16();
+  return isa<arith::SelectOp, arith::MaximumFOp, arith::MinimumFOp>(op) &&
+         llvm::all_of(op->getOperands().take_back(2), [&](Value x) { return holdsBf16(x); });
+}
+
 Value Expander::roundToBf16(Operation *op) {
   bool hasShortPayload = emitter.features.keepsPayloads &&
                          isa<arith::AddFOp, arith::SubFOp, arith::MulFOp, arith::DivFOp>(op);
-  Lanes rounded = roundAsBf16(computeWide(op).front(), hasShortPayload);
+  Lanes wide = computeWide(op).front();
+  Lanes rounded =
+      widenedBf16.contains(wide.value()) ? wide.bits() : roundAsBf16(wide, hasShortPayload);
   Value result = fromBits(resize(rounded >> 16, 16), resultElement(op));
   asF32[result] = (rounded & -0x10000).asFloat().value();
   return result;
@@ -187,8 +209,12 @@ Value Expander::roundToBf16(Operation *op) {
 void Expander::expand(Operation *op) {
   dropFlags(op);
   bool isNarrow = hasNarrowFloats(op);
-  if (!isNarrow && !formulaFor(op))
+  bool givesBf16 = keepsBf16(op);
+  if (!isNarrow && !formulaFor(op)) {
+    if (givesBf16)
+      widenedBf16.insert(op->getResult(0));
     return;
+  }
   emitter.setLoc(op->getLoc());
   emitter.setInsertionPoint(op);
   Type element = resultElement(op);
@@ -201,6 +227,8 @@ void Expander::expand(Operation *op) {
     for (Lanes result : computeWide(op))
       replacements.push_back(
           fromBits(isNarrowFloat(element) ? narrow(result, element) : result, element));
+  if (givesBf16)
+    widenedBf16.insert(replacements.front());
   op->replaceAllUsesWith(replacements);
   op->erase();
 }

@@ -80,7 +80,7 @@ public:
   void loadDialects(MLIRContext &context) const override { loadCodegenDialects(context); }
   bool skipsDiscardedRows() const override { return true; }
   bool multipliesBf16() const override {
-    return wanted.features.has(Feature::Avx512Bf16) || wanted.features.has(Feature::AmxBf16);
+    return wanted.features.contains({Feature::Avx512f, Feature::Avx512Bf16});
   }
   std::unique_ptr<Pass> createPackPass() const override {
     return createPackWeightsPass(wanted.spelling());

@@ -122,3 +122,14 @@ func.func @other_ops_are_left_alone(%x: tensor<4xf32>, %n: i64) -> (tensor<4xf32
   %m = llvm.sdiv %n, %n : i64
   return %y, %m : tensor<4xf32>, i64
 }
+
+// CHECK-LABEL: func.func @a_relu_of_bf16_is_not_rounded
+// CHECK-NOT:     arith.addi
+// CHECK:         return
+func.func @a_relu_of_bf16_is_not_rounded(%x: vector<2xbf16>, %keep: vector<2xi1>) -> vector<2xbf16> {
+  %zero = arith.constant dense<0.0> : vector<2xf32>
+  %wide = arith.extf %x : vector<2xbf16> to vector<2xf32>
+  %kept = arith.select %keep, %wide, %zero : vector<2xi1>, vector<2xf32>
+  %y = arith.truncf %kept : vector<2xf32> to vector<2xbf16>
+  return %y : vector<2xbf16>
+}

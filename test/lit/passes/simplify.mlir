@@ -80,3 +80,13 @@ func.func @proved_and_repeated_guards_go() attributes {fuse.symbols = #fuse.symb
   fuse.require n le 8, "second"
   return
 }
+
+// One row gains nothing from tiles, and these weights cannot be packed in advance.
+// CHECK-LABEL: func.func @one_row_meets_changing_levels
+// CHECK-NOT:     fuse.contract
+// CHECK:         fuse.reduce sum
+func.func @one_row_meets_changing_levels(%x: tensor<1x8xf32>, %levels: tensor<9x8xi8>) -> tensor<1x9xf32> {
+  %w = arith.sitofp %levels : tensor<9x8xi8> to tensor<9x8xf32>
+  %y = fuse.contract "mk,nk->mn" %x, %w : tensor<1x8xf32>, tensor<9x8xf32> -> tensor<1x9xf32>
+  return %y : tensor<1x9xf32>
+}
