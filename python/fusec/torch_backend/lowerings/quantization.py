@@ -136,7 +136,7 @@ def _as_levels(b: Builder, zero_points: Value, dtype: torch.dtype) -> Value:
 
 
 def _dequantize(b: Builder, x: Value, scales: Value, zero_points: Operand) -> Value:
-    """The ops of the composite "dequantize", for any scales and zero points that broadcast to `x`."""
+    """As the composite "dequantize", for any scales and zero points that broadcast to `x`."""
     real = torch.float64 if b.dtype == torch.float64 else torch.float32
     is_tensor = isinstance(zero_points, Value)
     if x.dtype.is_floating_point or (is_tensor and zero_points.dtype.is_floating_point):
