@@ -92,6 +92,12 @@ def test_a_stored_artifact_keeps_its_types(suffix):
     assert types == ["bool", *integers, "float16", "bfloat16", "float32", "float64"]
 
 
+def test_a_stored_artifact_keeps_its_storage_types():
+    types = [port[1] for port in fusec.load(ARTIFACTS / "storage.o").inputs]
+    floats = [f"float8_{name}" for name in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")]
+    assert types == ["int4", "uint4", "int2", "uint2", "float4_e2m1fn", *floats]
+
+
 @pytest.mark.parametrize(
     ("call", "name", "value", "message"),
     [

@@ -5,7 +5,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
-from onnx_graph_builder import flipped
+from onnx_graph_builder import FLOAT4, FLOAT8, POWERS, SMALL_INTEGERS, flipped
 from onnx_support import assert_same, run_reference
 from onnxruntime import quantization
 from onnxruntime.quantization import QuantFormat, QuantType
@@ -82,6 +82,44 @@ def test_a_quantized_softmax_is_along_the_last_axis_by_default():
     model = parse(text, s=np.float32(0.02), t=np.float32(1 / 256), z=np.uint8(0))
     x = levels(np.uint8, 2, 3, 4)
     assert_same(run(model, x=x), run_reference(model.SerializeToString(), {"x": x}))
+
+
+def test_floats_of_8_bits_are_multiplied():
+    text = "(float8e4m3fn[3, 5] x) => (y) { y = QLinearMatMul(x, s, zx, w, s, zw, s, zx) }"
+    x, w = normal(3, 5).astype(FLOAT8[0]), normal(5, 4).astype(FLOAT8[2])
+    model = parse(text, w=w, s=np.float32(0.5), zx=np.zeros((), x.dtype), zw=np.ones((), w.dtype))
+    want = (x.astype(float) @ (w.astype(float) - 1) / 2).astype(x.dtype)
+    assert_same(run(model, x=x), [want])
+
+
+def test_blocks_with_powers_of_two_as_scales():
+    text = """(float[3, 64] x) => (y) {
+        q = QuantizeLinear<block_size = 32, output_dtype = 23>(x, s)
+        y = DequantizeLinear<block_size = 32, output_dtype = 1>(q, s) }"""
+    x, s = normal(3, 64), np.float32(2) ** np.arange(-3, 3).reshape(3, 2)
+    each = np.float32(s.repeat(32, 1))
+    want = (x / each).astype(FLOAT4).astype(np.float32) * each
+    assert_same(run(parse(text, 25, s=s.astype(POWERS)), x=x), [want])
+
+
+@pytest.mark.parametrize(("block", "shape"), [(16, (90, 3)), (0, (90, 1)), (16, (1, 3))])
+@pytest.mark.parametrize("dtype", [FLOAT4, FLOAT8[0]], ids=str)
+def test_a_table_of_small_floats(dtype, block, shape):
+    text = f"""(int32[n] i) => (y) {{
+        y = com.microsoft.GatherBlockQuantized<block_size = {block}>(w, i, s) }}"""
+    w, s, i = normal(90, 48).astype(dtype), normal(*shape), np.int32([3, -1, 0])
+    want = w.astype(np.float32) * s.repeat(block or 48, 1)
+    assert_same(run(parse(text, 25, w=w, s=s), i=i), [want[i]])
+
+
+@pytest.mark.parametrize("width", [64, 63])
+@pytest.mark.parametrize("dtype", [np.dtype(np.int8), SMALL_INTEGERS[0]], ids=str)
+def test_a_table_is_not_dequantized_whole(dtype, width):
+    text = "(int64[2] i) => (y) { t = DequantizeLinear<axis = 0>(w, s) y = Gather(t, i) }"
+    w, s, i = levels(np.int8, 2000, width).astype(dtype), normal(2000), np.array([1999, 5])
+    program = fusec.compile(parse(text, w=w, s=s).SerializeToString())
+    assert_same(program(i), [(w.astype(np.float32) * s[:, None])[i]])
+    assert program.dry_run(i)["allocated_bytes"] < w.size / 10
 
 
 def test_a_gather_reports_an_index_out_of_a_dequantized_table():

@@ -170,3 +170,22 @@ def test_the_command_reads_and_writes_their_bits(tmp_path):
     np.save(tmp_path / "x.npy", x.astype(np.float32))
     with pytest.raises(onnx_support.Refusal, match="takes the bits of f8e4m3fn as u8"):
         onnx_support.fusec("run", path, "--input", given)
+
+
+def test_saved_ir_keeps_the_types_of_its_ports():
+    x = every_value(SMALL_INTEGERS[0])
+    model = model_of([helper.make_node("Identity", ["x"], ["y"])], {"x": x})
+    text = fusec.compile(model.SerializeToString()).text("fused")
+    assert_same_numbers(fusec.compile(text.encode())(x)[0], x)
+    with pytest.raises(fusec.Error, match="must name a type such as"):
+        fusec.compile(text.replace('"i4"', '"i3"').encode())
+
+
+def test_pytorch_passes_floats_of_8_bits():
+    torch = pytest.importorskip("torch")
+    node = helper.make_node("Cast", ["x"], ["y"], to=onnx.TensorProto.FLOAT8E5M2)
+    model = model_of([node], {"x": np.zeros(2, FLOAT8[0])})
+    (y,) = fusec.compile(model.SerializeToString())(
+        torch.tensor([-1.5, 448]).to(torch.float8_e4m3fn)
+    )
+    assert (y.dtype, y.float().tolist()) == (torch.float8_e5m2, [-1.5, 448])
