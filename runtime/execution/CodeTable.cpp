@@ -17,7 +17,7 @@ namespace fusec {
 void CodeTable::Unmap::operator()(std::byte *start) const { munmap(start, bytes); }
 
 CodeTable::CodeTable(std::span<const Code> stored, CodeSource compile)
-    : stored(stored), compile(std::move(compile)), functions(stored.size()) {
+    : stored(stored), compile(std::move(compile)), functions(stored.size()), images(stored.size()) {
   if (!this->compile && std::ranges::any_of(stored, [](auto &code) { return code.image.empty(); }))
     fail("the plan lacks some of its machine code; compile the model again");
 }
@@ -64,10 +64,12 @@ void CodeTable::install(std::span<const uint32_t> indices, std::span<const Code>
   for (size_t i = 0; plan && i < codes.size(); ++i)
     announceToPerf(*plan, indices[i], start + offsets[i], codes[i].image.size());
 
-  for (size_t i = 0; i < codes.size(); ++i)
+  for (size_t i = 0; i < codes.size(); ++i) {
+    images[indices[i]] = {start + offsets[i], codes[i].image.size()};
     functions[indices[i]].store(
         reinterpret_cast<KernelFunction>(start + offsets[i] + codes[i].entry),
         std::memory_order_release);
+  }
 }
 
 } // namespace fusec

@@ -28,6 +28,9 @@ public:
     return functions[index].load(std::memory_order_acquire);
   }
 
+  /// Of an entry that is loaded.
+  std::span<const std::byte> imageOf(uint32_t index) const { return images[index]; }
+
 private:
   struct Unmap {
     size_t bytes;
@@ -40,6 +43,7 @@ private:
   const Plan *plan = nullptr;
   CodeSource compile;
   std::vector<std::atomic<KernelFunction>> functions;
+  std::vector<std::span<const std::byte>> images;
   std::mutex mutex;
   std::vector<std::unique_ptr<std::byte, Unmap>> mappings;
 };

@@ -4,6 +4,7 @@
 #include "runtime/execution/CodeTable.h"
 #include "runtime/execution/DeviceRunner.h"
 #include "runtime/execution/Frame.h"
+#include "runtime/execution/PreparedWeights.h"
 #include "runtime/memory/Memory.h"
 #include "runtime/memory/WeightFile.h"
 #include "runtime/plan/PlanValidation.h"
@@ -113,18 +114,10 @@ struct Executable::State {
     code.load(codeNeeded(plan, sizes, !initialized.load(std::memory_order_acquire)));
   }
 
-  std::vector<MemoryBlock> placePrepared(std::span<const int64_t> sizes) {
-    std::vector<MemoryBlock> blocks;
-    for (size_t id = 0; id < plan.buffers.size(); ++id)
-      if (plan.buffers[id].kind == Buffer::Kind::Prepared)
-        shared[id] = blocks.emplace_back(sizes[plan.buffers[id].bytes]).data();
-    return blocks;
-  }
-
   /// Pins the weights that each step reads.
-  std::deque<std::vector<Tensor>> pinWeights(BlockId block) {
+  std::deque<std::vector<Tensor>> pinWeights(const Plan &of, BlockId block) {
     std::deque<std::vector<Tensor>> weights;
-    forEachUse(plan, block, [&](std::span<const BufferId> buffers) {
+    forEachUse(of, block, [&](std::span<const BufferId> buffers) {
       weights.emplace_back();
       for (BufferId id : weightsAmong(plan, buffers))
         weights.back().push_back(pinned(parameterFor(plan.buffers[id])));
@@ -133,26 +126,31 @@ struct Executable::State {
   }
 
   /// Runs the init block unless that is done. After a failure the next call tries again.
-  void initialize(std::span<const Tensor> inputs) {
+  void initialize(std::span<const Tensor> inputs, std::span<const int64_t> sizes) {
     if (initialized.load(std::memory_order_acquire))
       return;
     ForkSafeLock lock(initMutex);
     if (initialized.load(std::memory_order_relaxed))
       return;
+    requireWeightsFit(plan, parameters, sizes);
+    prepared.emplace(plan, parameters, code, sizes, shared);
+    std::optional<Plan> pruned;
+    if (prepared->missingSteps().size() < plan.init().steps.size())
+      pruned.emplace(plan).init().steps = prepared->missingSteps();
+    const Plan &rest = pruned ? *pruned : plan;
     // A frame of its own, so that no frame is left bound if this fails.
-    Frame frame(plan, code, threads);
+    Frame frame(rest, code, threads);
     frame.match(inputs);
-    requireWeightsFit(plan, parameters, frame.sizes());
-    prepared = placePrepared(frame.sizes());
     frame.bind(inputs, shared);
-    weightsOfCalls = pinWeights(mainBlock);
-    std::deque<std::vector<Tensor>> toPrepare = pinWeights(initBlock);
+    weightsOfCalls = pinWeights(plan, mainBlock);
+    std::deque<std::vector<Tensor>> toPrepare = pinWeights(rest, initBlock);
     // Step by step, so that the weights are never resident twice, as stored and as prepared.
     frame.runInit(inputs, [&](std::span<const BufferId> buffers) {
       toPrepare.pop_front();
       for (BufferId id : weightsAmong(plan, buffers))
         evict(parameterFor(plan.buffers[id]));
     });
+    prepared->share();
     initialized.store(true, std::memory_order_release);
   }
 
@@ -171,7 +169,7 @@ struct Executable::State {
   /// By BufferId, the address of each buffer that outlives a call. Fixed once `initialized`.
   std::vector<void *> shared;
   std::vector<MemoryBlock> constants;
-  std::vector<MemoryBlock> prepared;
+  std::optional<PreparedWeights> prepared;
   std::mutex initMutex;
   std::atomic<bool> initialized = false;
   FrameShelf frames;
@@ -231,7 +229,7 @@ std::variant<std::vector<Tensor>, Mismatch> Executable::run(std::span<const Tens
   }
   if (!isBound) {
     state->loadCode(frame->sizes());
-    state->initialize(inputs);
+    state->initialize(inputs, frame->sizes());
     frame->bind(inputs, state->shared);
   }
   return frame->run(inputs, observer);

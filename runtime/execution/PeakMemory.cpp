@@ -2,6 +2,7 @@
 
 #include "runtime/execution/DeviceRunner.h"
 #include "runtime/execution/Frame.h"
+#include "runtime/execution/PreparedWeights.h"
 #include "runtime/hooks/Hooks.h"
 #include "runtime/plan/Signature.h"
 #include "runtime/plan/Steps.h"
@@ -77,10 +78,7 @@ std::vector<Code> noCode(std::span<const uint32_t> indices) {
 void allocateOnHost(const Plan &plan, unsigned threads, std::span<const Tensor> inputs,
                     std::span<const int64_t> sizes) {
   CodeTable code(plan.code, noCode);
-  std::vector<MemoryBlock> prepared;
-  for (const Buffer &buffer : plan.buffers)
-    if (buffer.kind == Buffer::Kind::Prepared)
-      prepared.emplace_back(sizes[buffer.bytes]);
+  MemoryBlock prepared(PreparedWeights::bytesOf(plan, sizes));
   for (bool isInit : {true, false}) {
     Frame frame(plan, code, threads, Frame::Work::Skipped);
     frame.match(inputs);

@@ -82,7 +82,8 @@ public:
   void unpin(std::span<const uint8_t> part) {
     ForkSafeLock lock(mutex);
     for (Chunk &chunk : chunksOf(part))
-      --chunk.pins;
+      if (--chunk.pins == 0 && chunk.wasEvicted)
+        release(chunk);
   }
 
   void evict(std::span<const uint8_t> part) {
@@ -90,9 +91,9 @@ public:
     for (Chunk &chunk : chunksOf(part)) {
       if (descriptor < 0 || chunk.pins != 0 || chunk.isEvicted)
         continue;
-      std::span<uint8_t> bytes = bytesOf(chunk);
-      chunk.checksum = checksumOf(bytes);
-      chunk.isEvicted = madvise(bytes.data(), bytes.size(), MADV_DONTNEED) == 0;
+      chunk.checksum = checksumOf(bytesOf(chunk));
+      chunk.wasEvicted = true;
+      release(chunk);
     }
   }
 
@@ -101,7 +102,14 @@ private:
     uint64_t checksum = 0;
     uint32_t pins = 0;
     bool isEvicted = false;
+    /// It is then resident only while it is pinned.
+    bool wasEvicted = false;
   };
+
+  void release(Chunk &chunk) {
+    std::span<uint8_t> bytes = bytesOf(chunk);
+    chunk.isEvicted = madvise(bytes.data(), bytes.size(), MADV_DONTNEED) == 0;
+  }
 
   std::span<Chunk> chunksOf(std::span<const uint8_t> part) {
     size_t offset = part.data() - memory.data();

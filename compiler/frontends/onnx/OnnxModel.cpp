@@ -262,7 +262,7 @@ auto namingFile(const std::string &file, Work work) {
 class OnnxModel : public Model {
 public:
   OnnxModel(const ModelProto &model, std::string file)
-      : name(std::move(file)), weightFiles(model.weightFiles), externalPaths(model.externalPaths) {
+      : name(std::move(file)), externalPaths(model.externalPaths) {
     namingFile(name, [&] {
       isolated([&] {
         graph = flatten(model);
@@ -272,9 +272,6 @@ public:
   }
 
   Graph import(MLIRContext &context, Example example) const override {
-    // A call may have the model imported again, after its weights were packed.
-    auto pins =
-        llvm::map_to_vector(weightFiles, [](const WeightFile &file) { return pinned(file); });
     context.loadDialect<FuseDialect, arith::ArithDialect, func::FuncDialect, math::MathDialect>();
     Location location = NameLoc::get(StringAttr::get(&context, name));
     return namingFile(name, [&] { return importGraph(graph, location, example); });
@@ -290,7 +287,6 @@ public:
 
 private:
   std::string name;
-  std::vector<WeightFile> weightFiles;
   std::vector<std::string> externalPaths;
   FlatGraph graph;
 };

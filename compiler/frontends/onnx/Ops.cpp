@@ -3,6 +3,7 @@
 
 #include "compiler/frontends/onnx/OnnxModel.h"
 #include "passes/precision/Bf16.h"
+#include "runtime/memory/WeightFile.h"
 #include "runtime/support/Interrupt.h"
 
 #include <fmt/ranges.h>
@@ -59,6 +60,15 @@ std::string remedyFor(const ImportState &state) {
   return fmt::format("; {}", kInvalidModelRemedy);
 }
 
+/// A call may have the model imported again, after its weights were packed and freed.
+std::vector<Tensor> pinTensors(const Node &node) {
+  std::vector<Tensor> tensors;
+  for (const Attribute &attribute : llvm::make_second_range(node.attributes))
+    if (const auto *stored = std::get_if<StoredTensor>(&attribute.value); stored && stored->tensor)
+      tensors.push_back(pinned(*stored->tensor));
+  return tensors;
+}
+
 /// A loop's body comes by again, and a weight in it must not be held twice.
 bool isImportedConstant(const ImportState &state, const Node &node) {
   if (node.op != "Constant" || node.outputs.size() != 1 || node.outputs.front() == kAbsent)
@@ -112,6 +122,7 @@ void importNodes(ImportState &state, llvm::ArrayRef<Node> nodes) {
     stopIfInterrupted();
     state.builder.setLoc(mlir::NameLoc::get(state.builder.getStringAttr(node.name)));
     try {
+      std::vector<Tensor> resident = pinTensors(node);
       const KnownOp *op = findOp(node.op);
       NodeImporter importer(state, node, op->role);
       mlir::Block &block = *state.builder.getBlock();
