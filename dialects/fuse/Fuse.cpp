@@ -2,6 +2,7 @@
 
 #include "dialects/fuse/Extends.h"
 #include "dialects/fuse/HostOps.h"
+#include "dialects/fuse/KeepPacked.h"
 #include "dialects/fuse/SkipZeros.h"
 
 #include "mlir/IR/Matchers.h"
@@ -62,6 +63,14 @@ LogicalResult FuseDialect::verifyOperationAttribute(Operation *op, NamedAttribut
     if (!isa<ContractOp>(op) || !isa<UnitAttr>(attribute.getValue()) ||
         !isa<FloatType>(elementTypeOf(op->getResult(0))))
       return op->emitError("fuse.skip_zeros takes no value, and is for a fuse.contract of floats");
+    return success();
+  }
+  if (attribute.getName() == kKeepPackedAttr) {
+    ArrayRef<int64_t> numbers = packedOperandsOf(op);
+    if (!isa<ContractOp>(op) || numbers.empty() ||
+        llvm::any_of(numbers, [](int64_t number) { return number != 0 && number != 1; }))
+      return op->emitError(
+          "fuse.keep_packed lists operands of a fuse.contract, as in array<i64: 1>");
     return success();
   }
   if (attribute.getName() != kSymbolsAttr || !isa<SymbolsAttr>(attribute.getValue()))

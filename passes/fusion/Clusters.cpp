@@ -1,6 +1,7 @@
 #include "passes/fusion/Clusters.h"
 
 #include "dialects/fuse/HostOps.h"
+#include "dialects/fuse/KeepPacked.h"
 #include "passes/common/GraphUtils.h"
 #include "passes/stages/Lowering.h"
 
@@ -104,14 +105,31 @@ void Clusters::formClusters(Block &block, FusionPolicy &policy, size_t opLimit) 
                 !policy.objectTo(op, cluster.ops);
     return fits ? std::optional(reader) : std::nullopt;
   };
+  // No cost model decides on these: stored, they would undo the packing.
+  DenseSet<Operation *> unpacking;
+  auto unpacksFor = [&](Operation *op) -> std::optional<ClusterId> {
+    if (!isElementwise(op) || !op->hasOneUse())
+      return std::nullopt;
+    OpOperand &use = *op->use_begin();
+    Operation *user = use.getOwner();
+    if ((!unpacking.contains(user) &&
+         !llvm::is_contained(packedOperandsOf(user), use.getOperandNumber())) ||
+        !contains(user) || policy.objectTo(op, clusters[of(user)].ops))
+      return std::nullopt;
+    unpacking.insert(op);
+    return of(user);
+  };
   // Backwards, so that a cluster takes the place of its last op, which all its others lead to.
   for (Operation &op : llvm::reverse(block)) {
     if (isShared(&op) || isLeaf(&op))
       continue;
-    std::optional<ClusterId> id = onlyReader(&op);
-    if (id) {
-      policy.record(FusionKind::Elementwise, &op, *op.user_begin());
-    } else {
+    std::optional<ClusterId> id = unpacksFor(&op);
+    if (!id) {
+      id = onlyReader(&op);
+      if (id)
+        policy.record(FusionKind::Elementwise, &op, *op.user_begin());
+    }
+    if (!id) {
       id = clusters.size();
       clusters.push_back({.fixed = !isLowerable(&op), .weightsOnly = weightsOnly.contains(&op)});
     }

@@ -2,11 +2,13 @@
 #include "compiler/backends/cpu/Codegen.h"
 
 #include "compiler/backends/common/Llvm.h"
+#include "compiler/backends/cpu/DotProducts.h"
 #include "compiler/backends/cpu/Emit.h"
 #include "compiler/backends/cpu/Link.h"
 #include "compiler/backends/cpu/TernaryLogic.h"
 #include "passes/common/Passes.h"
 #include "passes/schedule/cpu/MicroKernel.h"
+#include "passes/schedule/cpu/PackedSchedule.h"
 #include "runtime/support/Error.h"
 
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
@@ -34,6 +36,8 @@ void emitFunction(ModuleOp module, const KernelRecipe &recipe, const Target &tar
   KernelArguments arguments(builder, *recipe.kernel, target);
   if (auto matmul = dyn_cast<CpuMatmulAttr>(recipe.schedule)) {
     emitTiles(arguments, matmul);
+  } else if (auto packed = dyn_cast<CpuPackedMatmulAttr>(recipe.schedule)) {
+    emitPacked(arguments, packed, recipe.phase);
   } else {
     auto rows = cast<CpuRowsAttr>(recipe.schedule);
     emitRows(arguments, rows, recipe.phase);
@@ -127,6 +131,9 @@ Target tuneForHost(Target target) {
 }
 
 Features featuresOf(const KernelRecipe &recipe, const Target &target) {
+  if (auto packed = dyn_cast<CpuPackedMatmulAttr>(recipe.schedule);
+      packed && packed.getMicro() == kByteProducts)
+    return target.levelFeatures() | byteProductFeatures(target.microKernelFeatures());
   auto matmul = dyn_cast<CpuMatmulAttr>(recipe.schedule);
   Features needs = matmul ? microKernelOf(matmul).needs : Features();
   return target.levelFeatures() | (target.features.contains(needs) ? needs : Features());

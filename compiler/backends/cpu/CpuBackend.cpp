@@ -7,6 +7,7 @@
 #include "passes/quantization/QuantizedPass.h"
 #include "passes/schedule/common/Variants.h"
 #include "passes/schedule/cpu/Layout.h"
+#include "passes/schedule/cpu/PackedSchedule.h"
 #include "passes/schedule/stencil/FuseStencils.h"
 #include "runtime/support/Error.h"
 
@@ -106,6 +107,8 @@ public:
   Needs needsOf(const StagedKernel &kernel, ScheduleAttr schedule) const override {
     if (auto matmul = dyn_cast<CpuMatmulAttr>(schedule))
       return fusec::needsOf(kernel, matmul);
+    if (auto packed = dyn_cast<CpuPackedMatmulAttr>(schedule))
+      return fusec::needsOf(kernel, packed);
     if (auto rows = dyn_cast<CpuRowsAttr>(schedule))
       return fusec::needsOf(kernel, rows);
     StencilLayout layout(*kernel.stencil, cast<StencilAttr>(schedule));

@@ -9,5 +9,7 @@ namespace fusec {
 void emitRows(const KernelArguments &arguments, CpuRowsAttr schedule, unsigned phase);
 /// The body of a kernel with one.
 void emitTiles(const KernelArguments &arguments, CpuMatmulAttr schedule);
+/// The same, where the weights are packed levels.
+void emitPacked(const KernelArguments &arguments, CpuPackedMatmulAttr schedule, unsigned phase);
 
 } // namespace fusec

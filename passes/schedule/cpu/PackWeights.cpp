@@ -13,6 +13,7 @@
 #include "passes/common/Passes.h"
 #include "passes/schedule/cpu/Layout.h"
 #include "passes/schedule/cpu/MicroKernel.h"
+#include "passes/schedule/cpu/PackLevels.h"
 #include "passes/schedule/cpu/TargetPass.h"
 
 #include "llvm/ADT/SetVector.h"
@@ -120,10 +121,13 @@ struct PackWeightsPass : TargetPass<PackWeightsPass> {
     for (Block *block : blocksOutsideKernels(getOperation())) {
       DenseSet<Operation *> weightsOnly = findWeightsOnlyOps(*block);
       DenseMap<std::tuple<Value, Attribute, int64_t, int64_t>, Value> packed;
+      LevelPacker levels(target, count);
       for (ContractOp contract : block->getOps<ContractOp>()) {
         Value weights = contract.getRhs();
         SmallVector<int64_t> order = findPanelOrder(contract.getLetters());
         if (weightsOnly.contains(contract) || splatValue(weights) || order.empty())
+          continue;
+        if (weightsOnly.contains(weights.getDefiningOp()) && levels.pack(contract, order))
           continue;
         // What changes is packed in each call, if that beats each task packing it again.
         if (!weightsOnly.contains(weights.getDefiningOp()) && !isFrozen(weights) &&

@@ -7,6 +7,7 @@
 #include "passes/common/Passes.h"
 #include "passes/schedule/common/Variants.h"
 #include "passes/schedule/cpu/Chains.h"
+#include "passes/schedule/cpu/PackedSchedule.h"
 #include "passes/schedule/cpu/Schedule.h"
 #include "passes/schedule/cpu/TargetPass.h"
 #include "passes/stages/Lowering.h"
@@ -41,6 +42,11 @@ struct ScheduleKernelsPass : TargetPass<ScheduleKernelsPass> {
     if (refused)
       return;
     SmallVector<SmallVector<KernelOp>> chains = findChains(kernels);
+    llvm::erase_if(chains, [&](ArrayRef<KernelOp> members) {
+      return llvm::any_of(members, [&](KernelOp member) {
+        return findPackedMatmul(kernels.find(member)->second).has_value();
+      });
+    });
     DenseSet<Operation *> inChains;
     for (ArrayRef<KernelOp> members : chains)
       inChains.insert_range(members);
@@ -60,7 +66,10 @@ struct ScheduleKernelsPass : TargetPass<ScheduleKernelsPass> {
       auto kernel = cast<KernelOp>(op);
       Surroundings surroundings{isKnown && servesCaller(kernel) ? forCaller : bytesMoved(staged),
                                 inChains.contains(kernel)};
-      setVariants(kernel, scheduleKernel(staged, target, surroundings, &getContext()));
+      SmallVector<ScheduleAttr> variants = schedulePackedMatmul(staged, target, &getContext());
+      if (variants.empty() || variants.back().getWhen())
+        variants.append(scheduleKernel(staged, target, surroundings, &getContext()));
+      setVariants(kernel, variants);
     }
     for (ArrayRef<KernelOp> members : chains)
       outlineChain(members);

@@ -143,6 +143,14 @@ func.func @skip_zeros(%x: tensor<2x3xi32>) {
 
 // -----
 
+func.func @keep_packed(%x: tensor<2x3xf32>) {
+  // expected-error @below {{fuse.keep_packed lists operands of a fuse.contract}}
+  %c = fuse.contract "ab,ab->a" %x, %x {fuse.keep_packed = array<i64: 2>} : tensor<2x3xf32>, tensor<2x3xf32> -> tensor<2xf32>
+  return
+}
+
+// -----
+
 func.func @operand_types(%x: tensor<2x3xf32>, %y: tensor<2x3xf16>) {
   // expected-error @below {{operands must have the same element type, got 'f32' and 'f16'}}
   %c = fuse.contract "ab,ab->a" %x, %y : tensor<2x3xf32>, tensor<2x3xf16> -> tensor<2xf32>

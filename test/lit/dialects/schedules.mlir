@@ -13,6 +13,8 @@ func.func private @schedules() attributes {all = [
   #fuse.schedule.cpu_transpose<axis = 1, lanes = 8, unroll = 2, task_rows = 512, other_axis = 0, task_lines = 16, split = true, stream = true>,
   // CHECK-SAME: #fuse.schedule.cpu_matmul<micro = "vnni_u8i8", lanes = 16, tile_vectors = 4, tile_rows = 6, block_rows = 96, block_columns = 192, block_depth = 512, swapped = true>
   #fuse.schedule.cpu_matmul<micro = "vnni_u8i8", lanes = 16, tile_vectors = 4, tile_rows = 6, block_rows = 96, block_columns = 192, block_depth = 512, swapped = true>,
+  // CHECK-SAME: #fuse.schedule.cpu_packed_matmul<micro = "bytes", lanes = 16, tile_vectors = 2, tile_rows = 6, block_rows = 192, block_columns = 32, block_depth = 768, keep = true>
+  #fuse.schedule.cpu_packed_matmul<micro = "bytes", lanes = 16, tile_vectors = 2, tile_rows = 6, block_rows = 192, block_columns = 32, block_depth = 768, keep = true>,
   // CHECK-SAME: #fuse.schedule.stencil<lanes = 8, unroll = 2, tile = [32, 512]>
   #fuse.schedule.stencil<lanes = 8, unroll = 2, tile = [32, 512]>,
   // CHECK-SAME: #fuse.schedule.cuda_along_row<axis = 1, lanes = 4, unroll = 6, group = 32, keep = registers, wide = true>

@@ -1,9 +1,12 @@
 """MatMulNBits against its formula in NumPy, which one test holds to ONNX Runtime."""
 
+import subprocess
+import sys
 from dataclasses import dataclass
 
 import fusec
 import numpy as np
+import onnx
 import pytest
 from onnx import helper, numpy_helper
 from onnx_support import run_reference
@@ -117,6 +120,9 @@ LAYERS = [
 @pytest.mark.parametrize("layer", LAYERS, ids=str)
 def test_gives_the_formula(tmp_path, layer):
     program = compile_model(tmp_path, layer.model())
+    assert ("cpu_packed_matmul" in program.text("fused")) == (
+        layer.columns > 1 and not layer.groups
+    )
     for batch, rows in (1, 1), (1, 3), (2, 5), (3, 23), (1, 0):
         x = layer.activations(batch, rows)
         layer.check(x, *program(x=x))
@@ -178,3 +184,47 @@ def test_group_that_names_no_block(tmp_path):
     groups = np.arange(96, dtype=np.int32) // 20
     with pytest.raises(fusec.Error, match=r"node 'dense'.*out of range"):
         compile_model(tmp_path, Layer().model({"groups": groups}))(x=Layer().activations(1, 1))
+
+
+MEASURE_MEMORY = """
+import sys
+import fusec
+import numpy as np
+
+def peak():
+    return 1024 * int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+
+x = np.ones((1, 2, 2048), np.float32)
+apart = np.ones((1, 2, 4096), np.float32)[..., ::2]
+marks = []
+for path in sys.argv[1:]:
+    marks.append(peak())
+    program = fusec.compile(path, threads=1)
+    [first] = program(x)
+    marks.append(peak())
+    # Another layout compiles the model again.
+    assert (program(apart)[0] == first).all() and np.isfinite(first).all() and first.any()
+print(marks[3] - marks[2], peak() - marks[3])
+"""
+
+
+def test_weights_are_resident_once(tmp_path):
+    model = onnx.load_from_string(Layer(depth=2048, columns=2048).model())
+    onnx.save(model, tmp_path / "small.onnx")
+    graph, layers = model.graph, 20
+    node, weights = graph.node.pop(), list(graph.initializer)
+    del graph.initializer[:]
+    for index in range(layers):
+        node.input[:3] = "x", f"b{index}", f"scales{index}"
+        node.output[0] = f"y{index}"
+        graph.node.append(node)
+        for name, weight in zip(node.input[1:3], weights, strict=True):
+            weight.name = name
+            graph.initializer.append(weight)
+    graph.node.append(helper.make_node("Sum", [f"y{index}" for index in range(layers)], ["y"]))
+    onnx.save(model, path := tmp_path / "large.onnx")
+
+    command = [sys.executable, "-c", MEASURE_MEMORY, tmp_path / "small.onnx", path]
+    first, again = map(int, subprocess.check_output(command).split())
+    assert first < 1.3 * path.stat().st_size
+    assert again < 0.3 * path.stat().st_size
