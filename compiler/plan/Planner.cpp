@@ -352,7 +352,9 @@ private:
           buffers[inner] = buffer;
         }
       } else {
-        Value link = member.getResult(0);
+        for (OpResult value : member.getResults().drop_back())
+          defineResult(value, placeResult(member, *staged, value));
+        Value link = member.getResults().back();
         chain.rowBytes.push_back(sizes.of(*exactQuotient(bytesOf(link), chainedRows(*staged))));
         buffers[link] = addBuffer(Buffer::Kind::Link, link);
       }

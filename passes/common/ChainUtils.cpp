@@ -51,7 +51,7 @@ Value lookThroughChains(Value value) {
 
 bool isLink(Value value) {
   auto kernel = value.getDefiningOp<KernelOp>();
-  return kernel && isa<ChainOp>(kernel->getParentOp()) &&
+  return kernel && isa<ChainOp>(kernel->getParentOp()) && value == kernel.getResults().back() &&
          llvm::none_of(value.getUsers(), llvm::IsaPred<YieldOp>);
 }
 

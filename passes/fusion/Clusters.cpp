@@ -33,6 +33,12 @@ bool endsEpilogue(Value source, Operation *reader) {
     return false;
   if (elementTypeOf(source).isInteger(8))
     return !isElementwise(reader) || !elementTypeOf(reader->getResult(0)).isInteger(8);
+  auto findsRange = [](Operation *user) {
+    auto reduce = dyn_cast<ReduceOp>(user);
+    return reduce && reduce.getType().getRank() == 0 && reduce.getCombiner() == Combiner::Min;
+  };
+  if (llvm::any_of(source.getUsers(), findsRange))
+    return true;
   return isa<ConcatOp>(reader) &&
          llvm::count_if(reader->getOperands(), [](Value part) { return !splatValue(part); }) == 1;
 }

@@ -14,7 +14,8 @@ namespace fusec {
 using ClusterId = unsigned;
 
 /// Whether `source` is the place to cut, if a matmul's epilogue cannot go on through `reader`: it
-/// is bytes that the reader widens, or the reader pads it. Such ops meet after the epilogues form.
+/// is bytes that the reader widens, the reader pads it, or its range is sought for a dynamic
+/// quantisation. Such ops meet only after the epilogues have formed.
 bool endsEpilogue(mlir::Value source, mlir::Operation *reader);
 
 /// Views, iotas and splat constants belong to no cluster: each kernel gets its own copy of those

@@ -135,14 +135,20 @@ private:
     return found;
   }
 
-  /// A kernel that only rearranges, as for the weights of a depthwise convolution. Whoever takes
-  /// the levels must store them again.
+  /// A kernel that only rearranges, as for the weights of a depthwise convolution. The levels
+  /// get one too.
   std::optional<Dequantized> matchStoredView(KernelOp kernel) {
     auto view = dyn_cast<ViewOp>(kernel.getBody()->front());
     if (!view || kernel.getNumOperands() != 1 || kernel.getNumResults() != 1 ||
         kernel.getBody()->getTerminator()->getOperand(0) != view.getResult())
       return std::nullopt;
-    return through(view, match(kernel.getOperand(0)));
+    std::optional<Dequantized> source = match(kernel.getOperand(0));
+    std::optional<Dequantized> found = through(view, source);
+    if (found && found->levels != source->levels)
+      found->levels = outlineKernel(b, kernel.getLoc(), kernel.getLabel(),
+                                    found->levels.getDefiningOp(), source->levels, found->levels)
+                          .getResult(0);
+    return found;
   }
 
   /// Parts that are quantised alike, and zeros.

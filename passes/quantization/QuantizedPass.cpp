@@ -17,6 +17,8 @@
 #include "passes/quantization/Dequantized.h"
 #include "passes/quantization/Rounding.h"
 
+#include "llvm/ADT/SetVector.h"
+
 using namespace mlir;
 
 namespace fusec::quantization {
@@ -35,20 +37,32 @@ bool rewriteRoundings(Block &block, function_ref<Value(const Rounding &)> rewrit
   return changed;
 }
 
+/// Whether `value` comes, through elementwise ops, from a reduction of its own rows.
+bool isMadeByRows(Value value) {
+  constexpr size_t kMostOps = 32;
+  Exprs sizes = sizesOf(value);
+  llvm::SmallSetVector<Value, kMostOps> found;
+  found.insert(value);
+  for (size_t next = 0; next < std::min(found.size(), kMostOps); ++next) {
+    Operation *op = found[next].getDefiningOp();
+    if (auto reduce = dyn_cast_if_present<ReduceOp>(op))
+      if (sizesOf(reduce.getInput()) == sizes &&
+          llvm::equal(reduce.getAxes(), std::array{std::ssize(sizes) - 1}))
+        return true;
+    if (isElementwise(op) || isa_and_present<ViewOp>(op))
+      found.insert_range(op->getOperands());
+  }
+  return false;
+}
+
 /// A dynamic quantisation needs the extremes of a whole tensor. Those of each row can come from
 /// the kernel that makes the row, such as a layer norm's, and save a pass over memory.
 void findExtremesByRows(Block &block) {
-  constexpr double kLeastRow = 128;
-  Ranges ranges = rangesAround(block.getParentOp());
   for (ReduceOp reduce : block.getOps<ReduceOp>()) {
     Value input = reduce.getInput();
-    if (auto view = input.getDefiningOp<ViewOp>(); view && isPermutation(view))
-      input = view.getSource();
     Exprs sizes = sizesOf(input);
     if (!llvm::is_contained({Combiner::Max, Combiner::Min}, reduce.getCombiner()) ||
-        reduce.getType().getRank() != 0 || sizes.size() < 2 ||
-        ranges.typical(sizes.back()) < kLeastRow || !input.getDefiningOp() ||
-        !isElementwise(input.getDefiningOp()))
+        reduce.getType().getRank() != 0 || sizes.size() < 2 || !isMadeByRows(input))
       continue;
     GraphBuilder b(reduce);
     int64_t last = std::ssize(sizes) - 1;

@@ -171,12 +171,10 @@ public:
     bool joinsShifter = known && std::fmod(*known, 2) == 0;
     Value shifted = b.make<arith::AddFOp>(steps, number(kShifter + (joinsShifter ? *known : 0)));
     Value bits = b.make<arith::BitcastOp>(tensorType(sizesOf(steps), b.getI32Type()), shifted);
-    Value levels = b.convert(bits, b.getI8Type());
-    if (joinsShifter)
-      return levels;
-    Value shift = known ? b.constantLike(levels, *known)
-                        : b.convert(zeroPoint, b.getI8Type(), false, rounding.isUnsigned);
-    return b.make<arith::AddIOp>(levels, shift);
+    if (!joinsShifter)
+      bits = b.make<arith::AddIOp>(bits, known ? b.constantLike(bits, *known)
+                                               : b.convert(zeroPoint, b.getI32Type()));
+    return b.convert(bits, b.getI8Type());
   }
 
 private:

@@ -34,14 +34,32 @@ bool keepsToItsRow(const StagedKernel &kernel, unsigned buffer) {
   });
 }
 
-/// Whether the one result of `producer` can pass to `use` in the blocks of rows that `end` takes.
-bool passesInBlocks(const StagedKernel &producer, const StagedKernel &consumer, OpOperand &use,
+/// Whether the results of `producer` can pass to the next kernel in the blocks of rows that `end`
+/// takes.
+bool passesInBlocks(KernelOp kernel, const StagedKernel &producer, const StagedKernel &consumer,
                     const StagedKernel &end) {
   bool hasRows = producer.contraction ? producer.extent(MAxis) == end.extent(MAxis)
                                       : !producer.stages.empty() && !producer.scatter;
   return hasRows && chainedRows(producer) == chainedRows(end) &&
-         keepsToItsRow(producer, use.get().getDefiningOp()->getNumOperands()) &&
-         keepsToItsRow(consumer, use.getOperandNumber());
+         llvm::all_of(kernel.getResults(), [&](OpResult result) {
+           return keepsToItsRow(producer, kernel.getNumOperands() + result.getResultNumber()) &&
+                  keepsToItsRow(consumer, result.use_begin()->getOperandNumber());
+         });
+}
+
+/// Whether `consumer` alone reads the results of `producer`, and each of them once.
+bool feedsOnly(KernelOp producer, Operation *consumer) {
+  return producer.getNumResults() != 0 && llvm::all_of(producer.getResults(), [&](Value result) {
+           return result.hasOneUse() && *result.user_begin() == consumer;
+         });
+}
+
+/// Whether all results but the last, which is the link, have one element for each row. They are
+/// stored whole.
+bool hasOneLink(KernelOp kernel, const StagedKernel &staged) {
+  return llvm::all_of(kernel.getResults().drop_back(), [&](Value result) {
+    return product(sizesOf(result)) == chainedRows(staged);
+  });
 }
 
 /// The members of the chain that `last` ends, if any. None of the earlier ones is `excluded`.
@@ -49,15 +67,23 @@ SmallVector<KernelOp> findChain(KernelOp last, const StagedKernels &kernels,
                                 const DenseSet<Operation *> &excluded) {
   const StagedKernel &end = kernels.find(last)->second;
   auto feeder = [&](KernelOp consumer) -> KernelOp {
-    for (OpOperand &use : consumer->getOpOperands()) {
-      auto producer = use.get().getDefiningOp<KernelOp>();
-      if (producer && kernels.contains(producer) && producer.getNumResults() == 1 &&
-          use.get().hasOneUse() && producer->getBlock() == last->getBlock() &&
-          !excluded.contains(producer) &&
-          passesInBlocks(kernels.find(producer)->second, kernels.find(consumer)->second, use, end))
-        return producer;
+    // The largest, since a kernel may also read a number for each row from another.
+    KernelOp best;
+    double most = -1;
+    for (Value input : consumer.getInputs()) {
+      auto producer = input.getDefiningOp<KernelOp>();
+      if (!producer || !kernels.contains(producer) || !feedsOnly(producer, consumer) ||
+          producer->getBlock() != last->getBlock() || excluded.contains(producer))
+        continue;
+      const StagedKernel &staged = kernels.find(producer)->second;
+      double count = end.ranges.typical(product(sizesOf(input)));
+      if (count > most && hasOneLink(producer, staged) &&
+          passesInBlocks(producer, staged, kernels.find(consumer)->second, end)) {
+        best = producer;
+        most = count;
+      }
     }
-    return nullptr;
+    return best;
   };
   SmallVector<KernelOp> members = {last};
   for (KernelOp member = feeder(last); member; member = feeder(member)) {
@@ -71,6 +97,33 @@ SmallVector<KernelOp> findChain(KernelOp last, const StagedKernels &kernels,
 }
 
 } // namespace
+
+void putLinkLast(KernelOp kernel) {
+  Operation *reader = kernel->use_empty() ? nullptr : *kernel->user_begin();
+  auto multiplies = [](Operation *op) {
+    return isa_and_present<KernelOp>(op) && !op->getRegion(0).getOps<ContractOp>().empty();
+  };
+  if (kernel.getNumResults() < 2 || multiplies(kernel) || !multiplies(reader) ||
+      !feedsOnly(kernel, reader))
+    return;
+  Ranges ranges = rangesAround(kernel);
+  auto count = [&](Value result) { return ranges.typical(product(sizesOf(result))); };
+  OpResult last = kernel->getResults().back();
+  OpResult largest = last;
+  for (OpResult result : kernel->getResults())
+    largest = count(result) > count(largest) ? result : largest;
+
+  auto exchange = [](OpOperand &a, OpOperand &b) {
+    Value first = a.get();
+    a.set(b.get());
+    b.set(first);
+  };
+  MutableArrayRef<OpOperand> yielded = kernel.getBody()->getTerminator()->getOpOperands();
+  exchange(yielded[largest.getResultNumber()], yielded.back());
+  exchange(*largest.use_begin(), *last.use_begin());
+  for (OpResult result : {largest, last})
+    result.setType(yielded[result.getResultNumber()].get().getType());
+}
 
 Expr chainedRows(const StagedKernel &kernel) {
   return product(kernel.extents(0, rowAxisCount(kernel)));
@@ -103,10 +156,9 @@ std::optional<StringRef> findChainObstacle(ChainOp chain, ArrayRef<const StagedK
     if (staged->contraction.has_value() != (index == 0 || index + 1 == stages.size()))
       return "its first and last kernel must be matmuls, and no other";
   for (auto [index, producer] : llvm::enumerate(llvm::drop_end(members))) {
-    if (producer.getNumResults() != 1 || !producer->hasOneUse() ||
-        *producer->user_begin() != members[index + 1])
+    if (!feedsOnly(producer, members[index + 1]) || !hasOneLink(producer, *stages[index]))
       return "each kernel must write one link, which only the next kernel reads";
-    if (!passesInBlocks(*stages[index], *stages[index + 1], *producer->use_begin(), *stages.back()))
+    if (!passesInBlocks(producer, *stages[index], *stages[index + 1], *stages.back()))
       return "its kernels must have the same rows, and touch no other row of a link";
   }
   return std::nullopt;

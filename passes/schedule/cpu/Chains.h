@@ -11,6 +11,10 @@ namespace fusec {
 
 using StagedKernels = llvm::MapVector<mlir::Operation *, StagedKernel>;
 
+/// A link is its kernel's last result. This moves there what could be one, in a kernel that gives
+/// a matmul both its rows and a number for each, such as the sum that a zero point needs.
+void putLinkLast(KernelOp kernel);
+
 /// The members of each chain, in the order in which they run. No kernel is in two.
 llvm::SmallVector<llvm::SmallVector<KernelOp>> findChains(const StagedKernels &kernels);
 

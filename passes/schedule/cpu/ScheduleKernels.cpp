@@ -30,6 +30,7 @@ struct ScheduleKernelsPass : TargetPass<ScheduleKernelsPass> {
     getOperation().walk([&](KernelOp kernel) {
       if (isStencil(kernel))
         return;
+      putLinkLast(kernel);
       auto staged = lowerToStages(kernel);
       if (auto *refusal = std::get_if<Refusal>(&staged)) {
         kernel.emitError("these ops cannot run as one kernel: ")
