@@ -184,56 +184,72 @@ private:
   Expr depth = 1;
 };
 
-std::optional<std::array<Factor, 2>> factorsOf(Operation *op) {
-  std::array<Factor, 2> factors;
-  if (auto contract = dyn_cast<ContractOp>(op)) {
-    Equation letters = contract.getLetters();
-    for (auto [factor, value, own] :
-         llvm::zip_equal(factors, op->getOperands(), std::array{letters.lhs, letters.rhs})) {
-      factor.value = value;
-      for (char letter : own)
-        factor.places.push_back(letters.result.contains(letter)
-                                    ? std::optional<unsigned>(letters.result.find(letter))
-                                    : std::nullopt);
-    }
-    return factors;
+/// Makes `Factor`s of the operands of an op, if it is a sum of products.
+class FactorFinder {
+public:
+  using Factors = std::optional<std::array<Factor, 2>>;
+
+  explicit FactorFinder(Block &block) : weightsOnly(findWeightsOnlyOps(block)) {}
+
+  Factors find(Operation *op) const {
+    if (auto contract = dyn_cast<ContractOp>(op))
+      return {{factorOf(contract, 0), factorOf(contract, 1)}};
+    auto reduce = dyn_cast<ReduceOp>(op);
+    if (!reduce || reduce.getCombiner() != Combiner::Sum)
+      return std::nullopt;
+    // Simplification takes axes of size 1 out of a product, and leaves a view after it.
+    Spread terms = Spread::of(reduce.getInput());
+    if (!isa_and_present<arith::MulFOp, arith::MulIOp>(terms.source.getDefiningOp()) ||
+        !terms.source.hasOneUse())
+      return std::nullopt;
+    return {{factorOf(reduce, terms, 0), factorOf(reduce, terms, 1)}};
   }
-  auto reduce = dyn_cast<ReduceOp>(op);
-  Operation *terms = reduce ? reduce.getInput().getDefiningOp() : nullptr;
-  if (!isa_and_present<arith::MulFOp, arith::MulIOp>(terms) ||
-      reduce.getCombiner() != Combiner::Sum || !terms->hasOneUse())
-    return std::nullopt;
-  for (auto [factor, value] : llvm::zip_equal(factors, terms->getOperands())) {
-    factor.value = value;
+
+private:
+  bool holdsWeights(Value operand) const {
+    Value source = Spread::of(operand).source;
+    return weightsOnly.contains(source.getDefiningOp()) || isFrozen(source);
+  }
+
+  Factor factorOf(ContractOp contract, unsigned side) const {
+    Factor factor{.value = contract.getOperand(side)};
+    factor.isWeights = holdsWeights(factor.value);
+    // One that has narrow operands already may still gain by other signs.
+    if (Type sum = elementTypeOf(contract); sum.isInteger(32))
+      factor.value = GraphBuilder(contract).convert(
+          factor.value, sum, side == 0 ? contract.getLhsUnsigned() : contract.getRhsUnsigned());
+    Equation letters = contract.getLetters();
+    for (char letter : side == 0 ? letters.lhs : letters.rhs)
+      factor.places.push_back(letters.result.contains(letter)
+                                  ? std::optional<unsigned>(letters.result.find(letter))
+                                  : std::nullopt);
+    return factor;
+  }
+
+  Factor factorOf(ReduceOp reduce, const Spread &terms, unsigned side) const {
+    Value operand = terms.source.getDefiningOp()->getOperand(side);
+    GraphBuilder b(reduce);
+    Factor factor{.value = Spread::of(operand).build(b, sizesOf(reduce.getInput()), terms.map),
+                  .isWeights = holdsWeights(operand)};
     unsigned next = 0;
     for (int64_t axis : llvm::seq(reduce.getInput().getType().getRank()))
       factor.places.push_back(llvm::is_contained(reduce.getAxes(), axis) ? std::nullopt
                                                                          : std::optional(next++));
+    return factor;
   }
-  return factors;
-}
+
+  DenseSet<Operation *> weightsOnly;
+};
 
 } // namespace
 
 bool deriveIntegerProducts(Block &block, Signs signs, ScaledSums &sums) {
-  DenseSet<Operation *> weightsOnly = findWeightsOnlyOps(block);
+  FactorFinder finder(block);
   bool changed = false;
   for (Operation &op : block) {
-    std::optional<std::array<Factor, 2>> factors = factorsOf(&op);
-    if (!factors || op.use_empty())
+    FactorFinder::Factors factors = finder.find(&op);
+    if (!factors)
       continue;
-    for (Factor &factor : *factors)
-      factor.isWeights =
-          weightsOnly.contains(factor.value.getDefiningOp()) || isFrozen(factor.value);
-    // One that has narrow operands already may still gain by other signs.
-    if (auto contract = dyn_cast<ContractOp>(op);
-        contract && elementTypeOf(contract).isInteger(32)) {
-      GraphBuilder b(contract);
-      factors->front().value =
-          b.convert(contract.getLhs(), b.getI32Type(), contract.getLhsUnsigned());
-      factors->back().value =
-          b.convert(contract.getRhs(), b.getI32Type(), contract.getRhsUnsigned());
-    }
     if (Value result = Product(&op, factors->front(), factors->back()).derive(signs)) {
       op.getResult(0).replaceAllUsesWith(result);
       if (isa<FloatType>(elementTypeOf(result)))

@@ -39,9 +39,9 @@ bool rewriteRoundings(Block &block, function_ref<Value(const Rounding &)> rewrit
 
 /// Whether `value` comes, through elementwise ops, from a reduction of its own rows.
 bool isMadeByRows(Value value) {
-  constexpr size_t kMostOps = 32;
+  constexpr size_t kMostOps = 128;
   Exprs sizes = sizesOf(value);
-  llvm::SmallSetVector<Value, kMostOps> found;
+  llvm::SetVector<Value> found;
   found.insert(value);
   for (size_t next = 0; next < std::min(found.size(), kMostOps); ++next) {
     Operation *op = found[next].getDefiningOp();
@@ -49,7 +49,7 @@ bool isMadeByRows(Value value) {
       if (sizesOf(reduce.getInput()) == sizes &&
           llvm::equal(reduce.getAxes(), std::array{std::ssize(sizes) - 1}))
         return true;
-    if (isElementwise(op) || isa_and_present<ViewOp>(op))
+    if (op && (isElementwise(op) || isa<ViewOp>(op)))
       found.insert_range(op->getOperands());
   }
   return false;

@@ -191,12 +191,24 @@ std::optional<unsigned> findAxisToUnroll(const StagedKernel &kernel) {
     return std::nullopt;
   // Unrolling an inner axis would break the order of a scatter or a scan.
   unsigned candidates = kernel.runsInOrder() ? kernel.outerCount : kernel.axisCount;
+  // In a window over bytes, a step does too little to pay for its loop.
+  auto sweepsBytes = [&](unsigned axis) {
+    return axis >= kernel.outerCount &&
+           llvm::all_of(kernel.nodes,
+                        [&](const Node &node) {
+                          return !node.isReduction() || isa<IntegerType>(node.type);
+                        }) &&
+           llvm::any_of(kernel.nodes, [&](const Node &node) {
+             return node.kind == Node::Kind::Load && node.type.isInteger(8) &&
+                    node.variesAlong(axis);
+           });
+  };
   for (unsigned axis : llvm::reverse(llvm::seq(candidates))) {
     const Expr &extent = kernel.extent(axis);
     if (!isTiny(extent) || extent == 1 ||
         std::ssize(kernel.nodes) * extent.constantTerm() > kMaxUnrolledNodes)
       continue;
-    if (llvm::any_of(kernel.accesses(), [&](const Expr &offset) {
+    if (sweepsBytes(axis) || llvm::any_of(kernel.accesses(), [&](const Expr &offset) {
           std::optional<Expr> stride = offset.strideAlong(axis);
           return stride && isTiny(*stride) && offset.replaceVariable(axis, 0).hasVariables();
         }))

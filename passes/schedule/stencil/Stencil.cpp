@@ -219,6 +219,17 @@ bool suitsStencil(Operation &op) {
                                        math::CosOp, math::TanOp, arith::RemFOp, math::IPowIOp>(op);
 }
 
+/// A window of a quantised network. Its channels fill the lanes, and its bytes stay in the cache,
+/// so Halide would only add to the time of compiling.
+bool slidesOverChannels(Operation &op) {
+  constexpr int64_t kManyChannels = 16;
+  auto reduce = dyn_cast<ReduceOp>(op);
+  return reduce && isa<IntegerType>(elementTypeOf(reduce)) && reduce.getType().getRank() >= 3 &&
+         sizesOf(reduce.getInput()).back().asConstant().value_or(0) >= kManyChannels &&
+         llvm::any_of(op.getParentOp()->getOperands(),
+                      [](Value operand) { return elementTypeOf(operand).isInteger(8); });
+}
+
 } // namespace
 
 int64_t Stencil::halo(unsigned axis) const {
@@ -261,7 +272,7 @@ bool suitsStencil(KernelOp kernel) {
   return kernel.getNumResults() != 0 && llvm::all_of(kernel.getResultTypes(), hasSizes) &&
          llvm::all_of(kernel.getOperandTypes(), hasSizes) &&
          llvm::all_of(kernel.getBody()->without_terminator(),
-                      [](Operation &op) { return suitsStencil(op); });
+                      [](Operation &op) { return suitsStencil(op) && !slidesOverChannels(op); });
 }
 
 std::optional<Stencil> lowerToStencil(KernelOp kernel) { return StencilLowering(kernel).run(); }

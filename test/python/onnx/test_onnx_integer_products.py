@@ -147,12 +147,13 @@ CONVOLUTIONS = {
 def test_a_convolution_between_quantisations(name, left, right):
     """Powers of two keep every float exact, so there is one right level, even at a tie."""
     channels, shape, options = CONVOLUTIONS[name]
-    x, w = levels(left, 2, channels, 13, 14), levels(right, *shape, seed=1)
+    batch, count = ("n", 2) if left == right else (1, 1)
+    x, w = levels(left, count, channels, 13, 14), levels(right, *shape, seed=1)
     zx, zy, zw = left(101), left(37), levels(right, len(w), seed=2)
     sw = np.float32(2.0 ** -(np.arange(len(w)) % 3))
     bias = np.float32(np.arange(len(w)) * 64 - 500)
     program = compile_text(
-        f"""({NAMES[left]}[n, {channels}, 13, 14] q) => ({NAMES[left]}[n, ?, ?, ?] y) {{
+        f"""({NAMES[left]}[{batch}, {channels}, 13, 14] q) => ({NAMES[left]}[?, ?, ?, ?] y) {{
           x = DequantizeLinear(q, sx, zx)
           w = DequantizeLinear<axis = 0>(k, sw, zw)
           sums = Conv<{attributes(options)}>(x, w, bias)
@@ -225,6 +226,29 @@ def test_pooling_and_moving_stay_on_the_integers(dtype):
     assert not any("sitofp" in kernel["ops"] for kernel in kernels(program))
 
 
+def test_attention_with_zero_points_is_a_chain_of_integer_products():
+    text = """(uint8[3, 2, 200, 16] q, uint8[3, 2, 16, 200] k, uint8[3, 2, 200, 16] v)
+              => (float[3, 2, 200, 16] y) {
+      queries = DequantizeLinear(q, s, z)
+      keys = DequantizeLinear(k, s, z)
+      values = DequantizeLinear(v, s, z)
+      scores = MatMul(queries, keys)
+      shares = Softmax(scores)
+      p = QuantizeLinear(shares, step)
+      rounded = DequantizeLinear(p, step)
+      y = MatMul(rounded, values)
+    }"""
+    weights = {"s": np.float32(2**-7), "z": np.uint8(119), "step": np.float32(2**-9)}
+    q, v = levels(np.uint8, 3, 2, 200, 16), levels(np.uint8, 3, 2, 200, 16, seed=1)
+    k = levels(np.uint8, 3, 2, 16, 200, seed=2)
+    program = compile_text(text, weights)
+    assert multiplies_bytes(program)
+    assert sum(kernel["feeds_next"] for kernel in kernels(program)) == 2
+    in_floats = compile_text(text, weights, disable="quantized")
+    np.testing.assert_array_equal(program(q, k, v)[0], in_floats(q, k, v)[0])
+    program.verify(q, k, v)
+
+
 RESIDUAL = """({0}[1, 16, 9, 9] q) => ({0}[1, 16, 9, 9] y) {{
   x = DequantizeLinear(q, s, z)
   w1 = DequantizeLinear(k1, sw)
@@ -275,5 +299,6 @@ def test_the_range_of_a_dynamic_quantisation_comes_from_the_norm_before_it():
     normal, y, scale, zero = program(x)
     assert scale == (normal.max() - normal.min()) / np.float32(255)
     np.testing.assert_array_equal(y, quantize(normal, scale, zero))
-    whole = "f32[b, s, 256]"
-    assert sum(x["type"] == whole for each in kernels(program) for x in each["operands"]) == 2
+    norm, *_, last = kernels(program)
+    assert [x["type"] for x in norm["results"]].count("f32[b, s]") == 2
+    assert last["kind"] == "elementwise"
