@@ -1,11 +1,15 @@
 #!/usr/bin/env python3
-"""Time f32 matmuls beside oneDNN, both with weights packed in advance.
+"""Time matmuls beside oneDNN, both with weights packed in advance.
 
 The two take turns in one process, on the same OpenMP threads. A figure is the best turn's median.
+To compare on a lesser instruction set, limit both:
+
+    ONEDNN_MAX_CPU_ISA=AVX2 bench/matmul.py --type int8 --cpu x86-64-v3
 """
 
 from __future__ import annotations
 
+import argparse
 import functools
 import statistics
 import time
@@ -26,17 +30,60 @@ SHAPES = {
 }
 TURNS, CALLS = 9, 3
 
+Call = Callable[[], Any]
+Compile = Callable[[str], fusec.Program]
 
-def compile_linear(m: int, k: int, n: int, threads: int) -> fusec.Program:
-    x, w, y = (f"tensor<{rows}x{columns}xf32>" for rows, columns in ((m, k), (n, k), (m, n)))
-    text = f"""func.func @main(%x: {x}, %w: {w} {{fuse.frozen}}) -> {y} {{
+
+def float_calls(dtype: torch.dtype, compile: Compile, m: int, k: int, n: int) -> tuple[Call, Call]:
+    element = "f32" if dtype == torch.float32 else "bf16"
+    x, w, y = (f"tensor<{rows}x{columns}x{element}>" for rows, columns in ((m, k), (n, k), (m, n)))
+    program = compile(f"""func.func @main(%x: {x}, %w: {w} {{fuse.frozen}}) -> {y} {{
       %y = fuse.contract "mk,nk->mn" %x, %w : {x}, {w} -> {y}
       return %y : {y}
-    }}"""
-    return fusec.compile(text, threads=threads, openmp=True)
+    }}""")
+    data, weights = torch.randn(m, k).to(dtype), (torch.randn(n, k) / k**0.5).to(dtype)
+    onednn: Any = torch.ops.mkldnn
+    packed = onednn._reorder_linear_weight(weights, m)
+    return (
+        lambda: program(data, weights)[0],
+        lambda: onednn._linear_pointwise(data, packed, None, "none", [], ""),
+    )
 
 
-def median_seconds(call: Callable[[], Any]) -> float:
+def int8_calls(most: int, compile: Compile, m: int, k: int, n: int) -> tuple[Call, Call]:
+    """Unsigned activations, signed weights up to `most`, and f32 results scaled by column."""
+    x, w, s = f"tensor<{m}x{k}xi8>", f"tensor<{n}x{k}xi8>", f"tensor<{n}xf32>"
+    sums, y = f"tensor<{m}x{n}xi32>", f"tensor<{m}x{n}xf32>"
+    program = compile(f"""
+    func.func @main(%x: {x}, %w: {w} {{fuse.frozen}}, %s: {s} {{fuse.frozen}}) -> {y} {{
+      %sums = fuse.contract "mk,nk->mn" unsigned %x, %w : {x}, {w} -> {sums}
+      %real = arith.sitofp %sums : {sums} to {y}
+      %scales = fuse.view %s (i, j) -> (j) : {s} -> {y}
+      %y = arith.mulf %real, %scales : {y}
+      return %y : {y}
+    }}""")
+    # Without VNNI, oneDNN's sums saturate on larger activations.
+    data = torch.randint(0, 128, (m, k), dtype=torch.uint8)
+    weights = torch.randint(-most, most + 1, (n, k), dtype=torch.int8)
+    scales, zeros = torch.rand(n) / k / most, torch.zeros(n, dtype=torch.int64)
+    onednn: Any = torch.ops.onednn
+    operands = data, 1.0, 0, onednn.qlinear_prepack(weights, [m, k]), scales, zeros, None
+    signless = data.view(torch.int8)
+    return (
+        lambda: program(signless, weights, scales)[0],
+        lambda: onednn.qlinear_pointwise(*operands, 1.0, 0, torch.float32, "none", [], ""),
+    )
+
+
+TYPES: dict[str, Callable[[Compile, int, int, int], tuple[Call, Call]]] = {
+    "f32": functools.partial(float_calls, torch.float32),
+    "bf16": functools.partial(float_calls, torch.bfloat16),
+    "int8": functools.partial(int8_calls, 127),
+    "int7": functools.partial(int8_calls, 64),
+}
+
+
+def median_seconds(call: Call) -> float:
     samples = []
     for _ in range(CALLS):
         start = time.perf_counter()
@@ -46,18 +93,23 @@ def median_seconds(call: Callable[[], Any]) -> float:
 
 
 def main() -> None:
-    onednn: Any = torch.ops.mkldnn
-    print(
-        "| GFLOP/s | M x K x N | threads | fusec | oneDNN | ratio |\n|---|---|---:|---:|---:|---:|"
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
+    parser.add_argument(
+        "--type", choices=TYPES, default="f32", help="int7 is int8 with weights within ±64"
+    )
+    parser.add_argument("--cpu", default="native")
+    parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
+    args = parser.parse_args()
+    tolerance = 2e-2 if args.type == "bf16" else 1e-4
+    print("| Gop/s | M x K x N | threads | fusec | oneDNN | ratio |\n|---|---|---:|---:|---:|---:|")
     for name, (m, k, n) in SHAPES.items():
-        x, w = torch.randn(m, k), torch.randn(n, k) / k**0.5
-        for threads in (1, 2):
+        for threads in args.threads:
             torch.set_num_threads(threads)
-            packed = onednn._reorder_linear_weight(w, m)
-            ours = functools.partial(compile_linear(m, k, n, threads), x, w)
-            theirs = functools.partial(onednn._linear_pointwise, x, packed, None, "none", [], "")
-            torch.testing.assert_close(ours()[0], theirs(), rtol=1e-4, atol=1e-4)
+            compile = functools.partial(fusec.compile, cpu=args.cpu, threads=threads, openmp=True)
+            ours, theirs = TYPES[args.type](compile, m, k, n)
+            torch.testing.assert_close(ours(), theirs(), rtol=tolerance, atol=tolerance)
             turns = [(median_seconds(ours), median_seconds(theirs)) for _ in range(TURNS)]
             a, b = (2 * m * k * n / min(seconds) / 1e9 for seconds in zip(*turns, strict=True))
             print(f"| {name} | {m} x {k} x {n} | {threads} | {a:.0f} | {b:.0f} | {a / b:.2f} |")

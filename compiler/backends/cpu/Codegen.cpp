@@ -136,7 +136,7 @@ Features featuresOf(const KernelRecipe &recipe, const Target &target) {
     return target.levelFeatures() | byteProductFeatures(target.microKernelFeatures());
   auto matmul = dyn_cast<CpuMatmulAttr>(recipe.schedule);
   Features needs = matmul ? microKernelOf(matmul).needs : Features();
-  return target.levelFeatures() | (target.features.contains(needs) ? needs : Features());
+  return target.levelFeatures() | (target.features & needs);
 }
 
 std::unique_ptr<llvm::TargetMachine> createMachine(const Target &target) {

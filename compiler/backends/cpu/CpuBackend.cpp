@@ -9,12 +9,15 @@
 #include "passes/schedule/cpu/Layout.h"
 #include "passes/schedule/cpu/PackedSchedule.h"
 #include "passes/schedule/stencil/FuseStencils.h"
+#include "runtime/support/CpuFeatures.h"
 #include "runtime/support/Error.h"
 
 using namespace mlir;
 
 namespace fusec {
 namespace {
+
+constexpr Features kAmx = {Feature::AmxTile, Feature::AmxInt8, Feature::AmxBf16};
 
 Target targetNamed(const std::string &name) {
   if (name == "native")
@@ -59,6 +62,7 @@ class CpuBackend : public Backend {
 public:
   explicit CpuBackend(const Options &options)
       : wanted(targetNamed(options.cpu)), usable(usablePart(wanted, options)),
+        runsHere(!options.crossCompile),
         stencils(options.fuse && wanted.architecture == Architecture::X86
                      ? options.stencils
                      : Options::Stencils::None) {}
@@ -73,6 +77,12 @@ public:
     Features features = usable.levelFeatures();
     for (const KernelRecipe &recipe : recipes)
       features = features | featuresOf(recipe, usable);
+    // Linux is asked for AMX only now, since it then wants larger signal stacks of the whole
+    // process.
+    if (runsHere && features.has(Feature::AmxTile) && !hostSupports("amx-tile")) {
+      usable.features = usable.features - kAmx;
+      features = features - kAmx;
+    }
     return features.names();
   }
 
@@ -152,7 +162,9 @@ private:
 
   /// The CPU that kernels are packed and scheduled for, and the one whose instructions they use.
   Target wanted;
-  Target usable;
+  /// It loses AMX if Linux refuses that. `cpuFeatures` finds out, before any code is made.
+  mutable Target usable;
+  bool runsHere;
   Options::Stencils stencils;
 };
 

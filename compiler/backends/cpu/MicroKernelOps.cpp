@@ -1,84 +1,166 @@
 #include "compiler/backends/cpu/MicroKernelOps.h"
 
-#include "compiler/backends/common/NodeOps.h"
+#include "compiler/backends/cpu/Amx.h"
+#include "dialects/fuse/GraphBuilder.h"
 
 using namespace mlir;
 
 namespace fusec {
+namespace {
 
-MicroKernelOps::MicroKernelOps(const KernelArguments &arguments, const MicroKernel &micro,
-                               unsigned rowSide)
-    : builder(arguments.builder), kernel(arguments.kernel),
-      contraction(kernel.nodes[*kernel.contraction]), micro(micro), rowSide(rowSide),
-      element(kernel.nodes[micro.operandIn(kernel, 0)].type),
-      isNative(!micro.intrinsic.empty() && arguments.target.features.contains(micro.needs)) {}
+class LaneOps : public MicroKernelOps {
+public:
+  LaneOps(CodeBuilder &builder, const TileOperands &operands, SkippedZeros skipped)
+      : MicroKernelOps(builder, operands), skipped(skipped) {}
 
-Type MicroKernelOps::wordType() const {
+  Values step(const Values &rows, Value line, Values state) override {
+    Value b = builder.load(line, operands.wordType(), operands.width());
+    for (auto [row, sum] : llvm::zip_equal(rows, state)) {
+      Value a = builder.splat(builder.load(row, operands.wordType(), 1), operands.width());
+      sum = multiplyGroups(builder, operands, sum,
+                           skipped == SkippedZeros::OfColumns ? clearAtZeros(a, b) : a,
+                           skipped == SkippedZeros::OfRows ? clearAtZeros(b, a) : b);
+    }
+    return state;
+  }
+
+private:
+  /// `words`, with a zero for each element that is one in `others`.
+  Value clearAtZeros(Value words, Value others) {
+    unsigned count = operands.width() * operands.micro.depthGroup;
+    Type bits = builder.getIntegerType(operands.element.getIntOrFloatBitWidth());
+    auto asBits = [&](Value vector) {
+      return builder.make<LLVM::BitcastOp>(CodeBuilder::typeWithLanes(bits, count), vector);
+    };
+    Value zero = builder.constant(builder.getZeroAttr(bits));
+    Value signless = builder.add(asBits(others), asBits(others));
+    Value isZero = builder.compare(LLVM::ICmpPredicate::eq, signless, zero);
+    return builder.make<LLVM::BitcastOp>(words.getType(),
+                                         builder.select(isZero, zero, asBits(words)));
+  }
+
+  SkippedZeros skipped;
+};
+
+class PairOps : public MicroKernelOps {
+public:
+  using MicroKernelOps::MicroKernelOps;
+
+  Values step(const Values &rows, Value line, Values state) override {
+    Type word = operands.wordType();
+    for (bool odd : {false, true}) {
+      // Volatile, or the line would wait in registers for the odd bytes, and sums would be spilled.
+      Value words = builder.load(line, word, operands.width());
+      words.getDefiningOp<LLVM::LoadOp>().setVolatile_(true);
+      Value b = bytesAsPairs(builder, words, odd, operands.columns.low == 0);
+      Value plane = builder.index(operands.planeBytes * (odd ? 2 : 1));
+      for (auto [row, sum] : llvm::zip_equal(rows, state)) {
+        Value a = builder.load(builder.address(row, builder.getI8Type(), plane), word, 1);
+        sum =
+            addPairProducts(builder, operands.features, sum, builder.splat(a, operands.width()), b);
+      }
+    }
+    return state;
+  }
+};
+
+/// Each vector of the state holds two rows, in squares of two columns.
+class MatrixOps : public MicroKernelOps {
+public:
+  using MicroKernelOps::MicroKernelOps;
+
+  Values start(int64_t rows, const TileSums &) override {
+    return Values(llvm::divideCeil(rows, 2),
+                  builder.constant(builder.getZeroAttr(operands.sum), 2 * operands.width()));
+  }
+
+  Values step(const Values &rows, Value line, Values state) override {
+    Type type = state.front().getType();
+    Value b = builder.load(line, operands.sum, 2 * operands.width());
+    for (auto [pair, sum] : llvm::enumerate(state)) {
+      Values both;
+      for (size_t row : {2 * pair, std::min(2 * pair + 1, rows.size() - 1)})
+        both.push_back(builder.load(rows[row], operands.wordType(), 1));
+      Value a = builder.make<LLVM::BitcastOp>(
+          type, builder.concatenate(Values(operands.width() / 2, builder.concatenate(both))));
+      sum = columnsComeFirst()
+                ? addByteMatrices(builder, operands.features, sum, b, true, a, false)
+                : addByteMatrices(builder, operands.features, sum, a, operands.rows.low == 0, b,
+                                  operands.columns.low == 0);
+    }
+    return state;
+  }
+
+  void finish(int64_t rows, const Values &state, const TileSums &sums) override {
+    int32_t rowStride = columnsComeFirst() ? 1 : 2;
+    Values byRow;
+    for (int32_t row = 0; row < rows; ++row) {
+      SmallVector<int32_t> lanes;
+      for (int32_t column = 0; std::cmp_less(column, operands.width()); ++column)
+        lanes.push_back(column / 2 * 4 + column % 2 * (3 - rowStride) + row % 2 * rowStride);
+      byRow.push_back(builder.shuffle(state[row / 2], state[row / 2], lanes));
+    }
+    MicroKernelOps::finish(rows, byRow, sums);
+  }
+
+private:
+  /// The instruction for mixed signs takes the unsigned operand first.
+  bool columnsComeFirst() const { return operands.rows.low < 0 && operands.columns.low == 0; }
+};
+
+} // namespace
+
+Type TileOperands::wordType() const {
   if (micro.depthGroup == 1)
     return element;
-  return builder.getIntegerType(micro.depthGroup * element.getIntOrFloatBitWidth());
+  return IntegerType::get(element.getContext(), micro.depthGroup * element.getIntOrFloatBitWidth());
 }
 
-Value MicroKernelOps::toWords(Value elements) const {
-  if (micro.depthGroup == 1)
-    return elements;
-  unsigned count = CodeBuilder::lanesOf(elements) / micro.depthGroup;
-  return builder.make<LLVM::BitcastOp>(CodeBuilder::typeWithLanes(wordType(), count), elements);
+Values MicroKernelOps::start(int64_t rows, const TileSums &) {
+  return Values(rows, builder.constant(builder.getZeroAttr(operands.sum), operands.width()));
 }
 
-Value MicroKernelOps::interleave(const Values &depths) const {
-  Value all = builder.concatenate(depths);
-  if (depths.size() == 1)
-    return all;
-  unsigned width = CodeBuilder::lanesOf(depths.front());
-  SmallVector<int32_t> lanes;
-  for (unsigned column = 0; column < width; ++column)
-    for (unsigned depth = 0; depth < depths.size(); ++depth)
-      lanes.push_back(static_cast<int32_t>(depth * width + column));
-  return builder.shuffle(all, all, lanes);
+void MicroKernelOps::finish(int64_t rows, const Values &state, const TileSums &sums) {
+  auto storeTile = [&](bool accumulates) {
+    for (int64_t row = 0; row < rows; ++row) {
+      Value address =
+          builder.address(sums.corner, operands.sum, builder.index(row * operands.sumsStride));
+      Value sum = state[row];
+      if (accumulates)
+        sum = createCombine(builder, Combiner::Sum,
+                            builder.load(address, operands.sum, operands.width()), sum);
+      builder.store(sum, address);
+    }
+    return Values();
+  };
+  builder.branch(
+      sums.accumulates, [&] { return storeTile(true); }, [&] { return storeTile(false); });
 }
 
-Value MicroKernelOps::multiplyAdd(Value row, Value columns, Value sums) const {
-  if (isNative)
-    return callIntrinsic(row, columns, sums);
-  for (unsigned depth = 0; depth < micro.depthGroup; ++depth) {
-    Value a = widened(rowSide, row, depth);
-    Value b = widened(1 - rowSide, columns, depth);
-    sums = isa<FloatType>(contraction.type) ? builder.make<LLVM::FMulAddOp>(a, b, sums)
-                                            : builder.add(builder.mul(a, b), sums);
+std::unique_ptr<MicroKernelOps>
+createMicroKernelOps(CodeBuilder &builder, const TileOperands &operands, SkippedZeros skipped) {
+  switch (operands.micro.form) {
+  case MicroKernel::Form::Lanes:
+    return std::make_unique<LaneOps>(builder, operands, skipped);
+  case MicroKernel::Form::Pairs:
+    return std::make_unique<PairOps>(builder, operands);
+  case MicroKernel::Form::Matrices:
+    return std::make_unique<MatrixOps>(builder, operands);
+  case MicroKernel::Form::Tiles:
+    return createAmxOps(builder, operands);
   }
-  return sums;
+  llvm_unreachable("every form is handled");
 }
 
-Value MicroKernelOps::callIntrinsic(Value row, Value columns, Value sums) const {
-  std::array factors = {row, columns};
-  if (kernel.nodes[contraction.operands[rowSide]].zeroExtends != (micro.lhs == ElementType::U8))
-    std::swap(factors[0], factors[1]);
-  Type groups = CodeBuilder::typeWithLanes(element, micro.lanes * micro.depthGroup);
-  Values parts;
-  for (unsigned lane = 0; lane < CodeBuilder::lanesOf(sums); lane += micro.lanes) {
-    Values operands = {builder.slice(sums, lane, micro.lanes)};
-    for (Value words : factors)
-      operands.push_back(
-          builder.make<LLVM::BitcastOp>(groups, builder.slice(words, lane, micro.lanes)));
-    parts.push_back(LLVM::CallIntrinsicOp::create(builder, operands.front().getType(),
-                                                  builder.getStringAttr(micro.intrinsic), operands)
-                        .getResult(0));
-  }
-  return builder.concatenate(parts);
-}
-
-Value MicroKernelOps::widened(unsigned side, Value words, unsigned depth) const {
-  if (element == contraction.type)
-    return words;
-  unsigned bits = element.getIntOrFloatBitWidth();
-  unsigned lanes = CodeBuilder::lanesOf(words);
-  Value shifted = builder.join<LLVM::LShrOp>(
-      words, builder.constant(builder.getIntegerAttr(wordType(), depth * bits)));
-  Value low = builder.make<LLVM::TruncOp>(
-      CodeBuilder::typeWithLanes(builder.getIntegerType(bits), lanes), shifted);
-  Value narrow = builder.make<arith::BitcastOp>(CodeBuilder::typeWithLanes(element, lanes), low);
-  return emitArithmetic(builder, kernel.nodes[contraction.operands[side]], {narrow});
+Value multiplyGroups(CodeBuilder &builder, const TileOperands &operands, Value sums, Value row,
+                     Value columns) {
+  bool isFloat = isa<FloatType>(operands.sum);
+  if (operands.element == operands.sum)
+    return isFloat ? builder.make<LLVM::FMulAddOp>(row, columns, sums)
+                   : builder.add(builder.mul(row, columns), sums);
+  return isFloat ? addBf16Products(builder, operands.features, sums, row, columns)
+                 : addByteProducts(builder, operands.features, sums, {{row}, operands.rows},
+                                   {{columns}, operands.columns});
 }
 
 } // namespace fusec

@@ -329,7 +329,8 @@ TileScratch::TileScratch(const StagedKernel &kernel, CpuMatmulAttr schedule) {
     return static_cast<int64_t>(llvm::alignTo(offset + bytes, kCacheLine));
   };
   lhsOffset = kScratchHeaderBytes;
-  panelOffset = after(lhsOffset, rows * lhsStride * operandWidth);
+  planeBytes = after(0, rows * lhsStride * operandWidth);
+  panelOffset = lhsOffset + planeBytes * (micro.form == MicroKernel::Form::Pairs ? 3 : 1);
   sumsOffset = after(panelOffset, mostDepth * tiles.tileColumns * operandWidth);
   transposedOffset = after(sumsOffset, rows * sumsStride * sumWidth);
   transposedStride = tiles.rowAxis == MAxis ? 0 : rows;

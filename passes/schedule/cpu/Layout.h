@@ -138,6 +138,9 @@ struct TileScratch {
   int64_t transposedStride;
   /// Byte offsets.
   int64_t lhsOffset;
+  /// For a micro-kernel of pairs, the first operand's even bytes follow it at this distance, as
+  /// i16, and then its odd ones.
+  int64_t planeBytes;
   int64_t panelOffset;
   int64_t sumsOffset;
   int64_t transposedOffset;

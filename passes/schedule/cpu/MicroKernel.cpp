@@ -11,32 +11,37 @@ namespace fusec {
 namespace {
 
 using enum ElementType;
+using enum Feature;
+using Form = MicroKernel::Form;
 
 /// The first that fits is taken. Every accumulator type has one that needs nothing.
 constexpr auto kMicroKernels = std::to_array<MicroKernel>({
-    {"vnni_u8i8",
-     U8,
-     I8,
-     I32,
-     4,
-     {Feature::Avx512f, Feature::Avx512Vnni},
-     "llvm.x86.avx512.vpdpbusd.512"},
-    {"f32", F32, F32, F32},
-    {"f64", F64, F64, F64},
-    {"i64", I64, I64, I64},
-    {"i32", I32, I32, I32},
-    {"i16", I16, I16, I16},
-    {"i8", I8, I8, I8},
-    {"i1", I1, I1, I1},
+    {"amx_i8", I8, I32, 4, {Avx512f, Avx512Vnni, AmxTile, AmxInt8}, Form::Tiles},
+    {"amx_bf16", BF16, F32, 2, {Avx512f, Avx512Bf16, AmxTile, AmxBf16}, Form::Tiles},
+    {"avx512_bf16", BF16, F32, 2, {Avx512f, Avx512Bf16}},
+    {"vnni_u8i8", U8, I32, 4, {Avx512f, Avx512Vnni}},
+    {"vnni_pairs", I8, I32, 4, {Avx512f, Avx512Vnni}, Form::Pairs},
+    {"avx_vnni_u8i8", U8, I32, 4, {Avx2, AvxVnni}},
+    {"avx_vnni_pairs", I8, I32, 4, {Avx2, AvxVnni}, Form::Pairs},
+    {"pairs", I8, I32, 4, {Sse2}, Form::Pairs},
+    {"i8mm", I8, I32, 8, {I8mm}, Form::Matrices},
+    {"dotprod", I8, I32, 4, {DotProd}},
+    {"f32", F32, F32},
+    {"f64", F64, F64},
+    {"i64", I64, I64},
+    {"i32", I32, I32},
+    {"i16", I16, I16},
+    {"i8", I8, I8},
+    {"i1", I1, I1},
 });
 
-ElementType classify(Type type, bool isUnsigned = false) {
+ElementType classify(Type type) {
   bool isFloat = isa<FloatType>(type);
   switch (type.getIntOrFloatBitWidth()) {
   case 1:
     return I1;
   case 8:
-    return isUnsigned ? U8 : I8;
+    return I8;
   case 16:
     if (!isFloat)
       return I16;
@@ -54,11 +59,10 @@ RegisterTile tileOf(unsigned vectors, const Target &target) {
   return {std::min<int64_t>((target.vectorRegisters() - 2) / vectors - 1, kMostRows), vectors};
 }
 
-const MicroKernel *findOffered(const Target &target, ElementType a, ElementType b,
-                               ElementType sum) {
+const MicroKernel *findOffered(const Target &target, ElementType operands, ElementType sum) {
   for (const MicroKernel &micro : kMicroKernels)
     if (target.features.contains(micro.needs) && micro.sum == sum &&
-        std::minmax(micro.lhs, micro.rhs) == std::minmax(a, b))
+        (micro.operands == operands || (micro.operands == I8 && operands == U8)))
       return &micro;
   return nullptr;
 }
@@ -74,13 +78,16 @@ RegisterTile MicroKernel::tileFor(const Expr &columns) const {
 
 NodeId MicroKernel::operandIn(const StagedKernel &kernel, unsigned side) const {
   NodeId wide = kernel.nodes[*kernel.contraction].operands[side];
-  if (lhs == sum)
+  if (operands == sum)
     return wide;
   assert(kernel.nodes[wide].kind == Node::Kind::Convert);
   return kernel.nodes[wide].operands.front();
 }
 
 std::optional<Expr> MicroKernel::runInPlace(const StagedKernel &kernel, NodeId operand) const {
+  // These read rows that are evenly spaced, or widened.
+  if (form == Form::Tiles || form == Form::Pairs)
+    return std::nullopt;
   std::optional<Expr> run = runLength(kernel, kernel.nodes[operand]);
   if (!run || depthGroup == 1)
     return run;
@@ -93,14 +100,18 @@ std::optional<Expr> MicroKernel::runInPlace(const StagedKernel &kernel, NodeId o
 
 MicroKernel selectMicroKernel(const Target &target, ContractOp contract) {
   Type accumulator = accumulatorType(elementTypeOf(contract));
-  Type operand = elementTypeOf(contract.getLhs());
   ElementType sum = classify(accumulator);
-  const MicroKernel *exact = findOffered(target, classify(operand, contract.getLhsUnsigned()),
-                                         classify(operand, contract.getRhsUnsigned()), sum);
-  MicroKernel micro = exact ? *exact : *findOffered(target, sum, sum, sum);
+  ElementType operands = contract.getLhsUnsigned() != contract.getRhsUnsigned()
+                             ? U8
+                             : classify(elementTypeOf(contract.getLhs()));
+  const MicroKernel *narrow = findOffered(target, operands, sum);
+  MicroKernel micro = narrow ? *narrow : *findOffered(target, sum, sum);
   micro.lanes = target.vectorBytes() / std::max(4U, byteWidthOf(accumulator));
   micro.wideTile = tileOf(target.tuning.tileVectors, target);
   micro.narrowTile = tileOf(2, target);
+  // Four of the eight registers hold sums, and the others the operands.
+  if (micro.form == Form::Tiles)
+    micro.wideTile = micro.narrowTile = {32, 2};
   return micro;
 }
 

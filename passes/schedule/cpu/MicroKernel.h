@@ -7,7 +7,8 @@
 
 namespace fusec {
 
-/// As MLIR's element types, but for the sign of an integer that is widened.
+/// As MLIR's element types. `U8` is an unsigned operand beside a signed one, in either order, and
+/// `I8` stands for bytes of any signs.
 enum class ElementType : uint8_t { I1, I8, U8, I16, I32, I64, F16, BF16, F32, F64 };
 
 /// The sums that stay in registers while the depth is swept.
@@ -17,29 +18,35 @@ struct RegisterTile {
   unsigned vectors;
 };
 
-/// One step adds `depthGroup` products to each sum of a tile. So the elements of a group of depth
-/// lie together: a panel of the second operand is [K / depthGroup, columns, depthGroup], and a row
-/// of the first is contiguous along K. Zeros fill the last group.
+/// Each sum of a tile gains `depthGroup` products at once. So the elements of a group of depth lie
+/// together: a panel of the second operand is [K / depthGroup, columns, depthGroup], and a row of
+/// the first is contiguous along K. Zeros fill the last step.
 struct MicroKernel {
+  enum class Form : uint8_t {
+    Lanes,    ///< Each lane multiplies its own group by a group of the row.
+    Pairs,    ///< The same on bytes that are widened to i16, those of the rows in advance.
+    Matrices, ///< Arm's instruction for two rows by two columns.
+    Tiles     ///< AMX, whose registers hold 16 rows of 16 groups.
+  };
+
   /// What a schedule calls it.
   llvm::StringRef name;
-  /// What it multiplies, in either order, and what it sums in.
-  ElementType lhs;
-  ElementType rhs;
+  /// What it multiplies, and what it sums in.
+  ElementType operands;
   ElementType sum;
   unsigned depthGroup = 1;
   /// A target offers it if it has these. Code that may not use them all, as on a lesser machine
-  /// than the schedules are for, runs portable code over the same layout.
+  /// than the schedules are for, runs other instructions over the same layout.
   Features needs;
-  /// The LLVM intrinsic `(sums, lhs, rhs) -> sums` for one vector of sums. Without one, the
-  /// portable code is the only code.
-  llvm::StringRef intrinsic;
+  Form form = Form::Lanes;
 
   /// These follow from the target's registers.
   unsigned lanes = 0;
   RegisterTile wideTile;
   RegisterTile narrowTile;
 
+  /// The depth that one step of the inner loop takes.
+  int64_t depthStep() const { return int64_t{depthGroup} * (form == Form::Tiles ? 16 : 1); }
   /// The tile for a result with so many columns. A packed panel is as wide.
   RegisterTile tileFor(const Expr &columns) const;
   /// The node whose values it multiplies for operand `side` of a kernel's contraction.

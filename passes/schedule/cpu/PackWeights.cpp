@@ -35,14 +35,17 @@ Value pad(GraphBuilder &builder, Value tensor, size_t axis, int64_t step) {
 }
 
 /// `weights` is [batch..., K, N].
-Value pack(GraphBuilder &builder, Value weights, int64_t width, int64_t group, unsigned number) {
+Value pack(GraphBuilder &builder, Value weights, int64_t width, const MicroKernel &micro,
+           unsigned number) {
+  int64_t group = micro.depthGroup;
   Exprs sizes = sizesOf(weights);
   Expr columns = sizes.pop_back_val();
   Expr depth = sizes.pop_back_val();
   size_t rank = sizes.size();
-  Value deep = pad(builder, weights, rank, group);
+  Value deep = pad(builder, weights, rank, micro.depthStep());
   Value padded = pad(builder, deep, rank + 1, width);
-  sizes.append({ceilDiv(columns, width), ceilDiv(depth, group), width});
+  sizes.append({ceilDiv(columns, width),
+                ceilDiv(depth, micro.depthStep()) * (micro.depthStep() / group), width});
   Expr k = Expr::variable(rank + 1);
   if (group > 1) {
     sizes.push_back(group);
@@ -137,9 +140,10 @@ struct PackWeightsPass : TargetPass<PackWeightsPass> {
         MicroKernel micro = selectMicroKernel(target, contract);
         int64_t width = micro.tileFor(sizesOf(weights)[order.back()]).vectors * micro.lanes;
         int64_t group = micro.depthGroup;
-        Value &panels = packed[{weights, builder.getDenseI64ArrayAttr(order), width, group}];
+        Value &panels =
+            packed[{weights, builder.getDenseI64ArrayAttr(order), width, micro.depthStep()}];
         if (!panels)
-          panels = pack(builder, builder.transpose(weights, order), width, group, count++);
+          panels = pack(builder, builder.transpose(weights, order), width, micro, count++);
         Exprs index =
             llvm::map_to_vector<4>(order, [](int64_t axis) { return Expr::variable(axis); });
         Expr n = index.pop_back_val();

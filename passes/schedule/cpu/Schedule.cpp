@@ -1,5 +1,6 @@
 #include "passes/schedule/cpu/Schedule.h"
 
+#include "dialects/fuse/SkipZeros.h"
 #include "passes/schedule/common/Variants.h"
 #include "passes/schedule/cpu/Layout.h"
 #include "passes/schedule/cpu/MicroKernel.h"
@@ -107,17 +108,21 @@ private:
     const Expr &m = kernel.extent(MAxis);
     // Transposing the second operand would cost more than a few rows do. So it is read in place,
     // and lanes take the rows.
-    if (!surroundings.isInChain && micro.runInPlace(kernel, rhs) &&
+    bool hasFixedTile = micro.form == MicroKernel::Form::Tiles;
+    // With a fixed tile, zeros are skipped only in its rows.
+    bool maySwap = !hasFixedTile || !skipsZeros(kernel.nodes[*kernel.contraction].op);
+    if (!surroundings.isInChain && maySwap && runLength(kernel, kernel.nodes[rhs]) &&
         kernel.nodes[rhs].variesAlong(NAxis)) {
       constexpr int64_t kFewRows = 64;
       Expr isWide = kernel.extent(NAxis) - m * 4;
       // With one vector per row, it takes eight rows to keep the multipliers busy.
-      offerBlocks({.tile = {.rows = 8, .vectors = 1},
-                   .rows = kBlockRows / 2,
-                   .columns = kFewRows,
-                   .panelBytes = kNearPanelBytes,
-                   .swapped = true},
-                  {lanes - m, isWide});
+      if (!hasFixedTile)
+        offerBlocks({.tile = {.rows = 8, .vectors = 1},
+                     .rows = kBlockRows / 2,
+                     .columns = kFewRows,
+                     .panelBytes = kNearPanelBytes,
+                     .swapped = true},
+                    {lanes - m, isWide});
       offerBlocks({.tile = micro.narrowTile,
                    .rows = kBlockRows,
                    .columns = kFewRows,
@@ -131,23 +136,26 @@ private:
     // A second block of a short chain would pack the second operands again.
     bool isLongChain = surroundings.isInChain && !ranges.provesNonNegative(kBlockRows - m);
     auto tiles = [&](int64_t rows, int64_t columns, int64_t panelBytes) {
-      if (std::optional<int64_t> known = m.asConstant(); known && *known > 0)
+      if (std::optional<int64_t> known = m.asConstant(); known && *known > 0 && !hasFixedTile)
         rows = llvm::divideCeilSigned(*known, llvm::divideCeilSigned(*known, rows));
       return Blocking{.tile = {rows, tile.vectors},
                       .rows = isLongChain ? kChainRows : kBlockRows,
                       .columns = columns,
                       .panelBytes = panelBytes};
     };
+    // AMX reads its operands faster than the L2 cache gives them, so a panel must stay nearer.
+    int64_t deep = hasFixedTile ? kNearPanelBytes : target.tuning.panelBytes;
     // With few rows the weights come from memory, and the next panel too must fit in the L1 cache.
     int64_t shallow =
         target.tuning.panelBytes > kNearPanelBytes ? 16 << 10 : target.tuning.panelBytes;
-    offerBlocks(tiles(1, kFewRowsColumns, shallow), {1 - m});
+    if (!hasFixedTile)
+      offerBlocks(tiles(1, kFewRowsColumns, shallow), {1 - m});
     if (!surroundings.isInChain && shallow != target.tuning.panelBytes)
       offerBlocks(tiles(tileRows, kFewRowsColumns, shallow), {kMemoryBoundRows - m});
     // With one block of rows, threads can only share the columns.
     if (!surroundings.isInChain)
-      offerBlocks(tiles(tileRows, kFewRowsColumns, target.tuning.panelBytes), {kBlockRows - m});
-    offerBlocks(tiles(tileRows, kBlockColumns, target.tuning.panelBytes));
+      offerBlocks(tiles(tileRows, kFewRowsColumns, deep), {kBlockRows - m});
+    offerBlocks(tiles(tileRows, kBlockColumns, deep));
   }
 
   void scheduleRows() {

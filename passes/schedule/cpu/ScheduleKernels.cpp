@@ -7,6 +7,7 @@
 #include "passes/common/Passes.h"
 #include "passes/schedule/common/Variants.h"
 #include "passes/schedule/cpu/Chains.h"
+#include "passes/schedule/cpu/MicroKernel.h"
 #include "passes/schedule/cpu/PackedSchedule.h"
 #include "passes/schedule/cpu/Schedule.h"
 #include "passes/schedule/cpu/TargetPass.h"
@@ -43,10 +44,16 @@ struct ScheduleKernelsPass : TargetPass<ScheduleKernelsPass> {
     if (refused)
       return;
     SmallVector<SmallVector<KernelOp>> chains = findChains(kernels);
+    auto isPacked = [&](KernelOp member) {
+      return findPackedMatmul(kernels.find(member)->second).has_value();
+    };
+    auto tileRows = [&](KernelOp matmul) {
+      return selectMicroKernel(target, kernels.find(matmul)->second).wideTile.rows;
+    };
+    // Both matmuls must cut their rows alike.
     llvm::erase_if(chains, [&](ArrayRef<KernelOp> members) {
-      return llvm::any_of(members, [&](KernelOp member) {
-        return findPackedMatmul(kernels.find(member)->second).has_value();
-      });
+      return llvm::any_of(members, isPacked) ||
+             tileRows(members.front()) != tileRows(members.back());
     });
     DenseSet<Operation *> inChains;
     for (ArrayRef<KernelOp> members : chains)

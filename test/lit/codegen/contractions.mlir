@@ -14,14 +14,6 @@
 // LOOPS-DAG: arith.extui {{.*}} i8 to i32
 // LOOPS-DAG: arith.extsi {{.*}} i8 to i32
 
-// A level alone has no extension. With one, a tile of 6 rows of 4 vectors stays in registers.
-// RUN: fusec compile %t/weights.mlir --cpu=x86-64-v4 --emit=asm | not grep vpdp
-// RUN: fusec compile %t/weights.mlir --cpu=x86-64-v4+avx512vnni --emit=asm | FileCheck %s --check-prefix=VNNI
-// VNNI-LABEL:    {{^}}matmul_{{.*}}:
-// VNNI:          vpdpbusd
-// VNNI-NOT:      (%rsp)
-// VNNI-COUNT-23: vpdpbusd %zmm{{[0-9]+}}, %zmm{{[0-9]+}}, %zmm
-
 //--- integers.mlir
 !a = tensor<?x37xi8, #fuse.sizes<m>>
 !b = tensor<37x21xi8>
@@ -47,10 +39,4 @@ func.func @main(%a: tensor<9x37xbf16>, %b: tensor<37x21xbf16> {fuse.frozen}, %c:
   %cc = fuse.contract "mk,nk->mn" %c, %c : tensor<9x37xf16>, tensor<9x37xf16> -> tensor<9x9xf32>
   %dots = fuse.contract "mk,mk->m" %c, %c : tensor<9x37xf16>, tensor<9x37xf16> -> tensor<9xf32>
   return %ab, %cc, %dots : tensor<9x21xf32>, tensor<9x9xf32>, tensor<9xf32>
-}
-
-//--- weights.mlir
-func.func @main(%x: tensor<60x256xi8>, %w: tensor<256x128xi8> {fuse.frozen}) -> tensor<60x128xi32> {
-  %y = fuse.contract "mk,kn->mn" unsigned %x, %w : tensor<60x256xi8>, tensor<256x128xi8> -> tensor<60x128xi32>
-  return %y : tensor<60x128xi32>
 }

@@ -23,7 +23,7 @@ from onnx_support import fusec as command
 from suite import ROOT, full_only
 from test_onnx_nodes import CASES, PASSING, arrays_of
 
-QEMU = ["qemu-aarch64", "-cpu", "cortex-a53", "-L", "/usr/aarch64-linux-gnu"]
+QEMU = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-cpu", "cortex-a53"]
 CROSS = "aarch64-linux-gnu"
 SIZES = {
     "add_layernorm": [{"rows": 1}, {"rows": 137}],
@@ -60,9 +60,9 @@ def arm_runner(arm_runtime, tmp_path_factory):
     return program
 
 
-def bytes_on_arm(runner, artifact, inputs):
+def bytes_on_arm(runner, artifact, inputs, core=QEMU[-1]):
     given = b"".join(np.int64(array.shape).tobytes() + array.tobytes() for array in inputs)
-    return subprocess.check_output([*QEMU, runner, artifact], input=given)
+    return subprocess.check_output([*QEMU[:-1], core, runner, artifact], input=given)
 
 
 def random_input(port, sizes, generator):
@@ -85,6 +85,29 @@ def test_aarch64_gives_verified_bits(arm_runner, tmp_path, name):
         program.verify(*inputs)
         got = bytes_on_arm(arm_runner, artifact, inputs)
         assert got == b"".join(array.tobytes() for array in program(*inputs))
+
+
+@full_only
+@pytest.mark.parametrize("signs", ["us", "su", "ss", "uu"])
+@pytest.mark.parametrize("extensions", ["dotprod", "dotprod+i8mm"])
+def test_arm_s_dot_instructions_are_exact(arm_runner, tmp_path, extensions, signs):
+    a, sums = "tensor<?x203xi8, #fuse.sizes<m>>", "tensor<?x37xi32, #fuse.sizes<m>>"
+    first, second = ("unsigned" if sign == "u" else "" for sign in signs)
+    model = f"""func.func @main(%a: {a}, %b: tensor<203x37xi8>) -> {sums} {{
+      %y = fuse.contract "mk,kn->mn" {first} %a, {second} %b : {a}, tensor<203x37xi8> -> {sums}
+      return %y : {sums}
+    }}"""
+    flags = [f"--cpu=aarch64+{extensions}", "--disable=quantized"]
+    artifact = export(model, tmp_path / "model.o", *flags)
+    generator = np.random.default_rng(0)
+    for rows in (1, 7, 45):
+        inputs = [
+            generator.integers(-128, 128, shape, np.int8) for shape in ((rows, 203), (203, 37))
+        ]
+        x, w = (v.view(f"{'u' if s == 'u' else 'i'}1") for v, s in zip(inputs, signs, strict=True))
+        want = x.astype(np.int32) @ w.astype(np.int32)
+        assert bytes_on_arm(arm_runner, artifact, inputs, core="max") == want.tobytes()
+    assert "this CPU lacks" in complaint_of(*QEMU, arm_runner, artifact)
 
 
 def node_cases():
