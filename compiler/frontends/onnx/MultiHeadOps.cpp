@@ -1,6 +1,6 @@
 // Attention, QAttention and MultiHeadAttention of com.microsoft.
 #include "compiler/frontends/onnx/Heads.h"
-#include "compiler/frontends/onnx/Ops.h"
+#include "compiler/frontends/onnx/Quantization.h"
 
 #include <limits>
 
@@ -190,6 +190,31 @@ void attention(NodeImporter &n) {
   attendToSelf(n, x, n.inputLike(1, x), /*pastInput=*/4, {.mask = 3, .bias = 5});
 }
 
+/// An input of QAttention, with the inputs of its scale and zero point. Only the weights may have
+/// those for each column.
+Operand dequantizedFactor(NodeImporter &n, size_t input, size_t scale, size_t zeroPoint) {
+  Operand levels = levelsInput(n, input);
+  Quantization quantization;
+  auto fitted = [&](size_t index, const Operand &like) {
+    if (Operand given = n.inputLike(index, like);
+        input == 1 && levels.rank() == 2 && !n.sizes().decide(equal(product(given.sizes()), 1))) {
+      quantization.axis = 1;
+      return n.withSizes(given, levels.size(1));
+    }
+    return n.scalarInput(index, like);
+  };
+  quantization.scale = fitted(scale, n.input(/*the bias*/ 2, Floats));
+  if (n.hasInput(zeroPoint))
+    quantization.zeroPoint = unlessZero(fitted(zeroPoint, levels));
+  return dequantized(n, levels, quantization);
+}
+
+void quantizedAttention(NodeImporter &n) {
+  Operand x = dequantizedFactor(n, 0, /*scale=*/3, /*zeroPoint=*/6);
+  attendToSelf(n, x, dequantizedFactor(n, 1, /*scale=*/4, /*zeroPoint=*/7), /*pastInput=*/8,
+               {.mask = 5});
+}
+
 /// Entry `index` of `[batch, position, head, entry, feature]`, with its heads not yet split.
 Operand unpacked(NodeImporter &n, const Operand &x, int64_t entries, int64_t index) {
   Exprs sizes = {x.size(0), x.size(1), headCount(n, "num_heads"), entries, x.size(4)};
@@ -245,7 +270,8 @@ void multiHeadAttention(NodeImporter &n) {
 }
 
 constexpr OpImporter kOps[] = {{"com.microsoft.Attention", attention},
-                               {"com.microsoft.MultiHeadAttention", multiHeadAttention}};
+                               {"com.microsoft.MultiHeadAttention", multiHeadAttention},
+                               {"com.microsoft.QAttention", quantizedAttention}};
 
 } // namespace
 

@@ -1,6 +1,6 @@
 // The ops of com.microsoft that normalise a sum: of a layer and its skip connection, or of
 // embeddings.
-#include "compiler/frontends/onnx/Ops.h"
+#include "compiler/frontends/onnx/Quantization.h"
 
 using namespace mlir;
 
@@ -113,8 +113,21 @@ void embedLayerNormalization(NodeImporter &n) {
                  }));
 }
 
+void quantizedEmbedLayerNormalization(NodeImporter &n) {
+  // The five scales, and then the five zero points, are in the order of their tensors.
+  constexpr size_t kToScale = 6;
+  constexpr size_t kToZeroPoint = 11;
+  Operand like = n.input(WordTable + kToScale, Floats);
+  embed(n, std::nullopt, [&](size_t input, const Operand &taken) {
+    Operand zeroPoint = n.scalarInput(input + kToZeroPoint, levelsInput(n, input));
+    Operand scale = n.cast(n.scalarInput(input + kToScale, like), like.type);
+    return dequantized(n, taken, {scale, unlessZero(zeroPoint)});
+  });
+}
+
 constexpr OpImporter kOps[] = {
     {"com.microsoft.EmbedLayerNormalization", embedLayerNormalization},
+    {"com.microsoft.QEmbedLayerNormalization", quantizedEmbedLayerNormalization},
     {"com.microsoft.SkipLayerNormalization", skipLayerNormalization},
     {"com.microsoft.SkipSimplifiedLayerNormalization", skipSimplifiedLayerNormalization},
 };

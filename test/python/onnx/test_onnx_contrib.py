@@ -1,4 +1,4 @@
-"""The float ops of com.microsoft that encoders use, against ONNX Runtime."""
+"""The ops of com.microsoft that its optimizers write, against ONNX Runtime."""
 
 import fusec
 import numpy as np
@@ -152,6 +152,86 @@ def test_gelus(op, has_bias, attributes, dtype):
     check(op, inputs, **attributes)
 
 
+@pytest.mark.parametrize(
+    ("left", "right", "attributes"),
+    [
+        ((2, 4, 3), (4, 5), {"transA": 1, "alpha": 0.25}),
+        ((3, 2, 6, 4), (5, 2, 6, 4), {"transBatchA": 1, "transBatchB": 1, "transB": 1}),
+        ((4, 2, 3), (2, 4, 5), {"transBatchA": 1, "transA": 1}),
+        ((4,), (2, 5, 4), {"transA": 1, "transB": 1}),
+    ],
+)
+def test_fused_matmul(left, right, attributes):
+    check("FusedMatMul", [normal(*left), normal(*right)], **attributes)
+
+
+def test_transpose_matmul():
+    check("TransposeMatMul", [normal(2, 3, 4), normal(2, 5, 4)], transB=1, alpha=2.0)
+
+
+ACTIVATIONS = {
+    "Relu": {},
+    "Tanh": {},
+    "Sigmoid": {},
+    "LeakyRelu": {"alpha": 0.3},
+    "HardSigmoid": {"alpha": 0.3, "beta": 0.4},
+}
+ONLY_OF_GEMM = {
+    "Elu": {"alpha": 0.7},
+    "Selu": {"alpha": 1.2, "gamma": 0.8},
+    "Softplus": {},
+    "Softsign": {},
+    "ThresholdedRelu": {"alpha": 0.5},
+}
+
+
+@pytest.mark.parametrize(("name", "numbers"), (ACTIVATIONS | ONLY_OF_GEMM).items())
+def test_fused_gemm(name, numbers):
+    attributes = {f"activation_{key}": number for key, number in numbers.items()}
+    inputs = [normal(3, 4), normal(5, 4), normal(5)]
+    check("FusedGemm", inputs, activation=name, transB=1, alpha=0.5, beta=2.0, **attributes)
+
+
+@pytest.mark.parametrize(
+    ("name", "numbers"), [*ACTIVATIONS.items(), ("Clip", {"min": -0.5, "max": 2.0})]
+)
+def test_fused_conv(name, numbers):
+    inputs = [normal(2, 4, 7, 6), normal(6, 2, 3, 3) / 4, normal(6) if numbers else None]
+    inputs += [normal(2, 6, 4, 6) if name in ("Relu", "Clip") else None]
+    attributes = {"group": 2, "strides": [2, 1], "pads": [1, 1, 1, 1], "activation": name}
+    attributes |= {"activation_params": list(numbers.values())} if numbers else {}
+    check("FusedConv", inputs, constants=[1], **attributes)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize(("scales", "zeros"), [((), ()), ((72,), (72,)), ((72,), ()), ((), None)])
+def test_quantized_attention(scales, zeros, dtype):
+    # Without VNNI, ONNX Runtime's products saturate with larger signed weights.
+    start = -60 if dtype == np.int8 else 0
+    inputs = [
+        integers(256, 2, 5, 16, dtype=np.uint8),
+        integers(60, 16, 72, start=start, dtype=dtype),
+    ]
+    inputs += [normal(72), np.float32(0.01), np.float32(abs(normal(*scales)) / 500 + 0.001)]
+    inputs += [masks(5, 8)["keys"], np.uint8(120)]
+    inputs += [None if zeros is None else integers(30, *zeros, start=20, dtype=dtype)]
+    inputs += [normal(2, 2, 3, 3, 8)]
+    check("QAttention", inputs, outputs=2, constants=[1, 2, 4], num_heads=3, unidirectional=1)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize("has_segments", [False, True])
+def test_quantized_embed_layer_norm(has_segments, dtype):
+    shapes = [(30, 12), (9, 12), (2, 12), (12,), (12,)]
+    inputs = [integers(30, 2, 5), integers(2, 2, 5)]
+    inputs += [integers(256, *sizes, dtype=dtype) for sizes in shapes]
+    inputs += [np.int32([[1] * 5, [1, 1, 0, 0, 0]])]
+    inputs += [np.float32(0.01 * (i + 1)) for i in range(5)] + [dtype(9 * i) for i in range(5)]
+    for index in [] if has_segments else [1, 4, 10, 15]:
+        inputs[index] = None
+    check("QEmbedLayerNormalization", inputs, outputs=2, constants=[2, 3])
+
+
 EMBEDDING = [None, normal(30, 12), normal(4, 12), None, normal(12), normal(12)]
 THREE = {"num_heads": 3}
 
@@ -172,6 +252,9 @@ THREE = {"num_heads": 3}
         ("BiasGelu", [normal(2, 6), normal(2)], {}, r"where \[6\] are"),
         ("EmbedLayerNormalization", [np.int32([[-1]]), *EMBEDDING], {}, "out of range"),
         ("EmbedLayerNormalization", [np.int32([[0] * 5]), *EMBEDDING], {}, "out of range"),
+        ("FusedMatMul", [normal(2, 2)] * 2, {"transBatchB": 1}, "needs an input of rank 3"),
+        ("FusedGemm", [normal(2, 2)] * 2, {"activation": "Exp"}, "must be one of"),
+        ("FusedConv", [normal(1, 1, 2)] * 2, {"activation": "Clip"}, "activation_params lack"),
         ("Tokenizer", [normal(2)], {}, "unsupported ops: com.microsoft.Tokenizer"),
     ],
 )
