@@ -35,6 +35,7 @@ I8, U8 = np.dtype(np.int8), np.dtype(np.uint8)
 CONTRIB = "com.microsoft"
 # These may round their operands of bf16, which other ops get in f32.
 PRODUCTS = ("Attention", "Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul")
+PRODUCTS += ("FusedConv", "FusedGemm", "FusedMatMul")
 # In units of the type's epsilon: 8 times the 4 ulp of an elementary function.
 NUDGE = 32
 TRIALS = 5
@@ -225,8 +226,8 @@ class Graph(random.Random):
         stored = {v.name for v in operands if v.dtype in STORAGE_TYPES and not by_onnx}
         fed = {v.name: v for v in operands if v.name not in stored}
         types = {k: U8 if unsigned and v.dtype == I8 else held(v.dtype) for k, v in fed.items()}
-        ports = [helper.make_tensor_value_info(k, code(types[k]), [None] * v.rank)
-                 for k, v in fed.items()]  # fmt: skip
+        sizes = {k: v.shapes[0] if v.is_constant else [None] * v.rank for k, v in fed.items()}
+        ports = [helper.make_tensor_value_info(k, code(types[k]), sizes[k]) for k in fed]
         results = [helper.make_empty_tensor_value_info(name) for name in node.output]
         weights = [constant for constant in self.constants if constant.name in stored]
         model = wrap(helper.make_graph([node], "node", ports, results, weights), self.opset)
