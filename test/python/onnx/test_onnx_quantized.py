@@ -84,6 +84,14 @@ def test_a_quantized_softmax_is_along_the_last_axis_by_default():
     assert_same(run(model, x=x), run_reference(model.SerializeToString(), {"x": x}))
 
 
+def test_a_quantized_average_does_not_count_the_room_of_ceil_mode():
+    text = """(uint8[1, 1, 3] x) => (y) {
+        y = com.microsoft.QLinearAveragePool<kernel_shape = [2], strides = [2], ceil_mode = 1,
+                                             count_include_pad = 1>(x, s, "", s) }"""
+    (y,) = run(parse(text, s=np.float32(1)), x=np.uint8([[[2, 4, 10]]]))
+    assert y.tolist() == [[[3, 10]]]
+
+
 def test_floats_of_8_bits_are_multiplied():
     text = "(float8e4m3fn[3, 5] x) => (y) { y = QLinearMatMul(x, s, zx, w, s, zw, s, zx) }"
     x, w = normal(3, 5).astype(FLOAT8[0]), normal(5, 4).astype(FLOAT8[2])
@@ -208,8 +216,9 @@ def assert_nodes_match(model, inputs):
                 assert (got != want).mean() < 0.02, node
             else:
                 np.testing.assert_array_equal(got, want, name)
-    # With nothing but the result stored, other kernels run.
-    np.testing.assert_allclose(whole, values[final], atol=0.02 * abs(whole).max())
+    # With nothing but the result stored, other kernels run. They may round a tie the other way,
+    # and one level of a score moves a probability by over 1%.
+    np.testing.assert_allclose(whole, values[final], atol=0.05 * abs(whole).max())
 
 
 # ONNX Runtime has no formula for these, and at a tie its own may give the level beside ours.
