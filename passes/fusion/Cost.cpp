@@ -24,6 +24,15 @@ double evaluations(const StagedKernel &kernel, const Node &node, const CostModel
   return pointCount(kernel, llvm::maskTrailingOnes<AxisSet>(llvm::bit_width(node.axes)));
 }
 
+/// A matmul reads plain bytes where they lie. To pad them it must copy each window, in runs so
+/// short that the tests for the border take most of the time.
+double costIn(const StagedKernel &kernel, const Node &node) {
+  constexpr double kBorderTest = 8;
+  bool padsOperand = kernel.contraction && node.kind == Node::Kind::Choose &&
+                     node.type.isInteger(8) && (node.axes & kernel.innerAxes()) != 0;
+  return padsOperand ? kBorderTest : node.cost();
+}
+
 } // namespace
 
 double typicalBytes(Value tensor, const Ranges &ranges) {
@@ -37,7 +46,7 @@ double estimateCycles(const StagedKernel &kernel, const CostModel &costs) {
   double additions = 0;
   SmallVector<double> touched(kernel.buffers.size());
   for (const Node &node : kernel.nodes) {
-    additions += node.cost() * evaluations(kernel, node, costs);
+    additions += costIn(kernel, node) * evaluations(kernel, node, costs);
     if (node.kind == Node::Kind::Load)
       touched[node.slot] += pointCount(kernel, node.axes) * byteWidthOf(node.type);
   }

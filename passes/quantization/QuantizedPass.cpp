@@ -15,6 +15,7 @@
 #include "passes/common/GraphUtils.h"
 #include "passes/graph/Simplify.h"
 #include "passes/quantization/Dequantized.h"
+#include "passes/quantization/RoundTrips.h"
 #include "passes/quantization/Rounding.h"
 
 #include "llvm/ADT/SetVector.h"
@@ -24,15 +25,18 @@ using namespace mlir;
 namespace fusec::quantization {
 namespace {
 
-bool rewriteRoundings(Block &block, function_ref<Value(const Rounding &)> rewrite) {
+bool replace(Value old, Value with) {
+  if (with)
+    old.replaceAllUsesWith(with);
+  return static_cast<bool>(with);
+}
+
+/// `rewrite` says whether it has changed anything, and so does this.
+bool rewriteRoundings(Block &block, function_ref<bool(const Rounding &)> rewrite) {
   bool changed = false;
-  for (Operation &op : block) {
-    std::optional<Rounding> rounding = Rounding::endingIn(&op);
-    if (Value levels = rounding ? rewrite(*rounding) : Value()) {
-      rounding->result().replaceAllUsesWith(levels);
-      changed = true;
-    }
-  }
+  for (Operation &op : block)
+    if (std::optional<Rounding> rounding = Rounding::endingIn(&op))
+      changed |= rewrite(*rounding);
   eraseDeadOps(block);
   return changed;
 }
@@ -99,13 +103,16 @@ struct QuantizedPass : PassWrapper<QuantizedPass, OperationPass<func::FuncOp>> {
 
   void rewrite(Block &block) {
     bool changed = rewriteRoundings(block, [](const Rounding &rounding) {
-      Value levels = keepIntegers(rounding);
-      return levels ? levels : roundBeforeView(rounding);
+      return replace(rounding.result(), keepIntegers(rounding)) ||
+             replace(rounding.result(), roundBeforeView(rounding));
     });
     ScaledSums sums;
     changed |= deriveIntegerProducts(block, signs, sums);
+    DenseMap<Value, Value> roundTrips = findRoundTrips(block);
     changed |= rewriteRoundings(block, [&](const Rounding &rounding) {
-      return roundCheaply(rounding, sums, fusedMultiplyAdd);
+      if (Value steps = roundTrips.lookup(rounding.result()))
+        return replace(steps, roundToSteps(rounding, sums, fusedMultiplyAdd));
+      return replace(rounding.result(), roundCheaply(rounding, sums, fusedMultiplyAdd));
     });
     if (!changed)
       return;

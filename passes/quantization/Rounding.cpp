@@ -11,9 +11,9 @@ using namespace mlir;
 namespace fusec::quantization {
 namespace {
 
-/// Within this range, no level times the scale, and no remainder of a division by it, leaves the
-/// normal numbers.
-bool isModerate(double scale) { return scale >= 0x1p-60 && scale <= 0x1p60; }
+/// Between this and its inverse, no level times the scale, and no remainder of a division by it,
+/// leaves the normal numbers.
+constexpr double kMostModerate = 0x1p60;
 
 /// Moves `rounding.real` back over maxima and minima with constants, which narrow its limits.
 void peelClamps(Rounding &rounding, function_ref<std::optional<double>(double)> levelOf) {
@@ -153,24 +153,18 @@ public:
       : rounding(rounding), b(rounding.ops.front()), fusedMultiplyAdd(fusedMultiplyAdd),
         zeroPoint(rounding.zeroPoint ? rounding.zeroPoint : number(0)) {}
 
-  Value run(const ScaledSums &sums) {
-    Value steps = rounding.real;
-    float scale = rounding.scale;
-    bool feedsNothingElse =
-        llvm::all_of(llvm::drop_begin(rounding.ops), [](Operation *op) { return op->hasOneUse(); });
-    if (std::optional<Line> line = feedsNothingElse ? findLine(b, steps, sums) : std::nullopt)
-      steps = evaluate(*line, std::exchange(scale, 1));
-    else if (!fusedMultiplyAdd && scale != 1)
-      steps = b.make<arith::DivFOp>(steps, number(std::exchange(scale, 1)));
-    steps = divide(clamp(steps, scale), scale);
+  Value steps(const ScaledSums &sums) {
+    return b.make<arith::SubFOp>(b.make<arith::AddFOp>(unrounded(sums), number(kShifter)),
+                                 number(kShifter));
+  }
 
-    // Adding this leaves a small number, rounded to even, in the low bits.
-    constexpr double kShifter = 0x1.8p23;
+  Value levels(const ScaledSums &sums) {
     std::optional<double> known = rounding.knownZeroPoint();
     // An odd zero point would turn the ties the other way.
     bool joinsShifter = known && std::fmod(*known, 2) == 0;
-    Value shifted = b.make<arith::AddFOp>(steps, number(kShifter + (joinsShifter ? *known : 0)));
-    Value bits = b.make<arith::BitcastOp>(tensorType(sizesOf(steps), b.getI32Type()), shifted);
+    Value shifted =
+        b.make<arith::AddFOp>(unrounded(sums), number(kShifter + (joinsShifter ? *known : 0)));
+    Value bits = b.make<arith::BitcastOp>(tensorType(sizesOf(shifted), b.getI32Type()), shifted);
     if (!joinsShifter)
       bits = b.make<arith::AddIOp>(bits, known ? b.constantLike(bits, *known)
                                                : b.convert(zeroPoint, b.getI32Type()));
@@ -178,45 +172,62 @@ public:
   }
 
 private:
+  /// Adding this leaves a small number, rounded to even, in the low bits.
+  static constexpr double kShifter = 0x1.8p23;
+
   Value number(double value) { return b.constantLike(rounding.real, value); }
 
-  Value evaluate(const Line &line, float scale) {
-    Value factor = b.make<arith::DivFOp>(line.factor, number(scale));
+  Value selectIf(arith::CmpFPredicate predicate, Value left, Value right, Value yes, Value no) {
+    return b.make<arith::SelectOp>(b.make<arith::CmpFOp>(predicate, left, right), yes, no);
+  }
+
+  /// The quotient, within the range of the levels less the zero point.
+  Value unrounded(const ScaledSums &sums) {
+    Value x = rounding.real;
+    bool feedsNothingElse =
+        llvm::all_of(llvm::drop_begin(rounding.ops), [](Operation *op) { return op->hasOneUse(); });
+    if (std::optional<Line> line = feedsNothingElse ? findLine(b, x, sums) : std::nullopt)
+      return clamp(evaluate(*line));
+    if (rounding.scale == 1)
+      return clamp(x);
+    if (int exponent = 0; std::frexp(rounding.scale, &exponent) == 0.5F)
+      return clamp(b.make<arith::MulFOp>(x, number(1 / rounding.scale)));
+    return fusedMultiplyAdd ? divide(x) : clamp(b.make<arith::DivFOp>(x, number(rounding.scale)));
+  }
+
+  Value evaluate(const Line &line) {
+    Value factor = b.make<arith::DivFOp>(line.factor, number(rounding.scale));
     if (!line.offset)
       return b.make<arith::MulFOp>(line.steps, factor);
-    Value offset = b.make<arith::DivFOp>(line.offset, number(scale));
+    Value offset = b.make<arith::DivFOp>(line.offset, number(rounding.scale));
     if (fusedMultiplyAdd)
       return b.make<math::FmaOp>(line.steps, factor, offset);
     return b.make<arith::AddFOp>(b.make<arith::MulFOp>(line.steps, factor), offset);
   }
 
-  /// To the range of the levels. Each select is one instruction, and the first takes NaN to the
-  /// lowest level.
-  Value clamp(Value x, float scale) {
+  /// To the range of the levels, times any `scale`. Each select is one instruction, and the first
+  /// takes NaN to the lowest level.
+  Value clamp(Value x, Value scale = nullptr) {
     using enum arith::CmpFPredicate;
     auto valueOf = [&](double level) {
       Value steps = b.make<arith::SubFOp>(number(level), zeroPoint);
-      return scale == 1 ? steps : b.make<arith::MulFOp>(steps, number(scale));
+      return scale ? b.make<arith::MulFOp>(steps, scale) : steps;
     };
-    auto keepIf = [&](arith::CmpFPredicate predicate, Value kept, Value other) {
-      return b.make<arith::SelectOp>(b.make<arith::CmpFOp>(predicate, kept, other), kept, other);
-    };
-    Value inRange = keepIf(OLT, keepIf(OGT, x, valueOf(rounding.low)), valueOf(rounding.high));
-    if (rounding.low == 0)
-      return inRange;
-    return b.make<arith::SelectOp>(b.make<arith::CmpFOp>(ORD, x, x), inRange, valueOf(0));
+    Value low = valueOf(rounding.low);
+    Value high = valueOf(rounding.high);
+    Value raised = selectIf(OGT, x, low, x, low);
+    Value inRange = selectIf(OLT, raised, high, raised, high);
+    return rounding.low == 0 ? inRange : selectIf(ORD, x, x, inRange, valueOf(0));
   }
 
-  /// With a divisor that is known in advance, one correction by the exact remainder gives the
-  /// correctly rounded quotient.
-  Value divide(Value x, float scale) {
-    if (scale == 1)
-      return x;
-    Value inverse = number(1 / scale);
+  /// A product by the inverse, corrected once by its exact remainder, is the correctly rounded
+  /// quotient. That takes a fraction of the time of a division.
+  Value divide(Value x) {
+    x = clamp(x, number(rounding.scale));
+    Value inverse = number(1 / rounding.scale);
     Value guess = b.make<arith::MulFOp>(x, inverse);
-    if (int exponent = 0; std::frexp(scale, &exponent) == 0.5F)
-      return guess;
-    return b.make<math::FmaOp>(b.make<math::FmaOp>(guess, number(-scale), x), inverse, guess);
+    Value remainder = b.make<math::FmaOp>(guess, number(-rounding.scale), x);
+    return b.make<math::FmaOp>(remainder, inverse, guess);
   }
 
   const Rounding &rounding;
@@ -271,7 +282,7 @@ std::optional<Rounding> Rounding::endingIn(Operation *op) {
 
   if (auto quotient = found.real.getDefiningOp<arith::DivFOp>()) {
     if (std::optional<double> scale = uniformValue(quotient.getRhs());
-        scale && isModerate(*scale)) {
+        scale && *scale >= 1 / kMostModerate && *scale <= kMostModerate) {
       found.scale = static_cast<float>(*scale);
       found.real = quotient.getLhs();
       found.ops.push_back(quotient);
@@ -315,7 +326,11 @@ Value roundBeforeView(const Rounding &rounding) {
 }
 
 Value roundCheaply(const Rounding &rounding, const ScaledSums &sums, bool fusedMultiplyAdd) {
-  return CheapRounder(rounding, fusedMultiplyAdd).run(sums);
+  return CheapRounder(rounding, fusedMultiplyAdd).levels(sums);
+}
+
+Value roundToSteps(const Rounding &rounding, const ScaledSums &sums, bool fusedMultiplyAdd) {
+  return CheapRounder(rounding, fusedMultiplyAdd).steps(sums);
 }
 
 } // namespace fusec::quantization

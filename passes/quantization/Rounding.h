@@ -41,5 +41,7 @@ mlir::Value roundBeforeView(const Rounding &rounding);
 /// The same levels in few instructions. The scale joins that of a derived sum, which alone may
 /// change a level.
 mlir::Value roundCheaply(const Rounding &rounding, const ScaledSums &sums, bool fusedMultiplyAdd);
+/// The same, less the zero point, and as floats.
+mlir::Value roundToSteps(const Rounding &rounding, const ScaledSums &sums, bool fusedMultiplyAdd);
 
 } // namespace fusec::quantization

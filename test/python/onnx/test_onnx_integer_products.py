@@ -35,6 +35,14 @@ def quantize(x, scale, zero):
     return np.nan_to_num(level.clip(info.min, info.max), nan=0).astype(zero.dtype)
 
 
+def near_ties(scale):
+    """The floats around each point at which the level changes, and the special ones."""
+    with np.errstate(all="ignore"):
+        ties = np.float32(scale * (np.arange(-260, 260) + 0.5)).view(np.int32)
+    near = (ties[:, None] + np.arange(-3, 4, dtype=np.int32)).view(np.float32).ravel()
+    return np.append(near, np.float32([0, -0.0, 1e-45, 3e38, -3e38, np.inf, -np.inf, np.nan]))
+
+
 def steps(x, zero):
     return x.astype(np.int64) - zero
 
@@ -200,11 +208,26 @@ def test_rounding_gives_the_levels_of_a_true_division(zero, cpu):
     nodes = " ".join(f"y{i} = QuantizeLinear(x, s{i}, zero)" for i in range(len(scales)))
     weights = {f"s{i}": scale for i, scale in enumerate(scales)} | {"zero": zero}
     program = compile_text(f"(float[n] x) => ({outputs}) {{ {nodes} }}", weights, cpu=cpu)
-    ties = np.float32(np.outer(scales, np.arange(-260, 260) + 0.5)).view(np.int32)
-    near = (ties[..., None] + np.arange(-3, 4, dtype=np.int32)).view(np.float32).ravel()
-    x = np.append(near, np.float32([0, -0.0, 1e-45, 3e38, -3e38, np.inf, -np.inf, np.nan]))
+    x = np.concatenate([near_ties(scale) for scale in scales])
     for y, scale in zip(program(x), scales, strict=True):
         np.testing.assert_array_equal(y, quantize(x, scale, zero))
+
+
+@pytest.mark.parametrize("zero", [np.uint8(0), np.uint8(131), np.int8(-128), np.int8(3)])
+def test_so_does_rounding_by_scales_that_are_inputs(zero):
+    name = NAMES[zero.dtype.type]
+    program = compile_text(
+        f"""(float[m, n] x, float[m] scales, {name}[m] zeros) => ({name}[m, n] y) {{
+          y = QuantizeLinear<axis = 0>(x, scales, zeros)
+        }}""",
+        {},
+    )
+    random = np.random.default_rng(0).integers(0, 2**32, 300, np.uint32).view(np.float32)
+    special = [0, -0.0, np.inf, -np.inf, np.nan, 1e-45, 2**-60, 2**60, 3.4e38, 2 - 2**-23]
+    scales = np.append(random, np.float32(special))
+    x = np.stack([near_ties(scale) for scale in scales])
+    (y,) = program(x, scales, np.full(len(scales), zero))
+    np.testing.assert_array_equal(y, quantize(x, scales[:, None], zero))
 
 
 @pytest.mark.parametrize("dtype", NAMES)
@@ -283,6 +306,7 @@ def test_activations_stay_in_bytes_through_a_residual_block(dtype):
     for kernel in kernels(program):
         assert {result["type"][:2] for result in kernel["results"]} == {"i8"}
         assert kernel["kind"] == "matmul" or "addf" not in kernel["ops"]
+        assert kernel["ops"].count("trunci") <= 1
     program.verify(x)
 
 
