@@ -31,7 +31,7 @@ void addPrecisionAdvice(Report &report, const Compilation &compilation,
   if (compilation.options().precision == Options::Precision::Bf16) {
     if (hasInstructions)
       return;
-    advice = "--precision=bf16 gains nothing here, as this target has no bf16 instructions";
+    advice = "--precision=bf16 speeds up no arithmetic here: this target has no bf16 instructions";
   } else {
     // A model that is quantised, or in bf16 already, has nothing to round.
     if (llvm::none_of(compilation.unfused().getOps<ContractOp>(), wouldRoundOperands))
@@ -44,7 +44,8 @@ void addPrecisionAdvice(Report &report, const Compilation &compilation,
     else if (hasInstructions)
       advice += ", so --precision=bf16 would gain little";
     else
-      advice += "; --precision=bf16 would not pay, as this target has no bf16 instructions";
+      advice += "; this target has no bf16 instructions, so --precision=bf16 would not pay, unless "
+                "reading the weights is what takes that time";
     report.json["f32_matmul_share"] = share;
   }
   addLine(report.text, "\n{}", advice);

@@ -236,9 +236,10 @@ private:
         [&] { return sums; });
   }
 
-  /// What one step of depth reads of a panel.
+  /// What one step of depth reads of a panel, as it is stored.
   int64_t bytesPerStep() const {
-    return layout.tileColumns * operands.micro.depthStep() * byteWidthOf(packer.element);
+    Type stored = kernel.nodes[packer.storedPanels.value_or(packer.rhs)].type;
+    return layout.tileColumns * operands.micro.depthStep() * byteWidthOf(stored);
   }
 
   Value lineAt(Value panel, Value k) {
@@ -283,7 +284,7 @@ private:
                               return builder.address(row, packer.element, k);
                             });
                             state = with.step(addresses, lineAt(lines, k), state);
-                            if (packer.rhsInPlace) {
+                            if (packer.storedPanels) {
                               for (int64_t line = 0; line < linesPerStep(); ++line)
                                 builder.prefetch(builder.address(ahead, builder.getI8Type(),
                                                                  builder.index(line * kCacheLine)));

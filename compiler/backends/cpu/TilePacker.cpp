@@ -15,7 +15,11 @@ TilePacker::TilePacker(const KernelArguments &arguments, CpuMatmulAttr schedule,
       rhs(micro.operandIn(arguments.kernel, schedule.getSwapped() ? 0 : 1)),
       element(arguments.kernel.nodes[lhs].type), lhsRun(micro.runInPlace(arguments.kernel, lhs)),
       arguments(arguments), builder(arguments.builder), kernel(arguments.kernel), block(block) {
-  rhsInPlace = isPacked(kernel.nodes[rhs]);
+  const Node &node = kernel.nodes[rhs];
+  bool widens = node.kind == Node::Kind::Convert ||
+                (node.kind == Node::Kind::Compute && isa<arith::ExtFOp>(node.op));
+  if (NodeId load = widens ? node.operands.front() : rhs; isPacked(kernel.nodes[load]))
+    storedPanels = load;
 }
 
 /// Whether each panel lies in memory as the tiles read it, the last one whole.
@@ -177,7 +181,7 @@ void TilePacker::widenRow(Value m) {
 }
 
 Value TilePacker::nextPanel(const Scope &batch, Value n) const {
-  if (!rhsInPlace)
+  if (!storedPanels)
     return builder.scratch();
   const auto &[rows, columns, depth] = block;
   Value next = builder.add(n, builder.index(layout.tileColumns));
@@ -187,7 +191,7 @@ Value TilePacker::nextPanel(const Scope &batch, Value n) const {
       builder.select(staysInDepth, next, builder.select(goesDeeper, columns.begin, next));
   Value k = builder.select(staysInDepth, depth.begin,
                            builder.select(goesDeeper, depth.end, builder.index(0)));
-  return inBuffer(batch.at(layout.columnAxis, column).at(KAxis, k), rhs);
+  return inBuffer(batch.at(layout.columnAxis, column).at(KAxis, k), *storedPanels);
 }
 
 /// The group of depth that starts at `k`, for each column of a panel.
@@ -215,7 +219,7 @@ Value TilePacker::lineOfGroups(const Scope &panel, Value k) {
 
 Value TilePacker::packPanel(const Scope &batch, Value n) {
   const Span &depth = block.depth;
-  if (rhsInPlace)
+  if (storedPanels == rhs)
     return inBuffer(batch.at(layout.columnAxis, n).at(KAxis, depth.begin), rhs);
   auto copyRows = [&](Value remaining) {
     Scope panel = batch.across(layout.columnAxis, n, layout.tileColumns, remaining);

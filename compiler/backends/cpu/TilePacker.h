@@ -44,7 +44,9 @@ public:
   const mlir::Type element;
   /// Set if the rows are read in place.
   const std::optional<Expr> lhsRun;
-  bool rhsInPlace = false;
+  /// The load of panels that were packed in advance. They are read in place unless they are
+  /// widened.
+  std::optional<NodeId> storedPanels;
 
 private:
   bool isPacked(const Node &node) const;

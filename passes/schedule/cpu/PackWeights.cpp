@@ -5,10 +5,13 @@
 //            %v = fuse.view %p (k, n) -> (n floordiv 16, k, n mod 16)
 //            %c = fuse.contract "mk,kn->mn" %a, %v
 //
-// For a micro-kernel that takes four depths at once, %p is [N/16, K/4, 16, 4].
+// For a micro-kernel that takes four depths at once, %p is [N/16, K/4, 16, 4]. Weights that were
+// widened from f16 or bf16 may be packed narrow. The matmul then widens each panel as it gets
+// there.
 //
 // The packing is made a kernel here because fusion would otherwise compose the two views away.
 #include "dialects/fuse/GraphBuilder.h"
+#include "dialects/fuse/KeepPacked.h"
 #include "passes/common/GraphUtils.h"
 #include "passes/common/Passes.h"
 #include "passes/schedule/cpu/Layout.h"
@@ -22,6 +25,11 @@ using namespace mlir;
 
 namespace fusec {
 namespace {
+
+/// With this many rows, several blocks of rows read each panel.
+constexpr int64_t kManyRows = 768;
+/// With this many, widening a panel costs more than reading half the bytes saves.
+constexpr int64_t kComputeBoundRows = 48;
 
 /// Appends zeros along an axis, up to a multiple of `step`.
 Value pad(GraphBuilder &builder, Value tensor, size_t axis, int64_t step) {
@@ -61,7 +69,8 @@ Value pack(GraphBuilder &builder, Value weights, int64_t width, const MicroKerne
   for (size_t next = 0; next < ops.size(); ++next) {
     for (Value operand : ops[next]->getOperands()) {
       bool pads = (operand == padded || operand == deep) && operand != weights;
-      if (operand.getDefiningOp<ViewOp>() || pads || splatValue(operand))
+      if (isa_and_present<ViewOp, arith::ExtFOp>(operand.getDefiningOp()) || pads ||
+          splatValue(operand))
         ops.insert(operand.getDefiningOp());
       else
         source = operand;
@@ -72,6 +81,16 @@ Value pack(GraphBuilder &builder, Value weights, int64_t width, const MicroKerne
   return outlineKernel(builder, builder.getLoc(), "pack_" + std::to_string(number), sorted, source,
                        packed)
       .getResult(0);
+}
+
+/// The f16 or bf16 tensor that an f32 operand is a widening of, or else the operand.
+Value beforeWidening(GraphBuilder &builder, Value operand) {
+  auto view = operand.getDefiningOp<ViewOp>();
+  auto widening = (view ? view.getSource() : operand).getDefiningOp<arith::ExtFOp>();
+  if (!widening || !elementTypeOf(operand).isF32())
+    return operand;
+  return view ? builder.view(widening.getIn(), sizesOf(view), view.getMap().getResults())
+              : widening.getIn();
 }
 
 /// The axes of the second operand as batch..., K, N. Empty unless it has one K, and its one N is
@@ -103,14 +122,22 @@ bool isScattered(Value operand, ArrayRef<int64_t> order) {
   });
 }
 
-/// Whether several blocks of rows are sure to read each panel.
-bool hasManyRows(ContractOp contract) {
-  constexpr int64_t kManyRows = 768;
+bool hasRows(ContractOp contract, int64_t least) {
   Equation letters = contract.getLetters();
   Expr rows = 1;
   for (auto [letter, size] : llvm::zip_equal(letters.lhs, sizesOf(contract.getLhs())))
     rows = rows * (letters.rhs.contains(letter) ? 1 : size);
-  return rangesAround(contract).provesNonNegative(rows - kManyRows);
+  return rangesAround(contract).provesNonNegative(rows - least);
+}
+
+/// Whether the weights of a block's matmuls, in f32, are too large for the caches near the cores.
+bool streamsWeights(Block &block, const DenseSet<Operation *> &weightsOnly) {
+  constexpr double kNearElements = 1 << 20;
+  double elements = 0;
+  for (ContractOp contract : block.getOps<ContractOp>())
+    if (weightsOnly.contains(contract.getRhs().getDefiningOp()))
+      elements += Ranges().typical(product(sizesOf(contract.getRhs())));
+  return elements > kNearElements;
 }
 
 struct PackWeightsPass : TargetPass<PackWeightsPass> {
@@ -123,7 +150,8 @@ struct PackWeightsPass : TargetPass<PackWeightsPass> {
     unsigned count = 0;
     for (Block *block : blocksOutsideKernels(getOperation())) {
       DenseSet<Operation *> weightsOnly = findWeightsOnlyOps(*block);
-      DenseMap<std::tuple<Value, Attribute, int64_t, int64_t>, Value> packed;
+      DenseMap<std::tuple<Value, Attribute, int64_t, int64_t, unsigned>, Value> packed;
+      bool streams = streamsWeights(*block, weightsOnly);
       LevelPacker levels(target, count);
       for (ContractOp contract : block->getOps<ContractOp>()) {
         Value weights = contract.getRhs();
@@ -134,16 +162,19 @@ struct PackWeightsPass : TargetPass<PackWeightsPass> {
           continue;
         // What changes is packed in each call, if that beats each task packing it again.
         if (!weightsOnly.contains(weights.getDefiningOp()) && !isFrozen(weights) &&
-            !isScattered(weights, order) && !hasManyRows(contract))
+            !isScattered(weights, order) && !hasRows(contract, kManyRows))
           continue;
         GraphBuilder builder(contract);
         MicroKernel micro = selectMicroKernel(target, contract);
         int64_t width = micro.tileFor(sizesOf(weights)[order.back()]).vectors * micro.lanes;
         int64_t group = micro.depthGroup;
-        Value &panels =
-            packed[{weights, builder.getDenseI64ArrayAttr(order), width, micro.depthStep()}];
+        bool staysNarrow = streams && weightsOnly.contains(weights.getDefiningOp()) &&
+                           !hasRows(contract, kComputeBoundRows);
+        Value stored = staysNarrow ? beforeWidening(builder, weights) : weights;
+        Value &panels = packed[{weights, builder.getDenseI64ArrayAttr(order), width,
+                                micro.depthStep(), byteWidthOf(elementTypeOf(stored))}];
         if (!panels)
-          panels = pack(builder, builder.transpose(weights, order), width, micro, count++);
+          panels = pack(builder, builder.transpose(stored, order), width, micro, count++);
         Exprs index =
             llvm::map_to_vector<4>(order, [](int64_t axis) { return Expr::variable(axis); });
         Expr n = index.pop_back_val();
@@ -151,7 +182,12 @@ struct PackWeightsPass : TargetPass<PackWeightsPass> {
         index.append({floorDiv(n, width), floorDiv(k, group), mod(n, width)});
         if (group > 1)
           index.push_back(mod(k, group));
-        contract.getRhsMutable().set(builder.view(panels, sizesOf(weights), index));
+        Value unpacked = builder.view(panels, sizesOf(weights), index);
+        if (stored != weights) {
+          unpacked = builder.widen(unpacked);
+          contract->setAttr(kKeepPackedAttr, builder.getDenseI64ArrayAttr({1}));
+        }
+        contract.getRhsMutable().set(unpacked);
       }
       eraseDeadOps(*block);
     }

@@ -20,3 +20,19 @@ func.func @an_argument_may_change(%x: tensor<7x5xf32>, %w: tensor<5x20xf32>) -> 
   %y = fuse.contract "mk,kn->mn" %x, %w : tensor<7x5xf32>, tensor<5x20xf32> -> tensor<7x20xf32>
   return %y : tensor<7x20xf32>
 }
+
+// With many rows, the packing kernel widens them instead.
+// CHECK-LABEL: func.func @large_weights_stay_narrow_for_few_rows
+// CHECK:         %[[P:.+]] = fuse.kernel "pack_0"({{.*}} -> tensor<128x1024x16xf16>
+// CHECK:         %[[V:.+]] = fuse.view %[[P]]
+// CHECK:         %[[W:.+]] = arith.extf %[[V]]
+// CHECK:         fuse.contract "mk,kn->mn" %{{.*}}, %[[W]] {fuse.keep_packed = array<i64: 1>}
+// CHECK:         fuse.kernel "pack_1"({{.*}}xf16>) -> tensor<128x1024x16xf32>
+func.func @large_weights_stay_narrow_for_few_rows(%x: tensor<7x1024xf32>, %many: tensor<64x1024xf32>)
+    -> (tensor<7x2048xf32>, tensor<64x2048xf32>) {
+  %narrow = fuse.parameter "w" : tensor<1024x2048xf16>
+  %w = arith.extf %narrow : tensor<1024x2048xf16> to tensor<1024x2048xf32>
+  %y = fuse.contract "mk,kn->mn" %x, %w : tensor<7x1024xf32>, tensor<1024x2048xf32> -> tensor<7x2048xf32>
+  %z = fuse.contract "mk,kn->mn" %many, %w : tensor<64x1024xf32>, tensor<1024x2048xf32> -> tensor<64x2048xf32>
+  return %y, %z : tensor<7x2048xf32>, tensor<64x2048xf32>
+}
