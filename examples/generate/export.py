@@ -41,6 +41,8 @@ def export(model: Any, path: Path) -> None:
         inputs[f"past_key_values.{part}"] = torch.zeros(1, heads, 4, size), {0: "batch", 2: "past"}
     outputs = {"logits": {0: "batch", 1: "new"}}
     outputs |= {f"present.{part}": {0: "batch", 2: "total"} for part in parts}
+    axes = {name: own for name, (_, own) in inputs.items()}
+    axes.update(outputs)
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
             Step(model).eval().requires_grad_(False),
@@ -48,7 +50,7 @@ def export(model: Any, path: Path) -> None:
             path,
             input_names=list(inputs),
             output_names=list(outputs),
-            dynamic_axes={name: axes for name, (_, axes) in inputs.items()} | outputs,
+            dynamic_axes=axes,
             opset_version=17,
             dynamo=False,
         )
