@@ -19,6 +19,8 @@ namespace {
 
 /// From here on, malloc gives freed pages back to the system.
 constexpr size_t largeBytes = size_t(128) << 10;
+/// It also does so when many smaller blocks are freed together, as the outputs of a decoder are.
+constexpr size_t mediumBytes = size_t(16) << 10;
 constexpr size_t hugePageBytes = size_t(2) << 20;
 
 /// Eight sizes per doubling, so that tensors of similar shapes can reuse each other's blocks.
@@ -45,7 +47,15 @@ std::byte *mapPages(size_t bytes) {
   return start + head;
 }
 
-/// Freed mappings, oldest first. It has no destructor, as tensors may be freed during exit.
+void release(std::span<std::byte> block) {
+  if (block.size() < largeBytes)
+    std::free(block.data());
+  else
+    munmap(block.data(), block.size());
+}
+
+/// Freed blocks, oldest first. It has no destructor, as tensors may be freed during exit.
+template <size_t MostBlocks, size_t MostBytes>
 class BlockCache {
 public:
   std::byte *take(size_t bytes) {
@@ -58,11 +68,11 @@ public:
   }
 
   void give(std::span<std::byte> block) {
-    if (block.size() > MemoryBlock::maxCachedBytes)
-      return unmap(block);
+    if (block.size() > MostBytes)
+      return release(block);
     std::scoped_lock lock(mutex);
-    while (count == blocks.size() || totalBytes + block.size() > MemoryBlock::maxCachedBytes)
-      unmap(remove(0));
+    while (count == blocks.size() || totalBytes + block.size() > MostBytes)
+      release(remove(0));
     blocks[count++] = block;
     totalBytes += block.size();
   }
@@ -70,7 +80,7 @@ public:
   void clear() {
     std::scoped_lock lock(mutex);
     while (count != 0)
-      unmap(remove(count - 1));
+      release(remove(count - 1));
   }
 
   size_t bytes() {
@@ -81,8 +91,6 @@ public:
   std::mutex mutex;
 
 private:
-  static void unmap(std::span<std::byte> block) { munmap(block.data(), block.size()); }
-
   std::span<std::byte> remove(size_t index) {
     std::span<std::byte> block = blocks[index];
     std::shift_left(blocks.data() + index, blocks.data() + count--, 1);
@@ -90,22 +98,29 @@ private:
     return block;
   }
 
-  std::array<std::span<std::byte>, MemoryBlock::maxCachedBlocks> blocks{};
+  std::array<std::span<std::byte>, MostBlocks> blocks{};
   size_t count = 0;
   size_t totalBytes = 0;
 };
 
-constinit BlockCache cache;
+constinit BlockCache<MemoryBlock::maxCachedBlocks, MemoryBlock::maxCachedBytes> cache;
+constinit BlockCache<256, size_t(16) << 20> mediumCache;
 constinit thread_local HostAllocator lentAllocator;
 
 /// With a ForkGuard, every large call would stand still while a fork waits for some compile. This
 /// is registered early, so it runs after that wait.
 [[gnu::constructor(101)]] void lockCacheAcrossForks() {
-  auto unlock = [] { cache.mutex.unlock(); };
-  pthread_atfork([] { cache.mutex.lock(); }, unlock, unlock);
+  auto unlock = [] {
+    cache.mutex.unlock();
+    mediumCache.mutex.unlock();
+  };
+  pthread_atfork([] { std::lock(cache.mutex, mediumCache.mutex); }, unlock, unlock);
 }
 
 std::byte *tryAllocate(size_t capacity) {
+  if (capacity >= mediumBytes && capacity < largeBytes)
+    if (std::byte *cached = mediumCache.take(capacity))
+      return cached;
   // Aligning by hand is several times as fast as glibc's aligned_alloc.
   if (capacity < largeBytes)
     return static_cast<std::byte *>(std::malloc(capacity + MemoryBlock::alignment));
@@ -127,10 +142,11 @@ MemoryBlock::MemoryBlock(size_t bytes) : host(lentAllocator) {
     capacity = bytes;
     start = static_cast<std::byte *>(host.allocate(host.context, capacity + alignment));
   } else if (bytes <= PTRDIFF_MAX) {
-    capacity = bytes < largeBytes ? bytes : sizeClass(bytes);
+    capacity = bytes < mediumBytes ? bytes : sizeClass(bytes);
     start = tryAllocate(capacity);
     if (!start) {
       cache.clear();
+      mediumCache.clear();
       start = tryAllocate(capacity);
     }
   }
@@ -143,8 +159,10 @@ MemoryBlock::MemoryBlock(size_t bytes) : host(lentAllocator) {
 MemoryBlock::~MemoryBlock() {
   if (host.deallocate)
     host.deallocate(host.context, start, capacity + alignment);
-  else if (capacity < largeBytes)
+  else if (capacity < mediumBytes)
     std::free(start);
+  else if (capacity < largeBytes)
+    mediumCache.give({start, capacity});
   else
     cache.give({start, capacity});
 }

@@ -83,5 +83,21 @@ TEST(RuntimeMemory, KeepsABoundedAmount) {
   EXPECT_EQ(MemoryBlock::cachedBytes(), MemoryBlock::maxCachedBlocks << 20);
 }
 
+TEST(RuntimeMemory, ReusesEachOfManyMediumBlocks) {
+  auto addresses = [](size_t bytes) {
+    std::vector<MemoryBlock> blocks(120);
+    std::vector<std::byte *> found;
+    for (MemoryBlock &block : blocks) {
+      block.reserve(bytes);
+      found.push_back(block.data());
+    }
+    std::ranges::sort(found);
+    return found;
+  };
+  // A cache that has grown by a token.
+  std::vector<std::byte *> first = addresses(99072);
+  EXPECT_EQ(addresses(99840), first);
+}
+
 } // namespace
 } // namespace fusec::runtime_test
