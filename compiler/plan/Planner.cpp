@@ -256,6 +256,33 @@ private:
            });
   }
 
+  /// The operand that a scatter starts from, if result `number` is the scatter's and may replace
+  /// it.
+  std::optional<Value> replacedBase(KernelOp kernel, const StagedKernel &staged,
+                                    unsigned number) const {
+    if (!staged.scatter || staged.scatter->result != kernel.getNumOperands() + number)
+      return std::nullopt;
+    Value base = kernel.getOperand(staged.scatter->base);
+    return mayReplace(kernel, staged, base, number) ? std::optional(base) : std::nullopt;
+  }
+
+  /// Whether a scatter turns `value` into an output, and nothing else reads it. It is then made in
+  /// that output's memory.
+  bool becomesOutput(Value value) const {
+    auto user = value.hasOneUse() ? dyn_cast<KernelOp>(*value.user_begin()) : nullptr;
+    if (!user || user.getNumResults() != 1 || user.getBody()->getOps<ScatterOp>().empty())
+      return false;
+    bool isReturned = false;
+    for (OpOperand &use : user->getUses()) {
+      if (!isa<func::ReturnOp>(use.getOwner()))
+        continue;
+      if (tiedArgument(function, use.getOperandNumber()))
+        return false;
+      isReturned = true;
+    }
+    return isReturned && replacedBase(user, backend.stagesOf(user), 0) == value;
+  }
+
   BufferId placeResult(KernelOp kernel, const StagedKernel &staged, OpResult value) {
     bool isOutput = false;
     for (OpOperand &use : value.getUses()) {
@@ -269,14 +296,12 @@ private:
         return plan.inputs[*argument].buffer;
       isOutput |= !argument;
     }
-    if (isOutput)
+    if (std::optional<Value> base = replacedBase(kernel, staged, value.getResultNumber()))
+      if (isOutput ? becomesOutput(*base) && kindOf(*base) == Buffer::Kind::Output
+                   : kindOf(*base) == Buffer::Kind::Temporary)
+        return buffers.at(*base);
+    if (isOutput || becomesOutput(value))
       return addBuffer(Buffer::Kind::Output, value);
-    unsigned number = value.getResultNumber();
-    if (staged.scatter && staged.scatter->result == kernel.getNumOperands() + number) {
-      Value base = kernel.getOperand(staged.scatter->base);
-      if (kindOf(base) == Buffer::Kind::Temporary && mayReplace(kernel, staged, base, number))
-        return buffers.at(base);
-    }
     return addBuffer(Buffer::Kind::Temporary, value, blockOf(kernel));
   }
 

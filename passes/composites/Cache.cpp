@@ -11,35 +11,22 @@ namespace {
 enum Operand : uint8_t { Past, Fresh, Starts };
 enum Axis : uint8_t { Batch, Head, Row, Column };
 
-/// Indices of a gather or a scatter that pass every axis through but that of the rows.
-Values atRows(Expansion &b, Value rows) {
-  Exprs sizes = sizesOf(rows);
-  return {b.iota(sizes, Expr::variable(Batch)), b.iota(sizes, Expr::variable(Head)), rows,
-          b.iota(sizes, Expr::variable(Column))};
-}
-
 /// Touches only the new rows, so it costs next to nothing where the cache is updated in place.
 Value overwritten(Expansion &b, Value cache) {
   Exprs sizes = sizesOf(b.operand(Fresh));
-  Value rows = b.make<arith::AddIOp>(b.view(b.operand(Starts), sizes, Expr::variable(Batch)),
-                                     b.iota(sizes, Expr::variable(Row)));
-  return b.scatter(cache, atRows(b, rows), b.operand(Fresh), /*wrap=*/false);
+  auto along = [&](Axis axis) { return b.iota(sizes, Expr::variable(axis)); };
+  Value rows =
+      b.make<arith::AddIOp>(b.view(b.operand(Starts), sizes, Expr::variable(Batch)), along(Row));
+  return b.scatter(cache, {along(Batch), along(Head), rows, along(Column)}, b.operand(Fresh),
+                   /*wrap=*/false);
 }
 
-/// One pass over the result, which picks each row from the cache, the new rows or zeros.
-Value rebuilt(Expansion &b, Value cache) {
+/// Zeros from each sequence's start on. As a pass of its own, it runs as fast as a plain copy.
+Value cleared(Expansion &b, Value cache) {
   Exprs sizes = sizesOf(cache);
-  Expr count = sizesOf(b.operand(Fresh))[Row];
-  Value offset = b.make<arith::SubIOp>(b.iota(sizes, Expr::variable(Row)),
-                                       b.view(b.operand(Starts), sizes, Expr::variable(Batch)));
-  Exprs one = sizes;
-  one[Row] = 1;
-  Value padded =
-      b.concat(Row, {b.operand(Fresh), b.constant(b.getZeroAttr(elementTypeOf(cache)), one)});
-  // Read as unsigned, an offset before the new rows is past them too.
-  Value row = b.make<arith::MinUIOp>(offset, b.iota(sizes, count));
-  return b.select(b.make<arith::CmpIOp>(CmpIPredicate::slt, offset, b.constantLike(offset, 0)),
-                  cache, b.gather(padded, atRows(b, row), /*wrap=*/false));
+  Value isOld = b.make<arith::CmpIOp>(CmpIPredicate::slt, b.iota(sizes, Expr::variable(Row)),
+                                      b.view(b.operand(Starts), sizes, Expr::variable(Batch)));
+  return b.select(isOld, cache, b.constantLike(cache, 0));
 }
 
 } // namespace
@@ -63,7 +50,7 @@ Values appendToCache(Expansion &b) {
            "needs a length that is at least the cache's");
   Value cache =
       added[Row] == 0 ? past : b.concat(Row, {past, b.constant(b.getZeroAttr(element), added)});
-  return {b.flag("keep_rest") ? overwritten(b, cache) : rebuilt(b, cache)};
+  return {overwritten(b, b.flag("keep_rest") ? cache : cleared(b, cache))};
 }
 
 } // namespace fusec::composites

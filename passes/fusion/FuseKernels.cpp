@@ -50,6 +50,15 @@ FusionKind kindOf(const Candidate &candidate) {
   return isPlain ? FusionKind::Elementwise : candidate.kind;
 }
 
+/// Whether `op` only scales or widens, for a matmul, a result that the caller gets anyway. As the
+/// matmul's prologue it stores nothing, where beside the producer it would store a second copy.
+bool preparesReturnedOperand(Operation *op, Value source) {
+  return isa<arith::MulFOp, arith::DivFOp, arith::ExtFOp>(op) &&
+         llvm::count_if(op->getOperands(), std::not_fn(splatValue)) == 1 &&
+         llvm::all_of(op->getUsers(), llvm::IsaPred<ContractOp>) &&
+         llvm::any_of(source.getUsers(), llvm::IsaPred<func::ReturnOp>);
+}
+
 class Fuser {
 public:
   Fuser(Block &block, FusionPolicy &policy, const CostModel &costs)
@@ -99,10 +108,15 @@ private:
   SmallVector<Candidate> findCandidates() const {
     SmallVector<Candidate> found;
     DenseMap<Value, Operation *> lastReader;
+    Operation *lastMatmul = nullptr;
     for (Operation &op : block) {
       if (!clusters.contains(&op) || !isLowerable(&op))
         continue;
+      if (isa<ContractOp>(op))
+        lastMatmul = &op;
       for (Value source : clusters.sourcesOf(&op)) {
+        if (preparesReturnedOperand(&op, source))
+          continue;
         double bytes = typicalBytes(source, ranges);
         if (Operation *producer = source.getDefiningOp(); clusters.contains(producer)) {
           auto kind = isa<ContractOp>(producer) ? FusionKind::Epilogue : FusionKind::Producer;
@@ -115,7 +129,12 @@ private:
         }
         if (isa<ContractOp>(op))
           continue;
-        if (Operation *sibling = std::exchange(lastReader[source], &op))
+        Operation *sibling = std::exchange(lastReader[source], &op);
+        // Sharing a mask or a length saves next to nothing, and across a matmul it would make a
+        // result long before its readers need it.
+        constexpr double kLeastShare = 1.0 / 32;
+        if (sibling && (!lastMatmul || lastMatmul->isBeforeInBlock(sibling) ||
+                        bytes >= kLeastShare * typicalBytes(op.getResult(0), ranges)))
           found.push_back({FusionKind::Sibling, bytes, sibling, &op});
       }
     }

@@ -181,3 +181,18 @@ func.func @a_scatter_takes_its_producers(%bins: tensor<9xf32>, %i: tensor<99xi64
   %y = math.log %s : tensor<9xf32>
   return %y : tensor<9xf32>
 }
+
+// The second copy is made when it is needed, and not beside the first.
+// CHECK-LABEL: func.func @a_small_operand_joins_no_siblings_across_a_matmul
+// CHECK:         fuse.kernel "map_0"
+// CHECK:         fuse.kernel "matmul_1"
+// CHECK:         fuse.kernel "map_2"
+func.func @a_small_operand_joins_no_siblings_across_a_matmul(
+    %scale: tensor<64xf32>, %a: tensor<64x64xf32>, %b: tensor<64x64xf32>, %x: tensor<64x64xf32>)
+    -> (tensor<64x64xf32>, tensor<64x64xf32>, tensor<64x64xf32>) {
+  %rows = fuse.view %scale (i, j) -> (i) : tensor<64xf32> -> tensor<64x64xf32>
+  %first = arith.mulf %a, %rows : tensor<64x64xf32>
+  %y = fuse.contract "mk,kn->mn" %x, %x : tensor<64x64xf32>, tensor<64x64xf32> -> tensor<64x64xf32>
+  %second = arith.mulf %b, %rows : tensor<64x64xf32>
+  return %first, %y, %second : tensor<64x64xf32>, tensor<64x64xf32>, tensor<64x64xf32>
+}

@@ -22,7 +22,7 @@ PORTS = "float[b, 2, p, 16] key, float[b, 2, p, 16] value"
 CONCAT = f"""(float[b, n, 32] x, {PORTS}) => (float[b, n, 64] y, float[b, 2, t, 16] keys,
                                              float[b, 2, t, 16] values)
 <int64[4] heads = {{0, 0, -1, 16}}, int64[1] two = {{2}}, int64[5] twice = {{1, 1, 2, 1, 1}},
- int64[4] four = {{0, 4, -1, 16}}, int64[3] flat = {{0, 0, 64}}> {{
+ int64[4] four = {{0, 4, -1, 16}}, int64[3] flat = {{0, 0, 64}}, float half = {{0.5}}> {{
     q = MatMul(x, wq)  k = MatMul(x, wk)  v = MatMul(x, wv)
     q4 = Reshape(q, heads)  k4 = Reshape(k, heads)  v4 = Reshape(v, heads)
     qt = Transpose<perm = [0, 2, 1, 3]>(q4)
@@ -33,7 +33,8 @@ CONCAT = f"""(float[b, n, 32] x, {PORTS}) => (float[b, n, 64] y, float[b, 2, t, 
     k5 = Unsqueeze(keys, two)  ke = Expand(k5, twice)  kr = Reshape(ke, four)
     v5 = Unsqueeze(values, two)  ve = Expand(v5, twice)  vr = Reshape(ve, four)
     columns = Transpose<perm = [0, 1, 3, 2]>(kr)
-    scores = MatMul(qt, columns)
+    scaled = Mul(columns, half)
+    scores = MatMul(qt, scaled)
     shares = Softmax(scores)
     mixed = MatMul(shares, vr)
     rows = Transpose<perm = [0, 2, 1, 3]>(mixed)
@@ -193,7 +194,18 @@ def test_reports_know_of_ties(form):
     assert [port.get("tied_to") for port in report["outputs"]] == [None, "past.k", "past.v"]
     assert report["copies"] == 0
     assert [len(kernel["siblings"]) for kernel in report["kernels"] if kernel["siblings"]] == [3]
-    assert fusec.compile(decoder(form)).ties == {}
+
+
+@each_form
+def test_an_untied_step_writes_each_cache_once(form):
+    program = fusec.compile(decoder(form))
+    assert program.ties == {}
+    first = step(form, empty(2), 5, program=program)
+    assert not np.shares_memory(step(form, first, program=program)[0], first[0])
+    report = program.explain()
+    assert report["copies"] == 0
+    types = [result["type"] for kernel in report["kernels"] for result in kernel["results"]]
+    assert not any(re.fullmatch(r"f32\[b, [24], 16, .*\]", type) for type in types)
 
 
 def graph(nodes, past="p, 3", new="n, 3", more=""):
