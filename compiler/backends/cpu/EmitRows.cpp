@@ -71,9 +71,9 @@ private:
     DenseMap<NodeId, Value> results;
     for (const Stage &stage : kernel.stages)
       for (NodeId id : stage.reductions)
-        results[id] = builder.allocate(builder.getI64Type(), layout.bundle);
+        results[id] = builder.allocate(builder.getI64Type(), RowLayout::kLargestBundle);
     Value counter = builder.allocate(builder.getI64Type(), 1);
-    Value length = builder.index(layout.bundle);
+    Value length = size(layout.bundle);
     Value heldBytes = size(layout.heldBytes());
     llvm::DenseSet<NodeId> inScratch;
 

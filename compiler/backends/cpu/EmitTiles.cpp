@@ -9,6 +9,7 @@
 //       at the last depth, evaluate the epilogue on those sums
 #include "compiler/backends/cpu/Emit.h"
 #include "compiler/backends/cpu/MicroKernelOps.h"
+#include "compiler/backends/cpu/NextBatch.h"
 #include "compiler/backends/cpu/TilePacker.h"
 #include "dialects/expr/ExprDivision.h"
 #include "dialects/fuse/GraphBuilder.h"
@@ -115,6 +116,12 @@ private:
     builder.loop(
         block.rows.begin, block.rows.end, builder.index(layout.tileRows),
         {packer.nextPanel(batch, n)}, [&](Value m, const Values &ahead) {
+          if (!swapped) {
+            // Only the first panel's tiles have a share.
+            Value end = builder.min(builder.add(m, builder.index(layout.tileRows)), block.rows.end);
+            prefetchNextBatch(arguments, batch,
+                              {m, builder.select(builder.less(builder.index(0), n), m, end)});
+          }
           Value corner = sumAddress(m, n);
           // Sums that are finished at once all take one place, which stays in the L1 cache.
           if (finishesTiles)

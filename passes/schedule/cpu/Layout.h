@@ -49,7 +49,8 @@ struct RowLayout {
   /// The elements from one point to the next along the axis that the lanes do not take.
   int64_t pitch = 1;
   /// How many rows finish a stage before any starts the next. Each has its own part of scratch.
-  int64_t bundle = 1;
+  Expr bundle = 1;
+  static constexpr int64_t kLargestBundle = 8;
 
   Expr heldBytes() const { return heldOffsets.back() - heldOffsets.front(); }
 };
