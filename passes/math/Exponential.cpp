@@ -2,6 +2,7 @@
 #include "passes/math/Coefficients.h"
 #include "passes/math/Functions.h"
 
+#include <cmath>
 #include <cstdlib>
 #include <numbers>
 
@@ -29,6 +30,21 @@ Lanes exp(Lanes x) {
   x = clampMagnitude(x, saturation(x));
   Whole n = nearestWhole(x, log2e, 2 * x.bias());
   return scale(reducedExp(reduce(x, n)), n.lowBits);
+}
+
+Lanes expOfNegative(Lanes x) {
+  // With the polynomial scaled down by 2^shift, one power of two spans all results, down to the
+  // least subnormal. An odd shift keeps the offset even, so that ties round as they do in exp.
+  int shift = x.pick(33, 63);
+  int offset = x.bias() + shift;
+  x = atLeast(x, -offset * ln2);
+  Whole n = nearestWhole(x, log2e, offset);
+  Lanes r = reduce(x, n);
+  llvm::ArrayRef<double> terms = x.pick(kExp);
+  Lanes sum = x.like(std::ldexp(terms.back(), -shift));
+  for (double term : llvm::reverse(terms.drop_back()))
+    sum = mulAdd(sum, r, std::ldexp(term, -shift));
+  return mulAdd(sum, r, std::ldexp(1, -shift)) * powerOfTwo(n.lowBits);
 }
 
 Lanes exp2(Lanes x) {

@@ -1,6 +1,7 @@
 #include "passes/math/Formulas.h"
 
 #include "passes/math/Functions.h"
+#include "passes/math/Hints.h"
 #include "passes/math/Integers.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -28,6 +29,10 @@ Formulas::value_type entry(Lanes (*conversion)(Lanes, Type)) {
           }};
 }
 
+Results expResults(Operation *op, ArrayRef<Lanes> operands) {
+  return {op->hasAttr(kNotPositiveHint) ? expOfNegative(operands[0]) : exp(operands[0])};
+}
+
 Results sinCosResults(Operation *, ArrayRef<Lanes> operands) {
   auto [sine, cosine] = sinCos(operands[0]);
   return {sine, cosine};
@@ -44,7 +49,7 @@ Results isNormalResults(Operation *op, ArrayRef<Lanes> operands) {
 
 const Formula *formulaFor(Operation *op) {
   static const Formulas formulas = {
-      entry<math::ExpOp>(exp),
+      {TypeID::get<math::ExpOp>(), expResults},
       entry<math::Exp2Op>(exp2),
       entry<math::ExpM1Op>(expm1),
       entry<math::LogOp>(log),

@@ -10,6 +10,8 @@ namespace fusec::numerics {
 
 // Exponential.cpp
 Lanes exp(Lanes x);
+/// The bits of exp(x) in fewer steps, for x up to 0.
+Lanes expOfNegative(Lanes x);
 Lanes exp2(Lanes x);
 Lanes expm1(Lanes x);
 /// exp(x) - 1 in fewer steps, for x from -80 to 0.

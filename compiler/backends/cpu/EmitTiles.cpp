@@ -11,6 +11,7 @@
 #include "compiler/backends/cpu/MicroKernelOps.h"
 #include "compiler/backends/cpu/NextBatch.h"
 #include "compiler/backends/cpu/TilePacker.h"
+#include "compiler/backends/cpu/TrailingZeros.h"
 #include "dialects/expr/ExprDivision.h"
 #include "dialects/fuse/GraphBuilder.h"
 #include "dialects/fuse/SkipZeros.h"
@@ -284,8 +285,12 @@ private:
             packer.rowAt(tile.batch, isInScratch ? row : builder.min(row, last), run.begin));
       }
       Value lines = lineAt(tile.panel, builder.sub(run.begin, block.depth.begin));
-      return builder.loop(builder.index(0), builder.sub(run.end, run.begin),
-                          builder.index(with.depthStep()), soFar, [&](Value k, Values state) {
+      Value length = builder.sub(run.end, run.begin);
+      if (mustSkipZeros() && !swapped && with.depthStep() == 1)
+        length = lengthWithoutTrailingZeros(builder, starts, packer.element, operands.micro.lanes,
+                                            length);
+      return builder.loop(builder.index(0), length, builder.index(with.depthStep()), soFar,
+                          [&](Value k, Values state) {
                             Value ahead = state.pop_back_val();
                             Values addresses = llvm::map_to_vector(starts, [&](Value row) {
                               return builder.address(row, packer.element, k);

@@ -1,6 +1,8 @@
 #include "compiler/backends/cpu/Scope.h"
 
 #include "compiler/backends/common/NodeOps.h"
+#include "passes/math/Hints.h"
+#include "passes/stages/Signs.h"
 
 using namespace mlir;
 
@@ -122,9 +124,13 @@ Value Scope::emitCompute(NodeId id, const Node &node) {
     reportFault(id, builder.compare(LLVM::ICmpPredicate::eq, values[node.operands[1]], zero),
                 builder.index(0));
   }
-  return emitArithmetic(builder, node, llvm::map_to_vector(node.operands, [&](NodeId input) {
-                          return values[input];
-                        }));
+  Value result = emitArithmetic(
+      builder, node,
+      llvm::map_to_vector(node.operands, [&](NodeId input) { return values[input]; }));
+  if (node.kind == Node::Kind::Compute && isa<math::ExpOp>(node.op) &&
+      isDistanceBelowPeak(kernel, node.operands.front()))
+    result.getDefiningOp()->setAttr(kNotPositiveHint, builder.getUnitAttr());
+  return result;
 }
 
 Value Scope::emitCheckedIndex(NodeId id, const Node &node) {

@@ -189,3 +189,28 @@ func.func @loss(%x: tensor<2x3xf32>, %labels: tensor<2xi64>, %counts: tensor<3xi
   fuse.composite "nll_loss"(%x, %labels, %counts) : (tensor<2x3xf32>, tensor<2xi64>, tensor<3xi64>) -> tensor<f32>
   return
 }
+
+func.func @decoder(%x: tensor<1x2x3x8xf32>, %s: tensor<f32>, %row: tensor<5xf32>,
+                   %starts: tensor<1xi64>, %short: tensor<1xi32>) {
+  // expected-error @below {{"attention" needs operand 4 to have the sizes [2], but they are [5]}}
+  fuse.composite "attention"(%x, %x, %x, %s, %row) {sinks} : (tensor<1x2x3x8xf32>, tensor<1x2x3x8xf32>, tensor<1x2x3x8xf32>, tensor<f32>, tensor<5xf32>) -> tensor<1x2x3x8xf32>
+
+  // expected-error @below {{"attention" takes the option 'padded_queries' only with lengths}}
+  fuse.composite "attention"(%x, %x, %x, %s) {padded_queries} : (tensor<1x2x3x8xf32>, tensor<1x2x3x8xf32>, tensor<1x2x3x8xf32>, tensor<f32>) -> tensor<1x2x3x8xf32>
+
+  // expected-error @below {{"rotate" needs operands with an axis of features}}
+  fuse.composite "rotate"(%x, %s, %s) : (tensor<1x2x3x8xf32>, tensor<f32>, tensor<f32>) -> tensor<1x2x3x8xf32>
+
+  // expected-error @below {{"rotate" has more angles than pairs of features}}
+  fuse.composite "rotate"(%x, %row, %row) : (tensor<1x2x3x8xf32>, tensor<5xf32>, tensor<5xf32>) -> tensor<1x2x3x8xf32>
+
+  // expected-error @below {{"append" needs operands 0 and 1 to have one element type, and rank 4}}
+  fuse.composite "append"(%x, %row, %starts) : (tensor<1x2x3x8xf32>, tensor<5xf32>, tensor<1xi64>) -> tensor<1x2x3x8xf32>
+
+  // expected-error @below {{"append" needs i64 in operand 2}}
+  fuse.composite "append"(%x, %x, %short) : (tensor<1x2x3x8xf32>, tensor<1x2x3x8xf32>, tensor<1xi32>) -> tensor<1x2x3x8xf32>
+
+  // expected-error @below {{"append" needs a length that is at least the cache's}}
+  fuse.composite "append"(%x, %x, %starts) {length = 2} : (tensor<1x2x3x8xf32>, tensor<1x2x3x8xf32>, tensor<1xi64>) -> tensor<1x2x2x8xf32>
+  return
+}

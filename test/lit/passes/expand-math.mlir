@@ -133,3 +133,13 @@ func.func @a_relu_of_bf16_is_not_rounded(%x: vector<2xbf16>, %keep: vector<2xi1>
   %y = arith.truncf %kept : vector<2xf32> to vector<2xbf16>
   return %y : vector<2xbf16>
 }
+
+// One power of two scales the result, where exp needs two.
+// CHECK-LABEL: func.func @exp_of_no_positive_number
+// CHECK:         arith.shli
+// CHECK-NOT:     arith.shli
+// CHECK:         return
+func.func @exp_of_no_positive_number(%x: vector<8xf32>) -> vector<8xf32> {
+  %y = math.exp %x {fusec.not_positive} : vector<8xf32>
+  return %y : vector<8xf32>
+}
