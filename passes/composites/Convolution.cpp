@@ -166,21 +166,30 @@ private:
       window.back() = window.back() + taps;
       high[rank] = high[rank] + taps;
     }
+    // Fusion may store what is padded, with the channels last, where they do not lie so already.
+    auto isZero = [](const Expr &amount) { return amount == 0; };
+    if (hasFewChannels(inputs) && inputs != 1 && llvm::all_of(low, isZero) &&
+        llvm::all_of(high, isZero))
+      high[1] = 1;
     return multiply(pad(x), weights, inputs, outputs);
   }
 
+  /// Whether a line of the window spans several pixels of a few channels each, as over an image.
+  bool hasFewChannels(const Expr &inputs) const {
+    constexpr int64_t kManyChannels = 8;
+    return inputs.asConstant().value_or(kManyChannels) < kManyChannels &&
+           window.back().asConstant().value_or(1) > 1 && groups == 1 && dilations.back() == 1;
+  }
+
   /// Bytes are multiplied four at a time, and read in place only if a line of the window has whole
-  /// groups. With a few channels, as an image has, this many taps of zeros see to that.
+  /// groups. This many taps of zeros see to that.
   int64_t tapsForWholeGroups(const Expr &inputs) {
     constexpr int64_t kGroup = 4;
-    constexpr int64_t kFewChannels = 8;
-    std::optional<int64_t> channels = inputs.asConstant();
-    std::optional<int64_t> width = window.back().asConstant();
-    if (!channels || *channels >= kFewChannels || width.value_or(1) == 1 || groups != 1 ||
-        dilations.back() != 1 || !isQuantized(b.operand(0)) || !isQuantized(b.operand(1)) ||
+    if (!hasFewChannels(inputs) || !isQuantized(b.operand(0)) || !isQuantized(b.operand(1)) ||
         !ranges.provesNonNegative(after.back()))
       return 0;
-    return llvm::mod(-*width, kGroup / std::gcd(kGroup, *channels));
+    return llvm::mod(-window.back().constantTerm(),
+                     kGroup / std::gcd(kGroup, inputs.constantTerm()));
   }
 
   /// Each path pads for itself, so that no padded copy is stored.

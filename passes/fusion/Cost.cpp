@@ -24,13 +24,27 @@ double evaluations(const StagedKernel &kernel, const Node &node, const CostModel
   return pointCount(kernel, llvm::maskTrailingOnes<AxisSet>(llvm::bit_width(node.axes)));
 }
 
-/// A matmul reads plain bytes where they lie. To pad them it must copy each window, in runs so
-/// short that the tests for the border take most of the time.
-double costIn(const StagedKernel &kernel, const Node &node) {
+/// Whether an index jumps every few steps of a matmul's depth, as in a window over few channels.
+bool hasShortRuns(const StagedKernel &kernel, const Expr &index) {
+  constexpr int64_t kShortestRun = 8;
+  bool found = false;
+  index.walk([&](const Atom &atom) {
+    std::optional<unsigned> axis = atom.lhs.asVariable();
+    found |= (atom.kind == Atom::Kind::FloorDiv || atom.kind == Atom::Kind::Mod) && axis &&
+             *axis >= kernel.outerCount && *axis < kernel.axisCount &&
+             atom.rhs.asConstant().value_or(kShortestRun) < kShortestRun;
+  });
+  return found;
+}
+
+/// The cost of a node of a matmul's first operand. Short runs are gathered lane by lane. Plain
+/// bytes are read where they lie, and padded ones must be copied with a test for each run.
+double costInOperand(const StagedKernel &kernel, const Node &node) {
+  constexpr double kGather = 32;
   constexpr double kBorderTest = 8;
-  bool padsOperand = kernel.contraction && node.kind == Node::Kind::Choose &&
-                     node.type.isInteger(8) && (node.axes & kernel.innerAxes()) != 0;
-  return padsOperand ? kBorderTest : node.cost();
+  if (hasShortRuns(kernel, node.expr))
+    return kGather;
+  return node.kind == Node::Kind::Choose && node.type.isInteger(8) ? kBorderTest : node.cost();
 }
 
 } // namespace
@@ -45,8 +59,12 @@ double typicalBytes(Value tensor, const Ranges &ranges) {
 double estimateCycles(const StagedKernel &kernel, const CostModel &costs) {
   double additions = 0;
   SmallVector<double> touched(kernel.buffers.size());
-  for (const Node &node : kernel.nodes) {
-    additions += costIn(kernel, node) * evaluations(kernel, node, costs);
+  SmallVector<NodeId> firstOperand;
+  if (kernel.contraction)
+    firstOperand = nodesBelow(kernel, kernel.nodes[*kernel.contraction].operands.front());
+  for (auto [id, node] : llvm::enumerate(kernel.nodes)) {
+    double cost = llvm::binary_search(firstOperand, id) ? costInOperand(kernel, node) : node.cost();
+    additions += cost * evaluations(kernel, node, costs);
     if (node.kind == Node::Kind::Load)
       touched[node.slot] += pointCount(kernel, node.axes) * byteWidthOf(node.type);
   }

@@ -196,3 +196,15 @@ func.func @a_small_operand_joins_no_siblings_across_a_matmul(
   %second = arith.mulf %b, %rows : tensor<64x64xf32>
   return %first, %y, %second : tensor<64x64xf32>, tensor<64x64xf32>, tensor<64x64xf32>
 }
+
+// CHECK-LABEL: func.func @padding_leaves_the_epilogue_with_its_matmul
+// CHECK:         fuse.kernel "matmul_0"
+// CHECK:           math.tanh
+// CHECK:         fuse.kernel "copy_1"
+func.func @padding_leaves_the_epilogue_with_its_matmul(%x: tensor<64x64xf32>) -> tensor<65x64xf32> {
+  %zeros = arith.constant dense<0.0> : tensor<1x64xf32>
+  %y = fuse.contract "mk,kn->mn" %x, %x : tensor<64x64xf32>, tensor<64x64xf32> -> tensor<64x64xf32>
+  %t = math.tanh %y : tensor<64x64xf32>
+  %padded = fuse.concat 0 %t, %zeros : tensor<64x64xf32>, tensor<1x64xf32> -> tensor<65x64xf32>
+  return %padded : tensor<65x64xf32>
+}
