@@ -39,7 +39,10 @@ Frame::Frame(const Plan &plan, const CodeTable &code, unsigned threads, Work wor
     BoundBlock &block = blocks[id];
     auto addLaunch = [&](const Launch &launch) {
       block.dispatches.push_back(
-          {.launch = &launch, .arguments = std::vector<void *>(launch.buffers.size() + 1)});
+          {.launch = &launch,
+           .arguments = std::vector<void *>(launch.buffers.size() + 1),
+           .buffers = launch.buffers,
+           .writesLink = plan.buffers[launch.buffers.back()].kind == Buffer::Kind::Link});
     };
     auto addChain = [&](const Chain &chain) {
       block.chains.emplace_back(&chain, block.dispatches.size());
@@ -128,6 +131,7 @@ void Frame::decide(Dispatch &dispatch) {
   dispatch.team = {};
   dispatch.variant = chooseVariant(launch, sizeValues);
   const Variant &variant = launch.variants[dispatch.variant];
+  dispatch.phases = variant.phases;
   // Capped, so that the work of a whole group fits too.
   constexpr int64_t most = int64_t{1} << 40;
   dispatch.work = std::clamp<int64_t>(sizeValues[launch.bytesMoved], 0, most) +
@@ -180,21 +184,34 @@ std::vector<Tensor> Frame::run(std::span<const Tensor> inputs, const LaunchObser
 
 void Frame::setArguments(Dispatch &dispatch) const {
   void **argument = dispatch.arguments.data();
-  for (BufferId id : dispatch.launch->buffers)
+  for (BufferId id : dispatch.buffers)
     *argument++ = addresses[id];
   *argument = partials.data();
+}
+
+void Frame::prefetchAfter(const BoundBlock &block, size_t number) {
+  if (number + 2 >= block.dispatches.size())
+    return;
+  const Dispatch &next = block.dispatches[number + 1];
+  for (const void *part : std::initializer_list<const void *>{
+           next.phases.data(), next.buffers.data(), next.sizes.data(), next.arguments.data()})
+    __builtin_prefetch(part);
+  const auto *later = reinterpret_cast<const std::byte *>(&next + 1);
+  for (size_t offset = 0; offset < sizeof(Dispatch); offset += MemoryBlock::alignment)
+    __builtin_prefetch(later + offset);
 }
 
 void Frame::runLaunch(BoundBlock &block, const Launch &launch, size_t number,
                       const Watchers &watchers) {
   Dispatch &dispatch = block.dispatches[number];
-  if (BufferId result = launch.buffers.back(); plan.buffers[result].kind == Buffer::Kind::Link)
-    placeWholeLink(result);
+  prefetchAfter(block, number);
+  if (dispatch.writesLink)
+    placeWholeLink(dispatch.buffers.back());
   if (skipsWork)
     return;
   setArguments(dispatch);
   auto run = [&] {
-    for (const Phase &phase : dispatch.phases()) {
+    for (const Phase &phase : dispatch.phases) {
       auto body = [&](int64_t begin, int64_t end, unsigned member) {
         runTasks(dispatch, phase, dispatch.arguments.data(), begin, end,
                  scratch.data() + member * dispatch.scratchBytes);

@@ -77,7 +77,11 @@ private:
     /// here.
     int64_t slicesEnd = 0;
 
-    const std::vector<Phase> &phases() const { return launch->variants[variant].phases; }
+    /// These repeat what the plan says. Weights push the plan out of the cache between two calls,
+    /// and each pointer that a launch follows into it then costs a miss.
+    std::span<const Phase> phases;
+    std::span<const BufferId> buffers;
+    bool writesLink = false;
   };
 
   /// What the sizes decide about a block.
@@ -108,6 +112,8 @@ private:
   void decide(Dispatch &dispatch);
   void reserveScratch(size_t bytesPerThread, unsigned threads);
   unsigned threadsFor(int64_t work, int64_t tasks) const;
+  /// Fetches what the launches after this one will look up.
+  static void prefetchAfter(const BoundBlock &block, size_t number);
   void setArguments(Dispatch &dispatch) const;
   void runTasks(const Dispatch &dispatch, const Phase &phase, void *const *arguments, int64_t begin,
                 int64_t end, std::byte *ownScratch) const;

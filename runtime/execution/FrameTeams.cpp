@@ -19,7 +19,7 @@ void Frame::formTeams(BoundBlock &block) {
   auto fits = [&](const Dispatch &dispatch) {
     // Launches with several phases would share the partial results. And a launch that fills every
     // core for long gains nothing.
-    return dispatch.phases().size() == 1 && dispatch.work < 64 * workPerThread * threadLimit;
+    return dispatch.phases.size() == 1 && dispatch.work < 64 * workPerThread * threadLimit;
   };
   for (auto first = dispatches.begin(), end = first; first != dispatches.end(); first = end) {
     end = !fits(*first) ? first + 1
@@ -37,6 +37,7 @@ void Frame::runTeam(BoundBlock &block, size_t number) {
   if (skipsWork)
     return;
   std::span members = std::span(block.dispatches).subspan(number, teamSize(block, number));
+  prefetchAfter(block, number + members.size() - 1);
   if (members.front().team.chain)
     runChain(members);
   else
@@ -55,8 +56,8 @@ Frame::Team Frame::gather(std::span<const Dispatch> members) {
 void Frame::formGroup(std::span<Dispatch> group) {
   Team &team = group.front().team = gather(group);
   for (Dispatch &member : group)
-    member.slicesEnd = team.tasks += std::clamp<int64_t>(sizeValues[member.phases().front().tasks],
-                                                         0, 1 + member.work / workPerSlice);
+    member.slicesEnd = team.tasks += std::clamp<int64_t>(sizeValues[member.phases.front().tasks], 0,
+                                                         1 + member.work / workPerSlice);
   reserveScratch(team.scratchBytes, threadsFor(team.work, team.tasks));
 }
 
@@ -68,7 +69,7 @@ void Frame::runGroup(std::span<Dispatch> group) {
     while (begin < end) {
       auto dispatch = std::ranges::upper_bound(group, begin, {}, &Dispatch::slicesEnd);
       int64_t first = dispatch == group.begin() ? 0 : std::prev(dispatch)->slicesEnd;
-      const Phase &phase = dispatch->phases().front();
+      const Phase &phase = dispatch->phases.front();
       auto taskAt = [&](int64_t slice) {
         return sizeValues[phase.tasks] * (slice - first) / (dispatch->slicesEnd - first);
       };
@@ -91,9 +92,9 @@ void Frame::formChain(const Chain &chain, std::span<Dispatch> members) {
   if (team.tasks < threadsFor(team.work, INT64_MAX))
     return;
   for (const Dispatch &member : members) {
-    int64_t tasks = sizeValues[member.phases().front().tasks];
+    int64_t tasks = sizeValues[member.phases.front().tasks];
     bool isMatmul = &member == &members.front() || &member == &members.back();
-    if (member.phases().size() != 1 || tasks == 0 ||
+    if (member.phases.size() != 1 || tasks == 0 ||
         (isMatmul ? tasks % team.tasks != 0 : tasks != sizeValues[chain.batches] * rows))
       return;
   }
@@ -136,7 +137,7 @@ void Frame::runChain(std::span<Dispatch> members) {
         arguments[slot - buffers.begin()] = own + team.windowsOffset + link % 2 * team.windowBytes -
                                             firstRow * sizeValues[chain.rowBytes[link]];
       }
-      const Phase &phase = dispatch.phases().front();
+      const Phase &phase = dispatch.phases.front();
       bool isMatmul = i == 0 || i + 1 == members.size();
       int64_t count =
           isMatmul ? sizeValues[phase.tasks] / team.tasks : std::min(blockRows, rows - rowInBatch);
