@@ -2,6 +2,7 @@
 
 #include "compiler/frontends/FixedValues.h"
 #include "dialects/fuse/Extends.h"
+#include "dialects/fuse/GraphBuilder.h"
 #include "runtime/support/Error.h"
 
 #include <fmt/ranges.h>
@@ -85,6 +86,23 @@ void keepRest(Value present) {
   append.setOptionsAttr(options.getDictionary(present.getContext()));
 }
 
+/// The ONNX importer joins an f16 cache and its new rows in f32, and rounds the output. A tied
+/// cache is all that there is to read, so the new rows are rounded first.
+void joinNarrow(OpOperand &result, Value past) {
+  auto rounding = result.get().getDefiningOp<arith::TruncFOp>();
+  auto wide = rounding ? rounding.getIn().getDefiningOp<ConcatOp>() : nullptr;
+  auto start = wide ? wide.getInputs().front().getDefiningOp<arith::ExtFOp>() : nullptr;
+  if (!start || start.getIn() != past || elementTypeOf(past) != elementTypeOf(rounding))
+    return;
+  GraphBuilder builder(wide);
+  SmallVector<Value> parts = {past};
+  for (Value part : wide.getInputs().drop_front())
+    parts.push_back(builder.convert(part, elementTypeOf(past)));
+  Value narrow = builder.concat(static_cast<int64_t>(wide.getAxis()), parts);
+  rounding.replaceAllUsesWith(narrow);
+  wide.replaceAllUsesWith(builder.convert(narrow, elementTypeOf(wide)));
+}
+
 } // namespace
 
 void markTies(func::FuncOp function, const Options &options, bool hasExample) {
@@ -100,15 +118,17 @@ void markTies(func::FuncOp function, const Options &options, bool hasExample) {
           "outputs can be tied to inputs only on the CPU; compile for the target '{}' without ties",
           toString(options.target));
     BlockArgument past = function.getArgument(*argument);
-    // A mere signature has no ops, and shows the tie so.
-    if (function->hasAttr(kNeedsValuesAttr))
+    if (function->hasAttr(kNeedsValuesAttr)) {
+      // A mere signature has no ops, and shows the tie so.
       result.set(past);
-    // The branch that a decoder takes for its first step does not look at the past.
-    else if (hasExample && past.use_empty())
+    } else if (hasExample && past.use_empty()) {
+      // The branch that a decoder takes for its first step does not look at the past.
       function.removeResultAttr(result.getOperandNumber(),
                                 StringAttr::get(function.getContext(), kExtendsAttr));
-    else
+    } else {
       keepRest(result.get());
+      joinNarrow(result, past);
+    }
   }
   function.setType(FunctionType::get(function.getContext(), function.getArgumentTypes(),
                                      terminator->getOperandTypes()));

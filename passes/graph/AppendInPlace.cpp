@@ -98,7 +98,7 @@ public:
               ? "the input is frozen, or updated in place already"
               : findGrowth(result.get(), body.getArgument(*argument), ranges);
       if (const auto *cause = std::get_if<std::string>(&growth))
-        return emitError(function.getLoc())
+        return emitError(result.get().getLoc())
                << "cannot tie output '" << nameOf(function.getResultAttrDict(number), number)
                << "' to input '" << nameOf(function.getArgAttrDict(*argument), *argument)
                << "': " << *cause << "; leave this pair untied";

@@ -39,17 +39,17 @@ func.func @padding_costs_nothing(%past: !past, %at: tensor<2xi64>, %new: tensor<
 
 // -----
 
-// expected-error @below {{cannot tie output '0' to input '0': the output does not start with that input, but with another}}
 func.func @prepends(%past: tensor<3xf32>, %new: tensor<2xf32>) -> (tensor<5xf32> {fuse.extends = 0}) {
+  // expected-error @below {{cannot tie output '0' to input '0': the output does not start with that input, but with another}}
   %present = fuse.concat 0 %new, %past : tensor<2xf32>, tensor<3xf32> -> tensor<5xf32>
   return %present : tensor<5xf32>
 }
 
 // -----
 
-// expected-error @below {{overwrites what}}
 func.func @writes_twice(%past: tensor<3xf32>, %at: tensor<2xi64>, %new: tensor<2xf32>) -> (tensor<5xf32> {fuse.extends = 0}) {
   %longer = fuse.concat 0 %past, %new : tensor<3xf32>, tensor<2xf32> -> tensor<5xf32>
+  // expected-error @below {{overwrites what}}
   %present = fuse.scatter %longer[%at], %new : tensor<5xf32>[tensor<2xi64>], tensor<2xf32>
   return %present : tensor<5xf32>
 }

@@ -241,6 +241,51 @@ def test_a_cache_of_fixed_size_is_overwritten_unless_it_is_also_an_untied_input(
     assert program(second, ones, [[-1]], zeros)[0].sum() == second.sum() == 9
 
 
+@pytest.mark.parametrize(
+    ("node", "kind"),
+    [
+        ("Attention<q_num_heads = 2, kv_num_heads = 2>(x, x, x, , key, value)", "float"),
+        ("Attention<q_num_heads = 2, kv_num_heads = 2>(x, x, x, , key, value)", "float16"),
+        ("com.microsoft.MultiHeadAttention<num_heads = 2>(x, x, x, , , , key, value)", "float"),
+    ],
+)
+def test_attention_ops_may_be_tied(node, kind):
+    text = f"""(float[b, n, 32] x, {PORTS}) => (float[] y, float[] keys, float[] values) {{
+        y, keys, values = {node}
+    }}"""
+    model = onnx.load_from_string(parse(text.replace("float", kind), opset=23))
+    model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
+    untied = fusec.compile(model.SerializeToString())
+    program = fusec.compile(model.SerializeToString(), tie={"keys": "key", "values": "value"})
+    dtype = program.inputs[0].dtype
+    cache = [part.astype(dtype) for part in empty(2)]
+    for count in (3, 1):
+        x, past = normal(count, 2, count, 32).astype(dtype), cache
+        y, *cache = program(x, *past)
+        assert_same([y, *cache], untied(x, *(part.copy() for part in past)), 1e-3, 1e-3)
+    assert address(cache) == address(past)
+
+
+def test_a_first_step_may_take_a_branch_without_the_past():
+    nodes = """y = Neg(new)  present = If(later) <
+        then_branch = a () => (float[] longer) { longer = Concat<axis = 0>(past, new) },
+        else_branch = b () => (float[] first) { first = Identity(new) }>"""
+    program = fusec.compile(graph(nodes, more=", bool[1] later"), tie={"present": "past"})
+    assert program.ties == {"present": "past"}
+    caches = [normal(0, 1, 3)]
+    for number in range(3):
+        caches.append(program(caches[-1], normal(number, 2, 3), [number > 0])[0])
+    assert_same(caches[-1:], [np.vstack([normal(number, 2, 3) for number in range(3)])])
+    assert np.shares_memory(*caches[-2:])
+
+
+@each_form
+def test_ties_hold_without_fusion(form):
+    program = fusec.compile(decoder(form), tie=TIE, fuse=False)
+    first = step(form, empty(), 3, program=program)
+    assert address(step(form, first, program=program)) == address(first)
+
+
 def test_a_saved_graph_keeps_its_ties():
     model = graph("present = Concat<axis = 1>(past, new)  y = Neg(present)", "3, p", "3, n")
     program = fusec.compile(fusec.compile(model, tie={"present": "past"}).text("fused"))
