@@ -50,8 +50,8 @@ def float_calls(dtype: torch.dtype, compile: Compile, m: int, k: int, n: int) ->
     )
 
 
-def int8_calls(most: int, compile: Compile, m: int, k: int, n: int) -> tuple[Call, Call]:
-    """Unsigned activations, signed weights up to `most`, and f32 results scaled by column."""
+def int8_calls(are_uniform: bool, compile: Compile, m: int, k: int, n: int) -> tuple[Call, Call]:
+    """Unsigned activations, signed weights over their whole range, and f32 results scaled by column."""
     x, w, s = f"tensor<{m}x{k}xi8>", f"tensor<{n}x{k}xi8>", f"tensor<{n}xf32>"
     sums, y = f"tensor<{m}x{n}xi32>", f"tensor<{m}x{n}xf32>"
     program = compile(f"""
@@ -64,8 +64,9 @@ def int8_calls(most: int, compile: Compile, m: int, k: int, n: int) -> tuple[Cal
     }}""")
     # Without VNNI, oneDNN's sums saturate on larger activations.
     data = torch.randint(0, 128, (m, k), dtype=torch.uint8)
-    weights = torch.randint(-most, most + 1, (n, k), dtype=torch.int8)
-    scales, zeros = torch.rand(n) / k / most, torch.zeros(n, dtype=torch.int64)
+    real = torch.rand(n, k) - 0.5 if are_uniform else torch.randn(n, k)
+    weights = (real * 127 / real.abs().amax(1, keepdim=True)).round().to(torch.int8)
+    scales, zeros = torch.rand(n) / k / 127, torch.zeros(n, dtype=torch.int64)
     onednn: Any = torch.ops.onednn
     operands = data, 1.0, 0, onednn.qlinear_prepack(weights, [m, k]), scales, zeros, None
     signless = data.view(torch.int8)
@@ -78,8 +79,8 @@ def int8_calls(most: int, compile: Compile, m: int, k: int, n: int) -> tuple[Cal
 TYPES: dict[str, Callable[[Compile, int, int, int], tuple[Call, Call]]] = {
     "f32": functools.partial(float_calls, torch.float32),
     "bf16": functools.partial(float_calls, torch.bfloat16),
-    "int8": functools.partial(int8_calls, 127),
-    "int7": functools.partial(int8_calls, 64),
+    "int8": functools.partial(int8_calls, False),
+    "int8-uniform": functools.partial(int8_calls, True),
 }
 
 
@@ -97,7 +98,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument(
-        "--type", choices=TYPES, default="f32", help="int7 is int8 with weights within ±64"
+        "--type", choices=TYPES, default="f32", help="weights are normal but for int8-uniform"
     )
     parser.add_argument("--cpu", default="native")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])

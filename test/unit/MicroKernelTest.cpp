@@ -108,6 +108,7 @@ const auto kMatmuls = std::to_array<Matmul>({
     {"Batched", {{'b', 3}, {'m', 7}, {'k', 30}, {'n', 20}}, "bmk,bkn->bmn"},
     {"PackedWeights", {{'k', 1030}, {'n', 123}}, "mk,kn->mn", "unsigned %a, %b", true},
     {"PackedTransposedWeights", {{'k', 64}, {'n', 20}}, "mk,nk->mn", "%a, unsigned %b", true},
+    {"FirstIsTransposed", {}, "km,kn->mn", "unsigned %aPlus, %b"},
     {"BothSigned", {{'m', 35}, {'k', 70}, {'n', 37}}, "mk,kn->mn", "%a, %b", true},
     {"BothUnsigned", {{'m', 35}, {'k', 70}, {'n', 37}}, "mk,kn->mn", "unsigned %a, unsigned %b"},
 });
@@ -117,6 +118,7 @@ const auto kBf16Matmuls = std::to_array<Matmul>({
     {"SecondIsTransposed", {}, "mk,nk->mn", "%aPlus, %bPlus", false, true},
     {"LanesTakeTheRows", {{'k', 132}}, "mk,nk->mn", "%a, %b", false, true},
     {"PackedWeights", {{'k', 1056}, {'n', 123}}, "mk,kn->mn", "%a, %b", true, true},
+    {"FirstIsTransposed", {}, "km,kn->mn", "%aPlus, %b", false, true},
     {"PackedOddWeights", {{'m', 40}, {'k', 147}, {'n', 64}}, "mk,kn->mn", "%a, %b", true, true},
 });
 
@@ -200,7 +202,8 @@ TEST(Int8Matmul, IsWidenedWhereNoMicroKernelFits) {
   expectRight({"Widened", {{'m', 13}, {'k', 22}, {'n', 37}}}, {.cpu = "aarch64"});
 }
 
-/// Without VNNI, x86 takes a saturating instruction for the panels whose weights are within 64.
+/// Without VNNI, x86 takes a saturating instruction, and splits each pair of weights that sum to
+/// more than 128.
 TEST(Int8Matmul, IsExactOnEachSideOfTheLimitForSmallWeights) {
   constexpr int64_t kRows = 13;
   constexpr int64_t kDepth = 64;

@@ -154,7 +154,7 @@ public:
         [&] { return startQuarters(false); });
   }
 
-  Values step(const Values &rows, Value line, Values state) override {
+  Values step(int64_t, const Values &rows, Value line, Values state) override {
     int64_t stride = operands.lhsStride * byteWidthOf(operands.element);
     auto at = [&](Value base, int64_t bytes) {
       return builder.address(base, builder.getI8Type(), builder.index(bytes));

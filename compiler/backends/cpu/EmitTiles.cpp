@@ -10,6 +10,8 @@
 #include "compiler/backends/cpu/Emit.h"
 #include "compiler/backends/cpu/MicroKernelOps.h"
 #include "compiler/backends/cpu/NextBatch.h"
+#include "compiler/backends/cpu/SplitPanel.h"
+#include "compiler/backends/cpu/TileEpilogue.h"
 #include "compiler/backends/cpu/TilePacker.h"
 #include "compiler/backends/cpu/TrailingZeros.h"
 #include "dialects/expr/ExprDivision.h"
@@ -23,15 +25,14 @@ namespace fusec {
 namespace {
 
 constexpr int64_t kCacheLine = 64;
-/// Two products of such signed bytes with unsigned ones fit an i16.
-constexpr ByteRange kSmallBytes = {-64, 64};
 
 class TileEmitter {
 public:
   TileEmitter(const KernelArguments &arguments, CpuMatmulAttr schedule)
       : arguments(arguments), builder(arguments.builder), kernel(arguments.kernel),
         contraction(kernel.nodes[*kernel.contraction]), packer(arguments, schedule, block),
-        layout(packer.layout), scratch(packer.scratch), swapped(schedule.getSwapped()),
+        epilogue(arguments, packer, block), layout(packer.layout), scratch(packer.scratch),
+        swapped(schedule.getSwapped()),
         operands{.micro = packer.micro,
                  .features = arguments.target.microKernelFeatures() &
                              (arguments.target.levelFeatures() | packer.micro.needs),
@@ -78,7 +79,7 @@ private:
                    [&](Value n) { multiplyPanel(batch, n); });
     });
     if (!finishesTiles)
-      finishBlock(batch);
+      epilogue.finishBlock(batch);
   }
 
   /// An empty depth still makes one pass, which stores zeros. A block of which the epilogue
@@ -110,7 +111,7 @@ private:
 
   void multiplyPanel(const Scope &batch, Value n) {
     Value panel = packer.packPanel(batch, n);
-    Value isLarge = triesSmallBytes() ? holdsLargeBytes(panel) : Value();
+    std::optional<SplitPanel> split = splitPanel(panel);
     Value isNotFinite = mustSkipZeros() && usesAmx() ? holdsInfinityOrNan(panel) : Value();
     Value accumulates = builder.less(builder.index(0), block.depth.begin);
     Value goesOn = builder.less(block.depth.end, size(kernel.extent(KAxis)));
@@ -123,22 +124,28 @@ private:
             prefetchNextBatch(arguments, batch,
                               {m, builder.select(builder.less(builder.index(0), n), m, end)});
           }
-          Value corner = sumAddress(m, n);
+          Value corner = epilogue.sumAddress(m, n);
           // Sums that are finished at once all take one place, which stays in the L1 cache.
           if (finishesTiles)
             corner = builder.select(builder.join<LLVM::OrOp>(accumulates, goesOn), corner,
-                                    sumAddress(block.rows.begin, block.columns.begin));
+                                    epilogue.sumAddress(block.rows.begin, block.columns.begin));
           Tile tile{batch, m, panel, {corner, accumulates}, ahead.front()};
           auto addAsUsual = [&] { return addTile(*ops, tile, layout.tileRows); };
           Values further;
-          if (isLarge)
-            further = builder.branch(isLarge, addAsUsual, [&] { return addSmallBytes(tile); });
+          if (split)
+            further =
+                builder.branch(split->pays(), [&] { return addSplit(tile, *split); }, addAsUsual);
           else if (isNotFinite)
             further = builder.branch(isNotFinite, [&] { return addRowByRow(tile); }, addAsUsual);
           else
             further = addAsUsual();
           if (finishesTiles)
-            builder.branch(goesOn, [] { return Values(); }, [&] { return finishTile(tile, n); });
+            builder.branch(
+                goesOn, [] { return Values(); },
+                [&] {
+                  epilogue.finishTile(batch, {m, endOf(tile)}, n, corner);
+                  return Values();
+                });
           return further;
         });
   }
@@ -146,42 +153,36 @@ private:
   bool usesAmx() const { return operands.micro.form == MicroKernel::Form::Tiles; }
   bool mustSkipZeros() const { return skipsZeros(contraction.op) && isa<FloatType>(operands.sum); }
 
-  /// x86 has an instruction that beats pairs, but saturates unless the signed bytes are small.
-  bool triesSmallBytes() const {
-    return operands.micro.form == MicroKernel::Form::Pairs && operands.rows.low == 0 &&
-           operands.columns.low < 0 && layout.tileRows > 1 &&
-           arguments.target.features.has(Feature::Ssse3);
+  Value blockDepth() { return builder.sub(block.depth.end, block.depth.begin); }
+  Value inScratch(int64_t byteOffset) {
+    return builder.address(builder.scratch(), builder.getI8Type(), builder.index(byteOffset));
   }
 
-  Value holdsLargeBytes(Value panel) {
-    return exceeds(panel, kSmallBytes.high - kSmallBytes.low, [&](Value bits) {
-      return builder.add(bits, builder.constant(builder.getI8IntegerAttr(-kSmallBytes.low)));
-    });
+  std::optional<SplitPanel> splitPanel(Value panel) {
+    if (operands.micro.form != MicroKernel::Form::Pairs || operands.rows.low < 0 ||
+        operands.columns.low == 0 || layout.tileRows == 1 ||
+        !arguments.target.features.has(Feature::Ssse3))
+      return std::nullopt;
+    return SplitPanel(builder, panel, blockDepth(), operands.micro.lanes,
+                      operands.micro.wideTile.vectors, inScratch(scratch.splitOffset),
+                      scratch.splitOffset - scratch.panelOffset);
   }
 
+  /// For a panel of bf16.
   Value holdsInfinityOrNan(Value panel) {
-    constexpr int64_t kGreatestBf16 = 0x7f7f;
-    return exceeds(panel, kGreatestBf16, [&](Value bits) {
-      return builder.join<LLVM::AndOp>(bits,
-                                       builder.constant(builder.getI16IntegerAttr(INT16_MAX)));
-    });
-  }
-
-  /// Whether `measure` of the bits of any element of a panel is above `limit`, without a sign.
-  Value exceeds(Value panel, int64_t limit, function_ref<Value(Value)> measure) {
-    unsigned width = packer.element.getIntOrFloatBitWidth();
-    Type type = builder.getIntegerType(width);
     unsigned lanes = layout.tileColumns * operands.micro.depthGroup;
-    auto number = [&](int64_t value) {
-      return builder.constant(builder.getIntegerAttr(type, APInt(width, value)), lanes);
+    auto bits = [&](int16_t value) {
+      return builder.constant(builder.getI16IntegerAttr(value), lanes);
     };
-    Values most = builder.loop(
-        builder.index(0), builder.sub(block.depth.end, block.depth.begin),
-        builder.index(operands.micro.depthGroup), {number(0)}, [&](Value k, const Values &soFar) {
-          Value line = builder.load(lineAt(panel, k), type, lanes);
-          return Values{builder.join<LLVM::UMaxOp>(soFar.front(), measure(line))};
-        });
-    return builder.any(builder.compare(LLVM::ICmpPredicate::ugt, most.front(), number(limit)));
+    Values most =
+        builder.loop(builder.index(0), blockDepth(), builder.index(operands.micro.depthGroup),
+                     {bits(0)}, [&](Value k, const Values &soFar) {
+                       Value line = builder.load(lineAt(panel, k), builder.getI16Type(), lanes);
+                       return Values{builder.max(soFar.front(),
+                                                 builder.join<LLVM::AndOp>(line, bits(INT16_MAX)))};
+                     });
+    constexpr int16_t kGreatestBf16 = 0x7f7f;
+    return builder.any(builder.less(bits(kGreatestBf16), most.front()));
   }
 
   TileOperands inLanes() const {
@@ -190,10 +191,27 @@ private:
     return plain;
   }
 
-  Values addSmallBytes(const Tile &tile) {
-    TileOperands small = inLanes();
-    small.columns = kSmallBytes;
-    return addTile(*createMicroKernelOps(builder, small), tile, layout.tileRows);
+  Values addSplit(Tile tile, const SplitPanel &split) {
+    TileOperands safe = inLanes();
+    safe.columns = SplitPanel::kSafeRange;
+    std::unique_ptr<MicroKernelOps> with = createMicroKernelOps(builder, safe);
+    tile.panel = split.copy();
+    Values state = multiplyTile(*with, tile, layout.tileRows);
+    Value further = state.pop_back_val();
+    unsigned vectors = std::exchange(safe.micro.wideTile.vectors, 1);
+    unsigned lanes = safe.micro.lanes;
+    std::unique_ptr<MicroKernelOps> narrow = createMicroKernelOps(builder, safe);
+    for (unsigned vector = 0; vector < vectors; ++vector) {
+      Values part = llvm::map_to_vector(
+          state, [&](Value row) { return builder.slice(row, vector * lanes, lanes); });
+      part = split.forEachRest(vector, part, [&](Value k, Value rest, const Values &soFar) {
+        Values rows = rowsAt(tile, layout.tileRows, builder.add(block.depth.begin, k));
+        return narrow->step(0, rows, rest, soFar);
+      });
+      Value corner = builder.address(tile.sums.corner, operands.sum, builder.index(vector * lanes));
+      narrow->finish(layout.tileRows, part, {corner, tile.sums.accumulates});
+    }
+    return {further};
   }
 
   /// AMX cannot skip a zero, and must not multiply one by an infinity or a NaN.
@@ -202,7 +220,7 @@ private:
     builder.loop(tile.m, endOf(tile), builder.index(1), [&](Value m) {
       Tile row = tile;
       row.m = m;
-      row.sums.corner = sumsOf(tile, m);
+      row.sums.corner = epilogue.rowOf(tile.sums.corner, builder.sub(m, tile.m));
       addTile(*skipping, row, 1);
     });
     return {tile.ahead};
@@ -210,11 +228,6 @@ private:
 
   Value endOf(const Tile &tile) {
     return builder.min(builder.add(tile.m, builder.index(layout.tileRows)), block.rows.end);
-  }
-
-  Value sumsOf(const Tile &tile, Value m) {
-    return builder.address(tile.sums.corner, operands.sum,
-                           builder.mul(builder.sub(m, tile.m), builder.index(scratch.sumsStride)));
   }
 
   /// Gives how far the next panel has been fetched.
@@ -255,11 +268,11 @@ private:
                            builder.mul(k, builder.index(layout.tileColumns)));
   }
 
-  /// The most cache lines of the next panel that a tile has to fetch for each step of depth.
-  int64_t linesPerStep() const {
+  /// The most cache lines of the next panel that a tile has to fetch in so many steps of depth.
+  int64_t linesToFetch(int64_t steps) const {
     int64_t rowCount =
         layout.blockRows.asConstant().value_or(layout.tileRows == 1 ? 1 : 2 * layout.tileRows);
-    return llvm::divideCeilSigned(bytesPerStep(), rowCount / layout.tileRows * kCacheLine);
+    return llvm::divideCeilSigned(steps * bytesPerStep(), rowCount / layout.tileRows * kCacheLine);
   }
 
   /// Gives the micro-kernel's state, then how far the next panel has been fetched. The tiles of a
@@ -269,150 +282,68 @@ private:
     Value tileCount = builder.make<LLVM::UDivOp>(
         builder.add(builder.sub(rows.end, rows.begin), builder.index(layout.tileRows - 1)),
         builder.index(layout.tileRows));
-    Value aheadStep = builder.make<LLVM::UDivOp>(
-        builder.add(tileCount, builder.index(bytesPerStep() - 1)), tileCount);
-    // Rows past the end repeat the last one, and their sums are never read.
-    Value last = builder.sub(rows.end, builder.index(1));
+    Value sweeps = builder.mul(tileCount, builder.index(with.sweeps()));
+    Value aheadStep =
+        builder.make<LLVM::UDivOp>(builder.add(sweeps, builder.index(bytesPerStep() - 1)), sweeps);
+    // In a small tile of floats, the loop's own instructions would hold up the multipliers.
+    constexpr int64_t kSmallTile = 12;
+    int64_t sums = rowCount * operands.micro.wideTile.vectors;
+    int64_t unroll = packer.element.isF32() && rowCount > 1 && sums <= kSmallTile ? 2 : 1;
+    bool trimsZeros = mustSkipZeros() && !swapped && with.depthStep() == 1;
+    bool hasRemainder = unroll > 1 && (trimsZeros || !exactQuotient(kernel.extent(KAxis), 2) ||
+                                       !exactQuotient(packer.lhsRun.value_or(2), 2));
+    auto steps = [&](int64_t sweep, int64_t count, const Values &starts, Value lines, Value first,
+                     Values state) {
+      Value ahead = state.pop_back_val();
+      for (int64_t i = 0; i < count; ++i) {
+        Value k = builder.add(first, builder.index(i * with.depthStep()));
+        Values addresses = llvm::map_to_vector(
+            starts, [&](Value row) { return builder.address(row, packer.element, k); });
+        state = with.step(sweep, addresses, lineAt(lines, k), state);
+      }
+      if (packer.storedPanels) {
+        for (int64_t line = 0; line < linesToFetch(count); ++line)
+          builder.prefetch(
+              builder.address(ahead, builder.getI8Type(), builder.index(line * kCacheLine)));
+        ahead = builder.address(ahead, builder.getI8Type(),
+                                builder.mul(aheadStep, builder.index(count)));
+      }
+      state.push_back(ahead);
+      return state;
+    };
     Values start = with.start(rowCount, tile.sums);
     start.push_back(tile.ahead);
-    return packer.forEachRun(tile.batch, packer.lhsRun, start, [&](Span run, const Values &soFar) {
-      Values starts;
-      for (int64_t i = 0; i < rowCount; ++i) {
-        Value row = builder.add(tile.m, builder.index(i));
-        // Packed rows are evenly spaced, and scratch has room for whole tiles.
-        bool isInScratch = !packer.lhsRun && !isa<FloatType>(packer.element);
-        starts.push_back(
-            packer.rowAt(tile.batch, isInScratch ? row : builder.min(row, last), run.begin));
-      }
+    return packer.forEachRun(tile.batch, packer.lhsRun, start, [&](Span run, Values state) {
+      Values starts = rowsAt(tile, rowCount, run.begin);
       Value lines = lineAt(tile.panel, builder.sub(run.begin, block.depth.begin));
       Value length = builder.sub(run.end, run.begin);
-      if (mustSkipZeros() && !swapped && with.depthStep() == 1)
+      if (trimsZeros)
         length = lengthWithoutTrailingZeros(builder, starts, packer.element, operands.micro.lanes,
                                             length);
-      return builder.loop(builder.index(0), length, builder.index(with.depthStep()), soFar,
-                          [&](Value k, Values state) {
-                            Value ahead = state.pop_back_val();
-                            Values addresses = llvm::map_to_vector(starts, [&](Value row) {
-                              return builder.address(row, packer.element, k);
-                            });
-                            state = with.step(addresses, lineAt(lines, k), state);
-                            if (packer.storedPanels) {
-                              for (int64_t line = 0; line < linesPerStep(); ++line)
-                                builder.prefetch(builder.address(ahead, builder.getI8Type(),
-                                                                 builder.index(line * kCacheLine)));
-                              ahead = builder.address(ahead, builder.getI8Type(), aheadStep);
-                            }
-                            state.push_back(ahead);
-                            return state;
-                          });
+      for (int64_t sweep = 0; sweep < with.sweeps(); ++sweep) {
+        auto loop = [&](Value begin, Value end, int64_t count) {
+          state = builder.loop(begin, end, builder.index(count * with.depthStep()), state,
+                               [&](Value k, const Values &soFar) {
+                                 return steps(sweep, count, starts, lines, k, soFar);
+                               });
+        };
+        Value whole = hasRemainder ? builder.join<LLVM::AndOp>(length, builder.index(-2)) : length;
+        loop(builder.index(0), whole, unroll);
+        if (hasRemainder)
+          loop(whole, length, 1);
+      }
+      return state;
     });
   }
 
-  Value inSums(int64_t byteOffset, Value row, int64_t stride, Value column) {
-    Value base = builder.address(builder.scratch(), builder.getI8Type(), builder.index(byteOffset));
-    return builder.address(base, operands.sum,
-                           builder.add(builder.mul(row, builder.index(stride)), column));
-  }
-
-  Value sumAddress(Value m, Value n) {
-    return inSums(scratch.sumsOffset, builder.sub(m, block.rows.begin), scratch.sumsStride,
-                  builder.sub(n, block.columns.begin));
-  }
-
-  Value transposedAddress(Value m, Value n) {
-    return inSums(scratch.transposedOffset, builder.sub(m, block.columns.begin),
-                  scratch.transposedStride, builder.sub(n, block.rows.begin));
-  }
-
-  void transposeSums() {
-    unsigned lanes = operands.micro.lanes;
-    builder.loop(block.rows.begin, block.rows.end, builder.index(lanes), [&](Value n) {
-      builder.loop(block.columns.begin, block.columns.end, builder.index(lanes), [&](Value m) {
-        Values square;
-        for (unsigned i = 0; i < lanes; ++i)
-          square.push_back(
-              builder.load(sumAddress(builder.add(n, builder.index(i)), m), operands.sum, lanes));
-        builder.transpose(square);
-        for (unsigned i = 0; i < lanes; ++i)
-          builder.store(square[i], transposedAddress(builder.add(m, builder.index(i)), n));
-      });
-    });
-  }
-
-  SmallVector<NodeId> roots() const {
-    return llvm::map_to_vector(kernel.rowStores, [](const Store &store) { return store.value; });
-  }
-
-  /// Evaluates the epilogue on the sums at `address`, one for each lane.
-  void storeResults(Scope &at, Value address) {
-    at.define(*kernel.contraction, builder.load(address, operands.sum, at.position().laneCount()));
-    at.store(kernel.rowStores, /*stream=*/false);
-  }
-
-  /// What depends on the column alone is computed once for all the rows.
-  Values finishTile(const Tile &tile, Value n) {
-    auto finishColumns = [&](Value first, unsigned lanes, Value remaining) {
-      Scope columns = tile.batch.across(NAxis, first, lanes, remaining);
-      columns.compute(roots());
-      builder.loop(tile.m, endOf(tile), builder.index(1), [&](Value m) {
-        Scope at = columns.at(MAxis, m);
-        if (!remaining)
-          prefetchNextTile(at);
-        storeResults(at, builder.address(sumsOf(tile, m), operands.sum, builder.sub(first, n)));
-      });
-      return Values();
-    };
-    auto finishWhole = [&] { return finishColumns(n, layout.tileColumns, {}); };
-    auto finishPart = [&] {
-      unsigned lanes = operands.micro.lanes;
-      bool hasWholeVectors = exactQuotient(kernel.extent(NAxis), lanes).has_value();
-      builder.loop(n, block.columns.end, builder.index(lanes), [&](Value first) {
-        finishColumns(first, lanes,
-                      hasWholeVectors ? Value() : builder.sub(block.columns.end, first));
-      });
-      return Values();
-    };
-    if (exactQuotient(kernel.extent(NAxis), layout.tileColumns))
-      return finishWhole();
-    if (kernel.ranges.provesNonNegative(layout.tileColumns - 1 - kernel.extent(NAxis)))
-      return finishPart();
-    return builder.branch(
-        builder.less(builder.sub(block.columns.end, n), builder.index(layout.tileColumns)),
-        finishPart, finishWhole);
-  }
-
-  /// The lines that the epilogue reads and writes then arrive while that tile is multiplied.
-  void prefetchNextTile(const Scope &at) {
-    if (kernel.ranges.provesNonNegative(layout.tileRows - kernel.extent(MAxis)) ||
-        layout.tileRows == 1)
-      return;
-    auto prefetch = [&](const Node &load) {
-      if (isLine(load, NAxis) && load.expr.uses(MAxis) && !load.expr.uses(KAxis))
-        at.position().prefetch(load, MAxis, layout.tileRows);
-    };
-    llvm::for_each(kernel.nodes, prefetch);
-    for (const Store &store : kernel.rowStores)
-      prefetch({.kind = Node::Kind::Load,
-                .type = kernel.nodes[store.value].type,
-                .expr = store.offset,
-                .slot = store.buffer});
-  }
-
-  void finishBlock(const Scope &batch) {
-    const Span &ms = swapped ? block.columns : block.rows;
-    const Span &ns = swapped ? block.rows : block.columns;
-    if (swapped)
-      transposeSums();
-    const MicroKernel &micro = operands.micro;
-    builder.loop(ms.begin, ms.end, builder.index(1), [&](Value m) {
-      Scope row = batch.at(MAxis, m);
-      row.compute(roots());
-      row.forEachVector(
-          {NAxis, micro.lanes, swapped ? 1 : micro.wideTile.vectors, ns.begin, ns.end},
-          [&](Scope &at) {
-            Value n = at.position().emitFirst(Expr::variable(NAxis));
-            storeResults(at, swapped ? transposedAddress(m, n) : sumAddress(m, n));
-          });
+  /// Rows past the end are never read back. They repeat the last one, but for integers in scratch,
+  /// which has room for whole tiles: even spacing saves registers, and no integer is slow.
+  Values rowsAt(const Tile &tile, int64_t count, Value k) {
+    bool mayOverrun = !packer.lhsRun && isa<IntegerType>(packer.element);
+    Value last = builder.sub(block.rows.end, builder.index(1));
+    return llvm::map_to_vector(llvm::seq(count), [&](int64_t i) {
+      Value row = builder.add(tile.m, builder.index(i));
+      return packer.rowAt(tile.batch, mayOverrun ? row : builder.min(row, last), k);
     });
   }
 
@@ -422,6 +353,7 @@ private:
   const Node &contraction;
   MatmulBlock block;
   TilePacker packer;
+  TileEpilogue epilogue;
   const TileLayout &layout;
   const TileScratch &scratch;
   bool swapped;

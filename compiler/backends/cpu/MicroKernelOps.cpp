@@ -13,7 +13,7 @@ public:
   LaneOps(CodeBuilder &builder, const TileOperands &operands, SkippedZeros skipped)
       : MicroKernelOps(builder, operands), skipped(skipped) {}
 
-  Values step(const Values &rows, Value line, Values state) override {
+  Values step(int64_t, const Values &rows, Value line, Values state) override {
     Value b = builder.load(line, operands.wordType(), operands.width());
     for (auto [row, sum] : llvm::zip_equal(rows, state)) {
       Value a = builder.splat(builder.load(row, operands.wordType(), 1), operands.width());
@@ -42,23 +42,22 @@ private:
   SkippedZeros skipped;
 };
 
+/// The even bytes take one sweep and the odd ones another. In one loop, LLVM would regroup the
+/// additions, and run out of registers.
 class PairOps : public MicroKernelOps {
 public:
   using MicroKernelOps::MicroKernelOps;
 
-  Values step(const Values &rows, Value line, Values state) override {
+  int64_t sweeps() const override { return 2; }
+
+  Values step(int64_t sweep, const Values &rows, Value line, Values state) override {
     Type word = operands.wordType();
-    for (bool odd : {false, true}) {
-      // Volatile, or the line would wait in registers for the odd bytes, and sums would be spilled.
-      Value words = builder.load(line, word, operands.width());
-      words.getDefiningOp<LLVM::LoadOp>().setVolatile_(true);
-      Value b = bytesAsPairs(builder, words, odd, operands.columns.low == 0);
-      Value plane = builder.index(operands.planeBytes * (odd ? 2 : 1));
-      for (auto [row, sum] : llvm::zip_equal(rows, state)) {
-        Value a = builder.load(builder.address(row, builder.getI8Type(), plane), word, 1);
-        sum =
-            addPairProducts(builder, operands.features, sum, builder.splat(a, operands.width()), b);
-      }
+    Value b = bytesAsPairs(builder, builder.load(line, word, operands.width()), sweep == 1,
+                           operands.columns.low == 0);
+    Value plane = builder.index(operands.planeBytes * (1 + sweep));
+    for (auto [row, sum] : llvm::zip_equal(rows, state)) {
+      Value a = builder.load(builder.address(row, builder.getI8Type(), plane), word, 1);
+      sum = addPairProducts(builder, operands.features, sum, builder.splat(a, operands.width()), b);
     }
     return state;
   }
@@ -74,7 +73,7 @@ public:
                   builder.constant(builder.getZeroAttr(operands.sum), 2 * operands.width()));
   }
 
-  Values step(const Values &rows, Value line, Values state) override {
+  Values step(int64_t, const Values &rows, Value line, Values state) override {
     Type type = state.front().getType();
     Value b = builder.load(line, operands.sum, 2 * operands.width());
     for (auto [pair, sum] : llvm::enumerate(state)) {

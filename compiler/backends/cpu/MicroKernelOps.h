@@ -42,13 +42,16 @@ public:
 
   int64_t depthStep() const { return operands.micro.depthStep(); }
 
+  /// How often the depth is swept.
+  virtual int64_t sweeps() const { return 1; }
+
   /// Called once in a function, around all its tiles.
   virtual void enter() {}
   virtual void leave() {}
 
   virtual Values start(int64_t rows, const TileSums &sums);
   /// `rows` has the address of the step's first element in each row, and `line` that in the panel.
-  virtual Values step(const Values &rows, mlir::Value line, Values state) = 0;
+  virtual Values step(int64_t sweep, const Values &rows, mlir::Value line, Values state) = 0;
   virtual void finish(int64_t rows, const Values &state, const TileSums &sums);
 
 protected:

@@ -2,6 +2,7 @@
 
 #include "compiler/backends/cpu/DotProducts.h"
 #include "dialects/expr/ExprDivision.h"
+#include "passes/schedule/cpu/Panels.h"
 
 using namespace mlir;
 
@@ -14,58 +15,32 @@ TilePacker::TilePacker(const KernelArguments &arguments, CpuMatmulAttr schedule,
       lhs(micro.operandIn(arguments.kernel, schedule.getSwapped() ? 1 : 0)),
       rhs(micro.operandIn(arguments.kernel, schedule.getSwapped() ? 0 : 1)),
       element(arguments.kernel.nodes[lhs].type), lhsRun(micro.runInPlace(arguments.kernel, lhs)),
-      arguments(arguments), builder(arguments.builder), kernel(arguments.kernel), block(block) {
-  const Node &node = kernel.nodes[rhs];
-  bool widens = node.kind == Node::Kind::Convert ||
-                (node.kind == Node::Kind::Compute && isa<arith::ExtFOp>(node.op));
-  if (NodeId load = widens ? node.operands.front() : rhs; isPacked(kernel.nodes[load]))
-    storedPanels = load;
-}
-
-/// Whether each panel lies in memory as the tiles read it, the last one whole.
-bool TilePacker::isPacked(const Node &node) const {
-  // What fills a partial step there meets zeros, which cancel any integer but not a NaN.
-  if (node.kind != Node::Kind::Load || !node.predicate.empty() || !node.after.empty() ||
-      (endsInPartialStep() && isa<FloatType>(node.type)))
-    return false;
-  Ranges padded = kernel.ranges;
-  Expr offset = node.expr;
-  // Splits an axis into whole runs, and gives the variables for a run and for the place in it.
-  auto split = [&](MatmulAxis axis, int64_t length, int64_t multiple) {
-    unsigned run = padded.addVariable(ceilDiv(kernel.extent(axis), multiple) * (multiple / length));
-    unsigned place = padded.addVariable(length);
-    offset = padded.simplify(
-        offset.replaceVariable(axis, Expr::variable(run) * length + Expr::variable(place)));
-    return std::pair(run, place);
-  };
-  int64_t group = micro.depthGroup;
-  auto [step, inGroup] =
-      group > 1 ? split(KAxis, group, micro.depthStep()) : std::pair<unsigned, unsigned>(KAxis, 0);
-  if (offset.strideAlong(step) != Expr(layout.tileColumns * group) ||
-      (group > 1 && offset.strideAlong(inGroup) != Expr(1)))
-    return false;
-  unsigned lane = split(layout.columnAxis, layout.tileColumns, layout.tileColumns).second;
-  return offset.strideAlong(lane) == Expr(group) &&
-         padded.provesWithin(offset, product(sizesOf(kernel.buffers[node.slot])));
-}
+      storedPanels(findPanels(arguments.kernel, micro, rhs, layout.columnAxis, layout.tileColumns)),
+      arguments(arguments), builder(arguments.builder), kernel(arguments.kernel), block(block) {}
 
 bool TilePacker::endsInPartialStep() const {
   return !exactQuotient(kernel.extent(KAxis), micro.depthStep());
 }
 
-/// Whether the second operand has more loads that are contiguous along K than along N.
-bool TilePacker::isContiguousInDepth() const {
+/// How many more of an operand's loads are contiguous along K than along its other axis.
+int TilePacker::leaningToDepth(MatmulAxis other) const {
   int votes = 0;
   for (const Node &node : kernel.nodes) {
-    if (node.kind != Node::Kind::Load || !node.variesAlong(KAxis) ||
-        !node.variesAlong(layout.columnAxis))
+    if (node.kind != Node::Kind::Load || !node.variesAlong(KAxis) || !node.variesAlong(other))
       continue;
     auto isUnit = [&](MatmulAxis axis) {
       return strideInLanes(node.expr, axis, micro.lanes, kernel.ranges) == Expr(1);
     };
-    votes += (isUnit(KAxis) ? 1 : 0) - (isUnit(layout.columnAxis) ? 1 : 0);
+    votes += (isUnit(KAxis) ? 1 : 0) - (isUnit(other) ? 1 : 0);
   }
-  return votes > 0;
+  return votes;
+}
+
+Value TilePacker::toWords(Value elements) const {
+  if (micro.depthGroup == 1)
+    return elements;
+  Type word = builder.getIntegerType(micro.depthGroup * element.getIntOrFloatBitWidth());
+  return builder.make<LLVM::BitcastOp>(CodeBuilder::typeWithLanes(word, micro.lanes), elements);
 }
 
 Value TilePacker::zeros(unsigned lanes) const {
@@ -117,9 +92,13 @@ void TilePacker::packRows(const Scope &batch) {
   if (lhsRun)
     return;
   const Span &depth = block.depth;
+  bool transposes = layout.tileRows > 1 && leaningToDepth(layout.rowAxis) < 0 &&
+                    kernel.ranges.typical(kernel.extent(KAxis)) >= micro.lanes;
+  if (transposes)
+    transposeRows(batch);
   builder.loop(block.rows.begin, block.rows.end, builder.index(1), [&](Value m) {
     Scope row = batch.at(layout.rowAxis, m);
-    if (!copyRuns(row, m)) {
+    if (!transposes && !copyRuns(row, m)) {
       row.compute(lhs);
       row.forEachVector(
           {KAxis, micro.lanes, micro.wideTile.vectors, depth.begin, depth.end}, [&](Scope &at) {
@@ -131,6 +110,46 @@ void TilePacker::packRows(const Scope &batch) {
       builder.store(zeros(micro.depthStep()), inRows(m, depth.end));
     if (micro.form == MicroKernel::Form::Pairs)
       widenRow(m);
+  });
+}
+
+/// For an operand that is contiguous from row to row. Each square of words is gathered where the
+/// panel will be, so that the prologue is emitted only once.
+void TilePacker::transposeRows(const Scope &batch) {
+  const auto &[rows, columns, depth] = block;
+  int64_t lanes = micro.lanes;
+  int64_t side = lanes * micro.depthGroup;
+  auto inSquare = [&](Value k) {
+    return inScratch(scratch.panelOffset, k, lanes, builder.index(0));
+  };
+  auto transposeSquare = [&](Value first, Value k) {
+    Value remaining;
+    if (const Expr &count = kernel.extent(layout.rowAxis); !exactQuotient(count, lanes))
+      remaining = builder.sub(batch.position().emitFirst(count), first);
+    Scope across = batch.across(layout.rowAxis, first, lanes, remaining);
+    across.compute(lhs);
+    builder.loop(k, builder.min(builder.add(k, builder.index(side)), depth.end),
+                 builder.index(micro.depthGroup), [&](Value at) {
+                   across.at(KAxis, at).position().prefetchLines(KAxis, side);
+                   Value line = lineOfGroups(across, lhs, at);
+                   builder.store(line, inSquare(builder.sub(at, k)));
+                 });
+    Values square;
+    for (int64_t i = 0; i < side; i += micro.depthGroup)
+      square.push_back(toWords(builder.load(inSquare(builder.index(i)), element, side)));
+    builder.transpose(square);
+    for (int64_t i = 0; i < lanes; ++i) {
+      Value m = builder.add(first, builder.index(i));
+      Value isInBlock = builder.compare(LLVM::ICmpPredicate::ult, builder.sub(m, rows.begin),
+                                        builder.sub(rows.end, rows.begin));
+      builder.store(square[i], builder.select(isInBlock, inRows(m, k), inSquare(builder.index(0))));
+    }
+  };
+  // Lanes must start at a multiple of their count, and a block need not.
+  Value start = builder.join<LLVM::AndOp>(rows.begin, builder.index(-lanes));
+  builder.loop(depth.begin, depth.end, builder.index(side), [&](Value k) {
+    builder.loop(start, rows.end, builder.index(lanes),
+                 [&](Value first) { transposeSquare(first, k); });
   });
 }
 
@@ -194,26 +213,28 @@ Value TilePacker::nextPanel(const Scope &batch, Value n) const {
   return inBuffer(batch.at(layout.columnAxis, column).at(KAxis, k), *storedPanels);
 }
 
-/// The group of depth that starts at `k`, for each column of a panel.
-Value TilePacker::lineOfGroups(const Scope &panel, Value k) {
+/// The group of depth that starts at `k`, for each lane.
+Value TilePacker::lineOfGroups(const Scope &across, NodeId operand, Value k) {
   Values depths;
   for (unsigned i = 0; i < micro.depthGroup; ++i) {
     Value deeper = builder.add(k, builder.index(i));
     if (!endsInPartialStep()) {
-      depths.push_back(panel.at(KAxis, deeper).vectorOf(rhs));
+      depths.push_back(across.at(KAxis, deeper).vectorOf(operand));
       continue;
     }
     Value exists = builder.less(deeper, block.depth.end);
-    Value line = panel.at(KAxis, builder.select(exists, deeper, block.depth.begin)).vectorOf(rhs);
+    Value line =
+        across.at(KAxis, builder.select(exists, deeper, block.depth.begin)).vectorOf(operand);
     depths.push_back(builder.select(exists, line, zeros(1)));
   }
   Value all = builder.concatenate(depths);
   if (depths.size() == 1)
     return all;
+  unsigned width = across.position().laneCount();
   SmallVector<int32_t> lanes;
-  for (int32_t column = 0; column < layout.tileColumns; ++column)
+  for (unsigned lane = 0; lane < width; ++lane)
     for (unsigned depth = 0; depth < depths.size(); ++depth)
-      lanes.push_back(static_cast<int32_t>(depth * layout.tileColumns) + column);
+      lanes.push_back(static_cast<int32_t>(depth * width + lane));
   return builder.shuffle(all, all, lanes);
 }
 
@@ -229,12 +250,12 @@ Value TilePacker::packPanel(const Scope &batch, Value n) {
         builder.join<LLVM::AndOp>(builder.add(depth.end, builder.index(micro.depthStep() - 1)),
                                   builder.index(-micro.depthStep()));
     builder.loop(depth.begin, end, builder.index(micro.depthGroup), [&](Value k) {
-      Value line = lineOfGroups(panel, k);
+      Value line = lineOfGroups(panel, rhs, k);
       builder.store(line, inPanel(k, builder.index(0)));
     });
     return Values();
   };
-  if (isContiguousInDepth()) {
+  if (leaningToDepth(layout.columnAxis) > 0) {
     packTransposed(batch, n);
   } else if (exactQuotient(kernel.extent(layout.columnAxis), layout.tileColumns)) {
     copyRows({});
@@ -251,7 +272,6 @@ Value TilePacker::packPanel(const Scope &batch, Value n) {
 void TilePacker::packTransposed(const Scope &batch, Value n) {
   unsigned lanes = micro.lanes;
   unsigned group = micro.depthGroup;
-  Type word = group == 1 ? element : builder.getIntegerType(group * 8 * byteWidthOf(element));
   Value last = builder.sub(block.columns.end, builder.index(1));
   auto packSquare = [&](Scope &at, Value first) {
     Value inRange = endsInPartialStep() ? at.position().laneMask() : Value();
@@ -261,9 +281,7 @@ void TilePacker::packTransposed(const Scope &batch, Value n) {
       Value elements = at.at(layout.columnAxis, column).vectorOf(rhs);
       if (inRange)
         elements = builder.select(inRange, elements, zeros(1));
-      if (group > 1)
-        elements = builder.make<LLVM::BitcastOp>(CodeBuilder::typeWithLanes(word, lanes), elements);
-      square.push_back(elements);
+      square.push_back(toWords(elements));
     }
     builder.transpose(square);
     Value k = at.position().emitFirst(Expr::variable(KAxis));

@@ -46,21 +46,22 @@ public:
   const std::optional<Expr> lhsRun;
   /// The load of panels that were packed in advance. They are read in place unless they are
   /// widened.
-  std::optional<NodeId> storedPanels;
+  const std::optional<NodeId> storedPanels;
 
 private:
-  bool isPacked(const Node &node) const;
   bool endsInPartialStep() const;
-  bool isContiguousInDepth() const;
+  int leaningToDepth(MatmulAxis other) const;
+  mlir::Value toWords(mlir::Value elements) const;
   mlir::Value zeros(unsigned lanes) const;
   mlir::Value inBuffer(const Scope &scope, NodeId load) const;
   mlir::Value inScratch(int64_t byteOffset, mlir::Value row, int64_t stride,
                         mlir::Value column) const;
   mlir::Value inRows(mlir::Value m, mlir::Value k) const;
   mlir::Value inPanel(mlir::Value k, mlir::Value column) const;
+  void transposeRows(const Scope &batch);
   bool copyRuns(const Scope &row, mlir::Value m);
   void widenRow(mlir::Value m);
-  mlir::Value lineOfGroups(const Scope &panel, mlir::Value k);
+  mlir::Value lineOfGroups(const Scope &across, NodeId operand, mlir::Value k);
   void packTransposed(const Scope &batch, mlir::Value n);
 
   const KernelArguments &arguments;

@@ -330,7 +330,9 @@ TileScratch::TileScratch(const StagedKernel &kernel, CpuMatmulAttr schedule) {
   lhsOffset = kScratchHeaderBytes;
   planeBytes = after(0, rows * lhsStride * operandWidth);
   panelOffset = lhsOffset + planeBytes * (micro.form == MicroKernel::Form::Pairs ? 3 : 1);
-  sumsOffset = after(panelOffset, mostDepth * tiles.tileColumns * operandWidth);
+  int64_t panelBytes = mostDepth * tiles.tileColumns * operandWidth;
+  splitOffset = after(panelOffset, panelBytes);
+  sumsOffset = after(splitOffset, micro.form == MicroKernel::Form::Pairs ? 3 * panelBytes : 0);
   transposedOffset = after(sumsOffset, rows * sumsStride * sumWidth);
   transposedStride = tiles.rowAxis == MAxis ? 0 : rows;
   end = after(transposedOffset, transposedStride * sumsStride * sumWidth);

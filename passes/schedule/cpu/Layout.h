@@ -143,6 +143,8 @@ struct TileScratch {
   /// i16, and then its odd ones.
   int64_t planeBytes;
   int64_t panelOffset;
+  /// For a micro-kernel of pairs, room for three more panels.
+  int64_t splitOffset;
   int64_t sumsOffset;
   int64_t transposedOffset;
   int64_t end;

@@ -7,16 +7,17 @@
 //
 // For a micro-kernel that takes four depths at once, %p is [N/16, K/4, 16, 4]. Weights that were
 // widened from f16 or bf16 may be packed narrow. The matmul then widens each panel as it gets
-// there.
+// there. Weights on the left are packed alike, along M, if the result may have few columns.
 //
 // The packing is made a kernel here because fusion would otherwise compose the two views away.
 #include "dialects/fuse/GraphBuilder.h"
 #include "dialects/fuse/KeepPacked.h"
+#include "dialects/fuse/SkipZeros.h"
 #include "passes/common/GraphUtils.h"
 #include "passes/common/Passes.h"
 #include "passes/schedule/cpu/Layout.h"
-#include "passes/schedule/cpu/MicroKernel.h"
 #include "passes/schedule/cpu/PackLevels.h"
+#include "passes/schedule/cpu/Panels.h"
 #include "passes/schedule/cpu/TargetPass.h"
 
 #include "llvm/ADT/SetVector.h"
@@ -140,6 +141,93 @@ bool streamsWeights(Block &block, const DenseSet<Operation *> &weightsOnly) {
   return elements > kNearElements;
 }
 
+/// The axes of the first operand as ..., K, M, if it is a matrix that may meet only a few columns.
+SmallVector<int64_t> findLeftPanelOrder(ContractOp contract) {
+  constexpr int64_t kLeastSide = 32;
+  Equation letters = contract.getLetters();
+  Exprs sizes = sizesOf(contract.getLhs());
+  Expr columns = 1;
+  for (auto [letter, size] : llvm::zip_equal(letters.rhs, sizesOf(contract.getRhs())))
+    columns = columns * (letters.lhs.contains(letter) ? 1 : size);
+  SmallVector<int64_t> order;
+  SmallVector<int64_t> summed;
+  SmallVector<int64_t> own;
+  for (auto [axis, letter] : llvm::enumerate(letters.lhs)) {
+    auto &large = letters.result.contains(letter) ? own : summed;
+    (sizes[axis] == 1 ? order : large).push_back(static_cast<int64_t>(axis));
+  }
+  auto isLarge = [&](int64_t axis) { return sizes[axis].asConstant().value_or(0) >= kLeastSide; };
+  if (summed.size() != 1 || own.size() != 1 || !isLarge(summed.front()) || !isLarge(own.front()) ||
+      letters.rhs.contains(letters.lhs[own.front()]) || skipsZeros(contract) ||
+      rangesAround(contract).provesNonNegative(columns - kMostColumnsForLeftPanels - 1))
+    return {};
+  order.append({summed.front(), own.front()});
+  return order;
+}
+
+class Packer {
+public:
+  Packer(Block &block, const Target &target, unsigned &count)
+      : target(target), count(count), weightsOnly(findWeightsOnlyOps(block)),
+        streams(streamsWeights(block, weightsOnly)), levels(target, count) {}
+
+  void packOperand(ContractOp contract) {
+    if (weightsOnly.contains(contract))
+      return;
+    Value rhs = contract.getRhs();
+    if (isFixed(contract.getLhs()) && !splatValue(contract.getLhs()))
+      if (SmallVector<int64_t> order = findLeftPanelOrder(contract); !order.empty())
+        return usePanels(contract.getLhsMutable(), order);
+    SmallVector<int64_t> order = findPanelOrder(contract.getLetters());
+    if (splatValue(rhs) || order.empty() ||
+        (weightsOnly.contains(rhs.getDefiningOp()) && levels.pack(contract, order)))
+      return;
+    // What changes is packed in each call, if that beats each task packing it again.
+    if (isFixed(rhs) || isScattered(rhs, order) || hasRows(contract, kManyRows))
+      usePanels(contract.getRhsMutable(), order);
+  }
+
+private:
+  bool isFixed(Value value) const {
+    return weightsOnly.contains(value.getDefiningOp()) || isFrozen(value);
+  }
+
+  void usePanels(OpOperand &operand, ArrayRef<int64_t> order) {
+    auto contract = cast<ContractOp>(operand.getOwner());
+    Value weights = operand.get();
+    GraphBuilder builder(contract);
+    MicroKernel micro = selectMicroKernel(target, contract);
+    int64_t width = micro.tileFor(sizesOf(weights)[order.back()]).vectors * micro.lanes;
+    int64_t group = micro.depthGroup;
+    bool staysNarrow = streams && weightsOnly.contains(weights.getDefiningOp()) &&
+                       operand.getOperandNumber() == 1 && !hasRows(contract, kComputeBoundRows);
+    Value stored = staysNarrow ? beforeWidening(builder, weights) : weights;
+    Value &panels = packed[{weights, builder.getDenseI64ArrayAttr(order), width, micro.depthStep(),
+                            byteWidthOf(elementTypeOf(stored))}];
+    if (!panels)
+      panels = pack(builder, builder.transpose(stored, order), width, micro, count++);
+    Exprs index = llvm::map_to_vector<4>(order, [](int64_t axis) { return Expr::variable(axis); });
+    Expr n = index.pop_back_val();
+    Expr k = index.pop_back_val();
+    index.append({floorDiv(n, width), floorDiv(k, group), mod(n, width)});
+    if (group > 1)
+      index.push_back(mod(k, group));
+    Value unpacked = builder.view(panels, sizesOf(weights), index);
+    if (stored != weights) {
+      unpacked = builder.widen(unpacked);
+      contract->setAttr(kKeepPackedAttr, builder.getDenseI64ArrayAttr({1}));
+    }
+    operand.set(unpacked);
+  }
+
+  const Target &target;
+  unsigned &count;
+  DenseSet<Operation *> weightsOnly;
+  bool streams;
+  LevelPacker levels;
+  DenseMap<std::tuple<Value, Attribute, int64_t, int64_t, unsigned>, Value> packed;
+};
+
 struct PackWeightsPass : TargetPass<PackWeightsPass> {
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(PackWeightsPass)
 
@@ -149,46 +237,9 @@ struct PackWeightsPass : TargetPass<PackWeightsPass> {
   void runFor(const Target &target) {
     unsigned count = 0;
     for (Block *block : blocksOutsideKernels(getOperation())) {
-      DenseSet<Operation *> weightsOnly = findWeightsOnlyOps(*block);
-      DenseMap<std::tuple<Value, Attribute, int64_t, int64_t, unsigned>, Value> packed;
-      bool streams = streamsWeights(*block, weightsOnly);
-      LevelPacker levels(target, count);
-      for (ContractOp contract : block->getOps<ContractOp>()) {
-        Value weights = contract.getRhs();
-        SmallVector<int64_t> order = findPanelOrder(contract.getLetters());
-        if (weightsOnly.contains(contract) || splatValue(weights) || order.empty())
-          continue;
-        if (weightsOnly.contains(weights.getDefiningOp()) && levels.pack(contract, order))
-          continue;
-        // What changes is packed in each call, if that beats each task packing it again.
-        if (!weightsOnly.contains(weights.getDefiningOp()) && !isFrozen(weights) &&
-            !isScattered(weights, order) && !hasRows(contract, kManyRows))
-          continue;
-        GraphBuilder builder(contract);
-        MicroKernel micro = selectMicroKernel(target, contract);
-        int64_t width = micro.tileFor(sizesOf(weights)[order.back()]).vectors * micro.lanes;
-        int64_t group = micro.depthGroup;
-        bool staysNarrow = streams && weightsOnly.contains(weights.getDefiningOp()) &&
-                           !hasRows(contract, kComputeBoundRows);
-        Value stored = staysNarrow ? beforeWidening(builder, weights) : weights;
-        Value &panels = packed[{weights, builder.getDenseI64ArrayAttr(order), width,
-                                micro.depthStep(), byteWidthOf(elementTypeOf(stored))}];
-        if (!panels)
-          panels = pack(builder, builder.transpose(stored, order), width, micro, count++);
-        Exprs index =
-            llvm::map_to_vector<4>(order, [](int64_t axis) { return Expr::variable(axis); });
-        Expr n = index.pop_back_val();
-        Expr k = index.pop_back_val();
-        index.append({floorDiv(n, width), floorDiv(k, group), mod(n, width)});
-        if (group > 1)
-          index.push_back(mod(k, group));
-        Value unpacked = builder.view(panels, sizesOf(weights), index);
-        if (stored != weights) {
-          unpacked = builder.widen(unpacked);
-          contract->setAttr(kKeepPackedAttr, builder.getDenseI64ArrayAttr({1}));
-        }
-        contract.getRhsMutable().set(unpacked);
-      }
+      Packer packer(*block, target, count);
+      for (ContractOp contract : block->getOps<ContractOp>())
+        packer.packOperand(contract);
       eraseDeadOps(*block);
     }
   }

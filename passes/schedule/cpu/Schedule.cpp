@@ -3,7 +3,7 @@
 #include "dialects/fuse/SkipZeros.h"
 #include "passes/schedule/common/Variants.h"
 #include "passes/schedule/cpu/Layout.h"
-#include "passes/schedule/cpu/MicroKernel.h"
+#include "passes/schedule/cpu/Panels.h"
 #include "passes/stages/JoinStages.h"
 #include "passes/stages/Unroll.h"
 
@@ -111,6 +111,23 @@ private:
     bool hasFixedTile = micro.form == MicroKernel::Form::Tiles;
     // With a fixed tile, zeros are skipped only in its rows.
     bool maySwap = !hasFixedTile || !skipsZeros(kernel.nodes[*kernel.contraction].op);
+    RegisterTile across = micro.tileFor(m);
+    // Weights on the left fill the lanes, however few columns they meet.
+    if (!surroundings.isInChain && maySwap &&
+        findPanels(kernel, micro, micro.operandIn(kernel, 0), MAxis,
+                   int64_t{across.vectors} * lanes)) {
+      auto offerColumns = [&](int64_t most, int64_t tileRows) {
+        offerBlocks({.tile = {tileRows, across.vectors},
+                     .rows = most,
+                     .columns = 2 * kFewRowsColumns,
+                     .panelBytes = kNearPanelBytes,
+                     .swapped = true},
+                    {most - kernel.extent(NAxis)});
+      };
+      if (!hasFixedTile)
+        offerColumns(1, 1);
+      offerColumns(kMostColumnsForLeftPanels, across.rows);
+    }
     if (!surroundings.isInChain && maySwap && runLength(kernel, kernel.nodes[rhs]) &&
         kernel.nodes[rhs].variesAlong(NAxis)) {
       constexpr int64_t kFewRows = 64;
@@ -155,7 +172,11 @@ private:
     // With one block of rows, threads can only share the columns.
     if (!surroundings.isInChain)
       offerBlocks(tiles(tileRows, kFewRowsColumns, deep), {kBlockRows - m});
-    offerBlocks(tiles(tileRows, kBlockColumns, deep));
+    // Each block of columns transposes such a first operand again, and waits for memory meanwhile.
+    const Node &lhs = kernel.nodes[micro.operandIn(kernel, 0)];
+    bool transposes = lhs.kind == Node::Kind::Load && !runLength(kernel, lhs) &&
+                      strideInLanes(lhs.expr, MAxis, lanes, ranges) == Expr(1);
+    offerBlocks(tiles(tileRows, kBlockColumns * (transposes ? 3 : 1), deep));
   }
 
   void scheduleRows() {

@@ -2,13 +2,13 @@
 // RUN: split-file %s %t
 // DEFINE: %{amx} = x86-64-v4+avx512vnni+avx512bf16+amx-tile+amx-int8+amx-bf16
 
-// A level alone has no extension. Small weights take the first loop, and others the second.
+// A level alone has no extension. There are loops for a split panel, its rests, and widened bytes.
 // RUN: fusec compile %t/int8.mlir --cpu=x86-64-v4 --emit=asm | not grep vpdp
 // RUN: fusec compile %t/int8.mlir --cpu=x86-64-v3 --emit=asm > %t/avx2.s
 // RUN: grep -c vpmaddubsw %t/avx2.s | FileCheck %s --check-prefix=SMALL
 // RUN: grep -c vpmaddwd %t/avx2.s | FileCheck %s --check-prefix=PAIRS
-// SMALL: {{^}}12{{$}}
-// PAIRS: {{^}}36{{$}}
+// SMALL: {{^}}24{{$}}
+// PAIRS: {{^}}48{{$}}
 
 // RUN: fusec compile %t/int8.mlir --cpu=x86-64-v3+avxvnni --emit=asm | FileCheck %s --check-prefix=AVX-VNNI
 // AVX-VNNI:          {vex} vpdpbusd

@@ -8,9 +8,9 @@
 // CHECK:         %[[V:.+]] = fuse.view %[[P]] (d0, d1) -> (d1 floordiv 32, d0 floordiv 4, d1 mod 32, d0 mod 4)
 // CHECK:         fuse.contract "mk,kn->mn" unsigned %{{.*}}, %[[V]]
 // CHECK:         fuse.kernel "pack_1"({{.*}} -> tensor<1x5x32xi8>
-func.func @four_depths_lie_together(%x: tensor<7x5xi8>) -> (tensor<7x20xi32>, tensor<7x20xi32>) {
+func.func @four_depths_lie_together(%x: tensor<7x5xi8>) -> (tensor<7x20xi32>, tensor<7x20xi8>) {
   %w = fuse.parameter "w" : tensor<5x20xi8>
   %y = fuse.contract "mk,kn->mn" unsigned %x, %w : tensor<7x5xi8>, tensor<5x20xi8> -> tensor<7x20xi32>
-  %z = fuse.contract "mk,kn->mn" %x, %w : tensor<7x5xi8>, tensor<5x20xi8> -> tensor<7x20xi32>
-  return %y, %z : tensor<7x20xi32>, tensor<7x20xi32>
+  %z = fuse.contract "mk,kn->mn" %x, %w : tensor<7x5xi8>, tensor<5x20xi8> -> tensor<7x20xi8>
+  return %y, %z : tensor<7x20xi32>, tensor<7x20xi8>
 }

@@ -1,0 +1,128 @@
+#include "compiler/backends/cpu/TileEpilogue.h"
+
+#include "dialects/expr/ExprDivision.h"
+
+using namespace mlir;
+
+namespace fusec {
+
+TileEpilogue::TileEpilogue(const KernelArguments &arguments, const TilePacker &packer,
+                           const MatmulBlock &block)
+    : builder(arguments.builder), kernel(arguments.kernel), micro(packer.micro),
+      layout(packer.layout), scratch(packer.scratch), block(block),
+      sumType(kernel.nodes[*kernel.contraction].type) {}
+
+Value TileEpilogue::inSums(int64_t byteOffset, Value row, int64_t stride, Value column) {
+  Value base = builder.address(builder.scratch(), builder.getI8Type(), builder.index(byteOffset));
+  return builder.address(base, sumType,
+                         builder.add(builder.mul(row, builder.index(stride)), column));
+}
+
+Value TileEpilogue::sumAddress(Value m, Value n) {
+  return inSums(scratch.sumsOffset, builder.sub(m, block.rows.begin), scratch.sumsStride,
+                builder.sub(n, block.columns.begin));
+}
+
+Value TileEpilogue::rowOf(Value corner, Value row) {
+  return builder.address(corner, sumType, builder.mul(row, builder.index(scratch.sumsStride)));
+}
+
+Value TileEpilogue::transposedAddress(Value m, Value n) {
+  return inSums(scratch.transposedOffset, builder.sub(m, block.columns.begin),
+                scratch.transposedStride, builder.sub(n, block.rows.begin));
+}
+
+void TileEpilogue::transposeSums() {
+  unsigned lanes = micro.lanes;
+  builder.loop(block.rows.begin, block.rows.end, builder.index(lanes), [&](Value n) {
+    builder.loop(block.columns.begin, block.columns.end, builder.index(lanes), [&](Value m) {
+      Values square;
+      for (unsigned i = 0; i < lanes; ++i)
+        square.push_back(
+            builder.load(sumAddress(builder.add(n, builder.index(i)), m), sumType, lanes));
+      builder.transpose(square);
+      for (unsigned i = 0; i < lanes; ++i)
+        builder.store(square[i], transposedAddress(builder.add(m, builder.index(i)), n));
+    });
+  });
+}
+
+SmallVector<NodeId> TileEpilogue::roots() const {
+  return llvm::map_to_vector(kernel.rowStores, [](const Store &store) { return store.value; });
+}
+
+/// Evaluates the epilogue on the sums at `address`, one for each lane.
+void TileEpilogue::storeResults(Scope &at, Value address) {
+  at.define(*kernel.contraction, builder.load(address, sumType, at.position().laneCount()));
+  at.store(kernel.rowStores, /*stream=*/false);
+}
+
+/// What depends on the column alone is computed once for all the rows.
+void TileEpilogue::finishTile(const Scope &batch, Span rows, Value n, Value corner) {
+  auto finishColumns = [&](Value first, unsigned lanes, Value remaining) {
+    Scope columns = batch.across(NAxis, first, lanes, remaining);
+    columns.compute(roots());
+    builder.loop(rows.begin, rows.end, builder.index(1), [&](Value m) {
+      Scope at = columns.at(MAxis, m);
+      if (!remaining)
+        prefetchNextTile(at);
+      storeResults(at, builder.address(rowOf(corner, builder.sub(m, rows.begin)), sumType,
+                                       builder.sub(first, n)));
+    });
+    return Values();
+  };
+  auto finishWhole = [&] { return finishColumns(n, layout.tileColumns, {}); };
+  auto finishPart = [&] {
+    unsigned lanes = micro.lanes;
+    bool hasWholeVectors = exactQuotient(kernel.extent(NAxis), lanes).has_value();
+    builder.loop(n, block.columns.end, builder.index(lanes), [&](Value first) {
+      finishColumns(first, lanes,
+                    hasWholeVectors ? Value() : builder.sub(block.columns.end, first));
+    });
+    return Values();
+  };
+  if (exactQuotient(kernel.extent(NAxis), layout.tileColumns))
+    finishWhole();
+  else if (kernel.ranges.provesNonNegative(layout.tileColumns - 1 - kernel.extent(NAxis)))
+    finishPart();
+  else
+    builder.branch(
+        builder.less(builder.sub(block.columns.end, n), builder.index(layout.tileColumns)),
+        finishPart, finishWhole);
+}
+
+/// The lines that the epilogue reads and writes then arrive while that tile is multiplied.
+void TileEpilogue::prefetchNextTile(const Scope &at) {
+  if (kernel.ranges.provesNonNegative(layout.tileRows - kernel.extent(MAxis)) ||
+      layout.tileRows == 1)
+    return;
+  auto prefetch = [&](const Node &load) {
+    if (isLine(load, NAxis) && load.expr.uses(MAxis) && !load.expr.uses(KAxis))
+      at.position().prefetch(load, MAxis, layout.tileRows);
+  };
+  llvm::for_each(kernel.nodes, prefetch);
+  for (const Store &store : kernel.rowStores)
+    prefetch({.kind = Node::Kind::Load,
+              .type = kernel.nodes[store.value].type,
+              .expr = store.offset,
+              .slot = store.buffer});
+}
+
+void TileEpilogue::finishBlock(const Scope &batch) {
+  bool swapped = layout.rowAxis != MAxis;
+  const Span &ms = swapped ? block.columns : block.rows;
+  const Span &ns = swapped ? block.rows : block.columns;
+  if (swapped)
+    transposeSums();
+  builder.loop(ms.begin, ms.end, builder.index(1), [&](Value m) {
+    Scope row = batch.at(MAxis, m);
+    row.compute(roots());
+    row.forEachVector({NAxis, micro.lanes, swapped ? 1 : micro.wideTile.vectors, ns.begin, ns.end},
+                      [&](Scope &at) {
+                        Value n = at.position().emitFirst(Expr::variable(NAxis));
+                        storeResults(at, swapped ? transposedAddress(m, n) : sumAddress(m, n));
+                      });
+  });
+}
+
+} // namespace fusec

@@ -1,0 +1,39 @@
+// Where the sums of a matmul wait in scratch, and the code that makes its results of them.
+#pragma once
+
+#include "compiler/backends/cpu/TilePacker.h"
+
+namespace fusec {
+
+class TileEpilogue {
+public:
+  TileEpilogue(const KernelArguments &arguments, const TilePacker &packer,
+               const MatmulBlock &block);
+
+  /// The sum for a row and a column of the block.
+  mlir::Value sumAddress(mlir::Value m, mlir::Value n);
+  /// The sums that lie `row` rows below those at `corner`.
+  mlir::Value rowOf(mlir::Value corner, mlir::Value row);
+
+  /// For the tile from column `n` on, whose sums are at `corner`. Its lanes must take N.
+  void finishTile(const Scope &batch, Span rows, mlir::Value n, mlir::Value corner);
+  void finishBlock(const Scope &batch);
+
+private:
+  mlir::Value inSums(int64_t byteOffset, mlir::Value row, int64_t stride, mlir::Value column);
+  mlir::Value transposedAddress(mlir::Value m, mlir::Value n);
+  void transposeSums();
+  llvm::SmallVector<NodeId> roots() const;
+  void storeResults(Scope &at, mlir::Value address);
+  void prefetchNextTile(const Scope &at);
+
+  CodeBuilder &builder;
+  const StagedKernel &kernel;
+  const MicroKernel &micro;
+  const TileLayout &layout;
+  const TileScratch &scratch;
+  const MatmulBlock &block;
+  mlir::Type sumType;
+};
+
+} // namespace fusec
