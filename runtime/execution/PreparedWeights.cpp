@@ -7,6 +7,8 @@
 #include <string>
 #include <unordered_map>
 
+#include <malloc.h>
+
 namespace fusec {
 
 struct PreparedWeights::Contents {
@@ -21,6 +23,8 @@ namespace {
 
 using Contents = PreparedWeights::Contents;
 
+/// Packing so many takes longer than a walk through the heap.
+constexpr size_t leastBytesWorthTrimming = size_t(32) << 20;
 /// A recipe holds a copy of each constant.
 constexpr size_t mostCopiedBytes = 4 << 10;
 
@@ -164,6 +168,11 @@ PreparedWeights::PreparedWeights(const Plan &plan, const Parameters &parameters,
     offsets.push_back(bytes);
     bytes = after(bytes, sizes[plan.buffers[id].bytes]);
   }
+#ifdef __GLIBC__
+  // Memory peaks while weights are packed, and the compiler has just freed some megabytes.
+  if (bytes >= leastBytesWorthTrimming)
+    malloc_trim(0);
+#endif
   memory = std::make_shared<MemoryBlock>(bytes);
   for (size_t index = 0; index < made.size(); ++index)
     addresses[made[index]] = places.emplace_back(memory->data() + offsets[index]);

@@ -181,8 +181,6 @@ Tensor pinned(const Tensor &weight) {
   return copy;
 }
 
-WeightFile pinned(const WeightFile &file) { return {file.bytes, pin(file.owner, file.bytes)}; }
-
 void evict(const Tensor &weight) {
   if (const auto *holder = std::get_deleter<Holder>(weight.owner))
     holder->contents->evict(bytesOf(weight));

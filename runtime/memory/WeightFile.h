@@ -27,10 +27,9 @@ std::variant<WeightFile, std::error_code> readWeightFile(const std::string &path
 /// The same tensor, resident for as long as a copy of it lives. One that is in no such file is left
 /// alone. Throws Error if it was evicted and the file has changed since.
 Tensor pinned(const Tensor &weight);
-/// The same for all of a file.
-WeightFile pinned(const WeightFile &file);
 
-/// Frees the tensor's memory, as far as nothing has pinned it.
+/// Frees the tensor's memory, as far as nothing has pinned it. From then on that part is resident
+/// only while it is pinned.
 void evict(const Tensor &weight);
 
 } // namespace fusec

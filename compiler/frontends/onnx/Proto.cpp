@@ -225,7 +225,6 @@ ModelProto parseModel(std::shared_ptr<const llvm::MemoryBuffer> file, bool skips
   }
   if (!hasGraph)
     fail("the file is cut short or is not an ONNX model: it has no graph; {}", kRemedy);
-  model.weightFiles = tensors.weightFiles();
   model.externalPaths = tensors.externalPaths();
   return model;
 }

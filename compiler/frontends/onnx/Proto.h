@@ -1,7 +1,7 @@
 // The parts of an ONNX file that bear on its meaning, as onnx.proto lays them out.
 #pragma once
 
-#include "runtime/memory/WeightFile.h"
+#include "runtime/memory/Tensor.h"
 
 #include "llvm/Support/MemoryBuffer.h"
 
@@ -84,8 +84,6 @@ struct ModelProto {
   std::optional<int64_t> opset;
   GraphProto graph;
   std::vector<FunctionProto> functions;
-  /// The large files in which tensors lie.
-  std::vector<WeightFile> weightFiles;
   std::vector<std::string> externalPaths;
 };
 

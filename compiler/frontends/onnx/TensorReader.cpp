@@ -126,18 +126,6 @@ TensorReader::File TensorReader::hold(std::shared_ptr<const llvm::MemoryBuffer> 
   return {std::move(contents), std::move(owner)};
 }
 
-std::vector<WeightFile> TensorReader::weightFiles() const {
-  std::vector<WeightFile> files;
-  auto add = [&](const File &file) {
-    // Two of the owners are the buffer and `file`.
-    if (const WeightFile *large = weightFileOf(*file.contents); large && file.owner.use_count() > 2)
-      files.push_back(*large);
-  };
-  add(model);
-  llvm::for_each(llvm::make_second_range(externalFiles), add);
-  return files;
-}
-
 std::vector<std::string> TensorReader::externalPaths() const {
   std::vector<std::string> paths;
   for (const File &file : llvm::make_second_range(externalFiles))

@@ -14,8 +14,6 @@ public:
       : model(hold(std::move(model))), skipsWeights(skipsWeights) {}
 
   StoredTensor read(Fields fields);
-  /// Those in which a tensor lies.
-  std::vector<WeightFile> weightFiles() const;
   std::vector<std::string> externalPaths() const;
 
 private:
