@@ -1,6 +1,8 @@
 // MatMulNBits: a product with weights of 2, 4 or 8 bits, which have a scale for each block of K.
 #include "compiler/frontends/onnx/Ops.h"
 
+#include "llvm/Support/Endian.h"
+
 using namespace mlir;
 
 namespace fusec::onnx {
@@ -31,6 +33,8 @@ public:
     if (n.integer("weight_prepacked", 0) != 0)
       fail("its weights are laid out for a CUDA kernel; export the model without weight_prepacked");
     blocks = llvm::divideCeilSigned(depth, blockSize);
+    if (n.hasInput(Groups) && !areOmitted())
+      order = sortGroups();
   }
 
   /// A model leaves a projection out by giving it no weights.
@@ -38,8 +42,12 @@ public:
   /// Whether each is an integer times the scale of its block.
   bool haveIntegerSteps() { return !n.hasInput(Groups) && !hasFloatZeroPoints(); }
 
+  /// `x` with its last axis in the order of the depth that `dequantize` gives.
+  Operand inOrder(const Operand &x) { return order ? take(n, x, x.rank() - 1, *order) : x; }
+
   Value dequantize(const Operand &like) {
     Value levels = unpack(table(bytes(Levels), blocks * blockSize * bits / 8, "weights"), depth);
+    levels = inOrder({levels, DType::U8});
     Value scales = table(n.inputLike(Scales, like), blocks, "scales");
     Value zeros = zeroPoints(like);
     if (haveIntegerSteps())
@@ -94,20 +102,43 @@ private:
 
   /// For each weight, the entry of its block.
   Value spread(Value perBlock) {
-    if (!n.hasInput(Groups))
+    if (!n.hasInput(Groups) || order)
       return n.view(perBlock, {columns, depth},
                     {Expr::variable(0), floorDiv(Expr::variable(1), blockSize)});
-    Operand groups = n.input(Groups, SignedIntegers);
-    // Some writers fill up the last block.
-    if (groups.rank() != 1 || (groups.size(0) != depth && groups.size(0) != blocks * blockSize))
-      invalid("its g_idx has the sizes {}, but needs [{}]", toString(groups.sizes()), depth);
-    Value index = n.view(n.cast(groups, DType::I64), {columns, depth}, Expr::variable(1));
+    Value index = n.view(n.cast(groups(), DType::I64), {columns, depth}, Expr::variable(1));
     return n.gather(perBlock, {n.iota({columns, depth}, Expr::variable(0)), index}, /*wrap=*/false);
+  }
+
+  Operand groups() {
+    Operand given = n.inputLike(Groups, {nullptr, DType::I32});
+    // Some writers fill up the last block.
+    if (given.rank() != 1 || (given.size(0) != depth && given.size(0) != blocks * blockSize))
+      invalid("its g_idx has the sizes {}, but needs [{}]", toString(given.sizes()), depth);
+    return given;
+  }
+
+  /// The order of the depth in which each group is a block, if there is one. Only weights with a
+  /// scale for each block can stay packed.
+  std::optional<Operand> sortGroups() {
+    groups();
+    std::optional<Tensor> given = n.weightInput(Groups);
+    if (!given)
+      return std::nullopt;
+    Tensor sorted = Tensor::allocate(DType::I64, {depth});
+    std::vector<int64_t> counts(blocks);
+    for (int64_t k = 0; k < depth; ++k) {
+      int64_t group = llvm::support::endian::read32le(static_cast<int32_t *>(given->data) + k);
+      if (group >= blocks || counts[group] == std::min(blockSize, depth - group * blockSize))
+        return std::nullopt;
+      static_cast<int64_t *>(sorted.data)[group * blockSize + counts[group]++] = k;
+    }
+    return n.stored(sorted);
   }
 
   NodeImporter &n;
   const int64_t bits;
   int64_t blocks;
+  std::optional<Operand> order;
 };
 
 /// `x` as 8 bits hold it, with a scale for each block of its last axis.
@@ -141,9 +172,8 @@ void matMulNBits(NodeImporter &n) {
     y = n.constant(n.getZeroAttr(elementTypeOf(x)), sizes);
   } else {
     bool rounds = accuracy == kInt8Accuracy && weights.haveIntegerSteps();
-    Value lhs = rounds ? roundToBytes(n, x, weights) : x.value;
-    std::string rows =
-        StringRef("abcdefghijklmnopqrstuvwxyzABCDEF").take_front(x.rank() - 1).str();
+    Value lhs = rounds ? roundToBytes(n, x, weights) : weights.inOrder(x).value;
+    std::string rows = StringRef("abcdefghijklmnopqrstuvwxyzABCDEF").take_front(x.rank() - 1).str();
     y = n.contract(fmt::format("{0}K,NK->{0}N", rows), lhs, weights.dequantize(x));
   }
   if (n.hasInput(Bias))

@@ -1,6 +1,7 @@
 #include "compiler/frontends/onnx/NodeImporter.h"
 
 #include "compiler/frontends/onnx/StorageTypes.h"
+#include "runtime/memory/WeightFile.h"
 
 #include <cstring>
 
@@ -181,6 +182,12 @@ SmallVector<double> NodeImporter::realsInput(size_t index) {
     double quotient = numerator / static_cast<double>(sizes().fix(fraction->denominator));
     return isDouble ? quotient : static_cast<float>(quotient);
   });
+}
+
+std::optional<Tensor> NodeImporter::weightInput(size_t index) {
+  auto parameter = input(index).value.getDefiningOp<ParameterOp>();
+  const Tensor *weight = parameter ? &state.parameters.at(parameter.getKey().str()) : nullptr;
+  return weight && weight->data ? std::optional(pinned(*weight)) : std::nullopt;
 }
 
 void NodeImporter::insistOnKnowing(Value value, const std::string &problem) const {

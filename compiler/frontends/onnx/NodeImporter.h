@@ -125,6 +125,8 @@ public:
   Elements knownInput(size_t index, Kinds allowed);
   /// The same as numbers, for which any size among them is fixed.
   llvm::SmallVector<double> realsInput(size_t index);
+  /// An input that is one of the model's weights, unless its elements were not read.
+  std::optional<Tensor> weightInput(size_t index);
   /// For a value that cannot be evaluated. Asks for the inputs that it depends on if all are small.
   /// Otherwise the error is `problem` with the cause.
   [[noreturn]] void insistOnKnowing(mlir::Value value, const std::string &problem) const;

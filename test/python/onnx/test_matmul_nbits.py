@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
-from onnx_support import run_reference
+from onnx_support import assert_same, run_reference
 
 
 def pack(levels: np.ndarray, bits: int) -> np.ndarray:
@@ -104,7 +104,7 @@ LAYERS = [
     Layer(depth=300, columns=7, block=256, zeros="float"),
     Layer(depth=70, bits=2, zeros="packed"),
     Layer(depth=130, columns=64, bits=8, block=64, zeros="packed"),
-    Layer(zeros="packed", groups=True),
+    Layer(depth=110, zeros="packed", groups=True),
     Layer(block=128, depth=256, dtype="float16", bias=True),
     Layer(depth=5, columns=1),
     Layer(level=4, depth=1600, columns=64),
@@ -120,9 +120,7 @@ LAYERS = [
 @pytest.mark.parametrize("layer", LAYERS, ids=str)
 def test_gives_the_formula(tmp_path, layer):
     program = compile_model(tmp_path, layer.model())
-    assert ("cpu_packed_matmul" in program.text("fused")) == (
-        layer.columns > 1 and not layer.groups
-    )
+    assert ("cpu_packed_matmul" in program.text("fused")) == (layer.columns > 1)
     for batch, rows in (1, 1), (1, 3), (2, 5), (3, 23), (1, 0):
         x = layer.activations(batch, rows)
         layer.check(x, *program(x=x))
@@ -133,6 +131,14 @@ def test_gives_the_formula(tmp_path, layer):
 def test_formula_is_onnx_runtimes(layer):
     x = layer.activations(2, 3)
     layer.check(x, *run_reference(layer.model(), {"x": x}))
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda-sim"])
+@pytest.mark.parametrize("level", [0, 4])
+def test_verifies(tmp_path, level, target):
+    layer = Layer(depth=50, columns=9, block=16, zeros="packed", level=level)
+    program = compile_model(tmp_path, layer.model(), target=target)
+    assert program.verify(layer.activations(1, 2))["passed"]
 
 
 def test_flat_scales_and_zero_points(tmp_path):
@@ -178,6 +184,16 @@ def test_rounded_activations_keep_zeros_and_nan(tmp_path):
 def test_bad_node_is_named(tmp_path, replaced, changed, message):
     with pytest.raises(fusec.Error, match=f"node 'dense'.*{message}"):
         compile_model(tmp_path, Layer().model(replaced, **changed))
+
+
+@pytest.mark.parametrize(
+    "groups", [np.arange(96) // 32, np.arange(96) % 2 * 2], ids=["plain", "uneven"]
+)
+def test_groups_of_any_size(tmp_path, groups):
+    layer = Layer()
+    model = layer.model({"groups": np.int32(groups)})
+    x = {"x": layer.activations(1, 3)}
+    assert_same(compile_model(tmp_path, model)(**x), run_reference(model, x), atol=1e-5)
 
 
 def test_group_that_names_no_block(tmp_path):
