@@ -9,16 +9,13 @@
 //
 // Without `keep` a tile unpacks the words in registers as they stream past, and few rows then take
 // as long as memory does to deliver the weights.
-#include "compiler/backends/cpu/DotProducts.h"
 #include "compiler/backends/cpu/Emit.h"
-#include "compiler/backends/cpu/PackedOperands.h"
+#include "compiler/backends/cpu/PackedProducts.h"
 
 using namespace mlir;
 
 namespace fusec {
 namespace {
-
-using RowField = PackedLayout::RowField;
 
 constexpr int64_t kCacheLine = 64;
 
@@ -26,10 +23,9 @@ class PackedEmitter {
 public:
   PackedEmitter(const KernelArguments &arguments, CpuPackedMatmulAttr schedule)
       : arguments(arguments), builder(arguments.builder), kernel(arguments.kernel),
-        schedule(schedule), packed(*findPackedMatmul(kernel)), integers(packed.integers),
-        layout(kernel, packed, schedule), tiles(arguments, packed, layout),
-        levels(arguments, packed), entry(arguments), width(packed.layout.width),
-        keeps(schedule.getKeep()) {}
+        schedule(schedule), packed(*findPackedMatmul(kernel)), layout(kernel, packed, schedule),
+        tiles(arguments, packed, layout), levels(arguments, packed), entry(arguments),
+        width(packed.layout.width), keeps(schedule.getKeep()) {}
 
   void fillSharedTiles() {
     builder.forEachTask({size(kernel.extent(BatchAxis)), size(layout.tileCount)},
@@ -69,16 +65,13 @@ private:
   Value times(Value value, int64_t number) const {
     return builder.mul(value, builder.index(number));
   }
+  Value plusBytes(Value base, int64_t offset) const { return byteAt(base, builder.index(offset)); }
+  void prefetch(Value address, int64_t bytes) const {
+    for (int64_t offset = 0; offset < bytes; offset += kCacheLine)
+      builder.prefetch(plusBytes(address, offset));
+  }
   Value byteAt(Value base, Value offset) const {
     return builder.address(base, builder.getI8Type(), offset);
-  }
-  Value zeros(Type type) const { return builder.constant(builder.getZeroAttr(type), width); }
-  Value toFloat(Value sums) const {
-    return builder.make<LLVM::SIToFPOp>(CodeBuilder::typeWithLanes(builder.getF32Type(), width),
-                                        sums);
-  }
-  Value multiplyAdd(Value a, Value b, Value sum) const {
-    return builder.make<LLVM::FMulAddOp>(builder.splat(a, width), builder.splat(b, width), sum);
   }
 
   Span span(Value begin, const Expr &length, const Expr &limit) const {
@@ -87,18 +80,9 @@ private:
   void forEach(Span range, int64_t step, function_ref<void(Value)> body) const {
     builder.loop(range.begin, range.end, builder.index(step), body);
   }
-  /// A loop over a range of at most `length`, which is not empty.
-  Values repeat(Span range, int64_t length, int64_t step, const Values &carried,
-                CodeBuilder::LoopBody body) const {
-    return length <= step
-               ? body(range.begin, carried)
-               : builder.loop(range.begin, range.end, builder.index(step), carried, body);
-  }
   Span blockAt(Value k) const { return {k, builder.min(plus(k, packed.block), depth.end)}; }
 
-  Value operandScratch() const {
-    return byteAt(builder.scratch(), builder.index(layout.operandOffset));
-  }
+  Value operandScratch() const { return plusBytes(builder.scratch(), layout.operandOffset); }
 
   Value tileAt(Value batch, Value m) const {
     Value number = builder.make<LLVM::UDivOp>(keeps ? m : builder.sub(m, rows.begin),
@@ -144,9 +128,9 @@ private:
                        builder.select(goesDeeper, depth.end, builder.index(0))));
   }
 
-  Value inPanel(Value k) const {
-    return byteAt(operandScratch(),
-                  times(builder.sub(k, depth.begin), width * layout.elementBytes));
+  /// Where depth 0 of the unpacked panel would be.
+  Value unpackedLines() const {
+    return byteAt(operandScratch(), times(depth.begin, -width * layout.elementBytes));
   }
 
   /// Floats are stored with their scales applied.
@@ -154,12 +138,13 @@ private:
     NodeId weight = kernel.nodes[*kernel.contraction].operands[1];
     forEach(depth, packed.block, [&](Value first) {
       Scope block = panel.scope.at(KAxis, first);
-      if (!integers)
+      if (!packed.integers)
         block.compute(packed.tables);
       forEach(blockAt(first), packed.layout.depth(), [&](Value k) {
         Value words = levels.load(levels.address(panel.words, k));
         for (int64_t place = 0; place < packed.layout.depth(); place += levels.lineDepth())
-          builder.store(levels.line(block, words, place, weight), inPanel(plus(k, place)));
+          builder.store(levels.line(block, words, place, weight),
+                        levels.lineAddress(unpackedLines(), plus(k, place)));
       });
     });
   }
@@ -171,16 +156,32 @@ private:
     Panel next = nextPanel(batch, n);
     if (keeps)
       unpack(panel);
-    forEach(rows, layout.tileRows, [&](Value m) {
-      Value tile = tileAt(batchNumber, m);
+    BlockMultiplier multiplier(arguments, packed, layout, tiles, levels, keeps);
+    auto multiplyTile = [&](Value m, int64_t height) {
+      auto addBlock = [&](Value k, const Values &before) {
+        if (keeps)
+          prefetchShare(next, m, k);
+        // Floats take so long to multiply that the hardware fetches their rows in time.
+        if (keeps && packed.integers)
+          prefetch(plusBytes(tiles.record(tileAt(batchNumber, m), k), layout.tileBytes),
+                   packed.block / layout.step * layout.recordBytes);
+        return multiplier.multiply({panel.scope.at(KAxis, k), keeps ? unpackedLines() : panel.words,
+                                    tileAt(batchNumber, m), k, blockAt(k).end},
+                                   before);
+      };
       Values sums = builder.loop(depth.begin, depth.end, builder.index(packed.block),
-                                 sumsSoFar(m, n), [&](Value k, const Values &before) {
-                                   if (keeps)
-                                     prefetchShare(next, m, k);
-                                   return multiplyBlock(panel, tile, k, before);
-                                 });
+                                 sumsSoFar(m, height, n), addBlock);
       for (auto [row, sum] : llvm::enumerate(sums))
         builder.store(sum, sumAddress(m, builder.index(static_cast<int64_t>(row)), n));
+      return Values();
+    };
+    forEach(rows, layout.tileRows, [&](Value m) {
+      auto whole = [&] { return multiplyTile(m, layout.tileRows); };
+      if (int64_t low = lowTileRows(); low == 0)
+        whole();
+      else
+        builder.branch(builder.less(plus(m, low), rows.end), whole,
+                       [&] { return multiplyTile(m, low); });
       auto finish = [&] {
         emitEpilogue(batch, m, n);
         return Values();
@@ -188,6 +189,14 @@ private:
       builder.branch(
           builder.less(depth.end, builder.index(layout.depth)), [] { return Values(); }, finish);
     });
+  }
+
+  /// The height of a second tile, for when the last has few rows; 0 if none is worth its code.
+  int64_t lowTileRows() const {
+    int64_t half = layout.tileRows / 2;
+    std::optional<int64_t> m = kernel.extent(MAxis).asConstant();
+    bool isNeeded = !m || (*m - 1) % layout.tileRows < half;
+    return half > 1 && isNeeded ? half : 0;
   }
 
   /// The tiles of a panel share the work of fetching the next, so that memory stays busy.
@@ -199,152 +208,8 @@ private:
     Value tile =
         builder.make<LLVM::UDivOp>(builder.sub(m, rows.begin), builder.index(layout.tileRows));
     Value share = times(builder.min(tile, builder.index(kLeastTiles - 1)), lines * kCacheLine);
-    for (int64_t line = 0; line < lines; ++line)
-      builder.prefetch(byteAt(levels.address(next.words, there), plus(share, line * kCacheLine)));
+    prefetch(byteAt(levels.address(next.words, there), share), lines * kCacheLine);
     levels.prefetchTables(next.scope.at(KAxis, there), 0);
-  }
-
-  /// How many depths ahead of the loads the stream of weights is fetched.
-  int64_t lookahead() const {
-    constexpr int64_t kBytes = 2048;
-    return llvm::divideCeilSigned(kBytes, packed.block * levels.bytesPerDepth()) * packed.block;
-  }
-
-  Value streamWords(const Panel &panel, Value k) const {
-    Value address = levels.address(panel.words, k);
-    for (int64_t offset = 0; offset < width * 4; offset += kCacheLine)
-      builder.prefetch(
-          byteAt(address, builder.index(lookahead() * levels.bytesPerDepth() + offset)));
-    return levels.load(address);
-  }
-
-  /// The depths that one pass of the innermost loop takes.
-  int64_t unrolledDepth() const {
-    constexpr int64_t kProducts = 48;
-    auto lines = static_cast<int64_t>(llvm::bit_floor<uint64_t>(kProducts / layout.tileRows));
-    return std::clamp(lines * levels.lineDepth(),
-                      keeps ? levels.lineDepth() : packed.layout.depth(), layout.step);
-  }
-
-  /// One line, and where the words lie that it meets.
-  struct Factors {
-    Value line;
-    Value record;
-    Value place;
-  };
-
-  /// LLVM keeps the order of loads, so each is made just before its use, to spare registers.
-  Value wordOf(const Factors &factors, size_t row) const {
-    return builder.splat(tiles.word(factors.record, static_cast<int64_t>(row), factors.place),
-                         width);
-  }
-
-  /// Gives `use` the lines of the block at depth `first` in order, `together` at a time.
-  Values sweepBlock(const Panel &panel, const Scope &block, Value tile, Value first,
-                    size_t together, const Values &start,
-                    function_ref<void(ArrayRef<Factors>, Values &)> use) const {
-    int64_t unrolled = unrolledDepth();
-    Type lineType = integers ? Type(builder.getI32Type()) : builder.getF32Type();
-    auto sweepStep = [&](Value k, const Values &before) {
-      Value record = tiles.record(tile, k);
-      auto sweepUnrolled = [&](Value from, Values sums) {
-        SmallVector<Factors> pending;
-        Value words;
-        for (int64_t place = 0; place < unrolled; place += levels.lineDepth()) {
-          Value here = plus(builder.add(k, from), place);
-          int64_t inWord = place % packed.layout.depth();
-          if (!keeps && inWord == 0)
-            words = streamWords(panel, here);
-          pending.push_back({keeps ? builder.load(inPanel(here), lineType, width)
-                                   : levels.line(block, words, inWord, packed.steps),
-                             record, plus(from, place)});
-          if (pending.size() == together || place + levels.lineDepth() == unrolled)
-            use(std::exchange(pending, {}), sums);
-        }
-        return sums;
-      };
-      return repeat({builder.index(0), builder.index(layout.step)}, layout.step, unrolled, before,
-                    sweepUnrolled);
-    };
-    return repeat(blockAt(first), packed.block, layout.step, start, sweepStep);
-  }
-
-  Values multiplyBlock(const Panel &panel, Value tile, Value k, const Values &sums) const {
-    Scope block = panel.scope.at(KAxis, k);
-    if (!keeps)
-      levels.prefetchTables(block, lookahead());
-    return integers ? multiplyBytes(panel, block, tile, k, sums)
-                    : multiplyFloats(panel, block, tile, k, sums);
-  }
-
-  Values multiplyFloats(const Panel &panel, Scope &block, Value tile, Value k, Values sums) const {
-    // A lone row takes turns among several sums, or each product would wait for the last.
-    size_t ways = keeps || sums.size() > 1 ? 1 : 2;
-    auto multiply = [&](ArrayRef<Factors> lines, Values &partial) {
-      for (auto [way, factors] : llvm::enumerate(lines))
-        for (size_t row = 0; row < sums.size(); ++row)
-          partial[row * ways + way] =
-              multiplyAdd(wordOf(factors, row), factors.line, partial[row * ways + way]);
-    };
-    if (keeps)
-      return sweepBlock(panel, block, tile, k, ways, sums, multiply);
-    block.compute(packed.tables);
-    Values partial = sweepBlock(panel, block, tile, k, ways,
-                                Values(sums.size() * ways, zeros(builder.getF32Type())), multiply);
-    for (auto [row, sum] : llvm::enumerate(sums)) {
-      Value part = partial[row * ways];
-      for (size_t way = 1; way < ways; ++way)
-        part = builder.make<LLVM::FAddOp>(part, partial[row * ways + way]);
-      sum = packed.scale ? multiplyAdd(part, block[*packed.scale], sum)
-                         : builder.make<LLVM::FAddOp>(sum, part);
-    }
-    return sums;
-  }
-
-  /// The sum of (a - y)(w - z) is that of a w, less z times that of a - y, less y times that of w.
-  Values multiplyBytes(const Panel &panel, Scope &block, Value tile, Value k, Values sums) const {
-    Value record = tiles.record(tile, k);
-    Values start;
-    for (int64_t row = 0; row < layout.tileRows; ++row)
-      start.push_back(integers->zero
-                          ? zeros(builder.getI32Type())
-                          : builder.splat(tiles.field(record, RowField::Sum, row), width));
-    // A further row, of ones, sums the levels.
-    if (integers->rowZero)
-      start.push_back(zeros(builder.getI32Type()));
-    Value ones = builder.constant(builder.getI32IntegerAttr(0x01010101), width);
-    Features features = arguments.target.microKernelFeatures();
-    auto multiply = [&](ArrayRef<Factors> lines, Values &partial) {
-      for (auto [row, sum] : llvm::enumerate(partial)) {
-        ByteWords weights{.range = {0, static_cast<int>(packed.layout.mask())}};
-        ByteWords activations{.range = ByteRange::of(/*isUnsigned=*/false)};
-        for (const Factors &factors : lines) {
-          weights.vectors.push_back(factors.line);
-          activations.vectors.push_back(row < sums.size() ? wordOf(factors, row) : ones);
-        }
-        sum = addByteProducts(builder, features, sum, weights, activations);
-      }
-    };
-    // Without a dot instruction, several lines share the widening of their products.
-    size_t together = byteProductFeatures(features) == Features() ? kPackedStep / kDotDepth : 1;
-    Values partial = sweepBlock(panel, block, tile, k, together, start, multiply);
-
-    for (auto [row, sum] : llvm::enumerate(sums)) {
-      auto field = [&](RowField which) {
-        return tiles.field(record, which, static_cast<int64_t>(row));
-      };
-      Value exact = partial[row];
-      if (integers->rowZero)
-        exact = builder.sub(exact, builder.mul(partial.back(), field(RowField::Zero)));
-      Value part = toFloat(exact);
-      if (integers->zero)
-        part = multiplyAdd(block.vectorOf(*integers->zero), field(RowField::Sum), part);
-      if (integers->rowScale)
-        part = builder.join<LLVM::FMulOp>(part, field(RowField::Scale));
-      sum = packed.scale ? multiplyAdd(part, block.vectorOf(*packed.scale), sum)
-                         : builder.make<LLVM::FAddOp>(sum, part);
-    }
-    return sums;
   }
 
   /// Of row `row` of the tile at `m`.
@@ -352,16 +217,17 @@ private:
     if (layout.blockDepth < layout.depth)
       row = builder.add(row, builder.sub(m, rows.begin));
     return builder.address(
-        byteAt(builder.scratch(), builder.index(layout.sumsOffset)), builder.getF32Type(),
+        plusBytes(builder.scratch(), layout.sumsOffset), builder.getF32Type(),
         builder.add(times(row, layout.blockColumns), builder.sub(n, columns.begin)));
   }
 
-  Values sumsSoFar(Value m, Value n) const {
-    Values none(layout.tileRows, zeros(builder.getF32Type()));
+  Values sumsSoFar(Value m, int64_t height, Value n) const {
+    Values none(height, builder.constant(builder.getF32FloatAttr(0), width));
     if (layout.blockDepth >= layout.depth)
       return none;
     auto load = [&] {
-      return llvm::map_to_vector(llvm::seq(layout.tileRows), [&](int64_t row) {
+      return llvm::map_to_vector(llvm::seq(height), [&](int64_t row) {
+        prefetch(sumAddress(m, builder.index(height + row), n), width * 4);
         return builder.load(sumAddress(m, builder.index(row), n), builder.getF32Type(), width);
       });
     };
@@ -382,8 +248,24 @@ private:
                                     builder.load(sumAddress(m, builder.sub(i, m), column),
                                                  builder.getF32Type(), at.position().laneCount()));
                           at.store(kernel.rowStores, /*stream=*/false);
+                          if (keeps)
+                            prefetchNextTile(at);
                         });
     });
+  }
+
+  /// The lines that the epilogue reads and writes then arrive while that tile is multiplied.
+  void prefetchNextTile(const Scope &at) const {
+    auto prefetch = [&](const Node &load) {
+      if (isLine(load, NAxis) && load.expr.uses(MAxis))
+        at.position().prefetch(load, MAxis, layout.tileRows);
+    };
+    llvm::for_each(kernel.nodes, prefetch);
+    for (const Store &store : kernel.rowStores)
+      prefetch({.kind = Node::Kind::Load,
+                .type = kernel.nodes[store.value].type,
+                .expr = store.offset,
+                .slot = store.buffer});
   }
 
   const KernelArguments &arguments;
@@ -391,7 +273,6 @@ private:
   const StagedKernel &kernel;
   CpuPackedMatmulAttr schedule;
   PackedMatmul packed;
-  const std::optional<PackedMatmul::Integers> &integers;
   PackedLayout layout;
   RowTiles tiles;
   LevelReader levels;

@@ -183,6 +183,16 @@ Value LevelReader::line(const Scope &block, Value words, int64_t place, NodeId w
   return element.vectorOf(wanted);
 }
 
+Value LevelReader::lineAddress(Value lines, Value k) const {
+  return byteAt(builder, lines,
+                builder.mul(k, builder.index(packed.layout.width * 4 / lineDepth())));
+}
+
+Value LevelReader::loadLine(Value lines, Value k) const {
+  Type type = packed.integers ? Type(builder.getI32Type()) : builder.getF32Type();
+  return builder.load(lineAddress(lines, k), type, packed.layout.width);
+}
+
 void LevelReader::prefetchTables(const Scope &block, int64_t distance) const {
   const StagedKernel &kernel = arguments.kernel;
   for (NodeId id : nodesBelow(kernel, packed.tables))

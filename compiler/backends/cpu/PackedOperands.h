@@ -54,6 +54,9 @@ public:
   /// The line that starts `place` depths into `words`. Floats are the node `wanted`, for which
   /// `block` has the tables.
   mlir::Value line(const Scope &block, mlir::Value words, int64_t place, NodeId wanted) const;
+  /// The line of depth `k` in a panel that is unpacked.
+  mlir::Value lineAddress(mlir::Value lines, mlir::Value k) const;
+  mlir::Value loadLine(mlir::Value lines, mlir::Value k) const;
   /// Fetches the tables that lie `distance` depths further on.
   void prefetchTables(const Scope &block, int64_t distance) const;
 

@@ -2,6 +2,7 @@
 
 #include "passes/schedule/cpu/PackedMatmul.h"
 
+#include "mlir/IR/Matchers.h"
 #include "llvm/IR/ConstantRange.h"
 
 using namespace mlir;
@@ -16,6 +17,8 @@ constexpr int64_t kExactInAll = 256;
 constexpr int64_t kExactInF32 = 1 << 24;
 /// How far the analyses follow operands. Beyond that they assume nothing.
 constexpr unsigned kMostDepth = 10;
+/// The same for the elements of a constant.
+constexpr int64_t kMostElements = 4096;
 
 ConstantRange rangeOf(Value value, unsigned depth = kMostDepth) {
   unsigned width = elementTypeOf(value).getIntOrFloatBitWidth();
@@ -24,6 +27,13 @@ ConstantRange rangeOf(Value value, unsigned depth = kMostDepth) {
   Operation *op = value.getDefiningOp();
   if (!op || depth == 0)
     return ConstantRange::getFull(width);
+  if (DenseIntElementsAttr elements;
+      matchPattern(op, m_Constant(&elements)) && elements.size() <= kMostElements) {
+    ConstantRange all = ConstantRange::getEmpty(width);
+    for (const APInt &element : elements)
+      all = all.unionWith(element, ConstantRange::Signed);
+    return all;
+  }
   auto operand = [&](unsigned number) { return rangeOf(op->getOperand(number), depth - 1); };
   if (isa<ViewOp, GatherOp>(op))
     return operand(0);

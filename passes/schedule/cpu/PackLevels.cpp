@@ -248,21 +248,25 @@ bool LevelPacker::pack(ContractOp contract, ArrayRef<int64_t> order) {
     return false;
 
   GraphBuilder builder(contract);
-  SmallVector<Value> &tensors = stored[{weights, builder.getDenseI64ArrayAttr(order)}];
-  size_t next = 0;
-  auto store = [&](function_ref<Value()> make) {
-    if (next == tensors.size())
-      tensors.push_back(outlinePacking(builder, make(), kernelCount++));
-    return tensors[next++];
-  };
-  WeightsBuilder rebuilder(builder, weights, order, *form, panelWidthOn(target), store);
-  if (!rebuilder.hasWholeWords())
-    return false;
-
   Equation letters = contract.getLetters();
   Value activations = isScaled(*form) ? dequantizeApart(builder, contract.getLhs(),
                                                         letters.lhs.find(letters.rhs[depthAxis]))
                                       : Value();
+  auto [entry, isNew] = stored.try_emplace({weights, builder.getDenseI64ArrayAttr(order)});
+  Panels &panels = entry->second;
+  if (isNew)
+    panels.width =
+        panelWidthFor(sizes[order.back()].constantTerm(), activations != nullptr, target);
+  size_t next = 0;
+  auto store = [&](function_ref<Value()> make) {
+    if (next == panels.tensors.size())
+      panels.tensors.push_back(outlinePacking(builder, make(), kernelCount++));
+    return panels.tensors[next++];
+  };
+  WeightsBuilder rebuilder(builder, weights, order, *form, panels.width, store);
+  if (!rebuilder.hasWholeWords())
+    return false;
+
   SmallVector<int64_t> packedOperands = {1};
   if (activations)
     packedOperands.insert(packedOperands.begin(), 0);

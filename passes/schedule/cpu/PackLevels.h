@@ -29,10 +29,15 @@ public:
   bool pack(ContractOp contract, llvm::ArrayRef<int64_t> order);
 
 private:
+  struct Panels {
+    int64_t width = 0;
+    llvm::SmallVector<mlir::Value> tensors;
+  };
+
   const Target &target;
   unsigned &kernelCount;
-  /// The packed tensors of each operand and order, for the contractions that share it.
-  llvm::DenseMap<std::pair<mlir::Value, mlir::Attribute>, llvm::SmallVector<mlir::Value>> stored;
+  /// For each operand and order, since contractions may share one.
+  llvm::DenseMap<std::pair<mlir::Value, mlir::Attribute>, Panels> stored;
 };
 
 } // namespace fusec

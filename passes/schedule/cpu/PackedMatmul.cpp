@@ -178,8 +178,19 @@ private:
 
 } // namespace
 
-/// Two vectors leave most registers to the rows, and give threads many panels to share.
-int64_t panelWidthOn(const Target &target) { return 2 * target.vectorBytes() / 4; }
+int64_t panelWidthFor(int64_t columns, bool meetsBytes, const Target &target) {
+  int64_t lanes = target.vectorBytes() / 4;
+  // Without a dot instruction a block's lines stay in registers, which have room for one vector
+  // each.
+  if (meetsBytes && target.vectorRegisters() <= 16 && !target.features.has(Feature::AvxVnni))
+    return lanes;
+  int64_t wide = lanes * target.tuning.tileVectors;
+  int64_t narrow = lanes * 2;
+  // Threads share narrow panels more evenly. But floats multiply a tenth faster in wide ones,
+  // unless unused columns undo that.
+  bool isWasteful = 10 * llvm::alignTo(columns, wide) > 11 * llvm::alignTo(columns, narrow);
+  return meetsBytes || isWasteful ? narrow : wide;
+}
 
 std::optional<int64_t> blockAlong(ArrayRef<Expr> exprs, unsigned axis, const Ranges &ranges) {
   int64_t block = kWholeDepth;

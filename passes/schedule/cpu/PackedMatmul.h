@@ -36,7 +36,7 @@ struct WordLayout {
   }
 };
 
-int64_t panelWidthOn(const Target &target);
+int64_t panelWidthFor(int64_t columns, bool meetsBytes, const Target &target);
 
 /// The longest aligned blocks along `axis` in which no expression changes: `kWholeDepth`, or a
 /// power of two that fills a word of bytes.

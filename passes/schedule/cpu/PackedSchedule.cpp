@@ -27,10 +27,11 @@ SmallVector<ScheduleAttr> schedulePackedMatmul(const StagedKernel &kernel, const
                                                MLIRContext *context) {
   constexpr int64_t kFewRows = 4;
   constexpr int64_t kBlockRows = 192;
+  constexpr int64_t kPanelBytes = 24 << 10;
+  constexpr int64_t kManyPanels = 32;
   /// Beyond this, a copy of all the rows would leave the cache, and unpacking is cheap anyhow.
   constexpr int64_t kMostFloatRows = 1024;
   constexpr int64_t kCachedRowBytes = 512 << 10;
-  constexpr int64_t kPanelBytes = 24 << 10;
   std::optional<PackedMatmul> found = findPackedMatmul(kernel);
   if (!found)
     return {};
@@ -51,18 +52,22 @@ SmallVector<ScheduleAttr> schedulePackedMatmul(const StagedKernel &kernel, const
     });
   };
   offer(1, 1, width, depth, /*keep=*/false, {1 - m});
-  // Bytes take fewer instructions to unpack, so more tiles may each do it again.
-  int64_t inRegisters = (packed.integers ? 3 : 2) * kFewRows;
-  offer(kFewRows, inRegisters, width, depth, /*keep=*/false, {inRegisters - m});
+  // Up to here it is faster for each tile to unpack again, while the weights stream in.
+  constexpr int64_t kInRegisters = 3 * kFewRows;
+  offer(kFewRows, kInRegisters, width, depth, /*keep=*/false, {kInRegisters - m});
 
-  // A row of a tile has two vectors of sums, and with bytes two more for the sums of a block.
-  int64_t tileRows = std::min<int64_t>((target.vectorRegisters() - 4) / 2, 12);
+  // The other registers hold a line of weights and a word. Bytes need the sums of a block as well.
+  int64_t vectors = width / lanes;
+  int64_t tileRows = std::clamp<int64_t>((target.vectorRegisters() - vectors - 2) / vectors, 2, 12);
   int64_t elementBytes = packed.integers ? 1 : 4;
+  // A few panels are hard to share evenly among threads, and each is then unpacked more than once.
+  int64_t rows =
+      kernel.extent(NAxis).constantTerm() < kManyPanels * width ? kBlockRows / 2 : kBlockRows;
   // Rows that come from further away than the second cache are worth sharing among panels.
-  int64_t panels = kBlockRows * depth * elementBytes > kCachedRowBytes ? 2 : 1;
-  offer(packed.integers ? std::max(tileRows / 2, kFewRows) : tileRows, kBlockRows, panels * width,
-        kPanelBytes / width / elementBytes, /*keep=*/true,
-        packed.integers ? Exprs() : Exprs{kMostFloatRows - m});
+  int64_t panels = rows * depth * elementBytes > kCachedRowBytes ? 2 : 1;
+  offer(packed.integers ? tileRows / 2 : tileRows, rows, panels * width,
+        std::max<int64_t>(kPanelBytes / width / elementBytes, 1),
+        /*keep=*/true, packed.integers ? Exprs() : Exprs{kMostFloatRows - m});
   return variants;
 }
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import fusec
 import numpy as np
+import onnx
 import pytest
 
 DEPTH, COLUMNS, BLOCK = 80, 37, 16
@@ -155,7 +156,7 @@ def test_form_stays_packed(name):
     fused = program.text("fused")
     assert f'cpu_packed_matmul<micro = "{"bytes" if form.bytes_meet else "f32"}"' in fused
     assert f"x{96 * form.bits // 32}x" in fused.split('"pack_0"')[1].splitlines()[0]
-    for given in inputs(1, 7, 29):
+    for given in inputs(1, 7, 31):
         assert program.verify(*given)["passed"]
 
 
@@ -190,3 +191,34 @@ def test_sums_of_extreme_bytes_are_exact():
     for rows in 1, 29:
         [y] = program(x[:rows], xq[:rows], q, *tables)
         np.testing.assert_array_equal(y, [255 * q.sum(1)] * rows)
+
+
+@pytest.mark.parametrize(
+    ("element", "sizes", "attributes", "scales", "product"),
+    [
+        ("int4", (64, 37), "axis = 0, block_size = 32", (2, 37), "MatMul(x, w)"),
+        ("uint4", (38, 64), "axis = 1, block_size = 16", (38, 4), "Gemm<transB = 1>(x, w)"),
+        ("uint2", (64, 40), "axis = 1", (40,), "MatMul(x, w)"),
+        ("int8", (64, 130), "axis = 1", (), "MatMul(x, w)"),
+        ("uint8", (3, 64, 20), "axis = 1, block_size = 8", (3, 8, 20), "MatMul(x, w)"),
+    ],
+)
+def test_dequantize_linear_stays_packed(element, sizes, attributes, scales, product):
+    batch = "".join(f"{size}, " for size in sizes[:-2])
+    model = onnx.parser.parse_model(f"""
+        <ir_version: 13, opset_import: ["": 25]> graph (float[{batch}m, 64] x) => (float[] y) {{
+            w = DequantizeLinear<{attributes}>(levels, scales, zeros)
+            y = {product} }}""")
+    random = np.random.default_rng(0)
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(getattr(onnx.TensorProto, element.upper()))
+    levels, zeros = (random.integers(256, size=size).astype(dtype) for size in (sizes, scales))
+    weights = {"levels": levels, "zeros": zeros, "scales": np.float32(random.normal(size=scales))}
+    for name, value in weights.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(value), name))
+    program = fusec.compile(model.SerializeToString())
+    fused = program.text("fused")
+    assert "cpu_packed_matmul" in fused
+    assert f"x{2 * int(element[-1])}x" in fused.split('"pack_0"')[1].splitlines()[0].split("->")[-1]
+    for rows in 1, 15:
+        x = random.standard_normal((*sizes[:-2], rows, 64), np.float32)
+        assert program.verify(x)["passed"]
