@@ -95,6 +95,17 @@ bool narrowOperands(Block &block) {
   return true;
 }
 
+/// A widening that its readers share would be stored, in twice the bytes of its source.
+void widenForEachReader(Block &block) {
+  for (auto widening : llvm::make_early_inc_range(block.getOps<arith::ExtFOp>())) {
+    if (!elementTypeOf(widening.getIn()).isBF16())
+      continue;
+    OpBuilder builder(widening);
+    while (widening.getOut().hasNUsesOrMore(2))
+      widening->use_begin()->set(builder.clone(*widening)->getResult(0));
+  }
+}
+
 struct NarrowOperandsPass : PassWrapper<NarrowOperandsPass, OperationPass<func::FuncOp>> {
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(NarrowOperandsPass)
 
@@ -111,7 +122,9 @@ struct NarrowOperandsPass : PassWrapper<NarrowOperandsPass, OperationPass<func::
     OpPassManager tidying(func::FuncOp::getOperationName());
     tidying.addPass(createSimplifyPass());
     if (failed(runPipeline(tidying, getOperation())))
-      signalPassFailure();
+      return signalPassFailure();
+    for (Block *block : blocksOutsideKernels(getOperation()))
+      widenForEachReader(*block);
   }
 };
 

@@ -60,3 +60,13 @@ func.func @a_small_slice_is_rounded_alone(%x: tensor<800x8xf32>, %w: !b) -> !m {
   %y = fuse.contract "mk,kn->mn" %a, %w : !b, !b -> !m
   return %y : !m
 }
+
+// CHECK-LABEL: func.func @each_reader_widens
+// CHECK-COUNT-2: arith.extf %arg0
+func.func @each_reader_widens(%x: !b) -> (!m, !m, !m) {
+  %wide = arith.extf %x : !b to !m
+  %y = fuse.contract "mk,kn->mn" %wide, %wide : !m, !m -> !m
+  %e = math.exp %wide : !m
+  %t = math.tanh %wide : !m
+  return %y, %e, %t : !m, !m, !m
+}

@@ -1,16 +1,21 @@
 """Quantised ops, and the layers that torchao makes of them."""
 
+import math
 import os
+import re
 import subprocess
 import sys
 
 import fusec
 import pytest
 import torch
+from suite import FULL
 from torch import nn, randint, randn
 from torch_support import check, compiled, falling_back
 from torchao import quantization as ao
 from torchao.prototype.quantization.int4.inference_workflow import PrototypeInt4WeightOnlyConfig
+from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer as x86
 
 aten = torch.ops.aten
 quantized = torch.ops.quantized_decomposed
@@ -73,7 +78,7 @@ def test_int4_weights(case):
     check_int4(*case)
 
 
-@pytest.mark.parametrize("capability", ["default", "avx2"])
+@pytest.mark.parametrize("capability", ["avx2", "default"] if FULL else ["default"])
 def test_int4_weights_as_other_cpus_pack_them(capability):
     code = "from test_torch_quantized import *; check_int4(torch.float32, 112, 64, 32)"
     settings = {"ATEN_CPU_CAPABILITY": capability, "PYTHONPATH": os.pathsep.join(sys.path)}
@@ -158,6 +163,14 @@ def test_choosing_scales(limits):
     check(each_way, lambda: [randn(9, 64) + 0.5], **EXACT)
 
 
+def matmuls_of(call):
+    return [kernel for kernel in call.program.explain()["kernels"] if kernel["kind"] == "matmul"]
+
+
+def element_count(operand):
+    return math.prod(map(int, re.findall(r"\d+", operand["type"].partition("[")[2])))
+
+
 GROUPS = ao.PerGroup(32)
 CONFIGS = {
     "int8 weights": ao.Int8WeightOnlyConfig(),
@@ -176,9 +189,30 @@ def test_torchao(name, dtype, freeze):
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(128, 80), nn.ReLU()).to(dtype)
     ao.quantize_(model, CONFIGS[name])
-    x = randn(2, 7, 128).to(dtype)
+    x = randn(2, 3, 128).to(dtype)
     with falling_back(), torch.no_grad(), fusec.record() as calls:
         got = compiled(model, options={"freeze": freeze})(x)
         assert_near(got, model(x), max(1e-5, 2 * torch.finfo(dtype).eps))
     [call] = calls
-    assert ("fuse.frozen" in call.program.text("fused")) == freeze
+    if freeze:
+        [matmul] = matmuls_of(call)
+        # The weights are never stored as floats, and they are the largest operand.
+        assert max(matmul["operands"], key=element_count)["type"].startswith(("i8", "i32"))
+        assert matmul["variants"][0].startswith("tiled" if name == "int8 dynamic" else "packed")
+
+
+def test_the_export_flow_of_torchao():
+    torch.manual_seed(0)
+    x = randn(2, 8, 6, 6)
+    layers = nn.Conv2d(8, 16, 3, padding=1), nn.ReLU(), nn.Flatten(), nn.Linear(576, 20)
+    quantizer = x86.X86InductorQuantizer()
+    quantizer.set_global(x86.get_default_x86_inductor_quantization_config())
+    observed = prepare_pt2e(torch.export.export(nn.Sequential(*layers), (x,)).module(), quantizer)
+    observed(x)
+    model = convert_pt2e(observed)
+    with falling_back(), torch.no_grad(), fusec.record() as calls:
+        # Eager sums floats, so a level here and there may differ by one.
+        assert_near(compiled(model, options={"freeze": True})(x), model(x), 5e-3)
+    [call] = calls
+    contractions = re.findall(r"fuse\.contract .*", call.program.text("fused"))
+    assert [line.endswith("xi32>") for line in contractions] == [True, True]

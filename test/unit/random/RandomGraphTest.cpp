@@ -23,6 +23,17 @@ Options optionsFor(uint64_t seed) {
 
 TEST(RandomGraphs, MatchTheInterpreter) { tryGraphs({generateGraph, optionsFor, 300, 5000}); }
 
+TEST(RandomGraphs, MatchTheInterpreterWithOperandsInBf16) {
+  auto rounding = [](uint64_t seed) {
+    Options options = optionsFor(seed);
+    options.precision = Options::Precision::Bf16;
+    if (seed % 4 != 0)
+      options.cpu = "x86-64-v4+avx512bf16";
+    return options;
+  };
+  tryGraphs({generateGraph, rounding, 30, 700});
+}
+
 TEST(RandomGraphs, StencilsMatchTheInterpreterAndNativeKernels) {
   auto throughHalide = [](uint64_t seed) {
     Options options = optionsFor(seed);
