@@ -140,6 +140,16 @@ private:
     normalize(key, KeyNorm, "k_norm_epsilon");
   }
 
+  /// An input of the rank of `sizes`, without what its last axis has beyond theirs.
+  Operand leading(const Operand &x, ArrayRef<Expr> sizes, StringRef name) {
+    std::string problem = fmt::format("its {} has the sizes {}, but must cover {}", name.str(),
+                                      toString(x.sizes()), toString(sizes));
+    if (x.rank() != std::ssize(sizes))
+      invalid("{}", problem);
+    n.sizes().demand(atMost(sizes.back(), x.sizes().back()), problem);
+    return x.with(n.slice(x, x.rank() - 1, 0, sizes.back()));
+  }
+
   /// `[batch, position]`
   Operand positions() {
     Exprs sizes = {query.size(Batch), query.size(Position)};
@@ -148,7 +158,9 @@ private:
       Value start = n.view(startsOf(sizes[1]), sizes, Expr::variable(0));
       return {n.make<arith::AddIOp>(start, steps), DType::I64};
     }
-    Operand ids = n.withSizes(n.cast(n.input(Positions, SignedIntegers), DType::I64), sizes);
+    Operand ids =
+        leading(n.cast(n.input(Positions, SignedIntegers), DType::I64), sizes, "position_ids");
+    ids = n.withSizes(ids, sizes);
     // A first prompt counts on from the very first of them.
     Value counted = n.make<arith::AddIOp>(n.view(ids, sizes, {0, 0}), steps);
     Value longest =
@@ -199,14 +211,6 @@ private:
     return options;
   }
 
-  Value bias(ArrayRef<Expr> scores) {
-    Operand addend = n.widened(n.inputLike(Bias, given));
-    if (addend.rank() != 4)
-      invalid("its attention_bias has rank {}, not 4", addend.rank());
-    n.sizes().demand(atMost(total, addend.size(3)), "its attention_bias is shorter than its keys");
-    return n.broadcastTo(addend.with(n.slice(addend, 3, 0, total)), scores);
-  }
-
   /// The result, and what `qk_output` asks for.
   Operands attend(const Operand &keys, const Operand &values) {
     Exprs scores = query.sizes();
@@ -214,7 +218,8 @@ private:
     SmallVector<Value> operands{query, n.slice(keys, Position, 0, total),
                                 n.slice(values, Position, 0, total), contribScoreScale(n, query)};
     if (n.hasInput(Bias))
-      operands.push_back(bias(scores));
+      operands.push_back(n.broadcastTo(
+          leading(n.widened(n.inputLike(Bias, given)), scores, "attention_bias"), scores));
     operands.push_back(lengths);
     NamedAttrList options = maskOptions();
     if (n.flag("smooth_softmax") || n.hasInput(Sinks)) {

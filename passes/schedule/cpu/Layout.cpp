@@ -163,11 +163,11 @@ RowLayout::RowLayout(const StagedKernel &kernel, CpuRowsAttr schedule) {
     heldOffsets.push_back(heldOffsets.back() +
                           roundUp(elements * byteWidthOf(kernel.nodes[id].type), kCacheLine));
   // A short row would spend much of its time waiting for its lanes to be combined.
-  constexpr int64_t kBundleElements = 2048;
+  constexpr int64_t kShortRow = 256;
   if (isa<CpuAlongRowAttr>(schedule) && kernel.stages.size() > 1 && !schedule.getStream() &&
       !schedule.getSplit() && !kernel.scatter && !kernel.runsInOrder() &&
       kernel.accumulations.empty())
-    bundle = max(min(floorDiv(kBundleElements, max(kernel.rowLength(), 1)), kLargestBundle), 1);
+    bundle = 1 + (kLargestBundle - 1) * min(floorDiv(kShortRow, max(kernel.rowLength(), 1)), 1);
 }
 
 bool readsInBands(const StagedKernel &kernel, CpuRowsAttr schedule) {

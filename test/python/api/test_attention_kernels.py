@@ -33,9 +33,9 @@ def test_exp_below_a_replaced_peak_may_be_large():
     np.testing.assert_allclose(fusec.compile(model)(x)[0], np.exp(x), rtol=1e-6)
 
 
-def test_softmax_at_each_size_of_a_bundle():
+def test_softmax_in_bundles_and_without():
     program = fusec.compile(parse("(float[m, n] x) => (float[] y) { y = Softmax(x) }"))
-    for length in (25, 256, 300, 700, 1025, 2049):
+    for length in (25, 256, 257, 2049):
         x = np.random.default_rng(length).standard_normal((19, length), np.float32)
         weights = np.exp(x.astype(float))
         np.testing.assert_allclose(program(x)[0], weights / weights.sum(1, keepdims=True), 1e-5)

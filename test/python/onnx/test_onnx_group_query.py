@@ -72,6 +72,19 @@ def test_scores(stage):
     check(OP, inputs_of("later prompt"), outputs=4, qk_output=stage, **COUNTS)
 
 
+@pytest.mark.parametrize("step", ["prompt", "later prompt"])
+def test_more_positions_than_tokens(step):
+    inputs = [*inputs_of(step), *angles(32, 16), np.int64([[3, 9, 1, 2, 5, 6, 7]])]
+    check(OP, inputs, outputs=3, do_rotary=1, **COUNTS)
+
+
+def test_no_new_positions():
+    *parts, keys, values, _, _ = inputs_of("token")
+    inputs = [*(x[:, :0] for x in parts), keys, values, np.int32([19]), np.int32(20)]
+    expected = [parts[0][:, :0], keys, values]
+    assert_close(run(OP, inputs, outputs=3, symbolic=3, **COUNTS), expected)
+
+
 def test_no_past():
     inputs = inputs_of("padded prompts")
     inputs[3:5] = None, None
@@ -160,11 +173,12 @@ def test_lengths_that_the_cache_lacks_are_errors(index, wrong):
         ({4: None}, {}, "only one of past_key and past_value"),
         ({4: normal(1, SHARED, 19, FEATURES)}, {}, r"sizes \[1, 2, 19, 32\]"),
         ({5: np.int32([3, 4])}, {}, "seqlens_k must have an element for each"),
+        ({10: normal(1, 1, 1, 20)}, {}, r"attention_bias has the sizes .* must cover"),
         ({6: np.int32(0)}, {}, "total_sequence_length is less"),
     ],
 )
 def test_refusals(changes, attributes, message):
-    inputs = [changes.get(index, x) for index, x in enumerate(inputs_of("token"))]
+    inputs = [changes.get(index, x) for index, x in enumerate(inputs_of("token") + [None] * 4)]
     with pytest.raises(fusec.Error, match=f"node 'layer'.*{message}"):
         run(OP, inputs, **COUNTS | attributes)
 
