@@ -51,7 +51,9 @@ def float_calls(dtype: torch.dtype, compile: Compile, m: int, k: int, n: int) ->
 
 
 def int8_calls(are_uniform: bool, compile: Compile, m: int, k: int, n: int) -> tuple[Call, Call]:
-    """Unsigned activations, signed weights over their whole range, and f32 results scaled by column."""
+    """Unsigned activations, signed weights over their whole range, and f32 results scaled by
+    column.
+    """
     x, w, s = f"tensor<{m}x{k}xi8>", f"tensor<{n}x{k}xi8>", f"tensor<{n}xf32>"
     sums, y = f"tensor<{m}x{n}xi32>", f"tensor<{m}x{n}xf32>"
     program = compile(f"""

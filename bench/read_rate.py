@@ -24,7 +24,8 @@ ROUNDS = 51
 def make_model(shapes: list[tuple[int, int]], bits: int, level: int) -> tuple[bytes, int]:
     """Matmuls that each read the last one's result, and the bytes of their weights."""
     random = np.random.default_rng(0)
-    nodes, weights = [], {}
+    nodes = []
+    weights: dict[str, np.ndarray] = {}
     for index, (depth, columns) in enumerate(shapes):
         blocks = (columns, depth // BLOCK)
         levels = random.integers(256, size=(*blocks, BLOCK * bits // 8), dtype=np.uint8)

@@ -11,9 +11,15 @@ namespace fusec::fuzz {
 namespace {
 
 Options optionsFor(uint64_t seed) {
-  constexpr std::array cpus{"x86-64", "x86-64-v3", "x86-64-v4"};
+  constexpr std::array cpus{"x86-64",
+                            "x86-64-v3",
+                            "x86-64-v4",
+                            "x86-64-v4+avx512vnni+avx512bf16",
+                            "x86-64-v4+avx512vnni+avx512bf16+amx-tile+amx-int8+amx-bf16",
+                            "x86-64-v3+avxvnni",
+                            "aarch64+dotprod+i8mm"};
   Options options;
-  // A host without AVX-512 still runs its schedules.
+  // A host that is none of these still runs their schedules.
   options.cpu = cpus[seed % cpus.size()];
   options.threads = 1 + (seed % 4);
   options.fuse = seed % 11 != 0;

@@ -192,6 +192,31 @@ Value playArgmax(Generator &g) {
                      NamedAttribute("axis", g.getI64IntegerAttr(axis)));
 }
 
+/// Bytes that stand for floats, with a zero point and a scale for the whole tensor.
+Value dequantize(Generator &g, Value bytes) {
+  Value levels = g.convert(bytes, g.getI32Type(), /*fromUnsigned=*/g.oneIn(2));
+  levels = g.make<mlir::arith::SubIOp>(levels, g.constantLike(levels, g.among({0, 0, 3, 127})));
+  Value steps = g.convert(levels, g.getF32Type());
+  return g.make<mlir::arith::MulFOp>(steps, g.constantLike(steps, g.among({0.0137, 1.0, 2.5})));
+}
+
+/// A product of bf16 or of bytes, which has micro-kernels of its own.
+Value contractNarrow(Generator &g, StringRef equation, Value x, Value y, const Exprs &sizes) {
+  bool isBf16 = g.oneIn(3);
+  Type narrow = isBf16 ? Type(g.getBF16Type()) : g.getI8Type();
+  x = g.cast(x, narrow);
+  y = g.cast(y, narrow);
+  if (isBf16)
+    return g.make<ContractOp>(tensorType(sizes, g.getF32Type()), equation, x, y);
+  if (g.oneIn(3)) {
+    x = dequantize(g, x);
+    return g.contract(equation, x, dequantize(g, y));
+  }
+  bool lhsUnsigned = g.oneIn(2);
+  return g.make<ContractOp>(tensorType(sizes, g.getI32Type()), equation, x, y, lhsUnsigned,
+                            /*rhsUnsigned=*/g.oneIn(3));
+}
+
 Value playContract(Generator &g) {
   Value x = g.pick();
   std::map<char, Expr> sizeOf;
@@ -230,17 +255,23 @@ Value playContract(Generator &g) {
 
   Value y = g.oneIn(3) ? g.input(sizesFor(other), elementTypeOf(x))
                        : g.operand(sizesFor(other), elementTypeOf(x));
+  auto isFixed = [](const Expr &size) { return size.asConstant().has_value(); };
+  if (g.oneIn(3) && llvm::all_of(sizesOf(y), isFixed) && g.most(product(sizesOf(y))) < 10000)
+    y = g.literal(sizesOf(y), elementTypeOf(x));
   if (g.oneIn(4))
     y = decorate(g, y);
   if (g.oneIn(4)) {
     std::swap(x, y);
     std::swap(own, other);
   }
-  return decorate(g, g.contract(own + "," + other + "->" + result, x, y));
+  std::string equation = own + "," + other + "->" + result;
+  if (g.oneIn(3))
+    return decorate(g, contractNarrow(g, equation, x, y, sizesFor(result)));
+  return decorate(g, g.contract(equation, x, y));
 }
 
 constexpr Move kMoves[] = {{11, playReduce},    {6, playDiamond},   {5, playRowComposite},
-                           {1, playArgmax},     {10, playContract}, {4, playRowsAndColumns},
+                           {1, playArgmax},     {13, playContract}, {4, playRowsAndColumns},
                            {4, playAccumulate}, {4, playScan},      {4, playAttention},
                            {8, playConvolution}};
 
