@@ -11,6 +11,7 @@
 // as long as memory does to deliver the weights.
 #include "compiler/backends/cpu/Emit.h"
 #include "compiler/backends/cpu/PackedProducts.h"
+#include "compiler/backends/cpu/TileEpilogue.h"
 
 using namespace mlir;
 
@@ -249,23 +250,9 @@ private:
                                                  builder.getF32Type(), at.position().laneCount()));
                           at.store(kernel.rowStores, /*stream=*/false);
                           if (keeps)
-                            prefetchNextTile(at);
+                            prefetchNextTile(kernel, at, layout.tileRows);
                         });
     });
-  }
-
-  /// The lines that the epilogue reads and writes then arrive while that tile is multiplied.
-  void prefetchNextTile(const Scope &at) const {
-    auto prefetch = [&](const Node &load) {
-      if (isLine(load, NAxis) && load.expr.uses(MAxis))
-        at.position().prefetch(load, MAxis, layout.tileRows);
-    };
-    llvm::for_each(kernel.nodes, prefetch);
-    for (const Store &store : kernel.rowStores)
-      prefetch({.kind = Node::Kind::Load,
-                .type = kernel.nodes[store.value].type,
-                .expr = store.offset,
-                .slot = store.buffer});
   }
 
   const KernelArguments &arguments;

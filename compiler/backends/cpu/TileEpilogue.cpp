@@ -65,7 +65,7 @@ void TileEpilogue::finishTile(const Scope &batch, Span rows, Value n, Value corn
     builder.loop(rows.begin, rows.end, builder.index(1), [&](Value m) {
       Scope at = columns.at(MAxis, m);
       if (!remaining)
-        prefetchNextTile(at);
+        prefetchNextTile(kernel, at, layout.tileRows);
       storeResults(at, builder.address(rowOf(corner, builder.sub(m, rows.begin)), sumType,
                                        builder.sub(first, n)));
     });
@@ -91,14 +91,12 @@ void TileEpilogue::finishTile(const Scope &batch, Span rows, Value n, Value corn
         finishPart, finishWhole);
 }
 
-/// The lines that the epilogue reads and writes then arrive while that tile is multiplied.
-void TileEpilogue::prefetchNextTile(const Scope &at) {
-  if (kernel.ranges.provesNonNegative(layout.tileRows - kernel.extent(MAxis)) ||
-      layout.tileRows == 1)
+void prefetchNextTile(const StagedKernel &kernel, const Scope &at, int64_t tileRows) {
+  if (kernel.ranges.provesNonNegative(tileRows - kernel.extent(MAxis)) || tileRows == 1)
     return;
   auto prefetch = [&](const Node &load) {
     if (isLine(load, NAxis) && load.expr.uses(MAxis) && !load.expr.uses(KAxis))
-      at.position().prefetch(load, MAxis, layout.tileRows);
+      at.position().prefetch(load, MAxis, tileRows);
   };
   llvm::for_each(kernel.nodes, prefetch);
   for (const Store &store : kernel.rowStores)

@@ -25,7 +25,6 @@ private:
   void transposeSums();
   llvm::SmallVector<NodeId> roots() const;
   void storeResults(Scope &at, mlir::Value address);
-  void prefetchNextTile(const Scope &at);
 
   CodeBuilder &builder;
   const StagedKernel &kernel;
@@ -35,5 +34,9 @@ private:
   const MatmulBlock &block;
   mlir::Type sumType;
 };
+
+/// Fetches the lines that the epilogue reads and writes one tile further down. They then arrive
+/// while that tile is multiplied.
+void prefetchNextTile(const StagedKernel &kernel, const Scope &at, int64_t tileRows);
 
 } // namespace fusec

@@ -89,8 +89,8 @@ class Layer:
         expected = x.astype(float) @ weights.T + inputs.get("bias", 0)
         assert (actual.dtype, actual.shape) == (self.dtype, expected.shape)
         allowed = 1e-6 * (np.abs(x.astype(float)) @ np.abs(weights.T))
-        allowed += np.finfo(self.dtype).eps * np.abs(expected)
-        np.testing.assert_array_less(np.abs(actual - expected), allowed)
+        allowed += np.finfo(self.dtype).eps * (np.abs(expected) + np.finfo(self.dtype).tiny)
+        assert (np.abs(actual - expected) <= allowed).all()
 
 
 def compile_model(folder, model: bytes, **options):

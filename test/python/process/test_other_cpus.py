@@ -21,6 +21,7 @@ from artifact_support import (
 from onnx_support import assert_same
 from onnx_support import fusec as command
 from suite import ROOT, full_only
+from test_matmul_nbits import Layer
 from test_onnx_nodes import CASES, PASSING, arrays_of
 
 QEMU = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-cpu", "cortex-a53"]
@@ -108,6 +109,19 @@ def test_arm_s_dot_instructions_are_exact(arm_runner, tmp_path, extensions, sign
         want = x.astype(np.int32) @ w.astype(np.int32)
         assert bytes_on_arm(arm_runner, artifact, inputs, core="max") == want.tobytes()
     assert "this CPU lacks" in complaint_of(*QEMU, arm_runner, artifact)
+
+
+@full_only
+@pytest.mark.parametrize(("bits", "level"), [(4, 0), (4, 4), (8, 4)])
+@pytest.mark.parametrize("cpu", ["aarch64", "aarch64+dotprod", "aarch64+dotprod+i8mm"])
+def test_packed_weights_on_arm(arm_runner, tmp_path, cpu, bits, level):
+    layer = Layer(depth=100, bits=bits, level=level, zeros="packed")
+    (tmp_path / "model.onnx").write_bytes(layer.model())
+    artifact = export(tmp_path / "model.onnx", tmp_path / "model.o", f"--cpu={cpu}")
+    for rows in (1, 7, 45):
+        x = layer.activations(1, rows)
+        y = np.frombuffer(bytes_on_arm(arm_runner, artifact, [x], core="max"), np.float32)
+        layer.check(x, y.reshape(1, rows, -1))
 
 
 def node_cases():
