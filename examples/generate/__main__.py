@@ -104,6 +104,8 @@ class Chat:
 def main() -> None:
     parser = make_parser()
     args = parser.parse_args()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     given = " ".join(args.message).encode(errors="replace").decode()
     try:
         chat = Chat(ModelFiles(args.model), args)

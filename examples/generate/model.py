@@ -51,6 +51,8 @@ class ModelFiles:
         if not self.is_folder and made.exists():
             return made
         if published := self.find(PUBLISHED_NETWORK):
+            # A large model has its weights beside it.
+            self.find(f"{PUBLISHED_NETWORK}_data")
             return published
         if not made.exists():
             # ONNX Runtime's quantiser is used, and would report that to its maker.

@@ -1,5 +1,8 @@
 #include "runtime/execution/Caches.h"
 
+#include "runtime/memory/Memory.h"
+#include "runtime/plan/Steps.h"
+
 #include <algorithm>
 #include <bit>
 #include <cstring>
@@ -24,6 +27,9 @@ struct Cache {
   /// The length of each output that is alive.
   std::multiset<int64_t> held;
   bool isLeased = false;
+  /// Only a call with the same one may append, since an allocator need not outlive the outputs of
+  /// its own program.
+  HostAllocator allocator = LentMemory::current();
 };
 
 /// Guards all of `caches()`, but for the elements.
@@ -113,6 +119,19 @@ bool isLatest(const Cache &cache, const Tensor &past, size_t axis) {
   return true;
 }
 
+/// Outputs of one length have one address, so a call cannot tell which of them it was given. If it
+/// replaced elements, it might undo what another branch has written.
+bool mayHaveBranched(const Cache &cache, const Plan &plan, const Tie &tie) {
+  if (cache.held.count(*cache.held.rbegin()) == 1)
+    return false;
+  bool isWritten = false;
+  forEachLaunch(plan, [&](const Launch &launch) {
+    isWritten |= std::ranges::count(std::span(launch.buffers).subspan(launch.operandCount),
+                                    plan.inputs[tie.input].buffer) > 0;
+  });
+  return isWritten;
+}
+
 /// Whether some element of `input` may lie in the row-major `buffer`.
 bool liesIn(const Tensor &input, const Tensor &buffer) {
   auto offset = reinterpret_cast<uintptr_t>(input.data) - reinterpret_cast<uintptr_t>(buffer.data);
@@ -187,7 +206,8 @@ CacheLease::CacheLease(const Plan &plan, std::span<const Tensor> inputs,
         Cache &cache = found->second;
         int64_t capacity = cache.buffer.sizes[cache.axis];
         if (isLatest(cache, past, tie.axis) && (isFree ? capacity >= length : capacity == wanted) &&
-            !isReadUntied(cache))
+            cache.allocator == LentMemory::current() && !isReadUntied(cache) &&
+            !mayHaveBranched(cache, plan, tie))
           hold->lease(cache, length);
       }
     }

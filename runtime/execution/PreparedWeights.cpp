@@ -14,6 +14,9 @@ namespace fusec {
 struct PreparedWeights::Contents {
   /// Its recipe names these by their addresses, which must not pass to anything else.
   std::vector<std::shared_ptr<void>> sources;
+  /// What comes from constants alone may be the same in another model. Sharing it would keep all of
+  /// this model's block alive, and call its allocator after its end.
+  bool comesFromWeights = false;
   /// Null until an executable has made it and kept it. The registry's mutex guards both.
   std::shared_ptr<MemoryBlock> memory;
   std::byte *address = nullptr;
@@ -48,6 +51,7 @@ public:
 
   std::string text;
   std::vector<std::shared_ptr<void>> sources;
+  bool hasWeights = false;
 };
 
 struct Registry {
@@ -55,7 +59,7 @@ struct Registry {
     std::weak_ptr<Contents> &entry = byRecipe[recipe.text];
     std::shared_ptr<Contents> found = entry.lock();
     if (!found)
-      entry = found = std::make_shared<Contents>(Contents{recipe.sources});
+      entry = found = std::make_shared<Contents>(Contents{recipe.sources, recipe.hasWeights});
     return found;
   }
 
@@ -101,6 +105,7 @@ std::vector<std::shared_ptr<Contents>> identify(const Plan &plan, const Paramete
       return contents[id] = std::make_shared<Contents>();
     Recipe recipe(buffer.kind);
     recipe.add(sizes[buffer.bytes]).addBytes(std::as_bytes(std::span(buffer.contents)));
+    recipe.hasWeights = weight != nullptr;
     if (weight)
       recipe.addSource(weight->owner).add(reinterpret_cast<uintptr_t>(weight->data));
     return contents[id] = registry().find(recipe);
@@ -113,8 +118,10 @@ std::vector<std::shared_ptr<Contents>> identify(const Plan &plan, const Paramete
     for (SizeId size : launch.sizes)
       recipe.add(sizes[size]);
     // A scatter starts from what its result holds.
-    for (BufferId id : launch.buffers)
+    for (BufferId id : launch.buffers) {
       recipe.addSource(contentsOf(id));
+      recipe.hasWeights |= contents[id]->comesFromWeights;
+    }
     for (size_t index = launch.operandCount; index < launch.buffers.size(); ++index)
       contents[launch.buffers[index]] = registry().find(recipe.add(index));
   };
@@ -190,7 +197,8 @@ void PreparedWeights::share() {
   steps.clear();
   ForkSafeLock lock(registry().mutex);
   for (size_t index = 0; index < made.size(); ++index) {
-    if (Contents *kept = contents[made[index]].get(); kept && !kept->memory) {
+    if (Contents *kept = contents[made[index]].get();
+        kept && kept->comesFromWeights && !kept->memory) {
       kept->memory = memory;
       kept->address = places[index];
     }

@@ -15,7 +15,8 @@ namespace fusec {
 class PreparedWeights {
 public:
   /// Sets the address of each Prepared buffer in `addresses`. The code of the init block must be
-  /// loaded. What comes from a frozen input or a large constant is not shared. Throws OutOfMemory.
+  /// loaded. What comes from a frozen input, from a large constant or from no weight is not
+  /// shared. Throws OutOfMemory.
   PreparedWeights(const Plan &plan, const Parameters &parameters, const CodeTable &code,
                   std::span<const int64_t> sizes, std::span<void *> addresses);
 

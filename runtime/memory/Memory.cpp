@@ -137,6 +137,8 @@ LentMemory::LentMemory(const HostAllocator &allocator)
 
 LentMemory::~LentMemory() { lentAllocator = previous; }
 
+HostAllocator LentMemory::current() { return lentAllocator; }
+
 MemoryBlock::MemoryBlock(size_t bytes) : host(lentAllocator) {
   if (bytes <= PTRDIFF_MAX && host.allocate) {
     capacity = bytes;

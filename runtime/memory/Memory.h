@@ -15,6 +15,8 @@ struct HostAllocator {
   void *(*allocate)(void *context, size_t bytes) = nullptr;
   void (*deallocate)(void *context, void *memory, size_t bytes) = nullptr;
   void *context = nullptr;
+
+  bool operator==(const HostAllocator &) const = default;
 };
 
 /// While one exists, the blocks that this thread makes come from `allocator`.
@@ -24,6 +26,8 @@ public:
   ~LentMemory();
   LentMemory(const LentMemory &) = delete;
   LentMemory &operator=(const LentMemory &) = delete;
+
+  static HostAllocator current();
 
 private:
   HostAllocator previous;

@@ -1,5 +1,6 @@
 """Decoders whose `present` is tied to their `past`, and the example that chats with one."""
 
+import io
 import os
 import re
 import signal
@@ -7,6 +8,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from types import SimpleNamespace
 
 import fusec
 import numpy as np
@@ -241,6 +243,26 @@ def test_a_cache_of_fixed_size_is_overwritten_unless_it_is_also_an_untied_input(
     assert program(second, ones, [[-1]], zeros)[0].sum() == second.sum() == 9
 
 
+def test_branches_of_a_cache_of_fixed_size_keep_their_own_rows():
+    model = graph(
+        "present = ScatterND(past, places, new)  y = Neg(new)", more=", int64[n, 1] places"
+    )
+    program = fusec.compile(model, tie={"present": "past"})
+    prompt, _ = program(np.zeros((3, 3), np.float32), [[1] * 3], [[0]])
+    beams = [program(prompt, [[token] * 3], [[1]])[0] for token in (2, 3)]
+    assert np.shares_memory(prompt, beams[0])
+    assert [beam[:, 0].tolist() for beam in beams] == [[1, 2, 0], [1, 3, 0]]
+
+
+def test_a_cache_that_is_only_read_is_copied_once():
+    program = fusec.compile(
+        graph("present = Identity(past)  y = Neg(past)"), tie={"present": "past"}
+    )
+    first, _ = program(normal(0, 2, 3), normal(1, 1, 3))
+    later = [program(first, normal(1, 1, 3))[0] for _ in range(2)]
+    assert address(later) == address([first, first])
+
+
 @pytest.mark.parametrize(
     ("node", "kind"),
     [
@@ -324,6 +346,25 @@ def test_ties_are_names_and_for_the_cpu():
         fusec.compile(decoder(CONCAT), tie="present.*")
     with pytest.raises(fusec.Error, match="only on the CPU"):
         fusec.compile(decoder(CONCAT), "cuda-sim", tie=TIE)
+
+
+def test_the_example_prints_what_the_terminal_can_show(monkeypatch):
+    from examples.generate import __main__ as chat
+
+    monkeypatch.setattr(chat, "Chat", lambda *_: SimpleNamespace(answer=print))
+    monkeypatch.setattr(sys, "argv", ["generate", "café"])
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+    chat.main()
+    assert sys.stdout.buffer.getvalue() == b"caf?\n"
+
+
+def test_the_example_fetches_external_weights(monkeypatch):
+    from examples.generate.model import ModelFiles
+
+    fetched = []
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda _, n: fetched.append(n) or n)
+    assert str(ModelFiles("some/model").network()) == "onnx/model_q4.onnx"
+    assert fetched == ["onnx/model_q4.onnx", "onnx/model_q4.onnx_data"]
 
 
 CHAT = [sys.executable, "-m", "examples.generate"]

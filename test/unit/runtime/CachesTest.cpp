@@ -1,11 +1,9 @@
 // Plans with a tie. test_onnx_generation.py has whole decoders.
-#include "runtime/memory/Memory.h"
 #include "runtime/plan/PlanFormat.h"
+#include "test/unit/runtime/CountedMemory.h"
 #include "test/unit/runtime/PlanBuilder.h"
 
 #include <gtest/gtest.h>
-
-#include <cstdlib>
 
 namespace fusec::runtime_test {
 namespace {
@@ -34,24 +32,12 @@ Tensor step(const Executable &executable, const Tensor &past) {
 }
 
 TEST(RuntimeCaches, AllocateSeldomAndFreeAll) {
-  struct Counts {
-    int made = 0;
-    int live = 0;
-  } counts;
+  CountedMemory counts;
   Executable executable(deserializePlan(serialize(appendLength())), {}, 1);
   Tensor cache = tensorOf({});
   step(executable, cache);
   {
-    LentMemory memory({[](void *context, size_t bytes) {
-                         ++static_cast<Counts *>(context)->made;
-                         ++static_cast<Counts *>(context)->live;
-                         return std::malloc(bytes);
-                       },
-                       [](void *context, void *block, size_t) {
-                         --static_cast<Counts *>(context)->live;
-                         std::free(block);
-                       },
-                       &counts});
+    LentMemory memory(counts.allocator());
     for (int count = 0; count < 1000; ++count)
       cache = step(executable, cache);
   }
@@ -62,6 +48,22 @@ TEST(RuntimeCaches, AllocateSeldomAndFreeAll) {
   EXPECT_EQ(counts.made, 4);
   cache = {};
   EXPECT_EQ(counts.live, 0);
+}
+
+TEST(RuntimeCaches, StayWithTheirAllocator) {
+  Executable executable(appendLength(), {}, 1);
+  step(executable, tensorOf({}));
+  Tensor start = tensorOf({7});
+  CountedMemory counted;
+  Tensor cache;
+  {
+    LentMemory memory(counted.allocator());
+    cache = step(executable, start);
+  }
+  EXPECT_EQ(counted.live, 1);
+  cache = step(executable, cache);
+  EXPECT_EQ(counted.live, 0);
+  EXPECT_EQ(valuesOf(cache), (Values{7, 1, 2}));
 }
 
 TEST(RuntimeCaches, AFailedCallLeavesNoTrace) {

@@ -1,4 +1,5 @@
 #include "runtime/execution/Executable.h"
+#include "test/unit/runtime/CountedMemory.h"
 #include "test/unit/runtime/PlanBuilder.h"
 
 #include <gtest/gtest.h>
@@ -56,6 +57,25 @@ Plan preparedPlan() {
   b.plan.init().steps = {b.launch(addKernel, {weight, weight, staged}), Copy{staged, doubled}};
   b.plan.main().steps = {b.launch(addKernel, {x, doubled, b.output()})};
   return b.plan;
+}
+
+TEST(RuntimeExecutable, KeepsNoMemoryOfAnotherModel) {
+  Plan plan = preparedPlan();
+  Buffer &weight = *std::ranges::find(plan.buffers, "w", &Buffer::name);
+  weight.kind = Buffer::Kind::Constant;
+  weight.contents.resize(16);
+  weight.contents[0] = 3;
+  CountedMemory counted;
+  Executable second(plan, {}, 1);
+  {
+    Executable first(plan, {}, 1);
+    {
+      LentMemory memory(counted.allocator());
+      EXPECT_EQ(call(first, {{1, 2}}), (Values{7, 2}));
+    }
+    EXPECT_EQ(call(second, {{1, 2}}), (Values{7, 2}));
+  }
+  EXPECT_EQ(counted.live, 0);
 }
 
 TEST(RuntimeExecutable, ServesChangingSizes) {
