@@ -44,6 +44,21 @@ bool isStored(Value value) {
 
 Exprs mapOf(Value view) { return Exprs(view.getDefiningOp<ViewOp>().getMap().getResults()); }
 
+/// Whether iotas of one formula start afresh where each part does, as the shifts that take levels
+/// out of their bytes do.
+bool repeatsInEach(ArrayRef<Value> iotas, unsigned axis, const Ranges &ranges) {
+  Expr formula = iotas.front().getDefiningOp<IotaOp>().getExpr();
+  Expr start;
+  for (Value iota : iotas) {
+    Ranges domain = ranges.over(sizesOf(iota));
+    if (domain.simplify(formula.replaceVariable(axis, Expr::variable(axis) + start)) !=
+        domain.simplify(formula))
+      return false;
+    start = start + sizesOf(iota)[axis];
+  }
+  return true;
+}
+
 } // namespace
 
 ArrayRef<Location> joinedMatmuls(Location location) {
@@ -81,7 +96,7 @@ Value ColumnJoiner::joinAfresh(Parts parts, unsigned axis) {
     return applyOnce(parts, sizes, [&](Parts operands) { return join(operands, axis); });
   if (isa_and_present<ContractOp>(op))
     return joinMatmuls(parts, axis, sizes);
-  if (auto iota = dyn_cast_if_present<IotaOp>(op); iota && !iota.getExpr().uses(axis))
+  if (auto iota = dyn_cast_if_present<IotaOp>(op); iota && repeatsInEach(parts, axis, ranges))
     return builder.iota(sizes, iota.getExpr());
   if (Value view = isa_and_present<ViewOp>(op) ? joinViews(parts, axis, sizes) : nullptr)
     return view;
@@ -122,8 +137,8 @@ bool ColumnJoiner::movesAlike(Parts views, unsigned axis,
     }
     start = start + sizesOf(view)[axis];
     if (sourceAxis)
-      sourceStart[*sourceAxis] = sourceStart[*sourceAxis] +
-                                 sizesOf(view.getDefiningOp<ViewOp>().getSource())[*sourceAxis];
+      sourceStart[*sourceAxis] =
+          sourceStart[*sourceAxis] + sizesOf(view.getDefiningOp<ViewOp>().getSource())[*sourceAxis];
   }
   return true;
 }

@@ -24,6 +24,10 @@ using namespace mlir;
 namespace fusec {
 namespace {
 
+/// Convolutions have more axes, and read their windows fastest from a tensor of their own. Heads
+/// have more too, and a sibling with a single head must end where those with several do.
+constexpr size_t kMostAxes = 3;
+
 bool isRearrangement(Operation *op) {
   auto view = dyn_cast<ViewOp>(op);
   return view && product(sizesOf(view)) == product(sizesOf(view.getSource()));
@@ -31,9 +35,9 @@ bool isRearrangement(Operation *op) {
 
 /// Whether fusion would put ops that read `value` in its kernel, and so save a pass over it.
 bool hasEpilogue(Value value) {
-  // What keeps a value in memory, or takes it to a kernel of rows, which chooses before a matmul.
+  // What keeps a value in memory, or takes its ops to a kernel of rows or to a scatter.
   bool isStored = false;
-  bool meetsRows = false;
+  bool isTaken = false;
   bool onlyScales = true;
   // Each with whether an elementwise op lies on the way to it.
   llvm::SetVector<llvm::PointerIntPair<Value, 1, bool>> reached;
@@ -49,13 +53,13 @@ bool hasEpilogue(Value value) {
                       llvm::any_of(user->getOperands(), splatValue);
       } else {
         isStored |= !isComputed;
-        meetsRows |= isa<ReduceOp>(user);
+        isTaken |= isa<ReduceOp, ScatterOp>(user);
         // The next matmul can take one op as a prologue.
         onlyScales &= isa<ContractOp>(user);
       }
     }
   }
-  return !isStored && !meetsRows && !onlyScales;
+  return !isStored && !isTaken && !onlyScales;
 }
 
 /// Whether the caller gets the value, which would then be copied out of the merged one.
@@ -116,8 +120,6 @@ private:
 
   bool hasOwnWeights(ContractOp matmul) const {
     Equation letters = matmul.getLetters();
-    // Convolutions have more axes, and read their windows fastest from a tensor of their own.
-    constexpr size_t kMostAxes = 3;
     if (letters.result.empty() || letters.result.size() > kMostAxes ||
         letters.lhs.contains(letters.result.back()) || !isWeight(matmul.getRhs()) ||
         splatValue(matmul.getRhs()))
@@ -141,10 +143,10 @@ private:
     while (value.hasOneUse()) {
       Operation *user = *value.user_begin();
       auto view = dyn_cast<ViewOp>(user);
-      bool keepsColumns = view && isRearrangement(view) && !sizesOf(view).empty() &&
-                          sizesOf(view).back() == sizesOf(value).back() &&
-                          view.getMap().getResults().back() ==
-                              Expr::variable(view.getType().getRank() - 1);
+      bool keepsColumns =
+          view && isRearrangement(view) && !sizesOf(view).empty() &&
+          sizesOf(view).size() <= kMostAxes && sizesOf(view).back() == sizesOf(value).back() &&
+          view.getMap().getResults().back() == Expr::variable(view.getType().getRank() - 1);
       // Later passes look for an 8-bit result as it is written, with one scale.
       bool keepsWidth = isElementwise(user) && user->getNumResults() == 1 &&
                         !isa<arith::FPToSIOp, arith::FPToUIOp, arith::TruncIOp>(user) &&

@@ -1,6 +1,7 @@
 """Matmuls of one input, which merge whatever the format of their weights."""
 
 import fusec
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -29,6 +30,14 @@ def dequantized(name, width, random):
     return f"{name}f = DequantizeLinear({{w}}, {{s}}, {{z}})  {{y}} = MatMul(x, {name}f)", weights
 
 
+def nibbles(name, width, random):
+    """As ONNX Runtime's quantiser writes QDQ: neighbouring columns share a byte."""
+    weights = {"w": random.integers(-8, 8, (DEPTH, width)).astype(ml_dtypes.int4)}
+    weights["s"] = np.float32(random.uniform(0.1, 0.2, (4, width)))
+    nodes = f"{name}f = DequantizeLinear<axis = 0, block_size = 16>({{w}}, {{s}})"
+    return f"{nodes}  {{y}} = MatMul(x, {name}f)", weights
+
+
 def dynamic(name, width, random):
     # ONNX Runtime's sums saturate on AVX2 for larger weights.
     weights = {"w": random.integers(-60, 60, (DEPTH, width), np.int8)}
@@ -55,7 +64,8 @@ def siblings(forms, widths):
         nodes.append(text.format(y=name, **{key: name + key for key in weights}))
         stored |= {name + key: np.asarray(value) for key, value in weights.items()}
     body = "\n".join([*nodes, "y = Concat<axis = 1>(v, q, k)"])
-    model = onnx.load_from_string(parse(f"(float[n, {DEPTH}] x) => (float[n, m] y) {{ {body} }}"))
+    text = f"(float[n, {DEPTH}] x) => (float[n, m] y) {{ {body} }}"
+    model = onnx.load_from_string(parse(text, opset=21))
     model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
     model.graph.initializer.extend(onnx.numpy_helper.from_array(v, k) for k, v in stored.items())
     return model.SerializeToString()
@@ -78,6 +88,32 @@ def check(model, count):
 @pytest.mark.parametrize("form", [plain, gemm, dequantized, dynamic, four_bits])
 def test_like_siblings_merge(form, widths):
     check(siblings([form] * 3, widths), 1)
+
+
+@pytest.mark.parametrize(("widths", "count"), [((64, 34, 32), 1), ((33, 32, 34), 2)])
+def test_siblings_of_packed_columns_merge_at_whole_bytes(widths, count):
+    check(siblings([nibbles] * 3, widths), count)
+
+
+@pytest.mark.parametrize(("kind", "heads"), [("float", 1), ("float16", 2)])
+def test_values_that_go_to_a_tied_cache_merge(kind, heads):
+    ports = f"{kind}[b, n, 32] x, {kind}[b, {heads}, p, 8] past"
+    text = f"""({ports}) => ({kind}[] y, {kind}[] present)
+    <int64[4] split = {{0, 0, {heads}, 8}}> {{
+        q = MatMul(x, wq)  v = MatMul(x, wv)  y = Softmax(q)
+        v4 = Reshape(v, split)  vt = Transpose<perm = [0, 2, 1, 3]>(v4)
+        present = Concat<axis = 2>(past, vt)
+    }}"""
+    random, dtype = np.random.default_rng(0), np.float32 if kind == "float" else np.float16
+    sizes = {"wq": (32, 48), "wv": (32, 8 * heads), "x": (2, 3, 32), "past": (2, heads, 4, 8)}
+    feed = {name: random.normal(0, 0.3, own).astype(dtype) for name, own in sizes.items()}
+    model = onnx.load_from_string(parse(text))
+    model.graph.initializer.extend(
+        onnx.numpy_helper.from_array(feed.pop(n), n) for n in ("wq", "wv")
+    )
+    program = fusec.compile(model.SerializeToString(), tie={"present": "past"})
+    assert matmuls(program) == 1
+    assert_same(program(**feed), run_reference(model.SerializeToString(), feed), 2e-3, 1e-3)
 
 
 def test_unlike_siblings_stay_apart():
