@@ -43,6 +43,7 @@ TEST(RandomGraphs, MatchTheInterpreterWithOperandsInBf16) {
 TEST(RandomGraphs, StencilsMatchTheInterpreterAndNativeKernels) {
   auto throughHalide = [](uint64_t seed) {
     Options options = optionsFor(seed);
+    options.cpu = optionsFor(seed % 3).cpu;
     options.fuse = true;
     options.stencils = Options::Stencils::All;
     return options;
