@@ -1,5 +1,6 @@
 #include "passes/quantization/IntegerProducts.h"
 
+#include "dialects/fuse/SmallFactors.h"
 #include "passes/common/GraphUtils.h"
 #include "passes/quantization/Dequantized.h"
 
@@ -40,7 +41,8 @@ public:
     if (!match(lhs) || !match(rhs) || !isAllowed())
       return nullptr;
     auto contract = dyn_cast<ContractOp>(op);
-    Value sums = contract ? multiplyLevels(contract, signs) : reduceProducts(cast<ReduceOp>(op));
+    Value sums =
+        contract ? multiplyLevels(contract, signs) : reduceProducts(cast<ReduceOp>(op), signs);
     if (!isa<FloatType>(type))
       return sums;
     Value scale;
@@ -123,14 +125,18 @@ private:
   }
 
   /// Without tiles, as in a depthwise convolution. The weights lose their zero point first.
-  Value reduceProducts(ReduceOp reduce) {
+  Value reduceProducts(ReduceOp reduce, Signs signs) {
     auto [activations, weights] = byRole();
+    if (signs == Signs::Mixed && weights.isWeights && !activations.parts.isUnsigned)
+      match(activations, /*flipsSign=*/true);
     Value steps = widened(weights.parts.levels, weights);
     if (weights.parts.zeroPoint)
       steps = b.make<arith::SubIOp>(
           steps,
           weights.parts.zeroPoint->build(b, sizesOf(steps), identityIndex(weights.places.size())));
     Value terms = b.make<arith::MulIOp>(widened(activations.parts.levels, activations), steps);
+    if (activations.parts.isUnsigned && weights.parts.zeroPointFits)
+      terms.getDefiningOp()->setAttr(kSmallFactorsAttr, b.getUnitAttr());
     return withoutZeroPointOf(activations, weights,
                               b.reduce(Combiner::Sum, terms, reduce.getAxes()));
   }

@@ -205,10 +205,13 @@ std::optional<unsigned> findAxisToUnroll(const StagedKernel &kernel) {
   };
   for (unsigned axis : llvm::reverse(llvm::seq(candidates))) {
     const Expr &extent = kernel.extent(axis);
-    if (!isTiny(extent) || extent == 1 ||
-        std::ssize(kernel.nodes) * extent.constantTerm() > kMaxUnrolledNodes)
+    constexpr int64_t kWidestWindow = 7;
+    int64_t count = extent.asConstant().value_or(0);
+    if (count < 2 || count > kWidestWindow || std::ssize(kernel.nodes) * count > kMaxUnrolledNodes)
       continue;
-    if (sweepsBytes(axis) || llvm::any_of(kernel.accesses(), [&](const Expr &offset) {
+    if (sweepsBytes(axis))
+      return axis;
+    if (isTiny(extent) && llvm::any_of(kernel.accesses(), [&](const Expr &offset) {
           std::optional<Expr> stride = offset.strideAlong(axis);
           return stride && isTiny(*stride) && offset.replaceVariable(axis, 0).hasVariables();
         }))

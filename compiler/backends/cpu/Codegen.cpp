@@ -6,6 +6,7 @@
 #include "compiler/backends/cpu/Emit.h"
 #include "compiler/backends/cpu/Link.h"
 #include "compiler/backends/cpu/TernaryLogic.h"
+#include "dialects/fuse/SmallFactors.h"
 #include "passes/common/Passes.h"
 #include "passes/schedule/cpu/MicroKernel.h"
 #include "passes/schedule/cpu/PackedSchedule.h"
@@ -136,6 +137,11 @@ Features featuresOf(const KernelRecipe &recipe, const Target &target) {
     return target.levelFeatures() | byteProductFeatures(target.microKernelFeatures());
   auto matmul = dyn_cast<CpuMatmulAttr>(recipe.schedule);
   Features needs = matmul ? microKernelOf(matmul).needs : Features();
+  // With VNNI, LLVM joins such a product and its sum in one instruction.
+  if (llvm::any_of(recipe.kernel->nodes,
+                   [](const Node &node) { return node.op && node.op->hasAttr(kSmallFactorsAttr); }))
+    needs = needs | (byteProductFeatures(target.features) &
+                     Features{Feature::Avx512Vnni, Feature::AvxVnni});
   return target.levelFeatures() | (target.features & needs);
 }
 

@@ -163,10 +163,15 @@ Value bytesAsPairs(CodeBuilder &builder, Value words, bool odd, bool isUnsigned)
                      builder.getI32Type());
 }
 
+Value multiplyPairs(CodeBuilder &builder, Features features, Value a, Value b) {
+  const Instruction *toWords = find(kPairsToWords, features, a);
+  return toWords ? apply(builder, *toWords, builder.getI32Type(), {}, builder.getI16Type(), a, b)
+                 : nullptr;
+}
+
 Value addPairProducts(CodeBuilder &builder, Features features, Value sums, Value a, Value b) {
-  if (const Instruction *toWords = find(kPairsToWords, features, sums))
-    return builder.add(
-        sums, apply(builder, *toWords, builder.getI32Type(), {}, builder.getI16Type(), a, b));
+  if (Value products = multiplyPairs(builder, features, a, b))
+    return builder.add(sums, products);
   for (unsigned first : {0, 16})
     sums = builder.add(sums, builder.mul(field(builder, a, first, 16, /*isUnsigned=*/false),
                                          field(builder, b, first, 16, /*isUnsigned=*/false)));

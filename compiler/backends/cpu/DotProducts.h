@@ -33,6 +33,8 @@ mlir::Value addByteProducts(CodeBuilder &builder, Features features, mlir::Value
 
 /// Bytes 0 and 2 of each lane, or with `odd` 1 and 3, widened to a pair of i16.
 mlir::Value bytesAsPairs(CodeBuilder &builder, mlir::Value words, bool odd, bool isUnsigned);
+/// The sum of the two products of the i16 in each lane. Null if no instruction gives that.
+mlir::Value multiplyPairs(CodeBuilder &builder, Features features, mlir::Value a, mlir::Value b);
 /// Adds to each i32 sum the two products of the i16 in its lane.
 mlir::Value addPairProducts(CodeBuilder &builder, Features features, mlir::Value sums,
                             mlir::Value a, mlir::Value b);

@@ -1,6 +1,8 @@
 #include "compiler/backends/cpu/Scope.h"
 
 #include "compiler/backends/common/NodeOps.h"
+#include "compiler/backends/cpu/DotProducts.h"
+#include "dialects/fuse/SmallFactors.h"
 #include "passes/math/Hints.h"
 #include "passes/stages/Signs.h"
 
@@ -9,8 +11,8 @@ using namespace mlir;
 namespace fusec {
 
 Scope::Scope(const KernelArguments &arguments)
-    : builder(arguments.builder), kernel(arguments.kernel), here(arguments),
-      values(kernel.nodes.size()) {}
+    : builder(arguments.builder), kernel(arguments.kernel), target(arguments.target),
+      here(arguments), values(kernel.nodes.size()) {}
 
 Scope Scope::at(unsigned axis, Value position) const {
   Scope inner = *this;
@@ -124,6 +126,12 @@ Value Scope::emitCompute(NodeId id, const Node &node) {
     reportFault(id, builder.compare(LLVM::ICmpPredicate::eq, values[node.operands[1]], zero),
                 builder.index(0));
   }
+  if (unsigned lanes = here.lanesOf(node);
+      lanes > 1 && node.kind == Node::Kind::Compute && node.op->hasAttr(kSmallFactorsAttr))
+    if (Value product = multiplyPairs(builder, target.levelFeatures(),
+                                      builder.splat(values[node.operands[0]], lanes),
+                                      builder.splat(values[node.operands[1]], lanes)))
+      return product;
   Value result = emitArithmetic(
       builder, node,
       llvm::map_to_vector(node.operands, [&](NodeId input) { return values[input]; }));

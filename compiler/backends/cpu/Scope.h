@@ -58,6 +58,7 @@ private:
 
   CodeBuilder &builder;
   const StagedKernel &kernel;
+  const Target &target;
   Position here;
   Values values;
 };

@@ -145,6 +145,7 @@ CONVOLUTIONS = {
     "winograd's": (32, (32, 32, 3, 3), {"pads": (1, 1, 1, 1)}),
     "pointwise": (13, (19, 13, 1, 1), {"strides": (2, 1)}),
     "grouped": (10, (14, 5, 3, 2), {"group": 2, "dilations": (1, 2), "pads": (1, 0, 2, 1)}),
+    "wide depthwise": (40, (40, 1, 5, 5), {"group": 40, "pads": (2, 2, 2, 2)}),
     "depthwise": (19, (19, 1, 3, 3), {"group": 19, "pads": (1, 1, 1, 1)}),
     "multiplier": (6, (12, 1, 3, 3), {"group": 6, "strides": (2, 2), "pads": (0, 0, 1, 1)}),
 }
