@@ -1,5 +1,6 @@
-/* Prints the bytes a second at which some threads read one buffer again and again, by the fastest of
- * several ways. read_rate.py builds it, and passes the size of the buffer and the count of threads. */
+/* Prints the bytes a second at which some threads read one buffer again and again, by the fastest
+ * of several ways. read_rate.py builds it, and passes the size of the buffer and the count of
+ * threads. */
 #define _GNU_SOURCE
 #include <pthread.h>
 #include <stdint.h>

@@ -50,7 +50,7 @@ def read_messages() -> Iterator[str]:
     if isinstance(sys.stdin, io.TextIOWrapper):
         sys.stdin.reconfigure(errors="replace")
     with suppress(EOFError):
-        while True:
+        while sys.stdin:
             if line := input("> " if sys.stdin.isatty() else "").strip():
                 yield line
 

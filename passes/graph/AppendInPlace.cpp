@@ -65,9 +65,11 @@ std::variant<Growth, std::string> findGrowth(Value result, BlockArgument past,
     return "their element types differ";
   Growth growth{stripCopies(result, ranges)};
   Value base = growth.present;
-  if ((growth.scatter = base.getDefiningOp<ScatterOp>()))
+  growth.scatter = base.getDefiningOp<ScatterOp>();
+  if (growth.scatter)
     base = stripCopies(growth.scatter.getDest(), ranges);
-  if ((growth.concat = base.getDefiningOp<ConcatOp>()))
+  growth.concat = base.getDefiningOp<ConcatOp>();
+  if (growth.concat)
     base = stripCopies(growth.concat.getInputs().front(), ranges);
   if (base != past) {
     Operation *other = base.getDefiningOp();

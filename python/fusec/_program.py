@@ -171,6 +171,7 @@ def dry_run(
     threads: int = 0,
     fuse: bool = True,
     disable: str = "",
+    tie: Mapping[str, str] | None = None,
     name: Path = "<memory>",
 ) -> dict[str, Any]:
     """The kernels, peak memory and traffic of a call, with no device and no weights read.
@@ -189,6 +190,7 @@ def dry_run(
         threads=threads,
         fuse=bool(fuse),
         disable=disable,
+        **_tie_options(tie),
     )
     fill: dict[str, object] = {f"dim.{key}": size for key, size in (dims or {}).items()}
     for key, values in (assume or {}).items():

@@ -194,7 +194,8 @@ void Frame::prefetchAfter(const BoundBlock &block, size_t number) {
     return;
   const Dispatch &next = block.dispatches[number + 1];
   for (const void *part : std::initializer_list<const void *>{
-           next.phases.data(), next.buffers.data(), next.sizes.data(), next.arguments.data()})
+           static_cast<const void *>(next.phases.data()), next.buffers.data(), next.sizes.data(),
+           static_cast<const void *>(next.arguments.data())})
     __builtin_prefetch(part);
   const auto *later = reinterpret_cast<const std::byte *>(&next + 1);
   for (size_t offset = 0; offset < sizeof(Dispatch); offset += MemoryBlock::alignment)

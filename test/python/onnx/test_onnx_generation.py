@@ -191,7 +191,9 @@ def test_reports_know_of_ties(form):
     feed |= {"past.v": normal(2, 2, 2, 6, 16)}
     feed |= {"mask": np.ones((2, 7), np.int64)} if form == GROUPED else {}
     assert tied(form).verify(**feed)["passed"]
-    assert tied(form).dry_run(**feed)["kernels"]
+    sizes = {"b": 2, "n": 1, "p": 6} | ({"t": 7} if form == GROUPED else {})
+    planned = fusec.dry_run(decoder(form), dims=sizes, tie=TIE)["kernels"]
+    assert planned and planned == tied(form).dry_run(**feed)["kernels"]
     report = tied(form).explain(**feed)
     assert [port.get("tied_to") for port in report["outputs"]] == [None, "past.k", "past.v"]
     assert report["copies"] == 0
