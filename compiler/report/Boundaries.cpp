@@ -84,6 +84,12 @@ std::string_view remedyFor(Reason reason, KernelOp producer) {
     return "keep only elementwise ops beside the scan";
   case SharedScatter:
     return "apply the later ops to the updates, before the scatter";
+  case SharedSort:
+    return "none within one kernel, since a sort reads its whole row first";
+  case SizeFromData:
+    return "none, unless the size can follow from the sizes of the inputs";
+  case ControlFlow:
+    return "move the op into the branch or the loop, or out of it";
   case FewRows:
     return "give the call more rows";
   case TooManyOps:

@@ -7,6 +7,7 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -41,6 +42,8 @@ struct Options {
   FusionSwitches disabled;
   /// The name of an output, and that of the input which it extends in place. Both may hold `*`.
   std::map<std::string, std::string> ties;
+  /// Makes a model's random numbers repeatable, call by call.
+  std::optional<uint64_t> seed;
   /// The model has no weights and the device may be absent, so the program is only for reports.
   bool dryRun = false;
   /// Which chains of stencils become one kernel on the CPU, through Halide.

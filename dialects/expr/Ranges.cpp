@@ -24,7 +24,7 @@ public:
     if (expr.overflowed() || --budget < 0)
       return false;
     llvm::SmallVector<AtomRef> atoms = topAtoms(expr);
-    llvm::sort(atoms, [](const AtomRef &a, const AtomRef &b) { return rank(a) > rank(b); });
+    llvm::sort(atoms, [&](const AtomRef &a, const AtomRef &b) { return rank(a) > rank(b); });
     for (const AtomRef &atom : atoms) {
       Isolated parts = isolate(expr, *atom);
       if (prove(parts.coefficient))
@@ -45,7 +45,9 @@ private:
   }
 
   /// An atom goes before those that its bounds may mention, so that they can cancel.
-  static std::pair<int, unsigned> rank(const AtomRef &atom) {
+  std::pair<int, unsigned> rank(const AtomRef &atom) const {
+    if (atom->kind == Atom::Kind::Symbol)
+      return {0, ranges.limitOf(atom->name) ? 1 : 0};
     if (!atom->isBinary())
       return {atom->kind == Atom::Kind::Variable ? 2 : 0, 0};
     bool varies = atom->lhs.hasVariables() || atom->rhs.hasVariables();
@@ -84,7 +86,8 @@ private:
       return proveAt(ranges.extent(atom.id) - 1, parts);
     case Atom::Kind::Symbol: {
       std::optional<int64_t> upper = ranges.bounds(atom.name).upper;
-      return upper && proveAt(*upper, parts);
+      const Expr *limit = ranges.limitOf(atom.name);
+      return (upper && proveAt(*upper, parts)) || (limit && proveAt(*limit - 1, parts));
     }
     case Atom::Kind::FloorDiv:
       return proveScaled(atom.lhs, atom.rhs, parts) ||
@@ -149,7 +152,7 @@ double typicalAtom(const Ranges &ranges, const Atom &atom) {
 } // namespace
 
 llvm::hash_code hash_value(const SymbolBounds &bounds) {
-  return llvm::hash_combine(bounds.name, bounds.lower, bounds.upper);
+  return llvm::hash_combine(bounds.name, bounds.lower, bounds.upper, bounds.limit);
 }
 
 Ranges::Ranges(llvm::ArrayRef<SymbolBounds> declared) {
@@ -176,6 +179,14 @@ SymbolBounds Ranges::bounds(llvm::StringRef symbol) const {
     if (auto found = symbols->find(std::string_view(symbol)); found != symbols->end())
       return found->second;
   return {symbol.str()};
+}
+
+const Expr *Ranges::limitOf(llvm::StringRef symbol) const {
+  if (symbols)
+    if (auto found = symbols->find(std::string_view(symbol)); found != symbols->end())
+      if (const std::optional<Expr> &limit = found->second.limit)
+        return &*limit;
+  return nullptr;
 }
 
 bool Ranges::provesNonNegative(const Expr &expr) const { return Prover(*this).prove(expr); }

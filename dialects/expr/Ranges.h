@@ -13,6 +13,8 @@ struct SymbolBounds {
   std::string name;
   int64_t lower = 0;
   std::optional<int64_t> upper;
+  /// What it stays below, in terms of other symbols.
+  std::optional<Expr> limit;
 
   bool operator==(const SymbolBounds &) const = default;
 };
@@ -33,6 +35,8 @@ public:
   const Expr &extent(unsigned variable) const { return extents[variable]; }
   unsigned variableCount() const { return extents.size(); }
   SymbolBounds bounds(llvm::StringRef symbol) const;
+  /// Null if it has none.
+  const Expr *limitOf(llvm::StringRef symbol) const;
 
   bool provesNonNegative(const Expr &expr) const;
   bool proves(const Condition &condition) const;

@@ -1,5 +1,6 @@
 #include "dialects/fuse/Fuse.h"
 
+#include "dialects/fuse/ControlOps.h"
 #include "dialects/fuse/Extends.h"
 #include "dialects/fuse/HostOps.h"
 #include "dialects/fuse/KeepPacked.h"
@@ -51,6 +52,10 @@ void FuseDialect::initialize() {
   addOperations<
 #define GET_OP_LIST
 #include "dialects/fuse/FuseOps.cpp.inc"
+      >();
+  addOperations<
+#define GET_OP_LIST
+#include "dialects/fuse/ControlOps.cpp.inc"
       >();
   addOperations<
 #define GET_OP_LIST

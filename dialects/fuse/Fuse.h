@@ -18,6 +18,9 @@
 
 namespace fusec {
 
+class IfOp;
+class LoopOp;
+
 /// How an attribute holds elements with destructors, which the context's allocator would not run.
 template <typename T>
 struct OwnedArray : std::vector<T> {

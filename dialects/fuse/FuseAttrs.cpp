@@ -169,7 +169,9 @@ Attribute SymbolsAttr::parse(AsmParser &parser, Type) {
     if (parser.parseKeywordOrString(&symbol.name) ||
         (succeeded(parser.parseOptionalKeyword("from")) && parser.parseInteger(symbol.lower)) ||
         (succeeded(parser.parseOptionalKeyword("to")) &&
-         parser.parseInteger(symbol.upper.emplace())))
+         parser.parseInteger(symbol.upper.emplace())) ||
+        (succeeded(parser.parseOptionalKeyword("below")) &&
+         parseExpr(parser, symbol.limit.emplace())))
       return failure();
     if (symbol.lower < 0 || symbol.upper.value_or(symbol.lower) < symbol.lower)
       return parser.emitError(location, "the bounds of '")
@@ -190,6 +192,8 @@ void SymbolsAttr::print(AsmPrinter &printer) const {
       os << " from " << symbol.lower;
     if (symbol.upper)
       os << " to " << *symbol.upper;
+    if (symbol.limit)
+      os << " below " << *symbol.limit;
   });
   os << '>';
 }

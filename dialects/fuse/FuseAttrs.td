@@ -33,7 +33,7 @@ def Fuse_ConditionAttr : Fuse_Attr<"Condition", "condition"> {
 }
 
 def Fuse_SymbolsAttr : Fuse_Attr<"Symbols", "symbols"> {
-  let summary = "Size symbols with inclusive bounds: `#fuse.symbols<n, seq from 1 to 512>`";
+  let summary = "Size symbols with their bounds: `#fuse.symbols<n, seq from 1 to 512, t below n>`";
   let parameters = (ins Fuse_OwnedArray<"::fusec::SymbolBounds">:$symbols);
 }
 
@@ -70,7 +70,10 @@ def Fuse_Reason : I32Enum<"Reason", "why ops do not share a kernel", [
   I32EnumCase<"UnknownOp", 19, "unknown_op">,
   I32EnumCase<"StoreInsideMatmul", 20, "store_inside_matmul">,
   I32EnumCase<"StencilGainsLittle", 21, "stencil_gains_little">,
-  I32EnumCase<"Unknown", 22, "unknown">
+  I32EnumCase<"Unknown", 22, "unknown">,
+  I32EnumCase<"SharedSort", 23, "shared_sort">,
+  I32EnumCase<"SizeFromData", 24, "size_from_data">,
+  I32EnumCase<"ControlFlow", 25, "control_flow">
 ]> {
   let cppNamespace = "::fusec";
 }

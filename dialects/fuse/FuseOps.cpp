@@ -1,5 +1,5 @@
 // The verifiers. A bare `?` passes here, and is checked again once size inference has named it.
-#include "dialects/fuse/Fuse.h"
+#include "dialects/fuse/ControlOps.h"
 #include "dialects/fuse/FuseAttrs.h"
 #include "dialects/fuse/Schedules.h"
 
@@ -123,6 +123,17 @@ LogicalResult ScanOp::verify() {
     return emitOpError("axis must lie below the rank, ")
            << getType().getRank() << ", got " << getAxisAttr().getInt();
   return verifyCombiner(*this, getCombiner());
+}
+
+LogicalResult SortOp::verify() {
+  SmallVector<Size> sizes = knownSizes(getInput().getType());
+  if (getAxis() >= sizes.size())
+    return emitOpError("axis must lie below the rank, ")
+           << sizes.size() << ", got " << getAxisAttr().getInt();
+  if (getIsUnsigned() && isa<FloatType>(elementTypeOf(getInput())))
+    return emitOpError("'unsigned' is for integers");
+  sizes[getAxis()] = std::nullopt;
+  return verifyResultSizes(*this, sizes);
 }
 
 LogicalResult ContractOp::verify() {

@@ -84,6 +84,26 @@ def Fuse_ScanOp : Fuse_Op<"scan", [Pure, AllTypesMatch<["input", "result"]>]> {
   let assemblyFormat = "$combiner $input ` ` `[` $axis `]` attr-dict `:` type($input)";
 }
 
+def Fuse_SortOp : Fuse_Op<"sort", [Pure]> {
+  let summary = "The positions of the elements along an axis, in order of their values";
+  let description = [{
+    Equal elements keep their order, also with `descending`. -0 equals +0, and every NaN is equal,
+    and greater than any number. A result that is shorter along the axis has the first positions;
+    it must not be longer. A gather gives the sorted values.
+
+    ```mlir
+    %best = fuse.sort descending %x [1] : tensor<2x900xf32> -> tensor<2x5xi64>
+    ```
+  }];
+  let arguments = (ins AnyRankedTensor:$input, I64Attr:$axis, UnitAttr:$descending,
+                       UnitAttr:$isUnsigned);
+  let results = (outs Fuse_IndexTensor:$result);
+  let assemblyFormat = [{
+    (`descending` $descending^)? (`unsigned` $isUnsigned^)? $input ` ` `[` $axis `]` attr-dict `:`
+    type($input) `->` type($result)
+  }];
+}
+
 def Fuse_ContractOp : Fuse_OpStoredByName<"contract", [Pure]> {
   let summary = "A sum of products: matmul and einsum";
   let description = [{
@@ -195,11 +215,27 @@ def Fuse_ParameterOp : Fuse_Op<"parameter", [Pure]> {
   let hasVerifier = 0;
 }
 
+def Fuse_SeedOp : Fuse_Op<"seed", [Pure]> {
+  let summary = "A number that is new in each call";
+  let description = [{
+    Random numbers are functions of it. It has one value throughout a call. The option `seed` makes
+    its values repeatable.
+
+    ```mlir
+    %seed = fuse.seed : tensor<i64>
+    ```
+  }];
+  let results = (outs 0DTensorOf<[I64]>:$result);
+  let assemblyFormat = "attr-dict `:` type($result)";
+  let hasVerifier = 0;
+}
+
 def Fuse_RequireOp : Fuse_Op<"require"> {
   let summary = "Record an assumption about sizes";
   let description = [{
-    It is checked before anything runs. Where it fails, a front end that made the assumption imports
-    the model again for those sizes; otherwise the message is the error.
+    It is checked as soon as it is sure to be reached and its sizes are known, which as a rule is
+    before anything runs. Where it fails, a front end that made the assumption imports the model
+    again for those sizes; otherwise the message is the error.
 
     ```mlir
     fuse.require n le 512, "the position table has 512 rows"
@@ -269,8 +305,9 @@ def Fuse_ChainOp : Fuse_Op<"chain", [Pure, IsolatedFromAbove, SingleBlock]> {
   let hasRegionVerifier = 1;
 }
 
-def Fuse_YieldOp : Fuse_Op<"yield", [Pure, Terminator, ParentOneOf<["KernelOp", "ChainOp"]>]> {
-  let summary = "The results of a kernel or a chain";
+def Fuse_YieldOp : Fuse_Op<"yield", [Pure, Terminator,
+                                     ParentOneOf<["KernelOp", "ChainOp", "IfOp", "LoopOp"]>]> {
+  let summary = "The results of a kernel, a chain, a branch or a step of a loop";
   let arguments = (ins Variadic<AnyRankedTensor>:$values);
   let assemblyFormat = "$values attr-dict `:` type($values)";
   let hasVerifier = 0;

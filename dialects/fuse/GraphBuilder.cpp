@@ -86,6 +86,13 @@ Value GraphBuilder::reduce(Combiner combiner, Value input, ArrayRef<int64_t> axe
   return keepAxes ? view(result, withUnits, keptIndex) : result;
 }
 
+Value GraphBuilder::sort(Value input, int64_t axis, const Expr &count, bool descending,
+                         bool isUnsigned) {
+  Exprs sizes = sizesOf(input);
+  sizes[axis] = count;
+  return make<SortOp>(tensorType(sizes, getI64Type()), input, axis, descending, isUnsigned);
+}
+
 Value GraphBuilder::contract(StringRef equation, Value lhs, Value rhs) {
   Equation letters = Equation::split(equation);
   Exprs sizes;

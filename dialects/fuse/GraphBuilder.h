@@ -44,6 +44,9 @@ public:
   mlir::Value scan(Combiner combiner, mlir::Value input, int64_t axis) {
     return make<ScanOp>(input.getType(), combiner, input, axis);
   }
+  /// The first `count` positions along `axis`, in order of their elements.
+  mlir::Value sort(mlir::Value input, int64_t axis, const Expr &count, bool descending,
+                   bool isUnsigned = false);
   mlir::Value contract(llvm::StringRef equation, mlir::Value lhs, mlir::Value rhs);
   mlir::Value concat(int64_t axis, mlir::ValueRange inputs);
   mlir::Value gather(mlir::Value source, mlir::ValueRange indices, bool wrap);
