@@ -4,6 +4,7 @@
 #include "passes/graph/AppendInPlace.h"
 #include "passes/graph/GroupHeads.h"
 #include "passes/graph/MergeSiblings.h"
+#include "passes/graph/RegionPasses.h"
 #include "passes/precision/Bf16.h"
 #include "passes/quantization/QuantizedPass.h"
 #include "passes/schedule/cuda/Schedule.h"
@@ -27,11 +28,14 @@ void registerPasses() {
   mlir::registerPass(createAppendInPlacePass);
   mlir::registerPass(createApplyStridesPass);
   mlir::registerPass(createSimplifyPass);
+  mlir::registerPass(createMoveWorkPass);
+  mlir::registerPass(createLocalizePass);
   mlir::registerPass(createGroupHeadsPass);
   mlir::registerPass(createMergeSiblingsPass);
   mlir::registerPass([] { return quantization::createQuantizedPass(); });
   mlir::registerPass([] { return createPackWeightsPass(); });
   mlir::registerPass([] { return createFuseKernelsPass(); });
+  mlir::registerPass(createHoistKernelsPass);
   mlir::registerPass([] { return createFuseStencilsPass(); });
   mlir::registerPass(createPrintStagesPass);
   mlir::registerPass([] { return createScheduleKernelsPass(); });

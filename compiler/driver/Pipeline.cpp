@@ -9,6 +9,8 @@
 #include "passes/graph/AppendInPlace.h"
 #include "passes/graph/GroupHeads.h"
 #include "passes/graph/MergeSiblings.h"
+#include "passes/graph/RegionPasses.h"
+#include "passes/graph/SymbolScopes.h"
 #include "passes/precision/Bf16.h"
 #include "passes/schedule/common/Variants.h"
 #include "runtime/support/Error.h"
@@ -52,6 +54,9 @@ std::vector<PlannedStep> stepsFor(const Backend &backend, const Options &options
   add(PipelineStep::Strided, createAppendInPlacePass());
   add(PipelineStep::Strided, createApplyStridesPass());
   add(PipelineStep::Simplified, createSimplifyPass());
+  add(PipelineStep::Simplified, createMoveWorkPass());
+  // From here until fuse-hoist-kernels, each block has the work on the weights that it uses.
+  add(PipelineStep::Simplified, createLocalizePass());
   // Only packing, which is the CPU's, lets merged weights take the place of the stored ones.
   if (options.target == DeviceKind::Cpu && options.fuse &&
       switches.allow(FusionKind::SiblingMatmul)) {
@@ -67,6 +72,7 @@ std::vector<PlannedStep> stepsFor(const Backend &backend, const Options &options
   if (switches.allow(FusionKind::Pack))
     add(PipelineStep::Packed, backend.createPackPass());
   add(PipelineStep::Fused, createFuseKernelsPass(options.fuse, backend.costModel(), switches, log));
+  add(PipelineStep::Fused, createHoistKernelsPass());
   if (switches.allow(FusionKind::Stencil))
     add(PipelineStep::Stencils, backend.createStencilPass());
   add(PipelineStep::Scheduled, backend.createSchedulePass());
@@ -125,7 +131,7 @@ LogicalResult run(std::unique_ptr<Pass> pass, func::FuncOp function) {
 }
 
 LogicalResult verifyAndParseAgain(func::FuncOp function) {
-  return success(succeeded(verify(function)) &&
+  return success(succeeded(verify(function)) && succeeded(verifySymbolScopes(function)) &&
                  parseSourceString<ModuleOp>(printWithLocations(function), function.getContext()));
 }
 

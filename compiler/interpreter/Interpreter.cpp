@@ -1,7 +1,7 @@
 #include "compiler/interpreter/Interpreter.h"
 
 #include "compiler/interpreter/Ops.h"
-#include "dialects/fuse/Fuse.h"
+#include "passes/common/Symbols.h"
 #include "runtime/memory/WeightFile.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/Interrupt.h"
@@ -62,50 +62,60 @@ bool holds(const Condition &condition, const Symbols &symbols) {
   llvm_unreachable("unknown relation");
 }
 
+Bounded forgotten(const Bounded &tensor) {
+  Bounded copy = tensor.clone();
+  for (int64_t position = 0, count = copy.count(); position < count; ++position)
+    copy.forget(position);
+  return copy;
+}
+
+Bounded stack(ArrayRef<Bounded> parts, DType type, const Sizes &sizes) {
+  Bounded result(type, sizes);
+  auto positions = llvm::to_vector(llvm::seq<int64_t>(parts.empty() ? 0 : parts.front().count()));
+  for (auto [step, part] : llvm::enumerate(parts))
+    result.copyFrom(static_cast<int64_t>(step * positions.size()), part, positions);
+  return result;
+}
+
+[[noreturn]] void failAt(Operation *op, std::string_view message) {
+  fail("{}: {}", describe(op->getLoc()), message);
+}
+
 class Interpreter {
 public:
-  explicit Interpreter(const Environment &environment) : environment(environment) {}
+  explicit Interpreter(const Environment &environment)
+      : environment(environment), course{environment.symbols} {}
 
-  Values run(Block &body, const Values &arguments) {
-    DenseMap<Value, Operation *> lastUser;
-    for (Operation &op : body)
-      for (Value operand : op.getOperands())
-        lastUser[operand] = &op;
-
-    DenseMap<Value, Bounded> live;
-    auto define = [&](ValueRange names, const Values &values) {
-      for (auto [name, value] : llvm::zip_equal(names, values))
-        if (lastUser.contains(name))
-          live[name] = value;
-    };
-    auto takeOperands = [&](Operation *op) {
+  Values run(Block &body, ArrayRef<Bounded> arguments) {
+    if (surveyed.insert(&body).second)
+      findLastUses(body);
+    for (auto [name, value] : llvm::zip_equal(body.getArguments(), arguments))
+      live[name] = value;
+    for (Operation *op = &body.front();; op = op->getNextNode()) {
+      stopIfInterrupted();
       Values operands;
       for (Value operand : op->getOperands())
         operands.push_back(live.at(operand));
-      for (Value operand : op->getOperands())
-        if (lastUser.at(operand) == op)
-          live.erase(operand);
-      return operands;
-    };
-
-    define(body.getArguments(), arguments);
-    for (Operation &op : body.without_terminator()) {
-      stopIfInterrupted();
-      Values operands = takeOperands(&op);
-      Values results = isa<KernelOp, ChainOp>(op) ? run(op.getRegion(0).front(), operands)
-                                                  : applyAndLocate(&op, operands);
-      if (environment.observer)
-        for (auto [name, value] : llvm::zip_equal(op.getResults(), results))
+      bool isLast = op == &body.back();
+      Values results = isLast ? Values() : runOp(op, operands);
+      for (auto [name, value] : llvm::zip_equal(op->getResults(), results)) {
+        if (environment.observer)
           environment.observer(name, operands, value);
-      define(op.getResults(), results);
+        live[name] = value;
+      }
+      for (Value dead : lastUses.lookup(op))
+        live.erase(dead);
+      if (isLast)
+        return operands;
     }
-    return takeOperands(body.getTerminator());
   }
+
+  const Course &courseSoFar() const { return course; }
 
   /// `tensor` as a value of `type`.
   Bounded adopt(Tensor tensor, Type type) const {
     DType element = dtypeOf(type);
-    Sizes sizes = sizesOf(type, environment.symbols);
+    Sizes sizes = sizesOf(type, course.symbols);
     if (!sameElements(tensor.type, element) || tensor.sizes != sizes)
       fail("the interpreter was given {} for {}{}", describe(tensor), toString(element), sizes);
     tensor.type = element;
@@ -113,22 +123,143 @@ public:
   }
 
 private:
+  /// For each op, the values that nothing after it reads.
+  void findLastUses(Block &block) {
+    auto note = [&](Value value, Operation *last) {
+      for (Operation *user : value.getUsers())
+        if (Operation *around = block.findAncestorOpInBlock(*user); last->isBeforeInBlock(around))
+          last = around;
+      lastUses[last].push_back(value);
+    };
+    for (Value argument : block.getArguments())
+      note(argument, &block.front());
+    for (Operation &op : block)
+      for (Value result : op.getResults())
+        note(result, &op);
+  }
+
+  Values runOp(Operation *op, const Values &operands) {
+    if (isa<KernelOp, ChainOp>(op))
+      return run(op->getRegion(0).front(), operands);
+    if (auto branch = dyn_cast<IfOp>(op))
+      return runBranch(branch, operands.front().integer(0));
+    if (auto loop = dyn_cast<LoopOp>(op))
+      return runLoop(loop, operands);
+    if (isa<ReadSizesOp>(op)) {
+      Bindings bindings;
+      for (auto [position, name] : llvm::enumerate(symbolsBoundBy(op)))
+        bindings.emplace_back(name, operands.front().integer(static_cast<int64_t>(position)));
+      bind(op, bindings);
+      return {};
+    }
+    return forgetUnless(!usesAny(op, course.doubtful), applyAndLocate(op, operands));
+  }
+
+  Values forgetUnless(bool isSure, Values values) {
+    course.hadDoubts |= !isSure;
+    if (!isSure)
+      llvm::transform(values, values.begin(), forgotten);
+    return values;
+  }
+
+  Integer valueOf(const Expr &size) const {
+    return {evaluate(size, course.symbols), !usesAny(size, course.doubtful)};
+  }
+
+  using Bindings = SmallVector<std::pair<StringRef, Integer>>;
+
+  /// The values of those of `binds` that are sizes in `declared`.
+  Bindings match(ArrayAttr binds, TypeRange declared, TypeRange given, bool isSure) const {
+    Bindings bindings;
+    llvm::StringMap<Expr> sizes = matchSizes(binds, declared, given);
+    for (StringRef name : binds.getAsValueRange<StringAttr>())
+      if (auto found = sizes.find(name); found != sizes.end())
+        bindings.emplace_back(name, valueOf(found->second)).second.known &= isSure;
+    return bindings;
+  }
+
+  void bind(Operation *op, const Bindings &bindings) {
+    for (const auto &[name, size] : bindings) {
+      course.symbols[name.str()] = size.value;
+      course.hadDoubts |= !size.known;
+      if (size.known)
+        course.doubtful.erase(name);
+      else
+        course.doubtful.insert(name);
+    }
+    if (!ranges)
+      ranges = rangesAround(op);
+    for (const auto &[name, size] : bindings)
+      for (const Condition &bound : boundsOn(name, Expr::symbol(name), *ranges))
+        if (!holds(bound, course.symbols))
+          failAt(op, fmt::format("the size '{}' is {}, but needs {}", name.str(), size.value,
+                                 bound.str()));
+  }
+
+  Values runBranch(IfOp branch, Integer flag) {
+    Block &block = branch->getRegion(flag.value != 0 ? 0 : 1).front();
+    Values results = run(block, {});
+    bind(branch, match(branch.getBinds(), branch.getResultTypes(),
+                       block.getTerminator()->getOperandTypes(), flag.known));
+    return forgetUnless(flag.known, results);
+  }
+
+  Values runLoop(LoopOp loop, ArrayRef<Bounded> operands) {
+    Block &body = *loop.getBody();
+    ArrayAttr binds = loop.getBinds();
+    SmallVector<Type> carriedTypes(body.getArgumentTypes());
+    size_t flags = loop.getCondition() ? 1 : 0;
+    Integer limit = valueOf(loop.getLimit().value_or(INT64_MAX));
+    bool isSure = limit.known;
+    // The condition, if any, and the carried values.
+    Values state = operands.vec();
+    std::vector<Values> stacks(loop.getStackedResults().size());
+    Bindings sizes = match(binds, carriedTypes, loop.getInitial().getTypes(), true);
+    int64_t step = 0;
+    for (; step < limit.value; ++step) {
+      Integer goesOn = flags != 0 ? state.front().integer(0) : Integer{1};
+      isSure &= goesOn.known;
+      if (goesOn.value == 0)
+        break;
+      if (++course.steps > environment.mostSteps)
+        failAt(loop, "the loop takes too many steps");
+      sizes.insert(sizes.begin(), {loop.getCounter(), Integer{step}});
+      bind(loop, sizes);
+      Values yielded = run(body, ArrayRef(state).drop_front(flags));
+      for (auto [parts, part] : llvm::zip_equal(stacks, ArrayRef(yielded).drop_front(state.size())))
+        parts.push_back(part);
+      state = ArrayRef(yielded).take_front(state.size()).vec();
+      sizes = match(binds, carriedTypes, loop.getNextCarried().getTypes(), true);
+    }
+
+    OperandRange last = step == 0 ? loop.getInitial() : loop.getNextCarried();
+    sizes = match(binds, loop.getCarriedResults().getTypes(), last.getTypes(), isSure);
+    if (flags != 0 && !stacks.empty())
+      sizes.emplace_back(*fusec::sizesOf(loop.getStackedResults().front()).front().asSymbol(),
+                         Integer{step, isSure});
+    bind(loop, sizes);
+    state.erase(state.begin(), state.begin() + flags);
+    for (auto [parts, type] : llvm::zip_equal(stacks, loop.getStackedResults().getTypes()))
+      state.push_back(stack(parts, dtypeOf(type), sizesOf(type, course.symbols)));
+    return forgetUnless(isSure, state);
+  }
+
   Values applyAndLocate(Operation *op, const Values &operands) {
     try {
       if (auto require = dyn_cast<RequireOp>(op))
-        if (!holds(require.getCondition().getValue(), environment.symbols))
+        if (!holds(require.getCondition().getValue(), course.symbols))
           fail("{}", require.getMessage().str());
       Values results;
       for (OpResult result : op->getResults())
         results.push_back(apply(result, operands));
       return results;
     } catch (const Error &error) {
-      fail("{}: {}", describe(op->getLoc()), error.what());
+      failAt(op, error.what());
     }
   }
 
   Bounded apply(OpResult result, ArrayRef<Bounded> operands) {
-    const Symbols &symbols = environment.symbols;
+    const Symbols &symbols = course.symbols;
     DType type = dtypeOf(result.getType());
     Sizes sizes = sizesOf(result.getType(), symbols);
     Freedom freedom(environment.errorDirection, ++resultsComputed);
@@ -136,6 +267,11 @@ private:
         .Case([&](arith::ConstantOp op) { return readConstant(op.getValue(), type, sizes); })
         .Case(
             [&](ParameterOp op) { return adopt(pinned(findParameter(op.getKey())), op.getType()); })
+        .Case([&](SeedOp op) {
+          Bounded seed(type, sizes);
+          seed.set(0, Integer{op->hasAttr("count") ? 0 : environment.seed});
+          return seed;
+        })
         .Case([&](IotaOp op) { return iota(sizes, op.getExpr(), symbols); })
         .Case(
             [&](ViewOp op) { return view(operands[0], sizes, op.getMap().getResults(), symbols); })
@@ -175,6 +311,11 @@ private:
   }
 
   const Environment &environment;
+  Course course;
+  std::optional<Ranges> ranges;
+  DenseMap<Value, Bounded> live;
+  DenseSet<Block *> surveyed;
+  DenseMap<Operation *, SmallVector<Value, 2>> lastUses;
   uint64_t resultsComputed = 0;
 };
 
@@ -188,7 +329,10 @@ std::vector<Bounded> interpret(Block &body, std::span<const Tensor> arguments,
   Values values;
   for (auto [tensor, type] : llvm::zip_equal(arguments, body.getArgumentTypes()))
     values.push_back(interpreter.adopt(tensor, type));
-  return interpreter.run(body, values);
+  Values results = interpreter.run(body, values);
+  if (environment.course)
+    *environment.course = interpreter.courseSoFar();
+  return results;
 }
 
 DType dtypeOf(Type tensor) {

@@ -8,6 +8,7 @@
 
 #include "mlir/IR/Block.h"
 #include "mlir/IR/Types.h"
+#include "llvm/ADT/StringSet.h"
 
 #include <cstdint>
 #include <functional>
@@ -24,13 +25,31 @@ using Symbols = std::map<std::string, int64_t, std::less<>>;
 using ResultObserver =
     std::function<void(mlir::OpResult, llvm::ArrayRef<Bounded> operands, const Bounded &value)>;
 
+/// The way that a run took through its branches, loops and reads of sizes.
+struct Course {
+  /// With the last value of each symbol that an op has bound.
+  Symbols symbols;
+  /// Those whose values hang on a rounding error. Nothing is known of what depends on them.
+  llvm::StringSet<> doubtful;
+  /// Whether any size or condition did.
+  bool hadDoubts = false;
+  /// Of all loops together.
+  int64_t steps = 0;
+};
+
 struct Environment {
   Symbols symbols;
   /// Needed only by `fuse.parameter`.
   const Parameters *parameters = nullptr;
-  /// With 0, results have bounds. With 1 or -1, ops commit errors instead: see Freedom.
+  /// With 0, results have bounds. Otherwise ops commit errors instead: see Freedom.
   int errorDirection = 0;
   ResultObserver observer;
+  /// The value of `fuse.seed`.
+  int64_t seed = 0;
+  /// More steps of all loops together are an error.
+  int64_t mostSteps = INT64_MAX;
+  /// Filled in, if given.
+  Course *course = nullptr;
 };
 
 /// Runs the body of a function or of a kernel. Results may share memory with the arguments, and

@@ -35,14 +35,18 @@ bool isAmong(const Expr &size, ArrayAttr symbols) {
   return name && llvm::is_contained(symbols.getAsValueRange<StringAttr>(), *name);
 }
 
-/// Whether `given` is `declared` for some values of the symbols of `binds`.
+/// Whether `given` is `declared` for some values of the symbols of `binds`. A bare `?` passes here,
+/// and is checked again once size inference has named it.
 bool fits(ArrayAttr binds, TypeRange declared, TypeRange given) {
   auto areAlike = [](Type a, Type b) {
-    return hasSizes(a) && hasSizes(b) && getElementTypeOrSelf(a) == getElementTypeOrSelf(b) &&
+    return isa<RankedTensorType>(a) && isa<RankedTensorType>(b) &&
+           getElementTypeOrSelf(a) == getElementTypeOrSelf(b) &&
            cast<ShapedType>(a).getRank() == cast<ShapedType>(b).getRank();
   };
   if (!llvm::equal(declared, given, areAlike))
     return false;
+  if (!llvm::all_of(declared, hasSizes) || !llvm::all_of(given, hasSizes))
+    return true;
   llvm::StringMap<Expr> values = matchSizes(binds, declared, given);
   return llvm::equal(declared, given, [&](Type a, Type b) {
     return llvm::equal(sizesOf(a), sizesOf(b), [&](const Expr &size, const Expr &actual) {
@@ -72,16 +76,26 @@ Type stackedType(const Expr &steps, Value value) {
 
 LogicalResult verifyStacked(LoopOp loop) {
   std::optional<Expr> steps = loop.getCondition() ? std::nullopt : loop.getLimit();
-  for (auto [result, value] : llvm::zip_equal(loop.getStackedResults(), loop.getNextStacked())) {
+  // The number of steps has a symbol of its own.
+  SmallVector<Type> carried(loop.getBody()->getArgumentTypes());
+  llvm::append_range(carried, loop.getCarriedResults().getTypes());
+  llvm::StringMap<Expr> taken = matchSizes(loop.getBinds(), carried, carried);
+  auto fitsStack = [&](Value result, Value value) {
+    if (!hasSizes(result.getType()) || !hasSizes(value.getType()))
+      return cast<ShapedType>(result.getType()).getRank() ==
+             cast<ShapedType>(value.getType()).getRank() + 1;
     Exprs sizes = sizesOf(result);
-    if (!steps && !sizes.empty() && isAmong(sizes.front(), loop.getBinds()))
+    if (!steps && !sizes.empty() && isAmong(sizes.front(), loop.getBinds()) &&
+        !taken.contains(*sizes.front().asSymbol()))
       steps = sizes.front();
-    if (!steps || result.getType() != stackedType(*steps, value))
+    return steps && result.getType() == stackedType(*steps, value);
+  };
+  for (auto [result, value] : llvm::zip_equal(loop.getStackedResults(), loop.getNextStacked()))
+    if (!fitsStack(result, value))
       return loop.emitOpError("must stack ")
              << value.getType() << " along a first axis whose size is "
              << (loop.getCondition() ? "one symbol of binds" : "the limit") << ", got "
              << result.getType();
-  }
   return success();
 }
 
@@ -130,8 +144,6 @@ LogicalResult LoopOp::verifyRegions() {
       (getCondition() && getNextCondition().getType() != getCondition().getType()))
     return emitOpError("body must end in a fuse.yield of the next condition, if the loop has one, "
                        "and of a value for each result");
-  if (!llvm::all_of(getResultTypes(), hasSizes) || !llvm::all_of(yield.getOperandTypes(), hasSizes))
-    return emitOpError("needs a size for each '?', as in tensor<?xf32, #fuse.sizes<n>>");
   TypeRange carried = ValueRange(getBody()->getArguments());
   if (!fits(getBinds(), carried, getInitial().getTypes()) ||
       !fits(getBinds(), carried, getNextCarried().getTypes()) ||
@@ -162,9 +174,10 @@ SmallVector<StringRef> symbolsBoundBy(Operation *op) {
 llvm::StringMap<Expr> matchSizes(ArrayAttr binds, TypeRange declared, TypeRange given) {
   llvm::StringMap<Expr> values;
   for (auto [a, b] : llvm::zip_equal(declared, given))
-    for (auto [size, actual] : llvm::zip_equal(sizesOf(a), sizesOf(b)))
-      if (isAmong(size, binds))
-        values.try_emplace(*size.asSymbol(), actual);
+    if (hasSizes(a) && hasSizes(b))
+      for (auto [size, actual] : llvm::zip_equal(sizesOf(a), sizesOf(b)))
+        if (isAmong(size, binds))
+          values.try_emplace(*size.asSymbol(), actual);
   return values;
 }
 

@@ -1,8 +1,9 @@
 #include "passes/common/GraphUtils.h"
 
 #include "dialects/fuse/HostOps.h"
+#include "passes/common/Regions.h"
+#include "passes/common/Symbols.h"
 
-#include "mlir/IR/AttrTypeSubElements.h"
 #include "mlir/IR/IRMapping.h"
 
 using namespace mlir;
@@ -14,20 +15,9 @@ DenseSet<Operation *> findWeightsOnlyOps(Block &block) {
   // A host runs every kernel in every call.
   if (!block.getOps<LeaveOp>().empty())
     return found;
-  for (Operation &op : block) {
-    bool fixed = isMemoryEffectFree(&op) && llvm::all_of(op.getOperands(), [&](Value operand) {
-                   return found.contains(operand.getDefiningOp()) || isFrozen(operand);
-                 });
-    if (!fixed)
-      continue;
-    op.walk([&](Operation *nested) {
-      forEachExprIn(nested, [&](const Expr &expr) {
-        expr.walk([&](const Atom &atom) { fixed &= atom.kind != Atom::Kind::Symbol; });
-      });
-    });
-    if (fixed)
+  for (Operation &op : block)
+    if (usesWeightsOnly(&op, found))
       found.insert(&op);
-  }
   return found;
 }
 
@@ -75,31 +65,7 @@ void eraseDeadOps(Block &block) {
 }
 
 void fixSymbol(func::FuncOp function, StringRef name, int64_t value) {
-  auto fix = [&](const Expr &expr) {
-    return expr.substitute([&](const Atom &atom) {
-      return atom.kind == Atom::Kind::Symbol && atom.name == name ? std::optional<Expr>(value)
-                                                                  : std::nullopt;
-    });
-  };
-  MLIRContext *context = function.getContext();
-  AttrTypeReplacer replacer;
-  replacer.addReplacement([&](RankedTensorType type) -> Type {
-    return hasSizes(type)
-               ? tensorType(llvm::map_to_vector(sizesOf(type), fix), type.getElementType())
-               : type;
-  });
-  replacer.addReplacement([&](SizesAttr sizes) -> Attribute {
-    return SizesAttr::get(context, llvm::map_to_vector(sizes.getSizes(), fix));
-  });
-  replacer.addReplacement([&](IndexMapAttr map) -> Attribute {
-    return IndexMapAttr::get(context, map.getRank(), llvm::map_to_vector(map.getResults(), fix));
-  });
-  replacer.addReplacement([&](ConditionAttr attribute) -> Attribute {
-    const Condition &old = attribute.getValue();
-    return ConditionAttr::get(context, {fix(old.lhs), old.relation, fix(old.rhs)});
-  });
-  replacer.recursivelyReplaceElementsIn(function, /*replaceAttrs=*/true, /*replaceLocs=*/false,
-                                        /*replaceTypes=*/true);
+  replaceSymbols(function, {{name, value}});
 }
 
 KernelOp outlineKernel(OpBuilder &builder, Location location, StringRef label,
@@ -127,6 +93,8 @@ void forEachExprIn(Operation *op, function_ref<void(const Expr &)> visit) {
     llvm::for_each(view.getMap().getResults(), visit);
   if (auto iota = dyn_cast<IotaOp>(op))
     visit(iota.getExpr());
+  if (auto loop = dyn_cast<LoopOp>(op); loop && loop.getLimit())
+    visit(*loop.getLimit());
   if (auto require = dyn_cast<RequireOp>(op)) {
     visit(require.getCondition().getValue().lhs);
     visit(require.getCondition().getValue().rhs);

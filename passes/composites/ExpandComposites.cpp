@@ -97,7 +97,7 @@ struct ExpandCompositesPass : PassWrapper<ExpandCompositesPass, OperationPass<fu
       }
     });
     if (!minorAxes.empty())
-      for (Block *block : blocksOutsideKernels(getOperation()))
+      for (Block *block : llvm::reverse(blocksOutsideKernels(getOperation())))
         composites::keepMinorAxes(*block, minorAxes);
   }
 

@@ -3,6 +3,8 @@
 #include "dialects/fuse/HostOps.h"
 #include "dialects/fuse/KeepPacked.h"
 #include "passes/common/GraphUtils.h"
+#include "passes/common/Regions.h"
+#include "passes/common/Symbols.h"
 #include "passes/stages/Lowering.h"
 
 using namespace mlir;
@@ -12,8 +14,8 @@ namespace {
 
 bool isBefore(Operation *a, Operation *b) { return a->isBeforeInBlock(b); }
 
-/// These stay at the top of the block.
-bool isLeaf(Operation *op) { return isa<arith::ConstantOp, ParameterOp, RequireOp>(op); }
+/// These stay at the top of the block, but for the requirements that wait for a symbol.
+bool isLeaf(Operation *op) { return isa<arith::ConstantOp, ParameterOp, SeedOp, RequireOp>(op); }
 
 /// The operands of `op`, and those by which its regions read values from outside.
 SmallVector<OpOperand *> usesFromOutside(Operation *op) {
@@ -70,6 +72,40 @@ Clusters::Clusters(Block &block, FusionPolicy &policy, size_t opLimit) {
     if (lastEffect)
       connect(*lastEffect, of(&op));
     lastEffect = of(&op);
+  }
+  if (llvm::any_of(block, [](Operation &op) { return isControl(&op); }))
+    orderBySymbols(block);
+}
+
+void Clusters::orderBySymbols(Block &block) {
+  Ranges ranges = rangesAround(block.getParentOp());
+  llvm::StringMap<Operation *> binders;
+  // Control ops keep their order, so it is enough to follow the last one that matters.
+  auto later = [](Operation *a, Operation *b) { return !a || (b && isBefore(a, b)) ? b : a; };
+  DenseMap<Operation *, Operation *> follows;
+  Operation *lastGuard = nullptr;
+  for (Operation &op : block) {
+    if (isControl(&op)) {
+      for (StringRef name : symbolsBoundBy(&op))
+        binders[name] = &op;
+      continue;
+    }
+    Operation *binder = nullptr;
+    forEachSymbolIn(&op, [&](StringRef name) { binder = later(binder, binders.lookup(name)); });
+    for (Value operand : op.getOperands())
+      if (isShared(operand.getDefiningOp()))
+        binder = later(binder, follows.lookup(operand.getDefiningOp()));
+    if (later(binder, lastGuard) != binder && !needsNoGuard(&op, ranges))
+      binder = lastGuard;
+    if (!binder)
+      continue;
+    follows[&op] = binder;
+    if (contains(&op))
+      connect(of(binder), of(&op));
+    if (isa<RequireOp>(op)) {
+      clusters[of(binder)].checks.push_back(&op);
+      lastGuard = later(lastGuard, binder);
+    }
   }
 }
 
@@ -222,10 +258,11 @@ llvm::SetVector<ClusterId> Clusters::descendantsBefore(ClusterId first, ClusterI
 std::optional<ClusterId> Clusters::between(ClusterId a, ClusterId b) const {
   if (place[a] > place[b])
     std::swap(a, b);
+  std::optional<ClusterId> found;
   for (ClusterId id : descendantsBefore(a, b))
-    if (clusters[id].consumers.contains(b))
-      return id;
-  return std::nullopt;
+    if (clusters[id].consumers.contains(b) && (!found || isControl(clusters[id].ops.front())))
+      found = id;
+  return found;
 }
 
 ClusterId Clusters::merge(ClusterId a, ClusterId b) {

@@ -27,6 +27,8 @@ public:
     llvm::SmallVector<mlir::Operation *> ops;
     llvm::SmallSetVector<ClusterId, 4> producers;
     llvm::SmallSetVector<ClusterId, 4> consumers;
+    /// Of a control op: the requirements that can be checked once it has bound its symbols.
+    llvm::SmallVector<mlir::Operation *, 0> checks;
     bool fixed = false;
     /// It uses weights and constants alone, so it can run once, when the model is loaded.
     bool weightsOnly = false;
@@ -67,6 +69,8 @@ private:
   bool isShared(mlir::Operation *op) const;
   void storeWhatFixedOpsUse(mlir::Block &block);
   void formClusters(mlir::Block &block, FusionPolicy &policy, size_t opLimit);
+  /// Puts each op after those that bind its symbols, and after the requirements that it relies on.
+  void orderBySymbols(mlir::Block &block);
   void connect(ClusterId producer, ClusterId consumer);
   /// The clusters that `first` leads to and that stand before `last`.
   llvm::SetVector<ClusterId> descendantsBefore(ClusterId first, ClusterId last) const;

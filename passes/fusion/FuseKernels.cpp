@@ -12,6 +12,7 @@
 
 #include "passes/common/GraphUtils.h"
 #include "passes/common/Passes.h"
+#include "passes/common/Regions.h"
 #include "passes/fusion/Clusters.h"
 #include "passes/fusion/Cost.h"
 #include "passes/stages/Lowering.h"
@@ -98,6 +99,8 @@ public:
         policy.settle(
             clusters[id].ops,
             createKernel(builder, kernel.first, kernel.second, kernelCount++, results).getLabel());
+      for (Operation *require : clusters[id].checks)
+        require->moveBefore(terminator);
     }
     for (auto [value, result] : results.getValueMap())
       value.replaceAllUsesWith(result);
@@ -176,6 +179,8 @@ private:
       if (clusters[id].fixed && isa<KernelOp>(op))
         return clusters[id].weightsOnly ? runsOnce()
                                         : Refusal{Reason::AlreadyKernel, "it is a kernel already"};
+      if (isControl(op))
+        return keptApartBy(op);
       if (clusters[id].fixed)
         return Refusal{Reason::UnknownOp,
                        fmt::format("'{}' cannot be fused", op->getName().getStringRef().str())};
@@ -183,7 +188,10 @@ private:
     if (clusters[a].ops.size() + clusters[b].ops.size() > kOpLimit)
       return Refusal{Reason::TooManyOps, fmt::format("a kernel holds at most {} ops", kOpLimit)};
     std::variant<double, Refusal> merged;
-    if (std::optional<ClusterId> third = clusters.between(a, b))
+    std::optional<ClusterId> third = clusters.between(a, b);
+    if (third && isControl(clusters[*third].ops.front()))
+      merged = keptApartBy(clusters[*third].ops.front());
+    else if (third)
       merged =
           Refusal{Reason::OpBetween, fmt::format("{} must run between the two",
                                                  describe(clusters[*third].ops.back()->getLoc()))};
@@ -240,7 +248,13 @@ private:
   SmallVector<Refusal> explainInputs(ClusterId id, ArrayRef<Value> inputs) {
     return llvm::map_to_vector(inputs, [&](Value input) {
       Operation *producer = input.getDefiningOp();
-      return clusters.contains(producer) ? explainBoundary(clusters.of(producer), id) : Refusal();
+      if (clusters.contains(producer))
+        return explainBoundary(clusters.of(producer), id);
+      Operation *around = block.getParentOp();
+      if (!isControl(around) || !producer || isa<ParameterOp, SeedOp, arith::ConstantOp>(producer))
+        return Refusal();
+      return Refusal{Reason::ControlFlow, fmt::format("it is made outside the {}",
+                                                      isa<IfOp>(around) ? "branch" : "loop")};
     });
   }
 
@@ -260,6 +274,15 @@ private:
     setBoundaries(kernel, boundaries);
     results.map(contents.outputs, kernel.getResults());
     return kernel;
+  }
+
+  static Refusal keptApartBy(Operation *control) {
+    std::string place = describe(control->getLoc());
+    if (isa<ReadSizesOp>(control))
+      return {Reason::SizeFromData,
+              fmt::format("{} reads a size from data between the two", place)};
+    return {Reason::ControlFlow, fmt::format("no kernel reaches across the {} of {}",
+                                             isa<IfOp>(control) ? "branch" : "loop", place)};
   }
 
   static Refusal runsOnce() {
@@ -299,8 +322,9 @@ struct FuseKernelsPass : PassWrapper<FuseKernelsPass, OperationPass<func::FuncOp
     FusionLog ownLog;
     unsigned kernelCount = 0;
     getOperation().walk([&](KernelOp) { ++kernelCount; });
+    copyIntoRegions(getOperation(), isFreeOp);
+    FusionPolicy policy(merge, switches, log ? *log : ownLog);
     for (Block *block : blocksOutsideKernels(getOperation())) {
-      FusionPolicy policy(merge, switches, log ? *log : ownLog);
       Fuser fuser(*block, policy, costs);
       fuser.mergeClusters();
       fuser.outline(kernelCount);

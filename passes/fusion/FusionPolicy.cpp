@@ -26,9 +26,13 @@ Refusal switchedOff(std::string_view name) {
 } // namespace
 
 void FusionPolicy::survey(Block &block) {
+  firstPlace += places.size();
+  places.clear();
+  bans.clear();
+  merges.clear();
   std::vector<Operation *> ops;
   for (Operation &op : block) {
-    places[&op] = ops.size();
+    places[&op] = firstPlace + ops.size();
     ops.push_back(&op);
   }
   applySwitches(ops);
@@ -40,8 +44,9 @@ void FusionPolicy::applySwitches(const std::vector<Operation *> &ops) {
     log.usedSwitches.insert(name);
   };
   for (OpPair pair : switches.pairs)
-    if (pair.second < ops.size())
-      ban(ops[pair.first], ops[pair.second], Merge{.places = pair}.name());
+    if (pair.first >= firstPlace && pair.second - firstPlace < ops.size())
+      ban(ops[pair.first - firstPlace], ops[pair.second - firstPlace],
+          Merge{.places = pair}.name());
   if (switches.ops.empty())
     return;
   for (Operation *op : ops) {

@@ -8,7 +8,7 @@
 
 namespace fusec {
 
-/// Every merge in a block passes here: it obeys the switches, and keeps the log.
+/// Every merge passes here: it obeys the switches, and keeps the log.
 class FusionPolicy {
 public:
   using Ops = llvm::ArrayRef<mlir::Operation *>;
@@ -16,7 +16,7 @@ public:
   /// Without `mayMerge`, nothing merges.
   FusionPolicy(bool mayMerge, const FusionSwitches &switches, FusionLog &log)
       : mayMerge(mayMerge), switches(switches), log(log) {}
-  /// Comes first, once the block has all its ops.
+  /// Comes first for each block, once that has all its ops.
   void survey(mlir::Block &block);
 
   /// Why two groups of ops must stay apart, if they must.
@@ -34,6 +34,8 @@ private:
   bool mayMerge;
   const FusionSwitches &switches;
   FusionLog &log;
+  /// The places count on from one block to the next.
+  unsigned firstPlace = 0;
   llvm::DenseMap<mlir::Operation *, unsigned> places;
   /// An op, with each other op that it must avoid (null for all), and the switch that says so.
   llvm::DenseMap<mlir::Operation *, std::vector<std::pair<mlir::Operation *, std::string>>> bans;

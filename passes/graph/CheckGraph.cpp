@@ -1,5 +1,5 @@
 // Refuses a handwritten graph that cannot be compiled, and makes sure that no view leaves its
-// source.
+// source. It declares each loop's counter to be below that loop's limit.
 //
 //   Before:  %v = fuse.view %x (i) -> (i + 2) : tensor<?xf32, #fuse.sizes<n>> -> tensor<4xf32>
 //   After:   fuse.require 6 le n, "..."
@@ -10,6 +10,9 @@
 #include "passes/common/GraphUtils.h"
 #include "passes/common/Limits.h"
 #include "passes/common/Passes.h"
+#include "passes/common/Regions.h"
+#include "passes/common/Symbols.h"
+#include "passes/graph/SymbolScopes.h"
 
 #include "llvm/ADT/SetVector.h"
 
@@ -94,12 +97,21 @@ class SizeChecker {
 public:
   explicit SizeChecker(func::FuncOp function) : ranges(rangesAround(function)) {}
 
-  /// `op` is `anchor`, or lies in that kernel.
-  LogicalResult check(Operation *op, Operation *anchor) {
+  LogicalResult check(Operation *op) {
+    Operation *anchor = op;
+    while (isa<KernelOp, ChainOp>(anchor->getParentOp()))
+      anchor = anchor->getParentOp();
     GraphBuilder builder(op->getLoc(), anchor);
     auto requireOnce = [&](const Expr &margin, const Twine &message) {
-      if (!ranges.provesNonNegative(margin) && required.insert(margin).second)
-        builder.require({0, Condition::Relation::LessOrEqual, margin}, message);
+      if (ranges.provesNonNegative(margin) || isRequired(margin, anchor))
+        return;
+      required[anchor->getBlock()].insert(margin);
+      // The sizes of its results may be in terms of the symbols that it binds.
+      if (isControl(anchor) && usesAny(margin, symbolsBoundWithin(anchor)))
+        builder.setInsertionPointAfter(anchor);
+      else
+        builder.setInsertionPoint(anchor);
+      builder.require({0, Condition::Relation::LessOrEqual, margin}, message);
     };
     for (Value result : op->getResults())
       for (const Expr &size : sizesOf(result))
@@ -135,9 +147,39 @@ public:
   }
 
 private:
+  bool isRequired(const Expr &margin, Operation *op) {
+    for (; !isa<func::FuncOp>(op); op = op->getParentOp())
+      if (required[op->getBlock()].contains(margin))
+        return true;
+    return false;
+  }
+
   Ranges ranges;
-  std::set<Expr, ExprLess> required;
+  std::map<Block *, std::set<Expr, ExprLess>> required;
 };
+
+void boundCounters(func::FuncOp function) {
+  std::vector<SymbolBounds> symbols;
+  if (auto declared = function->getAttrOfType<SymbolsAttr>(kSymbolsAttr))
+    symbols = declared.getSymbols();
+  llvm::StringMap<Expr> limits;
+  function.walk([&](LoopOp loop) {
+    if (loop.getLimit())
+      limits[loop.getCounter()] = *loop.getLimit();
+  });
+  if (limits.empty())
+    return;
+  for (SymbolBounds &symbol : symbols) {
+    if (limits.contains(symbol.name) && !symbol.limit)
+      symbol.limit = limits.at(symbol.name);
+    limits.erase(symbol.name);
+  }
+  function.walk<WalkOrder::PreOrder>([&](LoopOp loop) {
+    if (limits.contains(loop.getCounter()))
+      symbols.push_back({.name = loop.getCounter().str(), .limit = loop.getLimit()});
+  });
+  function->setAttr(kSymbolsAttr, SymbolsAttr::get(function.getContext(), symbols));
+}
 
 struct CheckGraphPass : PassWrapper<CheckGraphPass, OperationPass<func::FuncOp>> {
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(CheckGraphPass)
@@ -168,14 +210,14 @@ struct CheckGraphPass : PassWrapper<CheckGraphPass, OperationPass<func::FuncOp>>
         return succeeded(checkType(value));
       });
     };
-    if (!checkTypes(function.getArguments()))
+    if (!checkTypes(function.getArguments()) || failed(verifySymbolScopes(function)))
       return failure();
+    boundCounters(function);
     SizeChecker sizes(function);
     return failure(function.getBody()
                        .walk<WalkOrder::PreOrder>([&](Operation *op) {
-                         Operation *anchor = function.getBody().findAncestorOpInRegion(*op);
-                         return WalkResult(success(checkTypes(op->getResults()) &&
-                                                   succeeded(sizes.check(op, anchor))));
+                         return WalkResult(
+                             success(checkTypes(op->getResults()) && succeeded(sizes.check(op))));
                        })
                        .wasInterrupted());
   }

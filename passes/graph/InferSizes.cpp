@@ -6,8 +6,8 @@
 // Each `?` starts as an unknown, and the ops supply equations. Unknowns of the signature that no
 // equation fixes become symbols. Runs first: every other pass needs sizes.
 #include "dialects/expr/SizeSolver.h"
-#include "dialects/fuse/Fuse.h"
 #include "passes/common/Passes.h"
+#include "passes/common/Symbols.h"
 
 #include "llvm/ADT/StringSet.h"
 
@@ -58,6 +58,12 @@ public:
       addConcat(concat);
     } else if (auto contract = dyn_cast<ContractOp>(op)) {
       addContract(contract);
+    } else if (auto branch = dyn_cast<IfOp>(op)) {
+      for (Region &region : op->getRegions())
+        equateUnlessBound(branch.getBinds(), op->getResults(),
+                          region.front().getTerminator()->getOperands());
+    } else if (auto loop = dyn_cast<LoopOp>(op)) {
+      addLoop(loop);
     }
   }
 
@@ -125,6 +131,30 @@ private:
       equate(size, guess);
   }
 
+  /// A size that is a symbol of `binds` may differ from its partner.
+  void equateUnlessBound(ArrayAttr binds, ValueRange declared, ValueRange given) {
+    auto isBound = [&](const Expr &size) {
+      return size.asSymbol() &&
+             llvm::is_contained(binds.getAsValueRange<StringAttr>(), *size.asSymbol());
+    };
+    for (auto [a, b] : llvm::zip_equal(declared, given))
+      for (auto [size, actual] : llvm::zip_equal(sizes[a], sizes[b]))
+        if (!isBound(size))
+          equate(size, actual);
+  }
+
+  void addLoop(LoopOp loop) {
+    ValueRange carried = loop.getBody()->getArguments();
+    equateUnlessBound(loop.getBinds(), carried, loop.getInitial());
+    equateUnlessBound(loop.getBinds(), carried, loop.getNextCarried());
+    equateUnlessBound(loop.getBinds(), loop.getCarriedResults(), carried);
+    for (auto [result, value] : llvm::zip_equal(loop.getStackedResults(), loop.getNextStacked())) {
+      equate(ArrayRef(sizes[result]).drop_front(), sizes[value]);
+      if (!loop.getCondition())
+        equate(sizes[result].front(), *loop.getLimit());
+    }
+  }
+
   void addConcat(ConcatOp concat) {
     Exprs result = sizes[concat];
     Expr total;
@@ -159,6 +189,16 @@ private:
   size_t signatureUnknowns = 0;
 };
 
+/// In program order, with those of branches and loops.
+void listOps(Block &block, SmallVectorImpl<Operation *> &ops) {
+  for (Operation &op : block) {
+    ops.push_back(&op);
+    if (isa<IfOp, LoopOp>(op))
+      for (Region &region : op.getRegions())
+        listOps(region.front(), ops);
+  }
+}
+
 struct InferSizesPass : PassWrapper<InferSizesPass, OperationPass<func::FuncOp>> {
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(InferSizesPass)
 
@@ -176,7 +216,7 @@ struct InferSizesPass : PassWrapper<InferSizesPass, OperationPass<func::FuncOp>>
   static LogicalResult infer(func::FuncOp function) {
     Block &body = function.front();
     Inference inference;
-    llvm::StringSet<> taken;
+    llvm::StringSet<> taken = symbolsBoundWithin(function);
     SmallVector<Value> values;
     auto declare = [&](ValueRange fresh) {
       llvm::append_range(values, fresh);
@@ -186,13 +226,18 @@ struct InferSizesPass : PassWrapper<InferSizesPass, OperationPass<func::FuncOp>>
     if (failed(declare(body.getArguments())))
       return failure();
     inference.endSignature();
-    for (Operation &op : body) {
-      if (failed(declare(op.getResults())))
+    SmallVector<Operation *> ops;
+    listOps(body, ops);
+    for (Operation *op : ops) {
+      auto loop = dyn_cast<LoopOp>(op);
+      if (failed(declare(op->getResults())) ||
+          (loop && failed(declare(loop.getBody()->getArguments()))))
         return failure();
-      inference.addEquations(&op);
     }
-    for (Operation &op : body)
-      inference.addDefaults(&op);
+    for (Operation *op : ops)
+      inference.addEquations(op);
+    for (Operation *op : ops)
+      inference.addDefaults(op);
 
     for (Value value : values)
       for (const Expr &size : hasSizes(value.getType()) ? sizesOf(value) : Exprs())

@@ -15,6 +15,7 @@
 #include "passes/graph/MergeSiblings.h"
 
 #include "passes/common/GraphUtils.h"
+#include "passes/common/Regions.h"
 #include "passes/graph/JoinColumns.h"
 
 #include "llvm/ADT/SetVector.h"
@@ -80,7 +81,13 @@ struct Sibling {
 
 class Merger {
 public:
-  explicit Merger(Block &block) : block(block), weightsOnly(findWeightsOnlyOps(block)) {}
+  explicit Merger(Block &block) : block(block), weightsOnly(findWeightsOnlyOps(block)) {
+    unsigned stretch = 1;
+    for (Operation &op : block) {
+      stretch += isControl(&op) ? 1 : 0;
+      stretchOf[&op] = stretch;
+    }
+  }
 
   void run() {
     // Only neighbours merge: a result that is needed much later would leave the cache meanwhile.
@@ -88,7 +95,8 @@ public:
     for (ContractOp matmul : block.getOps<ContractOp>()) {
       if (weightsOnly.contains(matmul))
         continue;
-      if (runs.empty() || runs.back().front().getLhs() != matmul.getLhs())
+      if (runs.empty() || runs.back().front().getLhs() != matmul.getLhs() ||
+          stretchOf.at(runs.back().front()) != stretchOf.at(matmul))
         runs.emplace_back();
       runs.back().push_back(matmul);
     }
@@ -142,6 +150,8 @@ private:
   Value followColumns(Value value) const {
     while (value.hasOneUse()) {
       Operation *user = *value.user_begin();
+      if (stretchOf.lookup(user) != stretchOf.lookup(value.getDefiningOp()))
+        break;
       auto view = dyn_cast<ViewOp>(user);
       bool keepsColumns =
           view && isRearrangement(view) && !sizesOf(view).empty() &&
@@ -200,6 +210,9 @@ private:
 
   Block &block;
   DenseSet<Operation *> weightsOnly;
+  /// Numbers the runs of ops between control ops. Ops move up to the first sibling, and must not
+  /// pass the op that binds their symbols.
+  DenseMap<Operation *, unsigned> stretchOf;
 };
 
 struct MergeSiblingsPass : PassWrapper<MergeSiblingsPass, OperationPass<func::FuncOp>> {

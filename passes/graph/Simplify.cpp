@@ -4,6 +4,9 @@
 //            %b = fuse.view %a (k) -> (k floordiv n, k mod n)
 //   After:   %b = fuse.view %x (k) -> (k mod n, k floordiv n)
 //
+// Equal ops merge only within one block. FoldControl.h and DeadControl.h say what happens to
+// branches, loops and reads of sizes.
+//
 // No rewrite changes a bit of any result. Upstream's folders are not used: they make constants of
 // dynamic shape, and fold elementary functions to other bits than the kernels give.
 #include "passes/graph/Simplify.h"
@@ -12,7 +15,11 @@
 #include "dialects/fuse/SkipZeros.h"
 #include "passes/common/GraphUtils.h"
 #include "passes/common/Passes.h"
+#include "passes/common/Regions.h"
+#include "passes/common/Symbols.h"
+#include "passes/graph/DeadControl.h"
 #include "passes/graph/Fold.h"
+#include "passes/graph/FoldControl.h"
 #include "passes/graph/SinkGather.h"
 #include "passes/stages/Lowering.h"
 
@@ -293,7 +300,7 @@ private:
         return;
       }
     }
-    if (isLowerable(op) || isa<ParameterOp, arith::ConstantOp>(op))
+    if (isLowerable(op) || isa<ParameterOp, SeedOp, arith::ConstantOp>(op))
       mergeWithEqual(op);
   }
 
@@ -318,6 +325,23 @@ private:
   std::unordered_map<size_t, SmallVector<Operation *, 1>> seen;
 };
 
+/// Whether the function has control ops, and no regions of a host, whose needs are unknown.
+bool hasOwnControl(func::FuncOp function) {
+  bool found = false;
+  bool isHosted = !function.getBody().hasOneBlock();
+  function.getBody().walk([&](Operation *op) {
+    found |= isControl(op);
+    isHosted |= op->getNumRegions() != 0 && !isa<IfOp, LoopOp, KernelOp, ChainOp>(op);
+  });
+  return found && !isHosted;
+}
+
+/// Outer blocks first, since inner ones build on their values.
+void simplifyBlocks(func::FuncOp function) {
+  for (Block *block : llvm::reverse(blocksOutsideKernels(function)))
+    simplifyBlock(*block);
+}
+
 struct SimplifyPass : PassWrapper<SimplifyPass, OperationPass<func::FuncOp>> {
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(SimplifyPass)
 
@@ -329,15 +353,30 @@ struct SimplifyPass : PassWrapper<SimplifyPass, OperationPass<func::FuncOp>> {
     registry.insert<FuseDialect>();
   }
 
-  void runOnOperation() override {
-    for (Block *block : blocksOutsideKernels(getOperation()))
-      simplifyBlock(*block);
-  }
+  void runOnOperation() override { simplifyFunction(getOperation()); }
 };
 
 } // namespace
 
 void simplifyBlock(Block &block) { BlockSimplifier(block).run(); }
+
+void simplifyFunction(func::FuncOp function) {
+  simplifyBlocks(function);
+  if (!hasOwnControl(function)) {
+    for (Block *block : blocksOutsideKernels(function))
+      eraseDeadOps(*block);
+    return;
+  }
+  // Each round takes time in proportion to the graph, and what stays is merely decided later.
+  constexpr unsigned kMostRounds = 12;
+  llvm::StringSet<> bound = symbolsBoundWithin(function);
+  eraseDeadControl(function);
+  for (unsigned round = 0; round < kMostRounds && foldControl(function); ++round) {
+    simplifyBlocks(function);
+    eraseDeadControl(function);
+  }
+  forgetUnbound(function, bound);
+}
 
 std::unique_ptr<Pass> createSimplifyPass() { return std::make_unique<SimplifyPass>(); }
 

@@ -83,10 +83,13 @@ private:
   /// Whether `margin` is never negative in a call that the function accepts.
   bool holdsInEachCall(const Expr &margin) const {
     Ranges ranges = rangesAround(op);
-    return ranges.provesNonNegative(margin) ||
-           llvm::any_of(op->getBlock()->getOps<RequireOp>(), [&](RequireOp require) {
-             return ranges.provesNonNegative(margin - require.getCondition().getValue().margin());
-           });
+    if (ranges.provesNonNegative(margin))
+      return true;
+    for (Operation *inner = op; !isa<func::FuncOp>(inner); inner = inner->getParentOp())
+      for (RequireOp require : inner->getBlock()->getOps<RequireOp>())
+        if (ranges.provesNonNegative(margin - require.getCondition().getValue().margin()))
+          return true;
+    return false;
   }
 
   /// A flip gives its operand a zero point, which calls for the sums of the other operand. Those

@@ -79,7 +79,8 @@ void findExtremesByRows(Block &block) {
 bool hasBytes(Block &block) {
   auto isByte = [](Type type) { return getElementTypeOrSelf(type).isInteger(8); };
   return llvm::any_of(block.getArgumentTypes(), isByte) || llvm::any_of(block, [&](Operation &op) {
-           return llvm::any_of(op.getResultTypes(), isByte);
+           return llvm::any_of(op.getResultTypes(), isByte) ||
+                  llvm::any_of(op.getOperandTypes(), isByte);
          });
 }
 

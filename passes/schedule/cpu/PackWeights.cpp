@@ -15,6 +15,7 @@
 #include "dialects/fuse/SkipZeros.h"
 #include "passes/common/GraphUtils.h"
 #include "passes/common/Passes.h"
+#include "passes/common/Regions.h"
 #include "passes/schedule/cpu/Layout.h"
 #include "passes/schedule/cpu/PackLevels.h"
 #include "passes/schedule/cpu/Panels.h"
@@ -78,7 +79,7 @@ Value pack(GraphBuilder &builder, Value weights, int64_t width, const MicroKerne
     }
   }
   SmallVector<Operation *> sorted = llvm::to_vector(ops);
-  llvm::sort(sorted, [](Operation *a, Operation *b) { return a->isBeforeInBlock(b); });
+  llvm::sort(sorted, comesBefore);
   return outlineKernel(builder, builder.getLoc(), "pack_" + std::to_string(number), sorted, source,
                        packed)
       .getResult(0);
