@@ -1,5 +1,7 @@
 #include "compiler/frontends/onnx/Assumptions.h"
 
+#include "dialects/fuse/ControlOps.h"
+
 #include "llvm/Support/MathExtras.h"
 
 #include <fmt/ranges.h>
@@ -29,11 +31,32 @@ bool holds(int64_t lhs, Relation relation, int64_t rhs) {
 } // namespace
 
 Expr Assumptions::declare(const std::string &name, std::optional<int64_t> value) {
-  if (llvm::none_of(symbols, [&](const SymbolBounds &symbol) { return symbol.name == name; }))
-    symbols.push_back({name});
+  if (llvm::none_of(now.symbols, [&](const SymbolBounds &symbol) { return symbol.name == name; }))
+    now.symbols.push_back({name});
   if (value)
     example.try_emplace(name, *value);
-  return solver.declare(name);
+  return now.solver.declare(name);
+}
+
+Expr Assumptions::declareFromData(SymbolBounds wanted) {
+  wanted.name = declareSymbol(builder, wanted).asSymbol()->str();
+  symbolsFromData.insert(wanted.name);
+  now.symbols.push_back(wanted);
+  now.ranges = Ranges(now.symbols);
+  return now.solver.declare(wanted.name);
+}
+
+bool Assumptions::isFromData(const Expr &expr) const {
+  bool found = false;
+  if (!symbolsFromData.empty())
+    simplify(expr).walk([&](const Atom &atom) {
+      found |= atom.kind == Atom::Kind::Symbol && symbolsFromData.contains(atom.name);
+    });
+  return found;
+}
+
+bool Assumptions::isFromData(const Condition &condition) const {
+  return isFromData(condition.lhs) || isFromData(condition.rhs);
 }
 
 bool Assumptions::conflicts(const std::string &name, int64_t value) const {
@@ -42,7 +65,7 @@ bool Assumptions::conflicts(const std::string &name, int64_t value) const {
 
 std::string Assumptions::describeExample() const {
   std::vector<std::string> values;
-  for (const SymbolBounds &symbol : symbols)
+  for (const SymbolBounds &symbol : now.symbols)
     if (example.contains(symbol.name))
       values.push_back(fmt::format("{} = {}", symbol.name, example.at(symbol.name)));
   return fmt::to_string(fmt::join(values, ", "));
@@ -51,7 +74,7 @@ std::string Assumptions::describeExample() const {
 Expr Assumptions::simplify(const Expr &expr) const {
   if (expr.asConstant() || expr.overflowed())
     return expr;
-  return ranges.simplify(solver.resolve(expr));
+  return now.ranges.simplify(now.solver.resolve(expr));
 }
 
 Exprs Assumptions::simplify(llvm::ArrayRef<Expr> exprs) const {
@@ -63,17 +86,17 @@ Condition Assumptions::simplify(const Condition &condition) const {
 }
 
 Ranges::Interval Assumptions::interval(const Expr &index, llvm::ArrayRef<Expr> sizes) const {
-  return ranges.over(sizes).interval(index);
+  return now.ranges.over(sizes).interval(index);
 }
 
 bool Assumptions::proves(const Condition &condition) const {
   if (condition.lhs.asConstant() && condition.rhs.asConstant())
     return holds(condition.lhs.constantTerm(), condition.relation, condition.rhs.constantTerm());
-  if (ranges.proves(condition))
+  if (now.ranges.proves(condition))
     return true;
   Expr margin = condition.margin();
-  return !margin.overflowed() && llvm::any_of(facts, [&](const Expr &fact) {
-    return ranges.provesNonNegative(margin - fact);
+  return !margin.overflowed() && llvm::any_of(now.facts, [&](const Expr &fact) {
+    return now.ranges.provesNonNegative(margin - fact);
   });
 }
 
@@ -102,7 +125,7 @@ int64_t Assumptions::likelyValue(const Expr &size) const {
   return size.evaluate([&](const Atom &symbol) {
     if (!example.empty())
       return example.at(symbol.name);
-    SymbolBounds bounds = ranges.bounds(symbol.name);
+    SymbolBounds bounds = now.ranges.bounds(symbol.name);
     return std::max(bounds.lower, std::min(kModerateSize, bounds.upper.value_or(kModerateSize)));
   });
 }
@@ -111,6 +134,9 @@ int64_t Assumptions::fix(const Expr &size) {
   Expr plain = simplify(size);
   if (plain.overflowed())
     invalid("a size does not fit in 64 bits");
+  if (isFromData(plain))
+    fail<DependsOnData>("it needs the value of {} before the model runs, but that comes from data",
+                        plain.str());
   int64_t value = likelyValue(plain);
   if (Condition assumed = equal(plain, value); known(assumed) != true) {
     hasInventedSize |= example.empty();
@@ -119,9 +145,10 @@ int64_t Assumptions::fix(const Expr &size) {
   return value;
 }
 
-bool Assumptions::decide(const Condition &condition, std::optional<bool> usually) {
-  if (std::optional<bool> answer = known(condition))
-    return *answer;
+std::optional<bool> Assumptions::tryDecide(const Condition &condition,
+                                           std::optional<bool> usually) {
+  if (std::optional<bool> answer = known(condition); answer || isFromData(condition))
+    return answer;
   Condition plain = simplify(condition);
   bool answer = guess(plain, usually);
   if (example.empty() && guesses++ == overruled)
@@ -131,9 +158,16 @@ bool Assumptions::decide(const Condition &condition, std::optional<bool> usually
   return answer;
 }
 
+bool Assumptions::decide(const Condition &condition, std::optional<bool> usually) {
+  if (std::optional<bool> answer = tryDecide(condition, usually))
+    return *answer;
+  fail<DependsOnData>("it needs to know whether {} before the model runs, but that depends on data",
+                      simplify(condition).str());
+}
+
 bool Assumptions::allows(const Condition &condition) const {
   std::optional<bool> answer = known(condition);
-  return answer ? *answer : guess(simplify(condition), true);
+  return answer ? *answer : isFromData(condition) || guess(simplify(condition), true);
 }
 
 void Assumptions::demand(const Condition &condition, const std::string &problem) {
@@ -141,9 +175,19 @@ void Assumptions::demand(const Condition &condition, const std::string &problem)
   if (answer == true)
     return;
   Condition plain = simplify(condition);
-  if (answer || !guess(plain, true))
+  if (answer)
     invalid("{}", problem);
-  assume(plain, describe(builder.getLoc()) + " needs " + plain.str());
+  std::string node = describe(builder.getLoc());
+  if (isFromData(plain)) {
+    if (plain.margin().overflowed())
+      invalid("a size does not fit in 64 bits");
+    return assume(plain, fmt::format("{} needs {}: {}", node, plain.str(), problem));
+  }
+  if (guess(plain, true))
+    return assume(plain, node + " needs " + plain.str());
+  // In a branch this becomes an error at run time, which must not strike calls of other sizes.
+  assumedOfInputs.push_back({plain.negated(), node + " was compiled for " + plain.negated().str()});
+  invalid("{}", problem);
 }
 
 Expr Assumptions::unify(const Expr &a, const Expr &b, const std::string &problem) {
@@ -181,21 +225,33 @@ void Assumptions::assume(const Condition &condition, const std::string &message)
   GraphBuilder unlocated = builder;
   unlocated.setLoc(builder.getUnknownLoc());
   unlocated.require(condition, message);
+  if (!isFromData(condition))
+    assumedOfInputs.push_back({condition, message});
   if (condition.relation == Relation::Equal && solve(condition))
     return;
-  facts.push_back(condition.margin());
-  tightenBounds(facts.back());
+  now.facts.push_back(condition.margin());
+  tightenBounds(now.facts.back());
 }
 
 /// An equation that does not give a symbol outright stays a fact. So does one whose solution might
-/// be negative, since no size could then be proved not to be.
+/// be negative, since no size could then be proved not to be. A symbol is never spelled by one that
+/// gets its value from data later.
 bool Assumptions::solve(const Condition &equation) {
   auto isPlain = [&](const SizeSolver::Solution &solution) {
-    return solution.factor == 1 && ranges.provesNonNegative(solution.value);
+    const SymbolBounds *unknown = &boundsOf(*solution.unknown.asSymbol());
+    bool isLater = false;
+    solution.value.walk([&](const Atom &atom) {
+      isLater |= symbolsFromData.contains(atom.name) && &boundsOf(atom.name) > unknown;
+    });
+    return solution.factor == 1 && !isLater && now.ranges.provesNonNegative(solution.value);
   };
-  if (!solver.equate(equation.lhs, equation.rhs, isPlain))
+  if (!now.solver.equate(equation.lhs, equation.rhs, isPlain))
     return false;
-  for (Expr &fact : facts) {
+  for (SymbolBounds &symbol : now.symbols)
+    if (symbol.limit)
+      symbol.limit = now.solver.resolve(*symbol.limit);
+  now.ranges = Ranges(now.symbols);
+  for (Expr &fact : now.facts) {
     fact = simplify(fact);
     tightenBounds(fact);
   }
@@ -223,11 +279,12 @@ void Assumptions::tightenBounds(const Expr &nonNegative) {
       bounds.upper = std::min(bounds.upper.value_or(most), most);
     }
   }
-  ranges = Ranges(symbols);
+  now.ranges = Ranges(now.symbols);
 }
 
 SymbolBounds &Assumptions::boundsOf(llvm::StringRef name) {
-  return *llvm::find_if(symbols, [&](const SymbolBounds &symbol) { return symbol.name == name; });
+  return *llvm::find_if(now.symbols,
+                        [&](const SymbolBounds &symbol) { return symbol.name == name; });
 }
 
 } // namespace fusec::onnx

@@ -1,6 +1,7 @@
 // If and Loop. A plan is straight-line code, so a branch is chosen and a loop is unrolled at
 // import. Where the condition is data, both sides run and a select picks the result.
 #include "compiler/frontends/onnx/Ops.h"
+#include "compiler/frontends/onnx/Region.h"
 
 using namespace mlir;
 
@@ -9,7 +10,14 @@ namespace {
 
 constexpr int64_t kMaxIterations = 1024;
 
-using ModelValues = std::vector<ModelValue>;
+ModelValues importNamed(NodeImporter &n, StringRef name, ArrayRef<ModelValue> inputs) {
+  return importBody(n, findBody(n, name), inputs);
+}
+
+size_t declaredRank(NodeImporter &n, size_t input) {
+  const std::vector<size_t> &ranks = findBody(n, "body").inputRanks;
+  return input < ranks.size() ? ranks[input] : 0;
+}
 
 Operand truth(NodeImporter &n, bool value) {
   return {n.constant(n.getBoolAttr(value)), DType::Bool};
@@ -50,7 +58,7 @@ public:
   /// An error may be in code that the model never runs, so it only rules out this way of importing.
   ModelValues importBody(StringRef name, ArrayRef<ModelValue> inputs) {
     try {
-      return n.importBody(name, inputs);
+      return importNamed(n, name, inputs);
     } catch (const Error &error) {
       giveUp(fmt::format("its {} cannot always run ({})", name.str(), error.what()));
     }
@@ -108,7 +116,7 @@ private:
 ModelValues chooseBranch(NodeImporter &n) {
   Operand condition = n.scalarInput(0, {nullptr, DType::Bool});
   if (std::optional<bool> answer = evaluate(n, condition))
-    return n.importBody(*answer ? "then_branch" : "else_branch", {});
+    return importNamed(n, *answer ? "then_branch" : "else_branch", {});
   if (followsFromFlags(condition))
     n.insistOnKnowing(condition, "its condition must be known before the model runs");
   Speculation both(n, condition);
@@ -162,9 +170,8 @@ private:
     values.insert(values.begin(), Operand{n.constant(n.getI64IntegerAttr(count)), DType::I64});
     // A body may declare its counter and its condition as lists of one element.
     for (size_t index : {0, 1})
-      values[index] =
-          n.unsqueeze(std::get<Operand>(values[index]),
-                      axesBetween(0, static_cast<int64_t>(n.declaredRank("body", index))));
+      values[index] = n.unsqueeze(std::get<Operand>(values[index]),
+                                  axesBetween(0, static_cast<int64_t>(declaredRank(n, index))));
     return values;
   }
 
@@ -191,7 +198,7 @@ private:
   }
 
   void iterate() {
-    ModelValues outputs = checked(n.importBody("body", arguments()));
+    ModelValues outputs = checked(importNamed(n, "body", arguments()));
     collect(outputs);
     outputs.resize(state.size());
     state = std::move(outputs);
@@ -212,7 +219,7 @@ private:
       n.output(carried);
     // Only the body knows the type and the other sizes of an empty scan output.
     if (count == 0 && !collected.empty())
-      collect(checked(n.importBody("body", arguments())));
+      collect(checked(importNamed(n, "body", arguments())));
     for (const std::vector<Operand> &list : collected)
       n.output(count == 0 ? list.front().with(n.slice(list.front(), 0, 0, 0)) : n.join(0, list));
   }

@@ -60,7 +60,7 @@ public:
 
 private:
   std::optional<bool> ask(const Condition &condition, std::optional<bool> usually = std::nullopt) {
-    return mayAssume ? assumptions.decide(condition, usually) : assumptions.known(condition);
+    return mayAssume ? assumptions.tryDecide(condition, usually) : assumptions.known(condition);
   }
   bool holds(const Condition &condition) { return ask(condition, true) == true; }
   bool isWithin(const Expr &value, int64_t limit) {
@@ -74,7 +74,7 @@ private:
 /// One op whose operands have been evaluated.
 class Step {
 public:
-  Step(Operation *op, const llvm::DenseMap<Value, Elements> &evaluated, Assumptions &assumptions,
+  Step(Operation *op, const llvm::MapVector<Value, Elements> &evaluated, Assumptions &assumptions,
        bool mayAssume)
       : op(op), evaluated(evaluated), assumptions(assumptions), policy(assumptions, mayAssume),
         sizes(sizesOf(op->getResult(0))) {}
@@ -114,7 +114,7 @@ public:
   }
 
 private:
-  const Elements &elementsOf(Value value) const { return evaluated.at(value); }
+  const Elements &elementsOf(Value value) const { return evaluated.find(value)->second; }
 
   std::optional<Element> read(Value source, ArrayRef<Expr> index) const {
     Exprs extents = sizesOf(source);
@@ -162,7 +162,7 @@ private:
   }
 
   Operation *op;
-  const llvm::DenseMap<Value, Elements> &evaluated;
+  const llvm::MapVector<Value, Elements> &evaluated;
   Assumptions &assumptions;
   AssumingPolicy policy;
   Exprs sizes;
@@ -228,9 +228,20 @@ std::optional<Elements> Evaluator::evaluate(Value value) {
   return elements;
 }
 
+void Evaluator::remember(Value value, Elements elements) {
+  evaluated.insert({value, std::move(elements)});
+}
+
+void Evaluator::forgetSince(const Mark &mark) {
+  while (evaluated.size() > mark.evaluated)
+    evaluated.pop_back();
+  while (unsettled.size() > mark.unsettled)
+    unsettled.pop_back();
+}
+
 std::optional<Elements> Evaluator::run(Value value, bool mayAssume) {
-  llvm::DenseSet<Value> unknowable;
-  llvm::DenseSet<Value> &failed = mayAssume ? unknowable : unsettled;
+  llvm::SetVector<Value> unknowable;
+  llvm::SetVector<Value> &failed = mayAssume ? unknowable : unsettled;
   SmallVector<Value> stack{value};
   while (!stack.empty()) {
     Value top = stack.back();
@@ -244,8 +255,8 @@ std::optional<Elements> Evaluator::run(Value value, bool mayAssume) {
     std::optional<Expr> whole =
         count && isa_and_present<IotaOp, ViewOp>(op) ? formula(top) : std::nullopt;
     auto isFailed = [&](Value operand) { return failed.contains(operand); };
-    if (!whole && (!op || !count || op->getNumResults() != 1 || isa<ParameterOp>(op) ||
-                   llvm::any_of(op->getOperands(), isFailed))) {
+    if (!whole && (!op || !count || op->getNumResults() != 1 || op->getNumRegions() != 0 ||
+                   isa<ParameterOp, SeedOp>(op) || llvm::any_of(op->getOperands(), isFailed))) {
       failed.insert(top);
       continue;
     }

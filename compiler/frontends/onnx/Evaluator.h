@@ -9,8 +9,8 @@
 #include "passes/import/common/SizeArithmetic.h"
 #include "runtime/execution/Executable.h"
 
-#include "llvm/ADT/DenseMap.h"
-#include "llvm/ADT/DenseSet.h"
+#include "llvm/ADT/MapVector.h"
+#include "llvm/ADT/SetVector.h"
 
 namespace fusec::onnx {
 
@@ -28,12 +28,22 @@ public:
       : builder(builder), assumptions(assumptions), parameters(parameters) {}
 
   /// The elements, if they depend on nothing but sizes. Assumes about those what it must, and fixes
-  /// them where no expression gives the elements.
+  /// them where no expression gives the elements. It does neither to sizes that come from data.
   std::optional<Elements> evaluate(mlir::Value value);
   /// An equal value, written as constants and iotas if that needs no assumption.
   mlir::Value settle(mlir::Value value);
   /// An integer tensor as one expression of its index, if it is seen to be one.
   std::optional<Expr> formula(mlir::Value value);
+  /// Records elements that were found in another way.
+  void remember(mlir::Value value, Elements elements);
+
+  /// What is found in a region rests on what is assumed there, so it is forgotten afterwards.
+  struct Mark {
+    size_t evaluated;
+    size_t unsettled;
+  };
+  Mark mark() const { return {evaluated.size(), unsettled.size()}; }
+  void forgetSince(const Mark &mark);
 
 private:
   std::optional<Elements> run(mlir::Value value, bool mayAssume);
@@ -42,9 +52,9 @@ private:
   GraphBuilder &builder;
   Assumptions &assumptions;
   const Parameters &parameters;
-  llvm::DenseMap<mlir::Value, Elements> evaluated;
+  llvm::MapVector<mlir::Value, Elements> evaluated;
   /// What could not be evaluated without an assumption.
-  llvm::DenseSet<mlir::Value> unsettled;
+  llvm::SetVector<mlir::Value> unsettled;
 };
 
 /// Whether to go on computing with `expr`. Squaring a sum of sizes again and again has no end.
@@ -54,11 +64,11 @@ inline bool isTractable(const Expr &expr) { return !expr.overflowed() && expr.co
 std::optional<Expr> findProgression(llvm::ArrayRef<Expr> sizes,
                                     llvm::function_ref<Expr(int64_t)> at);
 
-/// The inputs of the model on whose data `value` depends.
+/// The inputs of the model, and the state of the loops around it, on whose data `value` depends.
 llvm::SmallVector<mlir::BlockArgument> dataSources(mlir::Value value);
 
 /// Fixes the sizes on which `value` depends, and runs its ops, whichever they are. Nothing if it
-/// depends on an input's data, or if a tensor on the way is large.
+/// depends on data or on control flow, or if a tensor on the way is large.
 std::optional<Elements> interpretAtFixedSizes(mlir::Value value, Assumptions &assumptions,
                                               const Parameters &parameters);
 

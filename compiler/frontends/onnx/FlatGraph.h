@@ -11,7 +11,7 @@ using ValueId = uint32_t;
 constexpr ValueId kAbsent = ~ValueId{0};
 
 constexpr int64_t kNewestOpset = 29;
-/// With functions inlined and loops unrolled.
+/// With functions inlined, and a body counted each time that it is imported.
 constexpr size_t kMaxNodes = 1'000'000;
 
 /// What to do about a model that breaks ONNX's rules.

@@ -190,13 +190,12 @@ std::optional<Expr> indexInRange(NodeImporter &n, const Operand &indices, const 
   auto [lowest, highest] = sizes.interval(*formula, indices.sizes());
   if (!isTractable(lowest + size) || !isTractable(highest - size))
     return std::nullopt;
-  Expr shift = sizes.decide(atMost(0, lowest)) ? 0 : size;
-  if (shift != 0 &&
-      !(sizes.decide(less(highest, 0), true) && sizes.decide(atMost(0, lowest + size), true)))
-    return std::nullopt;
-  if (!sizes.decide(atMost(highest + shift + 1, size), true))
-    return std::nullopt;
-  return *formula + shift;
+  auto holds = [&](const Condition &condition) { return sizes.tryDecide(condition, true) == true; };
+  if (sizes.tryDecide(atMost(0, lowest)) == true)
+    return holds(atMost(highest + 1, size)) ? formula : std::nullopt;
+  if (holds(less(highest, 0)) && holds(atMost(0, lowest + size)))
+    return *formula + size;
+  return std::nullopt;
 }
 
 constexpr OpImporter kOps[] = {

@@ -3,6 +3,7 @@
 #include "compiler/frontends/onnx/Evaluator.h"
 #include "compiler/interpreter/Interpreter.h"
 #include "compiler/support/Diagnostics.h"
+#include "dialects/fuse/ControlOps.h"
 #include "passes/common/GraphUtils.h"
 #include "passes/common/Passes.h"
 
@@ -24,16 +25,35 @@ constexpr int64_t kMaxResultElements = 4096;
 llvm::SetVector<Value> ancestorsOf(Value value) {
   llvm::SetVector<Value> seen;
   seen.insert(value);
-  for (size_t i = 0; i < seen.size(); ++i)
-    if (Operation *op = seen[i].getDefiningOp())
-      seen.insert_range(op->getOperands());
+  for (size_t i = 0; i < seen.size(); ++i) {
+    auto result = dyn_cast<OpResult>(seen[i]);
+    Operation *op = seen[i].getDefiningOp();
+    if (auto branch = dyn_cast_if_present<IfOp>(op)) {
+      seen.insert(branch.getCondition());
+      for (Region &region : op->getRegions())
+        seen.insert(region.front().getTerminator()->getOperand(result.getResultNumber()));
+    } else if (op) {
+      op->walk([&](Operation *inner) {
+        for (Value operand : inner->getOperands())
+          if (!op->isAncestor(operand.getParentBlock()->getParentOp()))
+            seen.insert(operand);
+      });
+    }
+  }
   return seen;
+}
+
+/// For ops whose blocks enclose one another.
+bool comesBefore(Operation *a, Operation *b) {
+  if (a->getBlock() == b->getBlock())
+    return a != b && a->isBeforeInBlock(b);
+  return a->getParentRegion()->isAncestor(b->getParentRegion());
 }
 
 /// A function of primitives that gives `value`. None of its `ancestors` is an argument.
 OwningOpRef<func::FuncOp> extract(Value value, ArrayRef<Value> ancestors) {
   auto ops = llvm::map_to_vector(ancestors, [](Value each) { return each.getDefiningOp(); });
-  llvm::sort(ops, [](Operation *a, Operation *b) { return a != b && a->isBeforeInBlock(b); });
+  llvm::sort(ops, comesBefore);
   ops.erase(llvm::unique(ops), ops.end());
 
   OpBuilder builder(value.getContext());
@@ -71,15 +91,33 @@ SmallVector<BlockArgument> dataSources(Value value) {
 std::optional<Elements> interpretAtFixedSizes(Value value, Assumptions &assumptions,
                                               const Parameters &parameters) {
   auto isUnavailable = [&](Value each) {
+    Operation *op = each.getDefiningOp();
+    if (!op || op->getNumRegions() != 0 || isa<SeedOp>(op))
+      return true;
     // A dry run has no weights.
-    auto parameter = each.getDefiningOp<ParameterOp>();
-    return isa<BlockArgument>(each) || (parameter && !parameters.at(parameter.getKey().str()).data);
+    if (auto parameter = dyn_cast<ParameterOp>(op))
+      return !parameters.at(parameter.getKey().str()).data;
+    bool isFromData = false;
+    forEachExprIn(op, [&](const Expr &expr) {
+      expr.walk([&](const Atom &atom) {
+        isFromData |=
+            atom.kind == Atom::Kind::Symbol && assumptions.isFromData(Expr::symbol(atom.name));
+      });
+    });
+    return isFromData;
   };
   llvm::SetVector<Value> ancestors = ancestorsOf(value);
   if (llvm::any_of(ancestors, isUnavailable))
     return std::nullopt;
 
   OwningOpRef<func::FuncOp> function = extract(value, ancestors.getArrayRef());
+  // A composite may expand to a loop, or read a size.
+  if (function
+          ->walk([](Operation *op) {
+            return symbolsBoundBy(op).empty() ? WalkResult::advance() : WalkResult::interrupt();
+          })
+          .wasInterrupted())
+    return std::nullopt;
   reference::Environment environment{.parameters = &parameters};
   auto fixSymbol = [&](const Atom &atom) {
     if (atom.kind == Atom::Kind::Symbol)

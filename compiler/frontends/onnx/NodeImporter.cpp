@@ -1,6 +1,7 @@
 #include "compiler/frontends/onnx/NodeImporter.h"
 
 #include "compiler/frontends/onnx/StorageTypes.h"
+#include "dialects/fuse/ControlOps.h"
 #include "runtime/memory/WeightFile.h"
 
 #include <cstring>
@@ -125,7 +126,7 @@ Operand NodeImporter::forComputing(const Operand &operand) {
 Operand NodeImporter::input(size_t index, Kinds allowed) {
   const auto *operand = std::get_if<Operand>(&inputValue(index));
   if (!operand)
-    invalid("its {} is a sequence, not a tensor", describeInput(index));
+    invalid("its {} is a sequence or an empty optional, not a tensor", describeInput(index));
   if (role == Role::Moves && allowed == AnyKind)
     allowed = AnyType;
   if (!(kindOf(operand->type) & allowed) && standIns.empty())
@@ -157,13 +158,6 @@ Operands NodeImporter::inputs(Kinds allowed) {
   return operands;
 }
 
-std::vector<Operand> NodeImporter::sequenceInput(size_t index) {
-  const auto *sequence = std::get_if<std::vector<Operand>>(&inputValue(index));
-  if (!sequence)
-    invalid("its {} is a tensor, not a sequence", describeInput(index));
-  return *sequence;
-}
-
 Elements NodeImporter::knownInput(size_t index, Kinds allowed) {
   Operand operand = input(index, allowed);
   if (std::optional<Elements> elements = evaluator().evaluate(operand))
@@ -193,48 +187,32 @@ std::optional<Tensor> NodeImporter::weightInput(size_t index) {
 void NodeImporter::insistOnKnowing(Value value, const std::string &problem) const {
   std::vector<size_t> inputs;
   for (BlockArgument source : dataSources(value)) {
+    if (isa<LoopOp>(source.getOwner()->getParentOp()))
+      fail<DependsOnData>("{}, but changes from step to step of a loop", problem);
     inputs.push_back(source.getArgNumber());
     if (!mayBeSmall(source))
-      fail("{}, but depends on the data of the model's input '{}', which is not supported for an "
-           "input of over {} elements; cut the model there, and pass the value as an input",
-           problem, state.graph.inputs[inputs.back()].second.name, kMaxSmallElements);
+      fail<DependsOnData>(
+          "{}, but depends on the data of the model's input '{}', which is not supported for an "
+          "input of over {} elements; cut the model there, and pass the value as an input",
+          problem, state.graph.inputs[inputs.back()].second.name, kMaxSmallElements);
   }
   if (!inputs.empty())
     throw NeedsValues(std::move(inputs));
-  fail("{}, but is computed from large tensors, which is not supported; export the model with "
-       "fixed sizes and constant folding",
-       problem);
+  fail<DependsOnData>(
+      "{}, but is computed from large tensors or by a loop, which is not supported; export the "
+      "model with fixed sizes and constant folding",
+      problem);
 }
 
-const Body &NodeImporter::findBody(StringRef name) const {
-  auto body = llvm::find_if(node.bodies, [&](const Body &each) { return each.name == name; });
-  if (body == node.bodies.end())
-    invalid("its attribute '{}' is missing or is not a graph", name.str());
-  return *body;
-}
-
-size_t NodeImporter::declaredRank(StringRef name, size_t input) const {
-  const std::vector<size_t> &ranks = findBody(name).inputRanks;
-  return input < ranks.size() ? ranks[input] : 0;
-}
-
-std::vector<ModelValue> NodeImporter::importBody(StringRef name, ArrayRef<ModelValue> inputs) {
-  const Body &body = findBody(name);
-  if (body.inputs.size() != inputs.size())
-    invalid("its {} takes {} inputs, but must take {}", name.str(), body.inputs.size(),
-            inputs.size());
-  state.nodesOfBodies += 1 + body.nodes.size();
-  if (state.nodesOfBodies > kMaxNodes)
-    fail("loops unroll into more than {} nodes; run the outer loop in the caller", kMaxNodes);
-  for (auto [id, value] : llvm::zip_equal(body.inputs, inputs))
-    state.values[id] = value;
-  importNodes(state, body.nodes);
-  state.builder.setLoc(getLoc());
-  std::vector<ModelValue> outputs;
-  outputs.reserve(body.outputs.size());
-  for (ValueId id : body.outputs)
-    outputs.push_back(state.values[id]);
-  return outputs;
+Expr NodeImporter::readSize(Value count, StringRef name, const std::optional<Expr> &most) {
+  SymbolBounds bounds{.name = name.str()};
+  if (most && most->asConstant())
+    bounds.upper = most->asConstant();
+  else if (most)
+    bounds.limit = *most + 1;
+  Expr size = sizes().declareFromData(bounds);
+  ReadSizesOp::create(*this, getStrArrayAttr(*size.asSymbol()), count);
+  return size;
 }
 
 Operand NodeImporter::delegate(void (*import)(NodeImporter &), ArrayRef<Operand> operands) {

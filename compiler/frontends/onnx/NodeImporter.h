@@ -4,6 +4,7 @@
 #include "compiler/frontends/onnx/Assumptions.h"
 #include "compiler/frontends/onnx/Evaluator.h"
 #include "compiler/frontends/onnx/FlatGraph.h"
+#include "compiler/frontends/onnx/ModelValue.h"
 #include "runtime/execution/Executable.h"
 
 #include "llvm/ADT/Sequence.h"
@@ -12,28 +13,6 @@
 
 namespace fusec::onnx {
 
-inline bool isNarrowFloat(DType type) { return type == DType::F16 || type == DType::BF16; }
-
-/// A tensor of the model. Its type is kept beside it, since the IR's integers have no sign, and
-/// since f16 and bf16 that were computed stay in f32, unrounded, until they leave the model.
-struct Operand {
-  mlir::Value value;
-  DType type = DType::F32;
-
-  operator mlir::Value() const { return value; }
-  Exprs sizes() const { return sizesOf(value); }
-  Expr size(int64_t axis) const { return sizes()[axis]; }
-  int64_t rank() const { return mlir::cast<mlir::RankedTensorType>(value.getType()).getRank(); }
-  bool isUnrounded() const { return isNarrowFloat(type) && elementTypeOf(value).isF32(); }
-  /// Another value of the same type.
-  Operand with(mlir::Value other) const { return {other, type}; }
-};
-using Operands = llvm::SmallVector<Operand, 3>;
-inline llvm::SmallVector<mlir::Value> valuesOf(llvm::ArrayRef<Operand> operands) {
-  return {operands.begin(), operands.end()};
-}
-/// A value of the model: a tensor, or a sequence whose length is known.
-using ModelValue = std::variant<Operand, std::vector<Operand>>;
 using Integers = llvm::SmallVector<int64_t, 4>;
 
 /// A set of element types.
@@ -83,6 +62,8 @@ struct NeedsValues : std::exception {
   std::vector<size_t> inputs;
 };
 
+struct LoopState;
+
 /// What the nodes of one import share.
 struct ImportState {
   ImportState(const FlatGraph &graph, mlir::Location location, mlir::Block *block)
@@ -97,7 +78,14 @@ struct ImportState {
   std::vector<ModelValue> values;
   /// The names of the inputs whose values are taken as constants.
   std::vector<std::string> fixedInputs;
+  /// Whether a branch whose condition follows from flags among the inputs is chosen at import.
+  bool fixesFlags = false;
+  /// Counts a node each time that it is imported.
   size_t nodesOfBodies = 0;
+  /// What the last import of each loop found out about its state.
+  llvm::DenseMap<const Node *, std::shared_ptr<const LoopState>> loopStates;
+  /// How many random ops there are so far.
+  uint32_t draws = 0;
 };
 
 /// Every member throws Error on a node that is invalid or unsupported.
@@ -120,7 +108,6 @@ public:
   Operand scalarInput(size_t index, const Operand &like);
   /// All inputs, which must have one element type.
   Operands inputs(Kinds allowed);
-  std::vector<Operand> sequenceInput(size_t index);
   /// The elements of an input that decides sizes, and so must be known at import.
   Elements knownInput(size_t index, Kinds allowed);
   /// The same as numbers, for which any size among them is fixed.
@@ -162,15 +149,9 @@ public:
   void ignoreAttribute(llvm::StringRef name) { findAttribute(name); }
   void ignoreInput(size_t index);
 
-  /// Imports the graph in the attribute `name`, once more, and gives its outputs.
-  std::vector<ModelValue> importBody(llvm::StringRef name, llvm::ArrayRef<ModelValue> inputs);
-
   /// Runs the importer of another op with this node's attributes, and gives its first result. It
   /// gets `operands` as its inputs, whatever their kinds.
   Operand delegate(void (*import)(NodeImporter &), llvm::ArrayRef<Operand> operands);
-
-  /// The rank with which that graph declares an input, or 0.
-  size_t declaredRank(llvm::StringRef name, size_t input) const;
 
   /// Counts a negative axis from the end.
   static int64_t axisIn(int64_t axis, int64_t rank);
@@ -188,6 +169,15 @@ public:
 
   Assumptions &sizes() { return state.assumptions; }
   Evaluator &evaluator() { return state.evaluator; }
+  /// For the ops that import graphs of their own.
+  ImportState &shared() { return state; }
+  const Node &source() const { return node; }
+  uint32_t nextDraw() { return state.draws++; }
+
+  /// A new symbol with the value of `count`, an i64 of one element. A value that is negative, or
+  /// over `most`, is an error at run time.
+  Expr readSize(mlir::Value count, llvm::StringRef name,
+                const std::optional<Expr> &most = std::nullopt);
 
   /// Leaves f16 and bf16 unrounded.
   Operand cast(const Operand &from, DType to);
@@ -227,7 +217,6 @@ public:
 
 private:
   const Attribute *findAttribute(llvm::StringRef name);
-  const Body &findBody(llvm::StringRef name) const;
   Operand respell(const Operand &operand);
   Operand forComputing(const Operand &operand);
   Operand checkedResult(const Operand &result);
@@ -242,7 +231,7 @@ private:
   std::vector<ModelValue> standIns;
 };
 
-/// Adds the nodes to the function. Throws Error, which names the node at fault.
+/// Adds the nodes where the builder inserts. Throws Error, which names the node at fault.
 void importNodes(ImportState &state, llvm::ArrayRef<Node> nodes);
 
 } // namespace fusec::onnx

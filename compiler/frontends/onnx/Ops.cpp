@@ -25,6 +25,7 @@ const KnownOp *findOp(llvm::StringRef name) {
           all.try_emplace(op.name, KnownOp{op, role});
     };
     add(Role::Moves, {castOps(), controlOps(), gatherOps(), layoutOps(), sliceOps()});
+    add(Role::Moves, {sequenceOps()});
     add(Role::Computes, {attentionOps(), constantOps(), elementwiseOps(), lossOps(), matMulOps(),
                          normalizationOps(), orderOps(), quantizationOps(), reductionOps(),
                          resizeOps(), windowOps()});
@@ -132,6 +133,8 @@ void importNodes(ImportState &state, llvm::ArrayRef<Node> nodes) {
       roundMatmulsOfBf16Node(state, node, previous);
     } catch (const InvalidNode &error) {
       fail("node '{}' ({}): {}{}", node.name, node.op, error.what(), remedyFor(state));
+    } catch (const DependsOnData &error) {
+      fail<DependsOnData>("node '{}' ({}): {}", node.name, node.op, error.what());
     } catch (const Error &error) {
       fail("node '{}' ({}): {}", node.name, node.op, error.what());
     }

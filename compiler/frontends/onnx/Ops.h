@@ -20,12 +20,14 @@ llvm::ArrayRef<OpImporter> gatherOps();
 llvm::ArrayRef<OpImporter> groupQueryOps();
 llvm::ArrayRef<OpImporter> integerProductOps();
 llvm::ArrayRef<OpImporter> layoutOps();
+llvm::ArrayRef<OpImporter> legacyOps();
 llvm::ArrayRef<OpImporter> linearAttentionOps();
 llvm::ArrayRef<OpImporter> lossOps();
 llvm::ArrayRef<OpImporter> matMulNBitsOps();
 llvm::ArrayRef<OpImporter> matMulOps();
 llvm::ArrayRef<OpImporter> multiHeadOps();
 llvm::ArrayRef<OpImporter> normalizationOps();
+llvm::ArrayRef<OpImporter> optimizerOps();
 llvm::ArrayRef<OpImporter> orderOps();
 llvm::ArrayRef<OpImporter> packingOps();
 llvm::ArrayRef<OpImporter> qLinearOps();
@@ -49,6 +51,12 @@ void refuseUnsupportedOps(const FlatGraph &graph);
 /// is an error.
 Operand take(NodeImporter &n, const Operand &x, int64_t axis, const Operand &indices,
              bool wraps = true);
+
+/// Split: pieces of these lengths, which must add up to the size of `axis`.
+std::vector<Operand> cut(NodeImporter &n, const Operand &x, int64_t axis,
+                         llvm::ArrayRef<Expr> lengths);
+/// `count` lengths of `each`, but for the last, which is what remains of `total`.
+Exprs evenLengths(const Expr &total, int64_t count, const Expr &each);
 
 /// What the op `op` of the default domain gives for `operands`, with the node's attributes.
 Operand importAs(NodeImporter &n, llvm::StringRef op, llvm::ArrayRef<Operand> operands);
