@@ -192,8 +192,10 @@ std::string CpuTransposeAttr::summarize() const {
 
 LogicalResult CpuMatmulAttr::verify(EmitError emitError, StringRef micro, unsigned lanes,
                                     unsigned tileVectors, int64_t tileRows, int64_t blockRows,
-                                    int64_t blockColumns, int64_t blockDepth, bool, ConditionAttr) {
+                                    int64_t blockColumns, int64_t blockDepth, bool swapped,
+                                    bool slides, ConditionAttr) {
   return Fields(emitError)
+      .require(!swapped || !slides, "the windows of a swapped matmul cannot slide")
       .require(!micro.empty(), "micro must name a micro-kernel")
       .powerOfTwo("lanes", lanes)
       .positive("tile_vectors", tileVectors)
@@ -209,7 +211,7 @@ std::string CpuMatmulAttr::summarize() const {
                  .unroll = getTileVectors(),
                  .tile = {getTileRows(), getBlockRows(), getBlockColumns(), getBlockDepth()}}
              .str() +
-         ", micro-kernel " + getMicro().str();
+         (getSlides() ? ", sliding windows" : "") + ", micro-kernel " + getMicro().str();
 }
 
 LogicalResult CpuPackedMatmulAttr::verify(EmitError emitError, StringRef micro, unsigned lanes,

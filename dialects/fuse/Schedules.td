@@ -108,7 +108,7 @@ def Fuse_CpuTransposeAttr : Fuse_Schedule<"CpuTranspose", "cpu_transpose", Fuse_
 def Fuse_CpuMatmulAttr : Fuse_Schedule<"CpuMatmul", "cpu_matmul", Fuse_ScheduleAttr,
     (ins StringRefParameter<>:$micro, "unsigned":$lanes, "unsigned":$tile_vectors,
          "int64_t":$tile_rows, "int64_t":$block_rows, "int64_t":$block_columns,
-         "int64_t":$block_depth, Fuse_Flag:$swapped)> {
+         "int64_t":$block_depth, Fuse_Flag:$swapped, Fuse_Flag:$slides)> {
   let summary = "A matmul in register tiles, within cache blocks";
   let description = [{
     - `micro`: the name of the micro-kernel that multiplies a tile.
@@ -117,6 +117,8 @@ def Fuse_CpuMatmulAttr : Fuse_Schedule<"CpuMatmul", "cpu_matmul", Fuse_ScheduleA
     - `block_rows`, `block_columns` and `block_depth`: the limits of a block. A task is a block of
       the result, which it sums one block of depth at a time.
     - `swapped`: the operands trade places, so that lanes take M, and the rows above lie along N.
+    - `slides`: the rows of the first operand are windows over a signal. A task packs its stretch
+      of the signal once, and the windows overlap there.
   }];
 }
 

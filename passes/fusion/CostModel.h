@@ -14,6 +14,8 @@ struct CostModel {
   /// the hardware overlaps them. So a few cheap ops, such as those of a mask, are better computed
   /// again than given a kernel and a buffer.
   double tolerance;
+  /// Whether a matmul evaluates an element only once for all the sliding windows that hold it.
+  bool slidesWindows = false;
 
   /// One launch that moves so many bytes to and from memory, and does so much arithmetic.
   double cycles(double bytes, double additions) const {
@@ -27,5 +29,11 @@ constexpr CostModel kGenericCosts = {.launchCycles = 1000,
                                      .additionsPerCycle = 16,
                                      .matmulBlock = 192,
                                      .tolerance = 1.12};
+
+constexpr CostModel kCpuCosts = [] {
+  CostModel costs = kGenericCosts;
+  costs.slidesWindows = true;
+  return costs;
+}();
 
 } // namespace fusec

@@ -318,7 +318,8 @@ struct FuseKernelsPass : PassWrapper<FuseKernelsPass, OperationPass<func::FuncOp
       getOperation().emitError(*problem);
       return signalPassFailure();
     }
-    CostModel costs{launchCycles, bytesPerCycle, additionsPerCycle, matmulBlock, tolerance};
+    CostModel costs{launchCycles, bytesPerCycle, additionsPerCycle,
+                    matmulBlock,  tolerance,     slidesWindows};
     FusionLog ownLog;
     unsigned kernelCount = 0;
     getOperation().walk([&](KernelOp) { ++kernelCount; });
@@ -347,6 +348,8 @@ struct FuseKernelsPass : PassWrapper<FuseKernelsPass, OperationPass<func::FuncOp
   Option<double> tolerance{*this, "tolerance",
                            llvm::cl::desc("How much slower a merged kernel may seem"),
                            llvm::cl::init(kGenericCosts.tolerance)};
+  Option<bool> slidesWindows{*this, "slides-windows",
+                             llvm::cl::desc("Overlapping windows share a matmul's prologue")};
   size_t mergeLimit = FusionSwitches().mergeLimit;
   FusionLog *log = nullptr;
 };
@@ -368,6 +371,7 @@ std::unique_ptr<Pass> createFuseKernelsPass(bool merge, const CostModel &costs,
   pass->additionsPerCycle = costs.additionsPerCycle;
   pass->matmulBlock = costs.matmulBlock;
   pass->tolerance = costs.tolerance;
+  pass->slidesWindows = costs.slidesWindows;
   pass->disable = switches.str();
   pass->mergeLimit = switches.mergeLimit;
   pass->log = &log;

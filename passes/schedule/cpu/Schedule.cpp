@@ -48,6 +48,7 @@ struct Blocking {
   /// The size of a packed panel, which sets the depth.
   int64_t panelBytes;
   bool swapped = false;
+  bool slides = false;
 };
 
 Exprs withMargin(Exprs margins, const Expr &margin) {
@@ -102,7 +103,8 @@ private:
                       (int64_t{blocks.tile.vectors} * lanes * byteWidthOf(kernel.nodes[rhs].type));
       offerVariant(variants, margins, ranges, context, [&](ConditionAttr when) {
         return CpuMatmulAttr::get(context, micro.name, lanes, blocks.tile.vectors, blocks.tile.rows,
-                                  blocks.rows, blocks.columns, depth, blocks.swapped, when);
+                                  blocks.rows, blocks.columns, depth, blocks.swapped, blocks.slides,
+                                  when);
       });
     };
     const Expr &m = kernel.extent(MAxis);

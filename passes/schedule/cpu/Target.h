@@ -24,7 +24,7 @@ struct Tuning {
   /// The most bytes of one line of a stencil's tile, and of the live lines of all its stages.
   int64_t stencilLineBytes = 16 << 10;
   int64_t stencilTileBytes = 192 << 10;
-  CostModel costs = kGenericCosts;
+  CostModel costs = kCpuCosts;
 };
 
 /// A CPU. Plain data, so any host can schedule for any target. Its features are those of a level,
