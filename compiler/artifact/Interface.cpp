@@ -67,6 +67,7 @@ llvm::ArrayRef<ForwardedFunction> forwardedFunctions() {
         "fusec_status $_run_on_stream(const $_program *program, void *stream,\n"
         "    const DLTensor *inputs, size_t inputCount, DLManagedTensor **outputs,\n"
         "    size_t outputCount)"},
+       {"warm_up", "fusec_status $_warm_up(const $_program *program)"},
        {"destroy", "void $_destroy($_program *program)"},
        {"last_error", "const char *$_last_error(void)"},
        {"input_count", "size_t $_input_count(const $_program *program)"},

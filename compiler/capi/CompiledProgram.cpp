@@ -26,6 +26,11 @@ std::vector<Tensor> CompiledProgram::run(std::span<const Tensor> given) const {
   return program->run(given);
 }
 
+void CompiledProgram::warmUp() const {
+  requireWeights(*this);
+  program->warmUp();
+}
+
 void requireWeights(const CompiledProgram &handle) {
   if (handle.source.options.dryRun)
     throw BadArgument(

@@ -12,6 +12,8 @@ struct CompiledProgram final : fusec_program {
   explicit CompiledProgram(const Source &source) : CompiledProgram(source, source.compile()) {}
 
   std::vector<Tensor> run(std::span<const Tensor> given) const override;
+  void warmUp() const override;
+  uint64_t compileCount() const override { return program->compileCount(); }
 
   Source source;
   std::unique_ptr<Program> program;

@@ -36,6 +36,7 @@ struct Compilation::State {
   std::atomic<Progress::Clock::duration> timeSoFar;
   std::atomic<bool> anyCached = false;
   std::atomic<bool> anyCompiled = false;
+  std::atomic<uint64_t> compileCount = 1;
 
   func::FuncOp function() const { return *graph.module.get().getOps<func::FuncOp>().begin(); }
   int progressOutput() const { return options.progress ? STDERR_FILENO : -1; }
@@ -55,6 +56,7 @@ struct Compilation::State {
       llvm::scope_exit stopTheOthers([&] { next = indices.size(); });
       for (size_t i = next++; i < indices.size(); i = next++) {
         code[i] = findOrCompile(with, cache, indices[i]);
+        ++compileCount;
         progress.advance();
       }
     });
@@ -147,6 +149,8 @@ Compilation::Warmth Compilation::warmth() const {
     return Warmth::Cold;
   return state->anyCompiled ? Warmth::Partial : Warmth::Warm;
 }
+
+uint64_t Compilation::compileCount() const { return state->compileCount; }
 
 std::string Compilation::list(Listing listing) const {
   ForkGuard guard;

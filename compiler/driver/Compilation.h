@@ -41,6 +41,8 @@ public:
   /// Whether none, some or all of the machine code so far came from the disk cache.
   enum class Warmth : uint8_t { Cold, Partial, Warm };
   Warmth warmth() const;
+  /// One for the graph, and one for each kernel so far, whether compiled or found in that cache.
+  uint64_t compileCount() const;
 
   enum class Listing : uint8_t { Fused, Llvm, Assembly };
   /// The last two cover every variant of every distinct kernel, with the instructions that the

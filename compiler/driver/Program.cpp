@@ -1,6 +1,7 @@
 #include "compiler/driver/Program.h"
 
 #include "compiler/driver/InputLayout.h"
+#include "runtime/execution/PlannedStrides.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/Fork.h"
 #include "runtime/threads/OpenMp.h"
@@ -52,8 +53,10 @@ bool Program::isMadeFor(const Entry &entry, std::span<const Tensor> inputs) cons
 void Program::keep(std::shared_ptr<const Entry> entry) const {
   if (later.size() < kKeptForGood)
     (later.empty() ? first : *later.back()).next = entry.get();
-  if (later.size() == kMostKept)
+  if (later.size() == kMostKept) {
+    pastCompileCount += later[kKeptForGood]->compilation.compileCount();
     later.erase(later.begin() + kKeptForGood);
+  }
   later.push_back(std::move(entry));
 }
 
@@ -108,13 +111,58 @@ std::shared_ptr<const Compilation> Program::compilationFor(std::span<const Tenso
   return {entry, &entry->compilation};
 }
 
+void Program::warmUp() const {
+  std::optional<LentThreads> lent;
+  if (hostThreads)
+    lent.emplace(hostThreads);
+  std::vector<std::shared_ptr<const Entry>> entries;
+  {
+    ForkSafeLock lock(growing);
+    entries = later;
+  }
+  if (!needsValues() || entries.empty()) {
+    general().executable().warmUp();
+    first.isWarm = true;
+  }
+  for (const std::shared_ptr<const Entry> &entry : entries) {
+    entry->compilation.executable().warmUp();
+    entry->isWarm = true;
+  }
+  isWarm = true;
+}
+
+uint64_t Program::compileCount() const {
+  ForkSafeLock lock(growing);
+  uint64_t count = pastCompileCount + first.compilation.compileCount();
+  for (const std::shared_ptr<const Entry> &entry : later)
+    count += entry->compilation.compileCount();
+  return count;
+}
+
+std::optional<std::vector<Tensor>> Program::runWarm(std::span<const Tensor> inputs,
+                                                    const LaunchObserver &observer) const {
+  for (const Entry *entry = &first; entry; entry = entry->next) {
+    if (!entry->isWarm || !entry->values.holdFor(inputs))
+      continue;
+    const Executable &executable = entry->compilation.executable();
+    std::optional<Mismatch> mismatch = executable.check(inputs);
+    // One that was made for inputs which pass its check has been tried.
+    if (mismatch ? mismatch->kind != Mismatch::Kind::Strides : isMadeFor(*entry, inputs))
+      continue;
+    auto result = runWithPlannedStrides(executable, inputs, observer);
+    if (auto *outputs = std::get_if<std::vector<Tensor>>(&result))
+      return std::move(*outputs);
+  }
+  return std::nullopt;
+}
+
 std::vector<Tensor> Program::run(std::span<const Tensor> inputs,
                                  const LaunchObserver &observer) const {
   std::optional<LentThreads> lent;
   if (hostThreads)
     lent.emplace(hostThreads);
   for (const Entry *entry = &first; entry; entry = entry->next) {
-    if (!isMadeFor(*entry, inputs))
+    if (!isMadeFor(*entry, inputs) || (isWarm && !entry->isWarm))
       continue;
     auto result = entry->compilation.executable().run(inputs, observer);
     if (auto *outputs = std::get_if<std::vector<Tensor>>(&result))
@@ -127,6 +175,8 @@ std::vector<Tensor> Program::run(std::span<const Tensor> inputs,
       fail("input '{}' is updated in place, so its strides must not be negative; pass a contiguous "
            "array",
            plan.inputs[*updated].name);
+  if (auto outputs = isWarm ? runWarm(inputs, observer) : std::nullopt)
+    return std::move(*outputs);
   std::vector<Tensor> forwards = runningForwards(inputs);
   return std::get<std::vector<Tensor>>(
       compilationFor(forwards)->executable().run(forwards, observer));

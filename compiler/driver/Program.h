@@ -36,6 +36,11 @@ public:
   std::shared_ptr<const Compilation> compilationFor(std::span<const Tensor> inputs) const;
   std::vector<Tensor> run(std::span<const Tensor> inputs,
                           const LaunchObserver &observer = nullptr) const;
+  /// Makes all the code and prepares the weights of each compilation that exists. From then on
+  /// `run` gives those any inputs that keep their guards, or copies of them.
+  void warmUp() const;
+  /// The sum of that of each compilation that there has been.
+  uint64_t compileCount() const;
 
 private:
   struct Entry {
@@ -45,10 +50,14 @@ private:
     std::vector<int64_t> rowLengths;
     /// Those kept for good form a list that only grows, so that calls can walk it without a lock.
     mutable std::atomic<const Entry *> next = nullptr;
+    mutable std::atomic<bool> isWarm = false;
   };
 
   bool isMadeFor(const Entry &entry, std::span<const Tensor> inputs) const;
   void keep(std::shared_ptr<const Entry> entry) const;
+  /// For inputs that no warm compilation was made for. Nothing if they break the guards of all.
+  std::optional<std::vector<Tensor>> runWarm(std::span<const Tensor> inputs,
+                                             const LaunchObserver &observer) const;
 
   std::shared_ptr<const Model> model;
   std::string modelName;
@@ -60,6 +69,9 @@ private:
   mutable std::mutex growing;
   /// The rest of that list, then the others from the least to the most recently used.
   mutable std::vector<std::shared_ptr<const Entry>> later;
+  /// That of the entries which have left `later`.
+  mutable uint64_t pastCompileCount = 0;
+  mutable std::atomic<bool> isWarm = false;
 };
 
 } // namespace fusec

@@ -87,6 +87,16 @@ FUSEC_API fusec_status fusec_run_on_stream(const fusec_program *program, void *s
                                            const DLTensor *inputs, size_t inputCount,
                                            DLManagedTensor **outputs, size_t outputCount);
 
+/* Does now what runs would otherwise do when they first need it: compiles and loads every variant
+ * of every kernel, and prepares the weights. No later run then compiles, unless its sizes break an
+ * assumption of the compiler; an input whose strides are new is copied instead. Runs may go on
+ * meanwhile. If it fails or is stopped, it may be called again. */
+FUSEC_API fusec_status fusec_warm_up(const fusec_program *program);
+
+/* How many graphs and kernels have been compiled for the program, or read from the disk cache. A
+ * run that leaves it as it was has compiled nothing. 0 for an artifact, and for null. */
+FUSEC_API uint64_t fusec_compile_count(const fusec_program *program);
+
 /* Makes later runs take their outputs, temporaries and prepared weights from the caller. Both
  * functions may be called on any thread, and `deallocate` until the program and its last output are
  * gone. Two null functions restore the default. */

@@ -94,6 +94,21 @@ public:
     return run(bind(args, nb::dict()), Negation::Possible, stream);
   }
 
+  void warmUp() const {
+    check(withoutGil([&] { return fusec_warm_up(handle.get()); }));
+  }
+
+  uint64_t compileCount() const {
+    uint64_t count = 0;
+    // It waits for a compile on another thread.
+    auto read = [&] {
+      count = fusec_compile_count(handle.get());
+      return FUSEC_OK;
+    };
+    withoutGil(read, CtrlC::Listen::Never);
+    return count;
+  }
+
   nb::object reportGiven(const char *kind, const nb::tuple &args, const nb::dict &kwargs,
                          const nb::dict &settings) const {
     std::optional<Inputs> given;
@@ -231,6 +246,10 @@ NB_MODULE(_native, module) {
       .def_prop_ro("inputs", &Program::inputs)
       .def_prop_ro("outputs", &Program::outputs)
       .def_prop_ro("ties", &Program::ties, "The name of each tied output, with that of its input.")
+      .def_prop_ro("compile_count", &Program::compileCount,
+                   "How many graphs and kernels have been compiled, or read from the disk cache.")
+      .def("warm_up", &Program::warmUp,
+           "Compile the kernels for all sizes and prepare the weights, so that no call has to.")
       .def("__call__", &Program::call)
       .def("_call_unnegated", &Program::callUnnegated)
       .def("_call_on_stream", &Program::callOnStream)

@@ -1,6 +1,7 @@
 #include "runtime/artifact/LoadedModel.h"
 
 #include "runtime/device/cuda/Cuda.h"
+#include "runtime/execution/PlannedStrides.h"
 #include "runtime/plan/Signature.h"
 #include "runtime/support/CpuFeatures.h"
 #include "runtime/support/Error.h"
@@ -9,7 +10,6 @@
 
 #include <algorithm>
 #include <iterator>
-#include <numeric>
 
 namespace fusec {
 namespace {
@@ -27,24 +27,6 @@ Plan planForThisMachine(Artifact &artifact, int32_t device) {
     fail("the model was compiled for {}, and this CPU lacks {}; compile it for this one with --cpu",
          artifact.cpu, fmt::join(missing, ", "));
   return std::move(artifact.plan);
-}
-
-/// The same elements, dense, with the axes in the order of `strides`.
-Tensor laidOutLike(const Tensor &tensor, std::span<const int64_t> strides) {
-  std::vector<size_t> order(strides.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::sort(order, std::greater(), [&](size_t axis) { return strides[axis]; });
-  Tensor permuted = tensor;
-  for (size_t i = 0; i < order.size(); ++i) {
-    permuted.sizes[i] = tensor.sizes[order[i]];
-    permuted.strides[i] = tensor.strides[order[i]];
-  }
-  Tensor result = permuted.rowMajor();
-  std::vector<int64_t> dense = rowMajorStrides(permuted.sizes);
-  result.sizes = tensor.sizes;
-  for (size_t i = 0; i < order.size(); ++i)
-    result.strides[order[i]] = dense[i];
-  return result;
 }
 
 [[noreturn]] void refuse(const Mismatch &mismatch, const Plan &plan,
@@ -82,35 +64,12 @@ void LoadedModel::requireFixedValues(std::span<const Tensor> inputs) const {
   }
 }
 
-std::vector<Tensor> LoadedModel::withPlannedStrides(std::span<const Tensor> inputs) const {
-  const Plan &plan = code.plan();
-  std::vector<int64_t> sizes;
-  matchInputs(plan, inputs, sizes);
-  std::vector<Tensor> result(inputs.begin(), inputs.end());
-  for (size_t i = 0; i < result.size(); ++i) {
-    const Port &port = plan.inputs[i];
-    std::vector<int64_t> planned;
-    bool fits = true;
-    for (size_t axis = 0; axis < port.strides.size(); ++axis) {
-      int64_t stride = sizes[port.strides[axis]];
-      fits &= inputs[i].sizes[axis] <= 1 || (inputs[i].strides[axis] == stride && stride >= 0);
-      planned.push_back(stride < 0 ? -stride : stride);
-    }
-    // An update of a copy would be lost.
-    bool isUpdated =
-        std::ranges::find(plan.outputs, port.buffer, &Port::buffer) != plan.outputs.end();
-    if (!fits && !isUpdated)
-      result[i] = laidOutLike(inputs[i], planned);
-  }
-  return result;
-}
-
 std::vector<Tensor> LoadedModel::run(std::span<const Tensor> inputs) const {
   requireFixedValues(inputs);
   auto result = code.run(inputs);
   if (auto *mismatch = std::get_if<Mismatch>(&result);
-      mismatch && mismatch->kind != Mismatch::Kind::Signature)
-    result = code.run(withPlannedStrides(inputs));
+      mismatch && mismatch->kind == Mismatch::Kind::Strides)
+    result = runWithPlannedStrides(code, inputs);
   if (auto *mismatch = std::get_if<Mismatch>(&result))
     refuse(*mismatch, code.plan(), inputs);
   return std::get<std::vector<Tensor>>(std::move(result));

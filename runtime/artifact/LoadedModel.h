@@ -17,7 +17,6 @@ public:
 
 private:
   void requireFixedValues(std::span<const Tensor> inputs) const;
-  std::vector<Tensor> withPlannedStrides(std::span<const Tensor> inputs) const;
 
   Executable code;
   std::vector<FixedInput> fixedInputs;

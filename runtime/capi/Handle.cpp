@@ -141,6 +141,19 @@ fusec_status fusec_run_on_stream(const fusec_program *program, void *stream, con
   return fusec_run(program, inputs, inputCount, outputs, outputCount);
 }
 
+fusec_status fusec_warm_up(const fusec_program *program) {
+  return guarded(program, [&] {
+    LentMemory memory(program->allocator);
+    LentThreads threads(program->parallelFor, program->parallelForContext);
+    program->warmUp();
+    return FUSEC_OK;
+  });
+}
+
+uint64_t fusec_compile_count(const fusec_program *program) {
+  return program ? program->compileCount() : 0;
+}
+
 fusec_status fusec_set_allocator(fusec_program *program, fusec_allocate allocate,
                                  fusec_deallocate deallocate, void *context) {
   return guarded(program, [&] {

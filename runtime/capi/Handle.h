@@ -39,6 +39,8 @@ struct fusec_program {
 
   /// Throws Error.
   virtual std::vector<fusec::Tensor> run(std::span<const fusec::Tensor> given) const = 0;
+  virtual void warmUp() const = 0;
+  virtual uint64_t compileCount() const { return 0; }
 
   std::string name;
   /// The derived object owns it.

@@ -35,6 +35,13 @@ std::vector<Tensor> LoadedProgram::run(std::span<const Tensor> given) const {
   return model->run(given);
 }
 
+void LoadedProgram::warmUp() const {
+  std::optional<LentThreads> lent;
+  if (openMp)
+    lent.emplace(openMp);
+  model->executable().warmUp();
+}
+
 } // namespace fusec
 
 using namespace fusec;

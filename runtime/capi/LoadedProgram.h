@@ -13,6 +13,7 @@ struct LoadedProgram final : fusec_program {
         openMp(openMp) {}
 
   std::vector<Tensor> run(std::span<const Tensor> given) const override;
+  void warmUp() const override;
 
   std::unique_ptr<LoadedModel> model;
   /// Null unless the option `openmp` is in force.

@@ -286,8 +286,7 @@ Device &DeviceRunner::device() {
   return *opened;
 }
 
-void DeviceRunner::loadKernels(Queue &queue, std::span<const int64_t> sizes) {
-  std::vector<uint32_t> missing = codeNeeded(plan, sizes, !initialized);
+void DeviceRunner::loadKernels(Queue &queue, std::vector<uint32_t> missing) {
   std::vector<uint32_t> onHost;
   std::erase_if(missing, [&](uint32_t index) {
     if (isHostCode[index])
@@ -303,7 +302,28 @@ void DeviceRunner::loadKernels(Queue &queue, std::span<const int64_t> sizes) {
 void DeviceRunner::prepare(std::span<const int64_t> sizes) {
   std::unique_ptr<Queue> queue = openQueue(device());
   ForkSafeLock lock(mutex);
-  loadKernels(*queue, sizes);
+  loadKernels(*queue, codeNeeded(plan, sizes, !initialized));
+}
+
+void DeviceRunner::load(std::vector<uint32_t> indices) {
+  std::unique_ptr<Queue> queue = openQueue(device());
+  ForkSafeLock lock(mutex);
+  loadKernels(*queue, std::move(indices));
+}
+
+void DeviceRunner::initialize(Queue &queue, std::span<const Tensor> inputs,
+                              std::span<const int64_t> sizes) {
+  if (initialized)
+    return;
+  requireWeightsFit(plan, parameters, sizes);
+  resident = Call(*this, queue, inputs, sizes).initialize();
+  initialized = true;
+}
+
+void DeviceRunner::initialize(std::span<const Tensor> inputs, std::span<const int64_t> sizes) {
+  std::unique_ptr<Queue> queue = openQueue(device());
+  ForkSafeLock lock(mutex);
+  initialize(*queue, inputs, sizes);
 }
 
 std::vector<Tensor> DeviceRunner::run(std::span<const Tensor> inputs,
@@ -314,12 +334,8 @@ std::vector<Tensor> DeviceRunner::run(std::span<const Tensor> inputs,
   std::unique_ptr<Queue> queue = openQueue(target);
   {
     ForkSafeLock lock(mutex);
-    loadKernels(*queue, sizes);
-    if (!initialized) {
-      requireWeightsFit(plan, parameters, sizes);
-      resident = Call(*this, *queue, inputs, sizes).initialize();
-    }
-    initialized = true;
+    loadKernels(*queue, codeNeeded(plan, sizes, !initialized));
+    initialize(*queue, inputs, sizes);
   }
   return Call(*this, *queue, inputs, sizes).run(observer);
 }

@@ -20,6 +20,10 @@ public:
 
   /// `sizes` has the value of every SizeId, for inputs that fit the plan.
   void prepare(std::span<const int64_t> sizes);
+  /// Compiles and loads these entries of Plan::code.
+  void load(std::vector<uint32_t> indices);
+  /// Runs the init block, whose code is loaded, unless that is done.
+  void initialize(std::span<const Tensor> inputs, std::span<const int64_t> sizes);
   std::vector<Tensor> run(std::span<const Tensor> inputs, std::span<const int64_t> sizes,
                           const LaunchObserver &observer);
 
@@ -27,7 +31,9 @@ private:
   class Call;
 
   Device &device();
-  void loadKernels(Queue &queue, std::span<const int64_t> sizes);
+  /// Both need the mutex.
+  void loadKernels(Queue &queue, std::vector<uint32_t> missing);
+  void initialize(Queue &queue, std::span<const Tensor> inputs, std::span<const int64_t> sizes);
 
   const Plan &plan;
   const Parameters &parameters;

@@ -23,6 +23,7 @@
 #include <deque>
 #include <iterator>
 #include <mutex>
+#include <numeric>
 #include <utility>
 
 namespace fusec {
@@ -67,6 +68,25 @@ std::vector<BufferId> weightsAmong(const Plan &plan, std::span<const BufferId> u
   std::erase_if(buffers,
                 [&](BufferId id) { return plan.buffers[id].kind != Buffer::Kind::Parameter; });
   return buffers;
+}
+
+/// Inputs without data that serve the init block, whose work depends on no size. Nothing if it
+/// reads one of them.
+std::optional<std::vector<Tensor>> placeholdersForInit(const Plan &plan) {
+  bool readsInput = false;
+  forEachUse(plan, initBlock, [&](std::span<const BufferId> buffers) {
+    for (BufferId id : buffers)
+      readsInput |= plan.buffers[id].kind == Buffer::Kind::Input;
+  });
+  if (readsInput)
+    return std::nullopt;
+  std::vector<Tensor> inputs;
+  inputs.reserve(plan.inputs.size());
+  for (const Port &port : plan.inputs) {
+    std::vector<int64_t> ones(port.sizes.size(), 1);
+    inputs.push_back({port.type, ones, ones});
+  }
+  return inputs;
 }
 
 void requireCpuFeatures(const Plan &plan) {
@@ -204,6 +224,27 @@ void Executable::prepare(std::span<const Tensor> inputs) const {
   if (state->device)
     return state->device->prepare(sizesFor(inputs));
   state->loadCode(sizesFor(inputs));
+}
+
+void Executable::warmUp() const {
+  [[maybe_unused]] NoFloatTraps noTraps;
+  std::vector<uint32_t> all(state->plan.code.size());
+  std::iota(all.begin(), all.end(), 0);
+  if (state->device)
+    state->device->load(std::move(all));
+  else
+    state->code.load(std::move(all));
+
+  std::optional<std::vector<Tensor>> inputs = placeholdersForInit(state->plan);
+  if (!inputs)
+    return;
+  // The sizes are worked out whether or not they fit.
+  std::vector<int64_t> sizes;
+  matchInputs(state->plan, *inputs, sizes);
+  if (state->device)
+    state->device->initialize(*inputs, sizes);
+  else
+    state->initialize(*inputs, sizes);
 }
 
 std::variant<std::vector<Tensor>, Mismatch> Executable::run(std::span<const Tensor> inputs,

@@ -41,6 +41,8 @@ public:
   std::vector<int64_t> sizesFor(std::span<const Tensor> inputs) const;
   /// Compiles and loads the code that these inputs need. `run` does so too, on first use.
   void prepare(std::span<const Tensor> inputs) const;
+  /// The same for all the code. It also runs the init block, unless that reads a frozen input.
+  void warmUp() const;
 
   /// Gives fresh outputs, which the caller owns (or an input, where the plan updates it, or part of
   /// a cache, where it has a tie), or why the inputs do not fit. Throws Error on a kernel's fault.

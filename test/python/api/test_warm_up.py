@@ -1,0 +1,115 @@
+"""After `warm_up`, no call that keeps the model's guards compiles or prepares anything."""
+
+import os
+import signal
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import fusec
+import numpy as np
+import pytest
+from artifact_support import export
+from host_support import onnx_model
+from onnx_support import parse
+
+RANDOM = np.random.default_rng(0)
+WEIGHTS = RANDOM.standard_normal((40, 48), np.float32)
+LAYER = onnx_model(
+    "(float[n,40] x) => (float[n,48] y) { p = MatMul(x, w) y = Relu(p) }",
+    w=WEIGHTS,
+)
+NEGATION = parse("(float[m,n] x) => (float[m,n] y) { y = Neg(x) }")
+
+
+def normal(*shape):
+    return RANDOM.standard_normal(shape, np.float32)
+
+
+def check_layer(program, rows):
+    x = normal(rows, 40)
+    np.testing.assert_allclose(program(x)[0], np.maximum(x @ WEIGHTS, 0), atol=1e-4)
+
+
+def test_new_sizes_compile_without_it():
+    program = fusec.compile(LAYER)
+    check_layer(program, 1)
+    count = program.compile_count
+    check_layer(program, 1)
+    assert program.compile_count == count
+    check_layer(program, 300)
+    assert program.compile_count > count
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda-sim"])
+def test_no_size_compiles(target):
+    program = fusec.compile(LAYER, target)
+    program.warm_up()
+    count = program.compile_count
+    for rows in (300, 0, 1, 2, 33, 100):
+        check_layer(program, rows)
+    program.warm_up()
+    assert program.compile_count == count
+
+
+def test_new_layouts_and_tiny_rows_take_what_exists():
+    program = fusec.compile(NEGATION)
+    program.warm_up()
+    count = program.compile_count
+    x = normal(600, 6)
+    for each in (x.T, x[::-1], x[:, ::2], x[:, :3].copy(), np.broadcast_to(x[0], (5, 6))):
+        np.testing.assert_array_equal(program(each)[0], -each)
+    assert program.compile_count == count
+
+
+def test_a_broken_guard_still_compiles_and_can_be_warmed_too():
+    program = fusec.compile(parse("(float[n] a, float[m] b) => (float[k] c) { c = Add(a, b) }"))
+    program.warm_up()
+    count = program.compile_count
+    one, many = normal(1), normal(50)
+    np.testing.assert_array_equal(program(one, many)[0], one + many)
+    assert program.compile_count > count
+    program.warm_up()
+    count = program.compile_count
+    np.testing.assert_array_equal(program(one, many[::2])[0], one + many[::2])
+    assert program.compile_count == count
+    with pytest.raises(fusec.Error, match="rank"):
+        program(normal(2, 2), many)
+
+
+def test_calls_may_go_on_meanwhile():
+    program = fusec.compile(LAYER, cache=False)
+    with ThreadPoolExecutor(4) as pool:
+        jobs = [pool.submit(program.warm_up) for _ in range(2)]
+        jobs += [pool.submit(check_layer, program, rows) for rows in (1, 300)]
+    for job in jobs:
+        job.result()
+    alone = fusec.compile(LAYER)
+    alone.warm_up()
+    assert program.compile_count == alone.compile_count
+
+
+def test_ctrl_c_stops_it_and_the_program_stays_usable():
+    steps = " ".join(f"t{i + 1} = MatMul(t{i}, w{i})" for i in range(40))
+    weights = {f"w{i}": np.eye(20 + i, 21 + i, dtype=np.float32) for i in range(40)}
+    model = onnx_model(f"(float[n,20] t0) => (float[n,60] t40) {{ {steps} }}", **weights)
+    program = fusec.compile(model, cache=False)
+
+    def interrupt_once_it_compiles():
+        while program.compile_count == 1:
+            time.sleep(0.001)
+        os.kill(os.getpid(), signal.SIGINT)
+
+    threading.Thread(target=interrupt_once_it_compiles).start()
+    with pytest.raises(KeyboardInterrupt):
+        program.warm_up()
+    assert program.compile_count < 40
+    x = normal(1, 20)
+    np.testing.assert_array_equal(program(x)[0][:, :20], x)
+
+
+def test_an_artifact_has_nothing_to_compile(tmp_path):
+    program = fusec.load(export(LAYER, tmp_path / "model.o"))
+    program.warm_up()
+    check_layer(program, 7)
+    assert program.compile_count == 0
