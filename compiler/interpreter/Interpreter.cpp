@@ -1,6 +1,7 @@
 #include "compiler/interpreter/Interpreter.h"
 
 #include "compiler/interpreter/Ops.h"
+#include "compiler/interpreter/Sort.h"
 #include "passes/common/Symbols.h"
 #include "runtime/memory/WeightFile.h"
 #include "runtime/support/Error.h"
@@ -291,6 +292,7 @@ private:
         .Case([&](ScanOp op) {
           return scan(op.getCombiner(), operands[0], static_cast<int64_t>(op.getAxis()), freedom);
         })
+        .Case([&](SortOp op) { return sort(op, operands[0], sizes); })
         .Case([&](ContractOp op) { return contract(op, operands[0], operands[1], type, freedom); })
         .Default([&](Operation *op) {
           Elementwise call{op, result.getResultNumber(), operands, type, freedom};

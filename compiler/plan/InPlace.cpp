@@ -1,5 +1,7 @@
 #include "compiler/plan/InPlace.h"
 
+#include "passes/stages/Sort.h"
+
 namespace fusec {
 
 bool mayOverwrite(const StagedKernel &kernel, unsigned operand, unsigned result) {
@@ -8,7 +10,7 @@ bool mayOverwrite(const StagedKernel &kernel, unsigned operand, unsigned result)
   });
   if (loads.empty())
     return true;
-  if (kernel.scatter && kernel.scatter->result == result)
+  if (Sort::of(kernel) || (kernel.scatter && kernel.scatter->result == result))
     return false;
   auto writesWhatItReads = [&](llvm::ArrayRef<Store> stores) {
     return llvm::all_of(loads, [&](const Node &load) {

@@ -30,6 +30,8 @@ std::string_view kindOf(KernelOp kernel) {
   mlir::Block &body = kernel.getRegion().front();
   if (isStencil(kernel))
     return "stencil";
+  if (!body.getOps<SortOp>().empty())
+    return "sort";
   if (!body.getOps<ContractOp>().empty())
     return "matmul";
   if (!body.getOps<ReduceOp>().empty())

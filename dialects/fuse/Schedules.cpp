@@ -237,6 +237,22 @@ std::string CpuPackedMatmulAttr::summarize() const {
       .str();
 }
 
+LogicalResult CpuSortAttr::verify(EmitError emitError, unsigned lanes, unsigned vectors,
+                                  unsigned pitch, bool split, ConditionAttr) {
+  return Fields(emitError)
+      .powerOfTwo("lanes", lanes)
+      .powerOfTwo("vectors", vectors)
+      .require(pitch == 0 || (!split && lanes * vectors % pitch == 0),
+               "a pitch must divide the block, and its rows cannot be split")
+      .result();
+}
+
+std::string CpuSortAttr::summarize() const {
+  return fmt::format("sort, {} x {} lanes{}{}", getVectors(), getLanes(),
+                     getPitch() == 0 ? "" : fmt::format(", rows of up to {}", getPitch()),
+                     getSplit() ? ", split" : "");
+}
+
 LogicalResult StencilAttr::verify(EmitError emitError, unsigned lanes, unsigned unroll,
                                   DenseI64ArrayAttr tile, ConditionAttr) {
   return Fields(emitError)
@@ -314,6 +330,14 @@ std::string CudaMatmulAttr::summarize() const {
                  .tile = {getBlockRows(), getBlockColumns(), getBlockDepth()},
                  .wide = getWide()}
       .str();
+}
+
+LogicalResult CudaSortAttr::verify(EmitError emitError, int64_t run, bool, ConditionAttr) {
+  return Fields(emitError).powerOfTwo("run", run).result();
+}
+
+std::string CudaSortAttr::summarize() const {
+  return fmt::format("sort, runs of {}{}", getRun(), getSplit() ? ", split" : "");
 }
 
 LogicalResult OpenClAlongRowAttr::verify(EmitError emitError, unsigned, unsigned group,

@@ -136,6 +136,16 @@ def Fuse_CpuPackedMatmulAttr : Fuse_Schedule<"CpuPackedMatmul", "cpu_packed_matm
   }];
 }
 
+def Fuse_CpuSortAttr : Fuse_Schedule<"CpuSort", "cpu_sort", Fuse_ScheduleAttr,
+    (ins "unsigned":$lanes, "unsigned":$vectors, "unsigned":$pitch, Fuse_Flag:$split)> {
+  let summary = "A merge sort of blocks that a network has sorted in registers";
+  let description = [{
+    - `lanes` and `vectors`: a block is so many vectors of so many keys with their positions.
+    - `pitch`: if not 0, rows are padded to this length, and several share a block.
+    - `split`: rows are cut into pieces, which later phases merge.
+  }];
+}
+
 def Fuse_StencilAttr : Fuse_Schedule<"Stencil", "stencil", Fuse_ScheduleAttr,
     (ins "unsigned":$lanes, "unsigned":$unroll, "::mlir::DenseI64ArrayAttr":$tile)> {
   let summary = "Stencils that Halide computes together, a tile of the results at a time";
@@ -234,6 +244,18 @@ def Fuse_CudaMatmulAttr : Fuse_Schedule<"CudaMatmul", "cuda_matmul", Fuse_CudaSc
     - `block_depth`: the length of a slice along K.
 
     The other fields are those of `CudaScheduleAttr`.
+  }];
+}
+
+def Fuse_CudaSortAttr : Fuse_Schedule<"CudaSort", "cuda_sort", Fuse_CudaScheduleAttr,
+    (ins "int64_t":$run, Fuse_Flag:$split), [{
+    unsigned getLanes() const { return 1; }
+    bool getWide() const { return true; }
+  }]> {
+  let summary = "A sort by a network in shared memory";
+  let description = [{
+    - `run`: how many elements of a row the network sorts.
+    - `split`: a row has several runs, which later phases merge.
   }];
 }
 

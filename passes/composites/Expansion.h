@@ -110,9 +110,6 @@ private:
   llvm::StringSet<> usedOptions;
 };
 
-/// Up to this length of a row, "top_k" compares all pairs. That is as fast as narrowing down first.
-constexpr int64_t kShortRow = 128;
-
 /// As the composite "pad".
 mlir::Value padWith(Expansion &b, mlir::Value x, llvm::ArrayRef<Expr> before,
                     llvm::ArrayRef<Expr> after, mlir::Value fill,

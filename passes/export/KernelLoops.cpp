@@ -6,6 +6,8 @@
 #include "dialects/expr/ExprDivision.h"
 #include "dialects/fuse/GraphBuilder.h"
 #include "dialects/fuse/SkipZeros.h"
+#include "passes/export/SortLoops.h"
+#include "passes/stages/Sort.h"
 
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
@@ -44,6 +46,8 @@ public:
     if (std::optional<SmallVector<AffineMap>> maps = findResultMaps())
       return emitGeneric(scope, results, *maps);
     results = nest(outer, scope, results, [&](Scope &row, Values tensors) {
+      if (std::optional<Sort> sort = Sort::of(kernel))
+        return sortRow(*sort, row, tensors);
       sweepStages(row, tensors);
       store(row, kernel.rowStores, tensors);
       return tensors;
@@ -257,6 +261,26 @@ private:
       if (!stage.stores.empty())
         tensors.assign(carried.begin() + running.size(), carried.end());
     }
+  }
+
+  Values sortRow(const Sort &sort, Scope row, const Values &tensors) {
+    Values keys =
+        nest(inner, row, {empty(sort.length, sort.keyType)}, [&](Scope &point, Values all) {
+          Value key = sort.keyOf(b, compute(point, sort.store.value));
+          return Values{tensor::InsertOp::create(b, key, all.front(), point.variables[sort.axis])};
+        });
+    unsigned passes = countMergePasses(kernel, 1, 2);
+    Value order = emitMergeSort(b, keys.front(), passes);
+    auto step = [&](OpBuilder &, Location, Value rank, ValueRange result) {
+      row.variables[sort.axis] = rank;
+      Value position = arith::IndexCastOp::create(
+          b, b.getI64Type(), tensor::ExtractOp::create(b, order, Values{size(passes % 2), rank}));
+      Values at = indices(row, identityIndex(kernel.outerCount));
+      at.insert(at.begin() + SortOp(sort.op).getAxis(), rank);
+      scf::YieldOp::create(b, Values{tensor::InsertOp::create(b, position, result.front(), at)});
+    };
+    std::array bounds = {size(0), size(sort.count), size(1)};
+    return scf::ForOp::create(b, bounds[0], bounds[1], bounds[2], tensors, step).getResults();
   }
 
   Value multiply(const Node &contraction, Value lhs, Value rhs) {

@@ -261,12 +261,12 @@ private:
   static KernelOp createKernel(OpBuilder &builder, const Clusters::Contents &contents,
                                ArrayRef<Refusal> boundaries, unsigned number, IRMapping &results) {
     const auto *reduction =
-        llvm::find_if(contents.ops, llvm::IsaPred<ReduceOp, ScanOp, ContractOp>);
+        llvm::find_if(contents.ops, llvm::IsaPred<ReduceOp, ScanOp, ContractOp, SortOp>);
     Operation *main = reduction == contents.ops.end() ? contents.ops.back() : *reduction;
     StringRef kind = isa<ContractOp>(main) ? "matmul" : "reduce";
     if (reduction == contents.ops.end())
       kind = llvm::any_of(contents.ops, isElementwise) ? "map" : "copy";
-    if (isa<ScatterOp, ScanOp>(main))
+    if (isa<ScatterOp, ScanOp, SortOp>(main))
       kind = main->getName().stripDialect();
     KernelOp kernel =
         outlineKernel(builder, main->getLoc(), fmt::format("{}_{}", kind.str(), number),

@@ -11,6 +11,7 @@
 #include "passes/common/Limits.h"
 #include "passes/common/Passes.h"
 #include "passes/common/Regions.h"
+#include "passes/common/SortLimits.h"
 #include "passes/common/Symbols.h"
 #include "passes/graph/SymbolScopes.h"
 
@@ -123,6 +124,14 @@ public:
                       "the divisor " + atom.rhs.str() + " is negative; pass a larger input");
       });
     });
+    if (auto sort = dyn_cast<SortOp>(op)) {
+      Expr length = sizesOf(sort.getInput())[sort.getAxis()];
+      Expr count = sizesOf(sort)[sort.getAxis()];
+      requireOnce(length - count,
+                  fmt::format("a sort cannot give {} of {} positions; ask for fewer", count.str(),
+                              length.str()));
+      requireOnce(kLongestSort - length, "a sort takes fewer than 2^31 elements; split its axis");
+    }
     auto view = dyn_cast<ViewOp>(op);
     if (!view)
       return success();

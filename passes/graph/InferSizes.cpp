@@ -54,6 +54,10 @@ public:
       for (int64_t axis : llvm::reverse(reduce.getAxes()))
         kept.erase(kept.begin() + axis);
       equate(kept, sizes[reduce]);
+    } else if (auto sort = dyn_cast<SortOp>(op)) {
+      Exprs rows = sizes[sort.getInput()];
+      rows[sort.getAxis()] = sizes[sort][sort.getAxis()];
+      equate(rows, sizes[sort]);
     } else if (auto concat = dyn_cast<ConcatOp>(op)) {
       addConcat(concat);
     } else if (auto contract = dyn_cast<ContractOp>(op)) {
@@ -68,13 +72,13 @@ public:
   }
 
   /// What no equation says: a view keeps the size of an axis that it passes through, and a
-  /// composite's result has the sizes of its first operand.
+  /// result of a composite or a sort has the sizes of its first operand.
   void addDefaults(Operation *op) {
     if (auto view = dyn_cast<ViewOp>(op)) {
       for (auto [index, size] : llvm::zip(view.getMap().getResults(), sizes[view.getSource()]))
         if (std::optional<unsigned> axis = index.asVariable())
           equateUnlessKnown(sizes[view][*axis], size);
-    } else if (isa<CompositeOp>(op) && op->getNumOperands() != 0) {
+    } else if (isa<CompositeOp, SortOp>(op) && op->getNumOperands() != 0) {
       for (Value result : op->getResults())
         if (sizes[result].size() == sizes[op->getOperand(0)].size())
           for (auto [own, first] : llvm::zip(sizes[result], sizes[op->getOperand(0)]))

@@ -4,6 +4,7 @@
 //   After:   d0 < 3, d1 < 8    x[d0*8 + d1] * scale[d0]
 #include "dialects/expr/ExprDivision.h"
 #include "dialects/fuse/SkipZeros.h"
+#include "passes/stages/Sort.h"
 #include "passes/stages/Unroll.h"
 
 using namespace mlir;
@@ -73,10 +74,12 @@ private:
 
   bool splitOnce() {
     std::optional<Split> split;
+    bool keepsRow = Sort::of(kernel).has_value();
     kernel.forEachExpr([&](Expr &expr) {
       if (!split)
         split = findSplit(expr, ranges, [&](unsigned variable) {
-          return llvm::is_contained(outer, variable) || llvm::is_contained(inner, variable);
+          return llvm::is_contained(outer, variable) ||
+                 (!keepsRow && llvm::is_contained(inner, variable));
         });
     });
     if (!split)

@@ -39,6 +39,8 @@ public:
   }
 
   Lowered run() {
+    if (const auto *sort = llvm::find_if(ops, llvm::IsaPred<SortOp>); sort != ops.end())
+      return lowerSort(cast<SortOp>(*sort));
     auto reductions = llvm::make_filter_range(ops, llvm::IsaPred<ReduceOp>);
     // Tiny reductions are the kernel's rows only if nothing else is, and they agree.
     if (!reductions.empty() && !scatter && llvm::all_of(reductions, isTinyReduction) &&
@@ -224,6 +226,26 @@ private:
     return formStages(output, DenseMap<Value, Placement>(), std::move(kernel));
   }
 
+  Lowered lowerSort(SortOp sort) {
+    body.writesOutTiny = true;
+    if (results.size() != 1 || results.front() != sort.getResult() || isReadInside(sort) ||
+        llvm::any_of(ops, [&](Operation *op) {
+          return op != sort && (sweeps(op) || isa<SortOp, ScanOp, ContractOp, ScatterOp>(op));
+        }))
+      return Refusal{Reason::SharedSort,
+                     "a sort shares its kernel only with elementwise ops that nothing else reads"};
+    Exprs extents = sizesOf(sort.getInput());
+    auto *axis = extents.begin() + sort.getAxis();
+    std::rotate(axis, axis + 1, extents.end());
+    StagedKernel kernel{.ranges = symbols.over(extents),
+                        .outerCount = static_cast<unsigned>(extents.size() - 1),
+                        .axisCount = static_cast<unsigned>(extents.size())};
+    Exprs index = identityIndex(kernel.outerCount);
+    index.insert(index.begin() + sort.getAxis(), Expr::variable(kernel.outerCount));
+    Output output{sort, sort.getInput(), {kernel.ranges.simplify(index), false}};
+    return formStages(output, DenseMap<Value, Placement>(), std::move(kernel));
+  }
+
   Lowered formStages(ArrayRef<Output> outputs, const DenseMap<Value, Placement> &placements,
                      StagedKernel kernel) {
     auto stores = buildStores(body, outputs, placements, kernel);
@@ -273,7 +295,8 @@ bool isLowerable(Operation *op) {
   };
   bool known =
       isElementwise(op) ||
-      isa<ViewOp, IotaOp, ReduceOp, ScanOp, ContractOp, ConcatOp, GatherOp, ScatterOp>(op) ||
+      isa<ViewOp, IotaOp, ReduceOp, ScanOp, SortOp, ContractOp, ConcatOp, GatherOp, ScatterOp>(
+          op) ||
       (isa<arith::ConstantOp>(op) && splatValue(op->getResult(0)) &&
        llvm::all_of(op->getUsers(), isOurs));
   return known && llvm::all_of(op->getOperandTypes(), isSized) &&

@@ -81,7 +81,7 @@ public:
     std::optional<NodeId> value = lower(output.source, index);
     if (!value)
       return std::nullopt;
-    if (output.source == output.value)
+    if (output.source == output.value || output.value.getDefiningOp<SortOp>())
       return Store{.offset = offsetOf(output.value, index), .value = *value};
     if (auto scatter = output.value.getDefiningOp<ScatterOp>())
       return lowerUpdate(scatter, index, *value);

@@ -15,6 +15,7 @@
 
 #include "passes/stages/JoinStages.h"
 #include "passes/stages/Lowering.h"
+#include "passes/stages/Sort.h"
 
 #include "llvm/Support/ScopedPrinter.h"
 
@@ -114,6 +115,11 @@ private:
   void printStore(unsigned depth, const Store &store) {
     std::string place =
         fmt::format("{}[{}]", bufferName(store.buffer), llvm::to_string(store.offset));
+    if (std::optional<Sort> sort = Sort::of(kernel))
+      return line(depth, fmt::format("store the first {} positions by {} {} to {}",
+                                     llvm::to_string(sort->count),
+                                     sort->op.getDescending() ? "descending" : "ascending",
+                                     nameOf(store.value), place));
     line(depth, store.combiner ? fmt::format("accumulate {} {} into {}",
                                              stringifyCombiner(*store.combiner).str(),
                                              nameOf(store.value), place)

@@ -1,6 +1,7 @@
 #include "passes/stages/Stages.h"
 
 #include "passes/common/GraphUtils.h"
+#include "passes/stages/Sort.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -120,6 +121,8 @@ std::vector<std::string> StagedKernel::symbols() const {
   for (const Store *store : allStores())
     collect(store->offset);
   llvm::for_each(extents(0, axisCount), collect);
+  if (std::optional<Sort> sort = Sort::of(*this))
+    collect(sort->count);
   // They size the copies of the result.
   for (const Accumulation &accumulation : accumulations)
     for (Value value : {buffers[accumulation.buffer],

@@ -1,6 +1,7 @@
 #include "passes/stages/Unroll.h"
 
 #include "dialects/fuse/GraphBuilder.h"
+#include "passes/stages/Sort.h"
 
 #include <unordered_map>
 
@@ -184,7 +185,7 @@ bool isTiny(const Expr &extent) {
 }
 
 std::optional<unsigned> findAxisToUnroll(const StagedKernel &kernel) {
-  if (kernel.contraction ||
+  if (kernel.contraction || Sort::of(kernel) ||
       llvm::none_of(kernel.extents(0, kernel.axisCount), [&](const Expr &extent) {
         return kernel.ranges.typical(extent) >= 2 * kTinyExtent;
       }))

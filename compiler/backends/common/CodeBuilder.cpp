@@ -75,6 +75,23 @@ void CodeBuilder::loop(Value begin, Value end, Value step, function_ref<void(Val
   });
 }
 
+Values CodeBuilder::loopWhile(const Values &carried, function_ref<Value(const Values &)> condition,
+                              function_ref<Values(const Values &)> body) {
+  Block *header = addBlock(ValueRange(carried).getTypes());
+  LLVM::BrOp::create(*this, carried, header);
+  Values current(header->getArguments());
+  setInsertionPointToEnd(header);
+  Value goesOn = condition(current);
+  Block *inside = addBlock();
+  Block *after = addBlock();
+  LLVM::CondBrOp::create(*this, goesOn, inside, after);
+  setInsertionPointToEnd(inside);
+  Values next = body(current);
+  LLVM::BrOp::create(*this, next, header);
+  setInsertionPointToEnd(after);
+  return current;
+}
+
 Values CodeBuilder::branch(Value condition, function_ref<Values()> ifTrue,
                            function_ref<Values()> ifFalse) {
   Block *first = addBlock();

@@ -37,6 +37,8 @@ public:
               LoopBody body);
   void loop(mlir::Value begin, mlir::Value end, mlir::Value step,
             llvm::function_ref<void(mlir::Value)> body);
+  Values loopWhile(const Values &carried, llvm::function_ref<mlir::Value(const Values &)> condition,
+                   llvm::function_ref<Values(const Values &)> body);
   Values branch(mlir::Value condition, llvm::function_ref<Values()> ifTrue,
                 llvm::function_ref<Values()> ifFalse);
   /// Runs `body` for the coordinates of each task in a range that is not empty; the last changes

@@ -39,6 +39,8 @@ void emitFunction(ModuleOp module, const KernelRecipe &recipe, const Target &tar
     emitTiles(arguments, matmul);
   } else if (auto packed = dyn_cast<CpuPackedMatmulAttr>(recipe.schedule)) {
     emitPacked(arguments, packed, recipe.phase);
+  } else if (auto sort = dyn_cast<CpuSortAttr>(recipe.schedule)) {
+    emitSort(arguments, sort, recipe.phase);
   } else {
     auto rows = cast<CpuRowsAttr>(recipe.schedule);
     emitRows(arguments, rows, recipe.phase);

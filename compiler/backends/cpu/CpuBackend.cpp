@@ -8,6 +8,7 @@
 #include "passes/schedule/common/Variants.h"
 #include "passes/schedule/cpu/Layout.h"
 #include "passes/schedule/cpu/PackedSchedule.h"
+#include "passes/schedule/cpu/SortSchedule.h"
 #include "passes/schedule/stencil/FuseStencils.h"
 #include "runtime/support/CpuFeatures.h"
 #include "runtime/support/Error.h"
@@ -119,6 +120,8 @@ public:
       return fusec::needsOf(kernel, matmul);
     if (auto packed = dyn_cast<CpuPackedMatmulAttr>(schedule))
       return fusec::needsOf(kernel, packed);
+    if (auto sort = dyn_cast<CpuSortAttr>(schedule))
+      return fusec::needsOf(kernel, sort);
     if (auto rows = dyn_cast<CpuRowsAttr>(schedule))
       return fusec::needsOf(kernel, rows);
     StencilLayout layout(*kernel.stencil, cast<StencilAttr>(schedule));

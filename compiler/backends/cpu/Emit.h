@@ -11,5 +11,7 @@ void emitRows(const KernelArguments &arguments, CpuRowsAttr schedule, unsigned p
 void emitTiles(const KernelArguments &arguments, CpuMatmulAttr schedule);
 /// The same, where the weights are packed levels.
 void emitPacked(const KernelArguments &arguments, CpuPackedMatmulAttr schedule, unsigned phase);
+/// The body of a kernel that sorts.
+void emitSort(const KernelArguments &arguments, CpuSortAttr schedule, unsigned phase);
 
 } // namespace fusec

@@ -34,6 +34,8 @@ void emitFunction(ModuleOp module, const KernelRecipe &recipe) {
     emitRows(arguments, rows, recipe.phase);
   else if (auto matmul = dyn_cast<CudaMatmulAttr>(schedule))
     emitTiles(arguments, matmul);
+  else if (auto sort = dyn_cast<CudaSortAttr>(schedule))
+    emitSort(arguments, sort, recipe.phase);
   else
     emitTransposes(arguments, cast<CudaTransposeAttr>(schedule));
   builder.finish();

@@ -7,6 +7,7 @@ namespace fusec::gpu {
 
 void emitRows(const Arguments &arguments, CudaRowsAttr schedule, unsigned phase);
 void emitTransposes(const Arguments &arguments, CudaTransposeAttr schedule);
+void emitSort(const Arguments &arguments, CudaSortAttr schedule, unsigned phase);
 void emitTiles(const Arguments &arguments, CudaMatmulAttr schedule);
 
 /// Makes the stores that follow the stages, at points whose axes are all bound.

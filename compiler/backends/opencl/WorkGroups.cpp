@@ -1,6 +1,7 @@
 #include "compiler/backends/opencl/WorkGroups.h"
 
 #include "compiler/backends/halide/Arithmetic.h"
+#include "passes/stages/Sort.h"
 #include "runtime/device/opencl/OpenCl.h"
 #include "runtime/support/Error.h"
 
@@ -38,6 +39,8 @@ std::optional<std::string> findHostReason(const StagedKernel &kernel, bool hasF6
   constexpr size_t kMostArguments = 127;
   if (kernel.scatter)
     return "OpenCL has no kernel for a scatter";
+  if (Sort::of(kernel))
+    return "OpenCL has no kernel for a sort";
   if (!kernel.scans().empty())
     return "OpenCL has no kernel for a scan";
   if (!kernel.accumulations.empty())

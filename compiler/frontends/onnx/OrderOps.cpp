@@ -1,6 +1,5 @@
 // ONNX ops that depend on the order along an axis: running totals, and the largest elements.
 #include "compiler/frontends/onnx/Ops.h"
-#include "passes/composites/Expansion.h"
 
 using namespace mlir;
 
@@ -29,23 +28,18 @@ void cumulative(NodeImporter &n) {
 void topK(NodeImporter &n) {
   Operand x = n.input(0, Numbers);
   int64_t axis = n.axisIn(n.integer("axis", -1), x.rank());
-  Exprs counts = n.opset() < 10 ? Exprs{n.requiredAttribute<int64_t>("k")} : n.sizesInput(1);
+  Exprs counts = n.opset() < 10 ? Exprs{n.requiredAttribute<int64_t>("k")} : n.shapeInput(1);
   std::string problem =
       fmt::format("cannot take {} of {} elements", toString(counts), x.size(axis).str());
   if (counts.size() != 1)
     invalid("{}", problem);
   n.sizes().demand(atMost(0, counts.front()), problem);
   n.sizes().demand(atMost(counts.front(), x.size(axis)), problem);
-  if (!n.sizes().decide(less(x.size(axis), llvm::maxIntN(32)), true))
-    fail("an axis of 2^31 elements is not supported; split it");
   // Sorted results serve either way.
   n.ignoreAttribute("sorted");
 
-  // The assumptions may know more of the length than the composite can see.
-  bool isShort = n.sizes().known(atMost(x.size(axis), composites::kShortRow)) == true;
   NamedAttrList options({n.getNamedAttr("axis", n.getI64IntegerAttr(axis)), n.option("k", counts),
-                         n.flagOption("smallest", !n.flag("largest", true)),
-                         n.flagOption("short_rows", isShort)});
+                         n.flagOption("smallest", !n.flag("largest", true))});
   if (isUnsigned(x.type))
     options.append(n.flagOption("unsigned"));
   Exprs sizes = x.sizes();

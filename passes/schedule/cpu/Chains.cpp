@@ -2,6 +2,7 @@
 
 #include "dialects/expr/ExprDivision.h"
 #include "passes/common/GraphUtils.h"
+#include "passes/stages/Sort.h"
 
 using namespace mlir;
 
@@ -40,7 +41,7 @@ bool passesInBlocks(KernelOp kernel, const StagedKernel &producer, const StagedK
                     const StagedKernel &end) {
   bool hasRows = producer.contraction ? producer.extent(MAxis) == end.extent(MAxis)
                                       : !producer.stages.empty() && !producer.scatter;
-  return hasRows && chainedRows(producer) == chainedRows(end) &&
+  return hasRows && !Sort::of(producer) && chainedRows(producer) == chainedRows(end) &&
          llvm::all_of(kernel.getResults(), [&](OpResult result) {
            return keepsToItsRow(producer, kernel.getNumOperands() + result.getResultNumber()) &&
                   keepsToItsRow(consumer, result.use_begin()->getOperandNumber());

@@ -4,6 +4,7 @@
 #include "passes/schedule/common/Variants.h"
 #include "passes/schedule/cpu/Layout.h"
 #include "passes/schedule/cpu/Panels.h"
+#include "passes/schedule/cpu/SortSchedule.h"
 #include "passes/stages/JoinStages.h"
 #include "passes/stages/Unroll.h"
 
@@ -427,6 +428,8 @@ Expr pointCount(const StagedKernel &kernel, AxisSet axes) {
 
 SmallVector<ScheduleAttr> scheduleKernel(const StagedKernel &kernel, const Target &target,
                                          const Surroundings &surroundings, MLIRContext *context) {
+  if (Sort::of(kernel))
+    return scheduleSort(kernel, target, context);
   return Scheduler(kernel, target, surroundings, context).run();
 }
 
@@ -463,7 +466,8 @@ Expr bytesMoved(const StagedKernel &kernel) {
 }
 
 Expr operationCount(const StagedKernel &kernel) {
-  Expr count;
+  std::optional<Sort> sort = Sort::of(kernel);
+  Expr count = sort ? operationCount(*sort) : 0;
   bool maySkip = conditionOfRows(kernel).has_value();
   for (const Node &node : kernel.nodes) {
     if (node.isReduction() && !maySkip)

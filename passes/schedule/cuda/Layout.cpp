@@ -1,6 +1,7 @@
 #include "passes/schedule/cuda/Layout.h"
 
 #include "dialects/fuse/GraphBuilder.h"
+#include "passes/schedule/cuda/SortSchedule.h"
 #include "passes/stages/JoinStages.h"
 #include "passes/stages/ReductionState.h"
 #include "passes/stages/Unroll.h"
@@ -260,6 +261,8 @@ Needs needsOf(const StagedKernel &separate, CudaScheduleAttr schedule) {
   } else if (auto transpose = dyn_cast<CudaTransposeAttr>(schedule)) {
     TransposeLayout tiles(separate, transpose);
     addPhase(needs, product(tiles.counts), kMostThreads, tiles.offsets.back());
+  } else if (auto sort = dyn_cast<CudaSortAttr>(schedule)) {
+    needs = needsOfSort(separate, sort);
   } else {
     needs = needsOfRows(separate, cast<CudaRowsAttr>(schedule));
   }

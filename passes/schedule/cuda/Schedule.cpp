@@ -3,6 +3,7 @@
 #include "passes/schedule/common/Variants.h"
 #include "passes/schedule/cuda/IndexWidth.h"
 #include "passes/schedule/cuda/Layout.h"
+#include "passes/schedule/cuda/SortSchedule.h"
 #include "passes/stages/JoinStages.h"
 #include "passes/stages/Unroll.h"
 
@@ -452,6 +453,8 @@ private:
 
 SmallVector<ScheduleAttr> scheduleKernel(const StagedKernel &kernel,
                                          const Architecture &architecture, MLIRContext *context) {
+  if (Sort::of(kernel))
+    return scheduleSort(kernel, context);
   return Scheduler(kernel, architecture, context).run();
 }
 

@@ -215,7 +215,7 @@ bool suitsStencil(Operation &op) {
   if (isa<ReduceOp>(op))
     return product(reducedSizes(&op)).asConstant().value_or(kLargestWindow + 1) <= kLargestWindow;
   // The formulas of the last five branch, which lanes in Halide cannot.
-  return !mayDivideByZero(&op) && !isa<ScanOp, ContractOp, GatherOp, ScatterOp, math::SinOp,
+  return !mayDivideByZero(&op) && !isa<ScanOp, SortOp, ContractOp, GatherOp, ScatterOp, math::SinOp,
                                        math::CosOp, math::TanOp, arith::RemFOp, math::IPowIOp>(op);
 }
 

@@ -126,20 +126,9 @@ func.func @attention_with_repeated_keys_and_a_bias(
 
 // CHECK-LABEL: func.func @top_k_guards_a_symbolic_length
 // CHECK:         fuse.require 2 le n, "{{.*}}needs a k from 0 to the size of its axis"
-// CHECK:         fuse.scan
+// CHECK:         fuse.sort descending %arg0 [0]
 func.func @top_k_guards_a_symbolic_length(%x: tensor<?xf32, #fuse.sizes<n>>) -> tensor<2xi64> {
   %y:2 = fuse.composite "top_k"(%x) {axis = 0, k = 2}
-      : (tensor<?xf32, #fuse.sizes<n>>) -> (tensor<2xf32>, tensor<2xi64>)
-  return %y#1 : tensor<2xi64>
-}
-
-// -----
-
-// CHECK-LABEL: func.func @top_k_of_short_rows_compares_all_pairs
-// CHECK-NOT:     fuse.scan
-func.func @top_k_of_short_rows_compares_all_pairs(%x: tensor<?xf32, #fuse.sizes<n>>)
-    -> tensor<2xi64> {
-  %y:2 = fuse.composite "top_k"(%x) {axis = 0, k = 2, short_rows}
       : (tensor<?xf32, #fuse.sizes<n>>) -> (tensor<2xf32>, tensor<2xi64>)
   return %y#1 : tensor<2xi64>
 }
