@@ -50,6 +50,9 @@ SAMPLES = 8
 # Their results are random or not initialised, so eager's are nothing to compare with.
 UNDETERMINED = re.compile(r"empty|dropout|rand|bernoulli|normal$|normal\.|resize_|rrelu")
 
+# Eager leaves it open which of two equal elements these pick, so their integers are made distinct.
+OPEN_TIES = ("kthvalue", "topk")
+
 
 class Untraceable(Exception):
     """PyTorch cannot make a graph of a sample, whatever the backend."""
@@ -96,6 +99,8 @@ def make_calls(name, dtype, device):
     samples = [sample for sample in samples if not has_dropout(name, sample)]
     if dtype != torch.float32 and len(samples) > SAMPLES:
         samples = random.Random(f"{name} {dtype}").sample(samples, SAMPLES)
+    for sample in samples if name in OPEN_TIES and not dtype.is_floating_point else ():
+        sample.input = torch.randperm(sample.input.numel()).view_as(sample.input).to(sample.input)
     return Calls(entry, samples)
 
 

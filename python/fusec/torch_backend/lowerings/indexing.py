@@ -52,7 +52,7 @@ def at_least_1d(b: Builder, x: Value) -> Value:
     return b.reshape(x, x.shape or (1,))
 
 
-def _along_axis(b: Builder, axis: int, index: Value) -> list[Value]:
+def along_axis(b: Builder, axis: int, index: Value) -> list[Value]:
     index = b.cast(at_least_1d(b, index), torch.int64)
     return [index if i == axis else b.iota(index.shape, f"d{i}") for i in range(index.rank)]
 
@@ -76,14 +76,14 @@ def index_select(b: Builder, x: Value, dim: int, index: Value) -> Value:
 
 @lowers(aten.gather.default)
 def gather(b: Builder, x: Value, dim: int, index: Value, *, sparse_grad: bool = False) -> Value:
-    gathered = b.gather(at_least_1d(b, x), _along_axis(b, axis_of(x, dim), index))
+    gathered = b.gather(at_least_1d(b, x), along_axis(b, axis_of(x, dim), index))
     return b.reshape(gathered, b.shape)
 
 
 def _scatter(b: Builder, x: Value, dim: int, index: Value, source: Operand, combiner: str) -> Value:
     if 0 in index.shape:
         return x
-    place = _along_axis(b, axis_of(x, dim), index)
+    place = along_axis(b, axis_of(x, dim), index)
     if isinstance(source, Value) and source.rank > 0:
         # The source may be larger than the index.
         source = b.view(source, place[0].shape, indices(source.rank))
