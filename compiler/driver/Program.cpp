@@ -28,7 +28,7 @@ std::string describeSizes(const Compilation &compilation, std::span<const Tensor
 
 Program::Program(std::shared_ptr<const Model> model, std::string name, Options options)
     : model(std::move(model)), modelName(std::move(name)), options(std::move(options)),
-      hostThreads(this->options.openMp ? findOpenMp() : nullptr),
+      hostThreads(this->options.openMp ? findOpenMp() : nullptr), seeds(this->options.seed),
       first{Compilation(*this->model, modelName, this->options, std::nullopt)} {
   const Plan &plan = signature().executable().plan();
   for (auto [index, port] : llvm::enumerate(plan.inputs))
@@ -60,7 +60,13 @@ void Program::keep(std::shared_ptr<const Entry> entry) const {
   later.push_back(std::move(entry));
 }
 
-std::shared_ptr<const Compilation> Program::compilationFor(std::span<const Tensor> given) const {
+std::shared_ptr<const Compilation> Program::compilationFor(std::span<const Tensor> inputs) const {
+  std::shared_ptr<const Entry> entry = entryFor(inputs, {});
+  return {entry, &entry->compilation};
+}
+
+std::shared_ptr<const Program::Entry> Program::entryFor(std::span<const Tensor> given,
+                                                        const Entries &refused) const {
   std::vector<Tensor> inputs(given.begin(), given.end());
   for (Tensor &input : inputs) {
     if (!runsBackwards(input))
@@ -75,17 +81,21 @@ std::shared_ptr<const Compilation> Program::compilationFor(std::span<const Tenso
   bool breaksSignature = mismatch && mismatch->kind == Mismatch::Kind::Signature;
   if (breaksSignature && !model->mayTake(inputs))
     throw Error(mismatch->message);
-  if (!mismatch && isMadeFor(first, inputs))
-    return {std::shared_ptr<void>(), &first.compilation};
+  auto mayTake = [&](const Entry &entry) {
+    return isMadeFor(entry, inputs) &&
+           llvm::none_of(refused, [&](const auto &other) { return other.get() == &entry; });
+  };
+  if (!mismatch && mayTake(first))
+    return {std::shared_ptr<void>(), &first};
 
   ForkSafeLock lock(growing);
   for (size_t index = 0; index < later.size(); ++index) {
     std::shared_ptr<const Entry> entry = later[index];
-    if (!isMadeFor(*entry, inputs) || entry->compilation.executable().check(inputs))
+    if (!mayTake(*entry) || entry->compilation.executable().check(inputs))
       continue;
     if (index >= kKeptForGood)
       std::rotate(&later[index], &later[index] + 1, later.data() + later.size());
-    return {entry, &entry->compilation};
+    return entry;
   }
   std::shared_ptr<Entry> entry;
   try {
@@ -107,8 +117,24 @@ std::shared_ptr<const Compilation> Program::compilationFor(std::span<const Tenso
     fail("the graph was saved for other values of its inputs; compile the model that it came from");
   for (size_t index : openRows)
     entry->rowLengths.push_back(tinyRowLength(inputs[index]));
+  for (const Tensor &input : inputs)
+    entry->example.push_back({input.type, input.sizes});
   keep(entry);
-  return {entry, &entry->compilation};
+  return entry;
+}
+
+std::vector<Tensor> Program::compileAndRun(std::span<const Tensor> inputs,
+                                           const LaunchObserver &observer,
+                                           const CallSeed &seed) const {
+  for (Entries refused;;) {
+    const Entry &entry = *refused.emplace_back(entryFor(inputs, refused));
+    auto result = entry.compilation.executable().run(inputs, observer, seed);
+    if (auto *outputs = std::get_if<std::vector<Tensor>>(&result))
+      return std::move(*outputs);
+    if (std::ranges::equal(entry.example, inputs, {}, &Tensor::sizes, &Tensor::sizes))
+      fail("{} (the inputs are {})", std::get<Mismatch>(result).message,
+           describeSizes(signature(), inputs));
+  }
 }
 
 void Program::warmUp() const {
@@ -140,7 +166,8 @@ uint64_t Program::compileCount() const {
 }
 
 std::optional<std::vector<Tensor>> Program::runWarm(std::span<const Tensor> inputs,
-                                                    const LaunchObserver &observer) const {
+                                                    const LaunchObserver &observer,
+                                                    const CallSeed &seed) const {
   for (const Entry *entry = &first; entry; entry = entry->next) {
     if (!entry->isWarm || !entry->values.holdFor(inputs))
       continue;
@@ -149,7 +176,7 @@ std::optional<std::vector<Tensor>> Program::runWarm(std::span<const Tensor> inpu
     // One that was made for inputs which pass its check has been tried.
     if (mismatch ? mismatch->kind != Mismatch::Kind::Strides : isMadeFor(*entry, inputs))
       continue;
-    auto result = runWithPlannedStrides(executable, inputs, observer);
+    auto result = runWithPlannedStrides(executable, inputs, observer, seed);
     if (auto *outputs = std::get_if<std::vector<Tensor>>(&result))
       return std::move(*outputs);
   }
@@ -161,10 +188,11 @@ std::vector<Tensor> Program::run(std::span<const Tensor> inputs,
   std::optional<LentThreads> lent;
   if (hostThreads)
     lent.emplace(hostThreads);
+  CallSeed seed = seeds.next();
   for (const Entry *entry = &first; entry; entry = entry->next) {
     if (!isMadeFor(*entry, inputs) || (isWarm && !entry->isWarm))
       continue;
-    auto result = entry->compilation.executable().run(inputs, observer);
+    auto result = entry->compilation.executable().run(inputs, observer, seed);
     if (auto *outputs = std::get_if<std::vector<Tensor>>(&result))
       return std::move(*outputs);
   }
@@ -175,11 +203,9 @@ std::vector<Tensor> Program::run(std::span<const Tensor> inputs,
       fail("input '{}' is updated in place, so its strides must not be negative; pass a contiguous "
            "array",
            plan.inputs[*updated].name);
-  if (auto outputs = isWarm ? runWarm(inputs, observer) : std::nullopt)
+  if (auto outputs = isWarm ? runWarm(inputs, observer, seed) : std::nullopt)
     return std::move(*outputs);
-  std::vector<Tensor> forwards = runningForwards(inputs);
-  return std::get<std::vector<Tensor>>(
-      compilationFor(forwards)->executable().run(forwards, observer));
+  return compileAndRun(runningForwards(inputs), observer, seed);
 }
 
 } // namespace fusec

@@ -48,21 +48,32 @@ private:
     FixedValues values{compilation.unfused()};
     /// The `tinyRowLength` of each of `openRows` that it was made for; empty for all 0.
     std::vector<int64_t> rowLengths;
+    /// The inputs that it was made for, without their data.
+    std::vector<Tensor> example;
     /// Those kept for good form a list that only grows, so that calls can walk it without a lock.
     mutable std::atomic<const Entry *> next = nullptr;
     mutable std::atomic<bool> isWarm = false;
   };
 
+  using Entries = std::vector<std::shared_ptr<const Entry>>;
+
+  /// Passes over `refused`, whose branches or loops have turned these inputs down.
+  std::shared_ptr<const Entry> entryFor(std::span<const Tensor> inputs,
+                                        const Entries &refused) const;
+  std::vector<Tensor> compileAndRun(std::span<const Tensor> inputs, const LaunchObserver &observer,
+                                    const CallSeed &seed) const;
   bool isMadeFor(const Entry &entry, std::span<const Tensor> inputs) const;
   void keep(std::shared_ptr<const Entry> entry) const;
   /// For inputs that no warm compilation was made for. Nothing if they break the guards of all.
   std::optional<std::vector<Tensor>> runWarm(std::span<const Tensor> inputs,
-                                             const LaunchObserver &observer) const;
+                                             const LaunchObserver &observer,
+                                             const CallSeed &seed) const;
 
   std::shared_ptr<const Model> model;
   std::string modelName;
   Options options;
   LentThreads::Runner hostThreads;
+  SeedSequence seeds;
   Entry first;
   /// The inputs whose last size is symbolic.
   std::vector<size_t> openRows;

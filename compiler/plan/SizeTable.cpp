@@ -9,9 +9,28 @@ namespace fusec {
 
 SizeId SizeTable::add(SizeOp::Kind kind, int64_t a, int64_t b) {
   auto [entry, isNew] = ids.try_emplace({kind, a, b}, ops.size());
-  if (isNew)
+  if (isNew) {
     ops.push_back({kind, a, b});
+    late.push_back(ops.back().isBinary() ? late[a] || late[b] : kind == SizeOp::Kind::Assigned);
+  }
   return entry->second;
+}
+
+void SizeTable::define(llvm::StringRef symbol, SizeId value) {
+  if (known.try_emplace(symbol.str(), value).second)
+    all[definitions.emplace_back(symbol)] = value;
+}
+
+bool SizeTable::knowsAllOf(const Expr &expr) const {
+  bool allKnown = true;
+  expr.walk(
+      [&](const Atom &atom) { allKnown &= atom.kind != Atom::Kind::Symbol || knows(atom.name); });
+  return allKnown;
+}
+
+void SizeTable::closeScope(size_t scope) {
+  for (; definitions.size() > scope; definitions.pop_back())
+    known.erase(definitions.back());
 }
 
 SizeId SizeTable::of(const Expr &expr) {
@@ -41,6 +60,10 @@ SizeId SizeTable::ofAtom(const Atom &atom) {
   case Atom::Kind::Symbol:
     if (auto found = known.find(atom.name); found != known.end())
       return found->second;
+    if (all.contains(atom.name))
+      fail("the size '{}' is used outside the branch or loop that gives it its value; pass it on "
+           "as the size of a result",
+           atom.name);
     fail(
         "no input fixes the size '{}'; use it as the size of an argument's axis, or write a number",
         atom.name);
@@ -78,7 +101,7 @@ bool SizeTable::solve(const Expr &expr, const SizeOp &actual) {
     value = add(SizeOp::Kind::Add, value, of(-rest));
   if (coefficient != 1)
     value = add(SizeOp::Kind::FloorDiv, value, of(coefficient));
-  known[*unknowns.begin()] = value;
+  define(*unknowns.begin(), value);
   return true;
 }
 

@@ -25,15 +25,27 @@ public:
   /// so that `expr` has the value of `actual`.
   bool solve(const Expr &expr, const SizeOp &actual);
   /// Does nothing if the symbol is known.
-  void define(llvm::StringRef symbol, SizeId value) { known.try_emplace(symbol.str(), value); }
-  const Symbols &symbols() const { return known; }
+  void define(llvm::StringRef symbol, SizeId value);
+  bool knows(llvm::StringRef symbol) const { return known.contains(std::string_view(symbol)); }
+  bool knowsAllOf(const Expr &expr) const;
+  /// Whether it depends on an Assigned size.
+  bool isLate(SizeId id) const { return late[id]; }
+
+  /// Closing a scope forgets the symbols that were defined since it was opened.
+  size_t openScope() const { return definitions.size(); }
+  void closeScope(size_t scope);
+  /// Those of closed scopes too.
+  const Symbols &symbols() const { return all; }
 
 private:
   SizeId ofAtom(const Atom &atom);
 
   std::vector<SizeOp> &ops;
   std::map<std::tuple<SizeOp::Kind, int64_t, int64_t>, SizeId> ids;
+  std::vector<bool> late;
   Symbols known;
+  Symbols all;
+  std::vector<std::string> definitions;
 };
 
 } // namespace fusec

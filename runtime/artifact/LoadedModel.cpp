@@ -43,10 +43,12 @@ Plan planForThisMachine(Artifact &artifact, int32_t device) {
 
 } // namespace
 
-LoadedModel::LoadedModel(Artifact artifact, unsigned threads, int32_t device)
+LoadedModel::LoadedModel(Artifact artifact, unsigned threads, int32_t device,
+                         std::optional<uint64_t> seed)
     : code(planForThisMachine(artifact, device), std::move(artifact.weights), threads, nullptr,
            [device] { return openCuda(device); }),
-      fixedInputs(std::move(artifact.fixedInputs)), outlineText(std::move(artifact.outline)) {}
+      fixedInputs(std::move(artifact.fixedInputs)), outlineText(std::move(artifact.outline)),
+      seeds(seed) {}
 
 void LoadedModel::requireFixedValues(std::span<const Tensor> inputs) const {
   for (const auto &[index, contents] : fixedInputs) {
@@ -66,10 +68,11 @@ void LoadedModel::requireFixedValues(std::span<const Tensor> inputs) const {
 
 std::vector<Tensor> LoadedModel::run(std::span<const Tensor> inputs) const {
   requireFixedValues(inputs);
-  auto result = code.run(inputs);
+  CallSeed seed = seeds.next();
+  auto result = code.run(inputs, nullptr, seed);
   if (auto *mismatch = std::get_if<Mismatch>(&result);
       mismatch && mismatch->kind == Mismatch::Kind::Strides)
-    result = runWithPlannedStrides(code, inputs);
+    result = runWithPlannedStrides(code, inputs, nullptr, seed);
   if (auto *mismatch = std::get_if<Mismatch>(&result))
     refuse(*mismatch, code.plan(), inputs);
   return std::get<std::vector<Tensor>>(std::move(result));

@@ -8,8 +8,9 @@ namespace fusec {
 /// it copies an input that has other strides, and refuses the rest. Members throw Error.
 class LoadedModel {
 public:
-  /// `threads` is as for Executable. `device` is for CUDA.
-  LoadedModel(Artifact artifact, unsigned threads, int32_t device = 0);
+  /// `threads` is as for Executable. `device` is for CUDA. `seed` makes random numbers repeatable.
+  LoadedModel(Artifact artifact, unsigned threads, int32_t device = 0,
+              std::optional<uint64_t> seed = std::nullopt);
 
   const Executable &executable() const { return code; }
   const std::string &outline() const { return outlineText; }
@@ -21,6 +22,7 @@ private:
   Executable code;
   std::vector<FixedInput> fixedInputs;
   std::string outlineText;
+  SeedSequence seeds;
 };
 
 } // namespace fusec

@@ -16,14 +16,15 @@ fusec_program *load(const char *path, const fusec_option *options, Read read) {
   auto threads = list.takeCount("threads", 0, std::numeric_limits<int>::max());
   auto device = list.takeCount("device", 0, std::numeric_limits<int32_t>::max());
   bool openMp = list.takeFlag("openmp", false);
+  std::optional<uint64_t> seed = list.takeOptionalCount("seed");
   list.finish();
   if (openMp && threads == 0)
     threads = openMpTeamSize();
   Artifact artifact = read();
   std::string name = path ? path : artifact.name;
-  return new LoadedProgram(std::move(name),
-                           std::make_unique<LoadedModel>(std::move(artifact), threads, device),
-                           openMp ? findOpenMp() : nullptr);
+  return new LoadedProgram(
+      std::move(name), std::make_unique<LoadedModel>(std::move(artifact), threads, device, seed),
+      openMp ? findOpenMp() : nullptr);
 }
 
 } // namespace

@@ -59,6 +59,11 @@ uint64_t OptionList::takeCount(std::string_view key, uint64_t fallback, uint64_t
   return text ? parseCount(key, *text, limit) : fallback;
 }
 
+std::optional<uint64_t> OptionList::takeOptionalCount(std::string_view key) {
+  std::optional<std::string> text = take(key);
+  return text ? std::optional(parseCount(key, *text, UINT64_MAX)) : std::nullopt;
+}
+
 double OptionList::takeSeconds(std::string_view key, double fallback) {
   std::optional<std::string> text = take(key);
   if (!text)

@@ -28,6 +28,7 @@ public:
   bool takeFlag(std::string_view key, bool fallback);
   uint64_t takeCount(std::string_view key, uint64_t fallback,
                      uint64_t limit = std::numeric_limits<uint64_t>::max());
+  std::optional<uint64_t> takeOptionalCount(std::string_view key);
   double takeSeconds(std::string_view key, double fallback);
   /// The options whose keys start with `prefix`, by the rest of the key.
   std::map<std::string, std::string> takeTexts(std::string_view prefix);

@@ -56,6 +56,10 @@ public:
   /// Waits until the bytes have arrived.
   virtual void download(void *to, const void *from, size_t bytes) = 0;
   virtual void copy(void *to, const void *from, size_t bytes) = 0;
+  /// To the bytes from `offset` on. A device whose handles are no addresses overrides it.
+  virtual void copyInto(void *to, size_t offset, const void *from, size_t bytes) {
+    copy(static_cast<std::byte *>(to) + offset, from, bytes);
+  }
   virtual void clear(void *to, size_t bytes) = 0;
   /// The result serves every queue of the device.
   virtual DeviceKernel load(const Code &code) = 0;

@@ -37,6 +37,8 @@ void CodeTable::load(std::vector<uint32_t> indices) {
   ForkSafeLock lock(mutex);
   if (noneMissing())
     return;
+  std::ranges::sort(indices);
+  indices.erase(std::unique(indices.begin(), indices.end()), indices.end());
   install(indices, fetchCode(stored, indices, compile));
 }
 

@@ -19,7 +19,7 @@ public:
   /// The same for a plan's code, which profilers then know by name.
   CodeTable(const Plan &plan, CodeSource compile);
 
-  /// Compiles, in one batch, and loads those of the distinct `indices` that are missing. Takes no
+  /// Compiles, in one batch, and loads those of `indices` that are missing. Takes no
   /// lock if none is.
   void load(std::vector<uint32_t> indices);
 

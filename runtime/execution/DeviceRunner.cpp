@@ -1,7 +1,6 @@
 #include "runtime/execution/DeviceRunner.h"
 
 #include "runtime/execution/HostLaunch.h"
-#include "runtime/execution/Walk.h"
 #include "runtime/memory/Memory.h"
 #include "runtime/memory/WeightFile.h"
 #include "runtime/plan/Faults.h"
@@ -30,18 +29,19 @@ std::vector<int64_t> valuesOf(const std::vector<SizeId> &ids, std::span<const in
 
 } // namespace
 
-/// A buffer gets its memory when a step first needs it, and gives it back after the last.
+/// A buffer gets its memory when a step first needs it, and gives it back after the last. A cell
+/// gets new memory for each buffer.
 class DeviceRunner::Call {
 public:
-  Call(DeviceRunner &runner, Queue &queue, std::span<const Tensor> inputs,
-       std::span<const int64_t> sizes)
-      : runner(runner), plan(runner.plan), queue(queue), inputs(inputs), sizes(sizes),
-        memory(runner.resident) {}
+  Call(DeviceRunner &runner, Queue &queue, std::span<const Tensor> inputs, std::span<int64_t> sizes,
+       CallSeed seed = {})
+      : runner(runner), plan(runner.plan), queue(queue), inputs(inputs), sizes(sizes), seed(seed),
+        memory(runner.resident), cells(runner.cellCount), usesLeft(plan.buffers.size()) {}
 
   /// Gives the buffers that outlive the call.
   std::vector<DeviceMemory> initialize() {
     Unwatched unwatched;
-    walk(plan, initBlock, *this, nullptr);
+    Walker(plan, runner.late, sizes, *this, nullptr, runner.work).walk(initBlock);
     reportFaults();
     std::vector<DeviceMemory> kept(plan.buffers.size());
     forEachUse(plan, mainBlock, [&](std::span<const BufferId> buffers) {
@@ -58,8 +58,10 @@ public:
     for (const Port &port : plan.outputs)
       if (std::optional<size_t> updated = updatedInput(plan, port))
         requireNoOverlap(plan, inputs, sizes, *updated);
-    walk(plan, mainBlock, *this, observer);
+    Walker(plan, runner.late, sizes, *this, observer, runner.work).walk(mainBlock);
     reportFaults();
+    if (runner.work == Work::Skipped && !isStraight(plan))
+      return {};
     // Only CUDA's tensors can be handed over.
     bool stays = plan.device == DeviceKind::Cuda &&
                  (CallerStream::current() || !std::ranges::all_of(inputs, &Tensor::isOnHost));
@@ -72,53 +74,101 @@ public:
     return outputs;
   }
 
-  // The rest is for `walk`.
+  // The rest is for Walker.
 
-  /// By BufferId, in one block.
-  using UsesLeft = std::vector<uint32_t>;
-
-  UsesLeft enter(BlockId block) const {
-    UsesLeft uses(plan.buffers.size());
-    forEachUse(plan, block, [&](std::span<const BufferId> buffers) {
+  BlockId enter(BlockId block) {
+    // A loop would pile them up.
+    reportFaults();
+    runner.late.requireSound(block, sizes);
+    if (block > initBlock) {
+      ForkSafeLock lock(runner.mutex);
+      runner.loadBlocks(queue, {block}, sizes);
+    }
+    for (BufferId id : runner.held[block])
+      slotOf(id).reset();
+    auto count = [&](std::span<const BufferId> buffers) {
       for (BufferId id : buffers)
-        ++uses[id];
-    });
-    return uses;
+        ++usesLeft[id];
+    };
+    forEachOwnStep(plan, block, visitingUses(count));
+    return block;
   }
 
-  void runLaunch(UsesLeft &usesLeft, const Launch &step, size_t number, const Watchers &watchers) {
+  void runLaunch(BlockId block, const Launch &step, size_t number, const Watchers &watchers) {
     if (watchers.see(number))
       observe(step, watchers, number);
     else
       launch(step, nullptr);
-    release(usesLeft, step.buffers);
+    release(block, step.buffers);
   }
 
-  void runCopy(UsesLeft &usesLeft, const Copy &copy) {
+  void runCopy(BlockId block, const Copy &copy) {
     queue.copy(place(copy.to).get(), place(copy.from).get(), bytesOf(copy.from));
-    release(usesLeft, buffersOf(copy));
+    release(block, buffersOf(copy));
+  }
+
+  void runMove(const Move &move) {
+    // The sizes that their messages name may be about to change.
+    reportFaults();
+    slotOf(move.to) = std::exchange(slotOf(move.from), nullptr);
+  }
+
+  void read(BufferId id, void *to, size_t bytes) {
+    // A fault is the cause of whatever is there.
+    reportFaults();
+    if (bytesOf(id) < bytes)
+      fail("the plan is malformed: a step reads more than its buffer holds");
+    queue.download(to, place(id).get(), bytes);
+    if (plan.buffers[id].kind == Buffer::Kind::Temporary)
+      release(plan.buffers[id].block, {&id, 1});
+  }
+
+  void growStack(const Stack &stack, size_t bytes, size_t keptBytes) {
+    if (keptBytes == 0) {
+      slotOf(stack.all).reset();
+      slotOf(stack.row).reset();
+    }
+    DeviceMemory larger = queue.allocate(bytes);
+    if (keptBytes != 0)
+      queue.copy(larger.get(), slotOf(stack.all).get(), keptBytes);
+    slotOf(stack.all) = std::move(larger);
+  }
+
+  /// Kernels need aligned buffers, so a row is made apart and then copied.
+  static void openRow(const Stack &, size_t) {}
+  void closeRow(const Stack &stack, size_t offset) {
+    queue.copyInto(slotOf(stack.all).get(), offset, place(stack.row).get(), bytesOf(stack.row));
   }
 
 private:
   size_t bytesOf(BufferId id) const { return sizes[plan.buffers[id].bytes]; }
 
+  DeviceMemory &slotOf(BufferId id) {
+    return plan.buffers[id].isInCell() ? cells[plan.buffers[id].cell] : memory[id];
+  }
+
   const DeviceMemory &place(BufferId id) {
-    if (memory[id])
-      return memory[id];
+    DeviceMemory &slot = slotOf(id);
+    if (slot)
+      return slot;
     const Buffer &buffer = plan.buffers[id];
     if (buffer.kind == Buffer::Kind::Input)
-      return memory[id] = placeInput(id);
-    memory[id] = queue.allocate(bytesOf(id), outlivesCall(buffer) ? Queue::Use::AnyQueue
-                                                                  : Queue::Use::ThisQueue);
+      return slot = placeInput(id);
+    slot = queue.allocate(bytesOf(id),
+                          outlivesCall(buffer) ? Queue::Use::AnyQueue : Queue::Use::ThisQueue);
     if (buffer.kind == Buffer::Kind::Constant) {
-      queue.upload(memory[id].get(), buffer.contents.data(),
+      queue.upload(slot.get(), buffer.contents.data(),
                    std::min(bytesOf(id), buffer.contents.size()));
     } else if (buffer.kind == Buffer::Kind::Parameter) {
       const Tensor &weight = runner.parameters.find(buffer.name)->second;
-      queue.upload(memory[id].get(), pinned(weight).data, bytesOf(id));
+      queue.upload(slot.get(), pinned(weight).data, bytesOf(id));
       evict(weight);
+    } else if (buffer.kind == Buffer::Kind::Seed || buffer.kind == Buffer::Kind::CallCount) {
+      seed = seed.settled();
+      uint64_t value = buffer.kind == Buffer::Kind::Seed ? *seed.value : seed.earlierCalls;
+      queue.upload(slot.get(), &value, std::min(bytesOf(id), sizeof(value)));
     }
-    return memory[id];
+    return slot;
   }
 
   DeviceMemory placeInput(BufferId id) {
@@ -154,11 +204,11 @@ private:
     return output;
   }
 
-  void release(UsesLeft &usesLeft, std::span<const BufferId> buffers) {
+  void release(BlockId block, std::span<const BufferId> buffers) {
     for (BufferId id : buffers)
       if (Buffer::Kind kind = plan.buffers[id].kind;
-          --usesLeft[id] == 0 &&
-          (kind == Buffer::Kind::Temporary || kind == Buffer::Kind::Parameter))
+          --usesLeft[id] == 0 && (kind == Buffer::Kind::Temporary ||
+                                  (kind == Buffer::Kind::Parameter && block == initBlock)))
         memory[id].reset();
   }
 
@@ -255,21 +305,29 @@ private:
   const Plan &plan;
   Queue &queue;
   std::span<const Tensor> inputs;
-  std::span<const int64_t> sizes;
-  /// By BufferId.
+  std::span<int64_t> sizes;
+  CallSeed seed;
+  /// By BufferId, for those in no cell.
   std::vector<DeviceMemory> memory;
+  std::vector<DeviceMemory> cells;
+  /// By BufferId, in the present block.
+  std::vector<uint32_t> usesLeft;
   std::vector<std::pair<const Launch *, DeviceMemory>> watched;
 };
 
 DeviceRunner::DeviceRunner(const Plan &plan, const Parameters &parameters, CodeSource compile,
-                           DeviceSource source, unsigned threads)
-    : plan(plan), parameters(parameters), compile(std::move(compile)), source(std::move(source)),
-      hostCode(plan, this->compile), threads(threads), kernels(plan.code.size()),
+                           DeviceSource source, unsigned threads, Work work)
+    : plan(plan), late(plan), parameters(parameters), compile(std::move(compile)),
+      source(std::move(source)), hostCode(plan, this->compile), threads(threads), work(work),
+      held(plan.blocks.size()), cellCount(countCells(plan)), kernels(plan.code.size()),
       resident(plan.buffers.size()) {
   if (!this->source)
     fail("the model was compiled for the target '{}', which this program cannot run; compile it "
          "for the CPU",
          toString(plan.device));
+  for (BufferId id = 0; id < plan.buffers.size(); ++id)
+    if (plan.buffers[id].kind == Buffer::Kind::Held)
+      held[plan.buffers[id].block].push_back(id);
   isHostCode.resize(plan.code.size());
   forEachLaunch(plan, [&](const Launch &launch) {
     if (runsOnHost(launch))
@@ -286,58 +344,60 @@ Device &DeviceRunner::device() {
   return *opened;
 }
 
-void DeviceRunner::loadKernels(Queue &queue, std::vector<uint32_t> missing) {
+void DeviceRunner::loadBlocks(Queue &queue, std::vector<BlockId> blocks,
+                              std::span<const int64_t> sizes) {
+  if (!initialized)
+    blocks.push_back(initBlock);
+  loadCode(queue, codeNeeded(plan, blocks, sizes));
+}
+
+void DeviceRunner::loadCode(Queue &queue, std::vector<uint32_t> indices) {
   std::vector<uint32_t> onHost;
-  std::erase_if(missing, [&](uint32_t index) {
+  std::erase_if(indices, [&](uint32_t index) {
     if (isHostCode[index])
       onHost.push_back(index);
     return isHostCode[index] || kernels[index] != nullptr;
   });
   hostCode.load(std::move(onHost));
-  std::vector<Code> code = fetchCode(plan.code, missing, compile);
-  for (size_t i = 0; i < missing.size(); ++i)
-    kernels[missing[i]] = queue.load(code[i]);
+  std::vector<Code> code = fetchCode(plan.code, indices, compile);
+  for (size_t i = 0; i < indices.size(); ++i)
+    kernels[indices[i]] = queue.load(code[i]);
 }
 
 void DeviceRunner::prepare(std::span<const int64_t> sizes) {
   std::unique_ptr<Queue> queue = openQueue(device());
   ForkSafeLock lock(mutex);
-  loadKernels(*queue, codeNeeded(plan, sizes, !initialized));
+  loadBlocks(*queue, blocksFrom(plan, mainBlock), sizes);
 }
 
-void DeviceRunner::load(std::vector<uint32_t> indices) {
+void DeviceRunner::prepareCode(std::vector<uint32_t> indices) {
   std::unique_ptr<Queue> queue = openQueue(device());
   ForkSafeLock lock(mutex);
-  loadKernels(*queue, std::move(indices));
+  loadCode(*queue, std::move(indices));
 }
 
-void DeviceRunner::initialize(Queue &queue, std::span<const Tensor> inputs,
-                              std::span<const int64_t> sizes) {
-  if (initialized)
-    return;
-  requireWeightsFit(plan, parameters, sizes);
-  resident = Call(*this, queue, inputs, sizes).initialize();
+void DeviceRunner::initialize(std::span<const Tensor> inputs, std::span<int64_t> sizes) {
+  initializeOn(*openQueue(device()), inputs, sizes);
+}
+
+void DeviceRunner::initializeOn(Queue &queue, std::span<const Tensor> inputs,
+                                std::span<int64_t> sizes) {
+  ForkSafeLock lock(mutex);
+  loadBlocks(queue, {mainBlock}, sizes);
+  if (!initialized) {
+    requireWeightsFit(plan, parameters, sizes);
+    resident = Call(*this, queue, inputs, sizes).initialize();
+  }
   initialized = true;
 }
 
-void DeviceRunner::initialize(std::span<const Tensor> inputs, std::span<const int64_t> sizes) {
-  std::unique_ptr<Queue> queue = openQueue(device());
-  ForkSafeLock lock(mutex);
-  initialize(*queue, inputs, sizes);
-}
-
-std::vector<Tensor> DeviceRunner::run(std::span<const Tensor> inputs,
-                                      std::span<const int64_t> sizes,
-                                      const LaunchObserver &observer) {
+std::vector<Tensor> DeviceRunner::run(std::span<const Tensor> inputs, std::span<int64_t> sizes,
+                                      const LaunchObserver &observer, CallSeed seed) {
   Device &target = device();
   requireInputsOn(plan, inputs, target.id());
   std::unique_ptr<Queue> queue = openQueue(target);
-  {
-    ForkSafeLock lock(mutex);
-    loadKernels(*queue, codeNeeded(plan, sizes, !initialized));
-    initialize(*queue, inputs, sizes);
-  }
-  return Call(*this, *queue, inputs, sizes).run(observer);
+  initializeOn(*queue, inputs, sizes);
+  return Call(*this, *queue, inputs, sizes, seed).run(observer);
 }
 
 } // namespace fusec

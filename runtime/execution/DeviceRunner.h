@@ -3,6 +3,7 @@
 #include "runtime/device/Device.h"
 #include "runtime/execution/CodeTable.h"
 #include "runtime/execution/Executable.h"
+#include "runtime/execution/Walk.h"
 
 #include <mutex>
 
@@ -16,26 +17,27 @@ class DeviceRunner {
 public:
   /// `plan` and `parameters`, which are row-major, must outlive it. `threads` is as for Executable.
   DeviceRunner(const Plan &plan, const Parameters &parameters, CodeSource compile,
-               DeviceSource source, unsigned threads);
+               DeviceSource source, unsigned threads, Work work = Work::Done);
 
   /// `sizes` has the value of every SizeId, for inputs that fit the plan.
   void prepare(std::span<const int64_t> sizes);
-  /// Compiles and loads these entries of Plan::code.
-  void load(std::vector<uint32_t> indices);
-  /// Runs the init block, whose code is loaded, unless that is done.
-  void initialize(std::span<const Tensor> inputs, std::span<const int64_t> sizes);
-  std::vector<Tensor> run(std::span<const Tensor> inputs, std::span<const int64_t> sizes,
-                          const LaunchObserver &observer);
+  void prepareCode(std::vector<uint32_t> indices);
+  /// Uploads and prepares the weights, unless that is done.
+  void initialize(std::span<const Tensor> inputs, std::span<int64_t> sizes);
+  std::vector<Tensor> run(std::span<const Tensor> inputs, std::span<int64_t> sizes,
+                          const LaunchObserver &observer, CallSeed seed = {});
 
 private:
   class Call;
 
   Device &device();
-  /// Both need the mutex.
-  void loadKernels(Queue &queue, std::vector<uint32_t> missing);
-  void initialize(Queue &queue, std::span<const Tensor> inputs, std::span<const int64_t> sizes);
+  void initializeOn(Queue &queue, std::span<const Tensor> inputs, std::span<int64_t> sizes);
+  /// Both need the mutex. The second adds the init block, unless that has run.
+  void loadCode(Queue &queue, std::vector<uint32_t> indices);
+  void loadBlocks(Queue &queue, std::vector<BlockId> blocks, std::span<const int64_t> sizes);
 
   const Plan &plan;
+  const LateSizes late;
   const Parameters &parameters;
   CodeSource compile;
   DeviceSource source;
@@ -43,6 +45,10 @@ private:
   CodeTable hostCode;
   std::vector<bool> isHostCode;
   unsigned threads;
+  Work work;
+  /// By BlockId, its Held buffers.
+  std::vector<std::vector<BufferId>> held;
+  size_t cellCount;
 
   std::mutex mutex;
   std::shared_ptr<Device> opened;

@@ -70,23 +70,13 @@ std::vector<BufferId> weightsAmong(const Plan &plan, std::span<const BufferId> u
   return buffers;
 }
 
-/// Inputs without data that serve the init block, whose work depends on no size. Nothing if it
-/// reads one of them.
-std::optional<std::vector<Tensor>> placeholdersForInit(const Plan &plan) {
-  bool readsInput = false;
+bool initReadsInput(const Plan &plan) {
+  bool found = false;
   forEachUse(plan, initBlock, [&](std::span<const BufferId> buffers) {
     for (BufferId id : buffers)
-      readsInput |= plan.buffers[id].kind == Buffer::Kind::Input;
+      found |= plan.buffers[id].kind == Buffer::Kind::Input;
   });
-  if (readsInput)
-    return std::nullopt;
-  std::vector<Tensor> inputs;
-  inputs.reserve(plan.inputs.size());
-  for (const Port &port : plan.inputs) {
-    std::vector<int64_t> ones(port.sizes.size(), 1);
-    inputs.push_back({port.type, ones, ones});
-  }
-  return inputs;
+  return found;
 }
 
 void requireCpuFeatures(const Plan &plan) {
@@ -130,8 +120,11 @@ struct Executable::State {
     return found->second;
   }
 
-  void loadCode(std::span<const int64_t> sizes) {
-    code.load(codeNeeded(plan, sizes, !initialized.load(std::memory_order_acquire)));
+  /// Also for the init block, unless that has run.
+  void loadCode(std::vector<BlockId> blocks, std::span<const int64_t> sizes) {
+    if (!initialized.load(std::memory_order_acquire))
+      blocks.push_back(initBlock);
+    code.load(codeNeeded(plan, blocks, sizes));
   }
 
   /// Pins the weights that each step reads.
@@ -223,38 +216,44 @@ std::vector<int64_t> Executable::sizesFor(std::span<const Tensor> inputs) const 
 void Executable::prepare(std::span<const Tensor> inputs) const {
   if (state->device)
     return state->device->prepare(sizesFor(inputs));
-  state->loadCode(sizesFor(inputs));
+  state->loadCode(blocksFrom(state->plan, mainBlock), sizesFor(inputs));
 }
 
 void Executable::warmUp() const {
   [[maybe_unused]] NoFloatTraps noTraps;
-  std::vector<uint32_t> all(state->plan.code.size());
+  const Plan &plan = state->plan;
+  std::vector<uint32_t> all(plan.code.size());
   std::iota(all.begin(), all.end(), 0);
   if (state->device)
-    state->device->load(std::move(all));
+    state->device->prepareCode(std::move(all));
   else
     state->code.load(std::move(all));
-
-  std::optional<std::vector<Tensor>> inputs = placeholdersForInit(state->plan);
-  if (!inputs)
+  if (initReadsInput(plan))
     return;
-  // The sizes are worked out whether or not they fit.
+  // Work on weights uses no size of an input, so these need not fit the plan.
+  std::vector<Tensor> inputs;
+  inputs.reserve(plan.inputs.size());
+  for (const Port &port : plan.inputs) {
+    std::vector<int64_t> ones(port.sizes.size(), 1);
+    inputs.push_back({port.type, ones, ones});
+  }
   std::vector<int64_t> sizes;
-  matchInputs(state->plan, *inputs, sizes);
+  matchInputs(plan, inputs, sizes);
   if (state->device)
-    state->device->initialize(*inputs, sizes);
+    state->device->initialize(inputs, sizes);
   else
-    state->initialize(*inputs, sizes);
+    state->initialize(inputs, sizes);
 }
 
 std::variant<std::vector<Tensor>, Mismatch> Executable::run(std::span<const Tensor> inputs,
-                                                            const LaunchObserver &observer) const {
+                                                            const LaunchObserver &observer,
+                                                            CallSeed seed) const try {
   [[maybe_unused]] NoFloatTraps noTraps;
   if (state->device) {
     std::vector<int64_t> sizes;
     if (std::optional<Mismatch> mismatch = matchInputs(state->plan, inputs, sizes))
       return std::move(*mismatch);
-    return state->device->run(inputs, sizes, observer);
+    return state->device->run(inputs, sizes, observer, seed);
   }
   auto frame = state->borrowFrame();
   requireInputsOn(state->plan, inputs, {});
@@ -269,11 +268,13 @@ std::variant<std::vector<Tensor>, Mismatch> Executable::run(std::span<const Tens
       return std::move(*mismatch);
   }
   if (!isBound) {
-    state->loadCode(frame->sizes());
+    state->loadCode({mainBlock}, frame->sizes());
     state->initialize(inputs, frame->sizes());
     frame->bind(inputs, state->shared);
   }
-  return frame->run(inputs, observer);
+  return frame->run(inputs, observer, seed);
+} catch (const BrokenAssumption &broken) {
+  return Mismatch{Mismatch::Kind::Guard, broken.what()};
 }
 
 size_t chooseVariant(const Launch &launch, std::span<const int64_t> sizes) {
@@ -283,16 +284,16 @@ size_t chooseVariant(const Launch &launch, std::span<const int64_t> sizes) {
   return index;
 }
 
-std::vector<uint32_t> codeNeeded(const Plan &plan, std::span<const int64_t> sizes, bool withInit) {
+std::vector<uint32_t> codeNeeded(const Plan &plan, std::span<const BlockId> blocks,
+                                 std::span<const int64_t> sizes) {
   std::vector<uint32_t> needed;
   auto collect = [&](const Launch &launch) {
     for (const Phase &phase : launch.variants[chooseVariant(launch, sizes)].phases)
       if (sizes[phase.tasks] > 0)
         needed.push_back(phase.code);
   };
-  if (withInit)
-    forEachLaunch(plan, initBlock, collect);
-  forEachLaunch(plan, mainBlock, collect);
+  for (BlockId block : blocks)
+    forEachOwnStep(plan, block, Overloaded{collect, [](const auto &) {}});
   std::ranges::sort(needed);
   needed.erase(std::unique(needed.begin(), needed.end()), needed.end());
   return needed;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/device/Device.h"
+#include "runtime/execution/Seeds.h"
 #include "runtime/hooks/LaunchEvent.h"
 #include "runtime/memory/Tensor.h"
 #include "runtime/plan/Signature.h"
@@ -37,17 +38,20 @@ public:
 
   /// Reads only types, sizes and strides, so `data` may be null.
   std::optional<Mismatch> check(std::span<const Tensor> inputs) const;
-  /// The value of every SizeId, for inputs that pass `check`.
+  /// The value of every SizeId, for inputs that pass `check`. Late sizes have their estimates.
   std::vector<int64_t> sizesFor(std::span<const Tensor> inputs) const;
-  /// Compiles and loads the code that these inputs need. `run` does so too, on first use.
+  /// Compiles and loads the code that these inputs need, if late sizes are as estimated. `run`
+  /// does so too, on first use.
   void prepare(std::span<const Tensor> inputs) const;
-  /// The same for all the code. It also runs the init block, unless that reads a frozen input.
+  /// Compiles and loads all code. It also prepares the weights, unless that needs a frozen input.
   void warmUp() const;
 
   /// Gives fresh outputs, which the caller owns (or an input, where the plan updates it, or part of
-  /// a cache, where it has a tie), or why the inputs do not fit. Throws Error on a kernel's fault.
+  /// a cache, where it has a tie), or why the inputs do not fit. A guard in a branch
+  /// or loop may show that only after kernels have run. Throws Error on a kernel's fault.
   std::variant<std::vector<Tensor>, Mismatch> run(std::span<const Tensor> inputs,
-                                                  const LaunchObserver &observer = nullptr) const;
+                                                  const LaunchObserver &observer = nullptr,
+                                                  CallSeed seed = {}) const;
 
 private:
   struct State;
@@ -56,8 +60,9 @@ private:
 
 /// The index of the first variant whose guard holds.
 size_t chooseVariant(const Launch &launch, std::span<const int64_t> sizes);
-/// The entries of Plan::code that a call with these sizes runs, sorted.
-std::vector<uint32_t> codeNeeded(const Plan &plan, std::span<const int64_t> sizes, bool withInit);
+/// The entries of Plan::code that these blocks run with these sizes, sorted.
+std::vector<uint32_t> codeNeeded(const Plan &plan, std::span<const BlockId> blocks,
+                                 std::span<const int64_t> sizes);
 /// Those entries of `stored`. The empty ones are compiled, in one batch.
 std::vector<Code> fetchCode(std::span<const Code> stored, std::span<const uint32_t> indices,
                             const CodeSource &compile);

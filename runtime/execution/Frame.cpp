@@ -28,28 +28,56 @@ void pick(const std::vector<T> &values, const std::vector<uint32_t> &ids, std::v
 
 } // namespace
 
-Frame::Frame(const Plan &plan, const CodeTable &code, unsigned threads, Work work)
-    : plan(plan), code(code), threadLimit(threads ? threads : usableCores()),
-      skipsWork(work == Work::Skipped), blocks(plan.blocks.size()) {
+Frame::Frame(const Plan &plan, CodeTable &code, unsigned threads, Work work)
+    : plan(plan), late(plan), code(code), threadLimit(threads ? threads : usableCores()),
+      work(work), skipsWork(work == Work::Skipped), blocks(plan.blocks.size()),
+      cells(countCells(plan)) {
   for (const Port &port : plan.outputs) {
     updatedInputs.push_back(updatedInput(plan, port));
     ties.push_back(findTie(plan, port));
   }
-  for (BlockId id = 0; id < blocks.size(); ++id) {
-    BoundBlock &block = blocks[id];
-    auto addLaunch = [&](const Launch &launch) {
-      block.dispatches.push_back(
-          {.launch = &launch,
-           .arguments = std::vector<void *>(launch.buffers.size() + 1),
-           .buffers = launch.buffers,
-           .writesLink = plan.buffers[launch.buffers.back()].kind == Buffer::Kind::Link});
-    };
-    auto addChain = [&](const Chain &chain) {
-      block.chains.emplace_back(&chain, block.dispatches.size());
-    };
-    auto addCopy = [&](const Copy &copy) { block.copies.push_back(&copy); };
-    forEachStep(plan, id, Overloaded{addLaunch, addChain, addCopy});
+  for (BufferId id = 0; id < plan.buffers.size(); ++id) {
+    const Buffer &buffer = plan.buffers[id];
+    if (buffer.kind == Buffer::Kind::Temporary)
+      blocks[buffer.block].temporaries.push_back(id);
+    else if (buffer.kind == Buffer::Kind::Held)
+      blocks[buffer.block].held.push_back(id);
+    else if (buffer.kind == Buffer::Kind::Seed || buffer.kind == Buffer::Kind::CallCount)
+      seedBuffers.push_back(id);
   }
+  for (BlockId id = 0; id < blocks.size(); ++id)
+    describeBlock(id);
+}
+
+void Frame::describeBlock(BlockId id) {
+  BoundBlock &block = blocks[id];
+  auto addLaunch = [&](const Launch &launch) {
+    block.dispatches.push_back(
+        {.launch = &launch,
+         .sizes = std::vector<int64_t>(launch.sizes.size()),
+         .arguments = std::vector<void *>(launch.buffers.size() + 1),
+         .buffers = launch.buffers,
+         .writesLink = plan.buffers[launch.buffers.back()].kind == Buffer::Kind::Link});
+  };
+  auto addChain = [&](const Chain &chain) {
+    block.chains.emplace_back(&chain, block.dispatches.size());
+  };
+  auto addCopy = [&](const Copy &copy) { block.copies.push_back(&copy); };
+  auto addIf = [&](const If &branch) {
+    blocks[branch.then].isInLoop = blocks[branch.otherwise].isInLoop = block.isInLoop;
+  };
+  auto addLoop = [&](const Loop &loop) { blocks[loop.body].isInLoop = true; };
+  forEachOwnStep(plan, id,
+                 Overloaded{addLaunch, addChain, addCopy, addIf, addLoop, [](const auto &) {}});
+  if (BlockId next = plan.blocks[id].next; next != noBlock)
+    blocks[next].isInLoop = block.isInLoop;
+
+  for (SizeId size : late.deciding(id))
+    block.boundFor.emplace_back(size, 0);
+  for (Dispatch &dispatch : block.dispatches)
+    for (size_t i = 0; i < dispatch.sizes.size(); ++i)
+      if (SizeId size = dispatch.launch->sizes[i]; late.isLate(size))
+        block.lateArguments.emplace_back(size, &dispatch.sizes[i]);
 }
 
 bool Frame::isBoundTo(std::span<const Tensor> inputs) const {
@@ -75,36 +103,71 @@ void Frame::bind(std::span<const Tensor> inputs, std::span<void *const> shared) 
   boundInputs = std::move(shapes);
 }
 
-Frame::BoundBlock &Frame::enter(BlockId id) {
-  if (!blocks[id].isCurrent)
+[[gnu::always_inline]] inline Frame::BoundBlock &Frame::enter(BlockId id) {
+  BoundBlock &block = blocks[id];
+  for (auto [size, value] : block.boundFor)
+    block.isCurrent &= sizeValues[size] == value;
+  if (!block.isCurrent)
     bindBlock(id);
-  return blocks[id];
+  else if (block.arena != arena.data())
+    placeTemporaries(id);
+  for (auto [size, place] : block.lateArguments)
+    *place = sizeValues[size];
+  for (BufferId held : block.held) {
+    const Buffer &buffer = plan.buffers[held];
+    Cell &cell = cells[buffer.cell];
+    cell.fit(sizeValues[buffer.bytes]);
+    addresses[held] = cell.data();
+  }
+  return block;
 }
 
 void Frame::bindBlock(BlockId id) {
   BoundBlock &block = blocks[id];
+  late.requireSound(id, sizeValues);
   placeTemporaries(id);
   for (Dispatch &dispatch : block.dispatches)
     decide(dispatch);
+  if (!skipsWork && id > initBlock)
+    loadCode(block);
   for (const Copy *copy : block.copies)
     if (sizeValues[plan.buffers[copy->from].bytes] > sizeValues[plan.buffers[copy->to].bytes])
       failMalformed("a copy is larger than its destination");
   // `afterStep` must follow each launch.
   if (!afterStep)
     formTeams(block);
+  for (auto &[size, value] : block.boundFor)
+    value = sizeValues[size];
   block.isCurrent = true;
+}
+
+void Frame::loadCode(BoundBlock &block) {
+  std::vector<uint32_t> missing;
+  for (const Dispatch &dispatch : block.dispatches)
+    for (const Phase &phase : dispatch.phases)
+      if (sizeValues[phase.tasks] > 0 && !code[phase.code])
+        missing.push_back(phase.code);
+  code.load(std::move(missing));
+  // Elsewhere each launch asks for an interrupt.
+  if (!block.isInLoop)
+    return;
+  for (Dispatch &dispatch : block.dispatches) {
+    const Phase &phase = dispatch.phases.front();
+    dispatch.directTasks = sizeValues[phase.tasks];
+    bool isSmall = dispatch.phases.size() == 1 && !dispatch.writesLink &&
+                   dispatch.directTasks > 0 && dispatch.work < 2 * workPerThread;
+    dispatch.direct = isSmall ? code[phase.code] : nullptr;
+  }
 }
 
 void Frame::placeTemporaries(BlockId block) {
   int64_t arenaBytes = sizeValues[plan.blocks[block].arenaBytes];
   if (arenaBytes < 0)
     failMalformed("the arena's size is negative");
-  MemoryBlock &arena = blocks[block].arena;
   arena.reserve(arenaBytes);
-  for (size_t id = 0; id < plan.buffers.size(); ++id) {
+  blocks[block].arena = arena.data();
+  for (BufferId id : blocks[block].temporaries) {
     const Buffer &buffer = plan.buffers[id];
-    if (buffer.kind != Buffer::Kind::Temporary || buffer.block != block)
-      continue;
     int64_t offset = sizeValues[buffer.offset];
     if (offset < 0 || offset > arenaBytes || sizeValues[buffer.bytes] > arenaBytes - offset)
       failMalformed("a temporary is outside the arena");
@@ -154,12 +217,22 @@ void Frame::runInit(std::span<const Tensor> inputs, const AfterStep &after) {
   placeInputs(inputs);
   Unwatched unwatched;
   afterStep = after;
-  walk(plan, initBlock, *this, nullptr);
+  Walker(plan, late, sizeValues, *this, nullptr, work).walk(initBlock);
   afterStep = nullptr;
 }
 
-std::vector<Tensor> Frame::run(std::span<const Tensor> inputs, const LaunchObserver &observer) {
+std::vector<Tensor> Frame::run(std::span<const Tensor> inputs, const LaunchObserver &observer,
+                               CallSeed seed) {
   placeInputs(inputs);
+  if (!seedBuffers.empty()) {
+    seed = seed.settled();
+    seedValue = *seed.value;
+    earlierCalls = seed.earlierCalls;
+    for (BufferId id : seedBuffers)
+      addresses[id] = plan.buffers[id].kind == Buffer::Kind::Seed ? &seedValue : &earlierCalls;
+  }
+  if (!cells.empty() && std::exchange(allocator, LentMemory::current()) != LentMemory::current())
+    std::ranges::generate(cells, [] { return Cell(); });
   std::vector<Tensor> outputs;
   outputs.reserve(plan.outputs.size());
   for (const Port &port : plan.outputs) {
@@ -172,14 +245,42 @@ std::vector<Tensor> Frame::run(std::span<const Tensor> inputs, const LaunchObser
       pick(sizeValues, port.sizes, outputs.emplace_back(inputs[tie->input]).sizes);
       continue;
     }
+    if (plan.buffers[port.buffer].isInCell()) {
+      outputs.emplace_back();
+      continue;
+    }
     std::vector<int64_t> shape;
     pick(sizeValues, port.sizes, shape);
     Tensor &output = outputs.emplace_back(Tensor::allocate(port.type, std::move(shape)));
     pick(sizeValues, port.strides, output.strides);
     addresses[port.buffer] = output.data;
   }
-  walk(plan, mainBlock, *this, observer);
+  try {
+    Walker(plan, late, sizeValues, *this, observer, work).walk(mainBlock);
+  } catch (...) {
+    // A loop that was stopped may have filled the memory.
+    std::ranges::generate(cells, [] { return Cell(); });
+    // Memory that could not grow is gone, and other blocks count on it.
+    for (BoundBlock &block : blocks)
+      block.isCurrent = false;
+    throw;
+  }
+  for (size_t i = 0; i < outputs.size() && !cells.empty() && !skipsWork; ++i)
+    if (plan.buffers[plan.outputs[i].buffer].isInCell())
+      outputs[i] = takeOutput(plan.outputs[i]);
   return outputs;
+}
+
+Tensor Frame::takeOutput(const Port &port) {
+  Cell &cell = cells[plan.buffers[port.buffer].cell];
+  Tensor output{.type = port.type, .data = cell.data()};
+  pick(sizeValues, port.sizes, output.sizes);
+  pick(sizeValues, port.strides, output.strides);
+  if (!output.data ||
+      std::cmp_greater(output.elementCount(), cell.capacity() / byteWidth(port.type)))
+    failMalformed("an output is larger than its memory");
+  output.owner = cell.release();
+  return output;
 }
 
 void Frame::setArguments(Dispatch &dispatch) const {
@@ -202,9 +303,19 @@ void Frame::prefetchAfter(const BoundBlock &block, size_t number) {
     __builtin_prefetch(later + offset);
 }
 
-void Frame::runLaunch(BoundBlock &block, const Launch &launch, size_t number,
-                      const Watchers &watchers) {
+[[gnu::always_inline]] inline void Frame::runLaunch(BoundBlock &block, const Launch &launch,
+                                                    size_t number, const Watchers &watchers) {
   Dispatch &dispatch = block.dispatches[number];
+  if (!dispatch.direct || watchers.see(number))
+    return shareOut(block, number, watchers);
+  setArguments(dispatch);
+  runKernel(launch, dispatch.direct, dispatch.arguments.data(), dispatch.sizes.data(), 0,
+            dispatch.directTasks, scratch.data(), sizeValues);
+}
+
+void Frame::shareOut(BoundBlock &block, size_t number, const Watchers &watchers) {
+  Dispatch &dispatch = block.dispatches[number];
+  const Launch &launch = *dispatch.launch;
   prefetchAfter(block, number);
   if (dispatch.writesLink)
     placeWholeLink(dispatch.buffers.back());
@@ -238,7 +349,15 @@ void Frame::runTasks(const Dispatch &dispatch, const Phase &phase, void *const *
             ownScratch, sizeValues);
 }
 
-void Frame::runCopy(BoundBlock &, const Copy &copy) const {
+inline void Frame::runCopy(BoundBlock &block, const Copy &copy) const {
+  int64_t bytes = sizeValues[plan.buffers[copy.from].bytes];
+  if (!block.isInLoop || skipsWork || bytes >= workPerThread)
+    return shareOutCopy(copy);
+  if (bytes > 0)
+    std::memcpy(addresses[copy.to], addresses[copy.from], bytes);
+}
+
+void Frame::shareOutCopy(const Copy &copy) const {
   if (skipsWork)
     return;
   auto body = [&](int64_t begin, int64_t end, unsigned) {
@@ -249,6 +368,28 @@ void Frame::runCopy(BoundBlock &, const Copy &copy) const {
   parallelFor(bytes, threadsFor(bytes, bytes), std::ref(body));
   if (afterStep)
     afterStep(buffersOf(copy));
+}
+
+inline void Frame::runMove(const Move &move) {
+  Cell &to = cells[plan.buffers[move.to].cell];
+  std::swap(cells[plan.buffers[move.from].cell], to);
+  addresses[move.to] = to.data();
+}
+
+inline void Frame::read(BufferId id, void *to, size_t bytes) const {
+  if (!addresses[id] || std::cmp_less(sizeValues[plan.buffers[id].bytes], bytes))
+    failMalformed("a step reads more than its buffer holds");
+  std::memcpy(to, addresses[id], bytes);
+}
+
+void Frame::growStack(const Stack &stack, size_t bytes, size_t keptBytes) {
+  Cell &cell = cells[plan.buffers[stack.all].cell];
+  cell.grow(bytes, keptBytes);
+  addresses[stack.all] = cell.data();
+}
+
+inline void Frame::openRow(const Stack &stack, size_t offset) {
+  addresses[stack.row] = static_cast<std::byte *>(addresses[stack.all]) + offset;
 }
 
 } // namespace fusec

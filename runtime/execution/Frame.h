@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/execution/Cell.h"
 #include "runtime/execution/CodeTable.h"
 #include "runtime/execution/Executable.h"
 #include "runtime/execution/Walk.h"
@@ -12,14 +13,12 @@
 
 namespace fusec {
 
-/// The state of one call: its sizes, arenas, scratch and buffer addresses. One thread uses it at a
-/// time. Later calls reuse it, and skip all size arithmetic while the shapes stay the same.
+/// The state of one call: its sizes, arena, cells, scratch and buffer addresses. One thread uses it
+/// at a time. Later calls reuse it, and skip all size arithmetic while the shapes stay the same.
 class Frame {
 public:
-  /// A frame that skips its work allocates as any other does, and touches no memory.
-  enum class Work : uint8_t { Done, Skipped };
   /// `threads` is as for Executable.
-  Frame(const Plan &plan, const CodeTable &code, unsigned threads, Work work = Work::Done);
+  Frame(const Plan &plan, CodeTable &code, unsigned threads, Work work = Work::Done);
 
   bool isBoundTo(std::span<const Tensor> inputs) const;
   /// Works out the sizes for inputs shaped like these, or says why they do not fit.
@@ -27,19 +26,19 @@ public:
   /// The value of every SizeId, after `match`.
   std::span<const int64_t> sizes() const { return sizeValues; }
   /// Completes `match`. `shared` has, by BufferId, the addresses of the buffers that outlive a
-  /// call. Each block then gets its variants, temporaries and scratch when it is first entered.
+  /// call. Each block then gets its variants, code, temporaries and scratch when it is first
+  /// entered, and again when its late sizes have changed.
   void bind(std::span<const Tensor> inputs, std::span<void *const> shared);
 
   /// Gets the buffers of each launch or copy that has just run.
   using AfterStep = std::function<void(std::span<const BufferId>)>;
-  /// Both need a bound frame, and the code for its variants loaded. Tied inputs must come from a
-  /// CacheLease.
+  /// Both need a bound frame. Tied inputs must come from a CacheLease.
   void runInit(std::span<const Tensor> inputs, const AfterStep &after);
-  std::vector<Tensor> run(std::span<const Tensor> inputs, const LaunchObserver &observer);
+  std::vector<Tensor> run(std::span<const Tensor> inputs, const LaunchObserver &observer,
+                          CallSeed seed = {});
 
 private:
-  template <typename Runner>
-  friend void walk(const Plan &, BlockId, Runner &, const LaunchObserver &);
+  friend class Walker<Frame>;
 
   /// Work counts bytes moved and operations. This much takes one core about 3 microseconds in
   /// cache, where a dispatch costs about one.
@@ -82,6 +81,9 @@ private:
     std::span<const Phase> phases;
     std::span<const BufferId> buffers;
     bool writesLink = false;
+    /// Set for a small launch in a loop, which this thread runs with a plain call.
+    KernelFunction direct = nullptr;
+    int64_t directTasks = 0;
   };
 
   /// What the sizes decide about a block.
@@ -91,22 +93,40 @@ private:
     /// Each with the number of its first launch.
     std::vector<std::pair<const Chain *, size_t>> chains;
     std::vector<const Copy *> copies;
-    MemoryBlock arena;
-    /// Whether it is bound to the frame's present sizes.
+    std::vector<BufferId> temporaries;
+    std::vector<BufferId> held;
+    /// The late ones among the sizes that its kernels take, each with its place in a Dispatch.
+    std::vector<std::pair<SizeId, int64_t *>> lateArguments;
+    /// The late sizes that it was bound for, with their values then.
+    std::vector<std::pair<SizeId, int64_t>> boundFor;
+    /// Where the arena was when the temporaries were placed.
+    const std::byte *arena = nullptr;
+    bool isInLoop = false;
+    /// Whether it is bound to the sizes of the frame's inputs.
     bool isCurrent = false;
   };
 
-  // For `walk`.
+  // For Walker.
   BoundBlock &enter(BlockId id);
   void runLaunch(BoundBlock &block, const Launch &launch, size_t number, const Watchers &watchers);
   void runCopy(BoundBlock &block, const Copy &copy) const;
+  void runMove(const Move &move);
+  void read(BufferId id, void *to, size_t bytes) const;
+  void growStack(const Stack &stack, size_t bytes, size_t keptBytes);
+  void openRow(const Stack &stack, size_t offset);
+  static void closeRow(const Stack &, size_t) {}
   static size_t teamSize(const BoundBlock &block, size_t number) {
     return block.dispatches[number].team.length;
   }
   void runTeam(BoundBlock &block, size_t number);
 
+  void describeBlock(BlockId id);
   void bindBlock(BlockId id);
-  void placeTemporaries(BlockId block);
+  void loadCode(BoundBlock &block);
+  void placeTemporaries(BlockId id);
+  void shareOut(BoundBlock &block, size_t number, const Watchers &watchers);
+  void shareOutCopy(const Copy &copy) const;
+  Tensor takeOutput(const Port &port);
   void placeInputs(std::span<const Tensor> inputs);
 
   void decide(Dispatch &dispatch);
@@ -128,8 +148,10 @@ private:
   void placeWholeLink(BufferId result);
 
   const Plan &plan;
-  const CodeTable &code;
+  const LateSizes late;
+  CodeTable &code;
   unsigned threadLimit;
+  Work work;
   bool skipsWork;
   /// Set while the init block runs.
   AfterStep afterStep;
@@ -145,6 +167,14 @@ private:
   std::vector<BoundBlock> blocks;
   /// By BufferId.
   std::vector<void *> addresses;
+  MemoryBlock arena;
+  std::vector<Cell> cells;
+  /// That of the cells, which may become outputs.
+  HostAllocator allocator;
+  /// The Seed and CallCount buffers, and what they hold.
+  std::vector<BufferId> seedBuffers;
+  uint64_t seedValue = 0;
+  uint64_t earlierCalls = 0;
   MemoryBlock partials;
   std::array<MemoryBlock, 2> wholeLinks;
   MemoryBlock scratch;

@@ -26,7 +26,9 @@ void Frame::formTeams(BoundBlock &block) {
                         : std::find_if_not(first + 1, dispatches.end(), [&](const Dispatch &next) {
                             return fits(next) && next.launch->joinsPrevious;
                           });
-    if (end - first > 1)
+    // Plain calls cost less than a team of one.
+    if (end - first > 1 && (threadsFor(gather({first, end}).work, INT64_MAX) > 1 ||
+                            !std::all_of(first, end, std::mem_fn(&Dispatch::direct))))
       formGroup({first, end});
   }
   for (auto [chain, first] : block.chains)

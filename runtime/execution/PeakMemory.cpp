@@ -80,7 +80,7 @@ void allocateOnHost(const Plan &plan, unsigned threads, std::span<const Tensor> 
   CodeTable code(plan.code, noCode);
   MemoryBlock prepared(PreparedWeights::bytesOf(plan, sizes));
   for (bool isInit : {true, false}) {
-    Frame frame(plan, code, threads, Frame::Work::Skipped);
+    Frame frame(plan, code, threads, Work::Skipped);
     frame.match(inputs);
     frame.bind(inputs, std::vector<void *>(plan.buffers.size()));
     if (isInit)
@@ -91,7 +91,7 @@ void allocateOnHost(const Plan &plan, unsigned threads, std::span<const Tensor> 
 }
 
 void allocateOnDevice(Plan plan, const Parameters &parameters, std::span<const Tensor> inputs,
-                      std::span<const int64_t> sizes, Ledger &ledger) {
+                      std::span<int64_t> sizes, Ledger &ledger) {
   // A launch that runs on the host keeps its buffers on the device all the same.
   forEachLaunch(plan, [](Launch &launch) {
     for (Variant &variant : launch.variants)
@@ -99,7 +99,7 @@ void allocateOnDevice(Plan plan, const Parameters &parameters, std::span<const T
         phase.threads = 1;
   });
   auto open = [&] { return std::make_shared<IdleDevice>(plan.device, ledger); };
-  DeviceRunner(plan, parameters, noCode, open, 1).run(inputs, sizes, nullptr);
+  DeviceRunner(plan, parameters, noCode, open, 1, Work::Skipped).run(inputs, sizes, nullptr);
 }
 
 } // namespace

@@ -30,7 +30,8 @@ Tensor laidOutLike(const Tensor &tensor, std::span<const int64_t> strides) {
 
 std::variant<std::vector<Tensor>, Mismatch> runWithPlannedStrides(const Executable &executable,
                                                                   std::span<const Tensor> inputs,
-                                                                  const LaunchObserver &observer) {
+                                                                  const LaunchObserver &observer,
+                                                                  CallSeed seed) {
   const Plan &plan = executable.plan();
   std::vector<int64_t> sizes;
   matchInputs(plan, inputs, sizes);
@@ -51,7 +52,7 @@ std::variant<std::vector<Tensor>, Mismatch> runWithPlannedStrides(const Executab
     if (!fits && !isOutput)
       copies[i] = moveTo(input.device, laidOutLike(moveTo({}, input), planned));
   }
-  return executable.run(copies, observer);
+  return executable.run(copies, observer, seed);
 }
 
 } // namespace fusec

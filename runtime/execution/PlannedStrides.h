@@ -8,6 +8,6 @@ namespace fusec {
 /// update in place is copied back, if the input is on the host. The inputs match the signature.
 std::variant<std::vector<Tensor>, Mismatch>
 runWithPlannedStrides(const Executable &executable, std::span<const Tensor> inputs,
-                      const LaunchObserver &observer = nullptr);
+                      const LaunchObserver &observer = nullptr, CallSeed seed = {});
 
 } // namespace fusec

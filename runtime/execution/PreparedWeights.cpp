@@ -128,7 +128,7 @@ std::vector<std::shared_ptr<Contents>> identify(const Plan &plan, const Paramete
   forEachStep(plan, initBlock,
               Overloaded{identifyResults,
                          [&](const Copy &copy) { contents[copy.to] = contentsOf(copy.from); },
-                         [](const Chain &) {}});
+                         [](const auto &) {}});
   return contents;
 }
 

@@ -63,14 +63,18 @@ Unwatched::Unwatched() : previous(std::exchange(own.isUnwatched, true)) {}
 
 Unwatched::~Unwatched() { own.isUnwatched = previous; }
 
-Watchers::Watchers(const Plan &plan, BlockId block, const LaunchObserver &observer)
-    : observer(observer ? &observer : nullptr) {
+Watchers::Watchers(const LaunchObserver &observer) : observer(observer ? &observer : nullptr) {
   const ThreadHooks &thread = own;
   if (thread.isUnwatched)
     return;
   hooks = thread.top;
-  if (isCheckingCorruption())
-    twice = chooseLaunchesToCheck(countSteps<Launch>(plan, block));
+  checksCorruption = isCheckingCorruption();
+}
+
+void Watchers::chooseLaunches(const Plan &plan, BlockId block) {
+  size_t count = 0;
+  forEachOwnStep(plan, block, Overloaded{[&](const Launch &) { ++count; }, [](const auto &) {}});
+  twice = chooseLaunchesToCheck(count);
 }
 
 bool Watchers::runsAnyTwice(size_t first, size_t count) const {

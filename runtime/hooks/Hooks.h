@@ -43,13 +43,17 @@ private:
   bool previous;
 };
 
-/// Those who see the launches of a block, each time that it runs. Without any, it costs a few
-/// loads.
+/// Those who see the launches of a call. Without any, it costs a few loads.
 class Watchers {
 public:
   /// `observer` must outlive it.
-  Watchers(const Plan &plan, BlockId block, const LaunchObserver &observer);
+  explicit Watchers(const LaunchObserver &observer);
 
+  /// Each time that a block runs. Launches are numbered within it.
+  void enter(const Plan &plan, BlockId block) {
+    if (checksCorruption)
+      chooseLaunches(plan, block);
+  }
   /// Whether any of `count` launches from number `first` on must go through `launch`.
   bool see(size_t first, size_t count = 1) const {
     return observer || hooks || (!twice.empty() && runsAnyTwice(first, count));
@@ -57,10 +61,12 @@ public:
   void launch(size_t number, const LaunchEvent &event, const std::function<void()> &run) const;
 
 private:
+  void chooseLaunches(const Plan &plan, BlockId block);
   bool runsAnyTwice(size_t first, size_t count) const;
 
   const LaunchObserver *observer = nullptr;
   const Hook *hooks = nullptr;
+  bool checksCorruption = false;
   /// For each launch, while the corruption check is on.
   std::vector<bool> twice;
 };

@@ -44,7 +44,7 @@ struct LaunchEvent {
   std::vector<Tensor> results() const;
 };
 
-/// Sees each launch of the main block, on the calling thread, and runs it by calling `run`.
+/// Sees each launch of a call, on the calling thread, and runs it by calling `run`.
 using LaunchObserver = std::function<void(const LaunchEvent &, const std::function<void()> &run)>;
 
 } // namespace fusec

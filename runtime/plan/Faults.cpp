@@ -16,14 +16,8 @@ void reportFault(const Fault &fault, int64_t value, std::span<const int64_t> siz
       fault.where, value, sizes[fault.limit]);
 }
 
-// UBSan would look for a type signature in front of the generated code.
-[[clang::no_sanitize("function")]] void runKernel(const Launch &launch, KernelFunction kernel,
-                                                  void *const *buffers, const int64_t *ownSizes,
-                                                  int64_t begin, int64_t end, std::byte *scratch,
-                                                  std::span<const int64_t> sizes) {
-  int32_t status = kernel(buffers, ownSizes, begin, end, scratch);
-  if (status == 0)
-    return;
+void reportStatus(const Launch &launch, int32_t status, const std::byte *scratch,
+                  std::span<const int64_t> sizes) {
   if (status < 0 || std::cmp_greater(status, launch.faults.size()))
     fail(
         "the plan is malformed: kernel '{}' gives the unknown status {} for these sizes; this is a "

@@ -4,6 +4,20 @@
 
 namespace fusec {
 
+bool hasSeeds(const Plan &plan) {
+  return std::ranges::any_of(plan.buffers, [](const Buffer &buffer) {
+    return buffer.kind == Buffer::Kind::Seed || buffer.kind == Buffer::Kind::CallCount;
+  });
+}
+
+size_t countCells(const Plan &plan) {
+  size_t count = 0;
+  for (const Buffer &buffer : plan.buffers)
+    if (buffer.isInCell())
+      count = std::max<size_t>(count, buffer.cell + 1);
+  return count;
+}
+
 std::optional<size_t> updatedInput(const Plan &plan, const Port &output) {
   auto found = std::ranges::find(plan.inputs, output.buffer, &Port::buffer);
   if (found == plan.inputs.end() || findTie(plan, output))

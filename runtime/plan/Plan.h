@@ -26,6 +26,10 @@ constexpr BlockId mainBlock = 0;
 /// Work on weights alone. Runs once, before the first call, with that call's sizes and frozen
 /// inputs.
 constexpr BlockId initBlock = 1;
+/// Where a block is expected. Nothing leads to the main one.
+constexpr BlockId noBlock = mainBlock;
+/// How deeply branches and loops may nest.
+constexpr unsigned maxNesting = 64;
 
 /// One step of straight-line 64-bit arithmetic. Overflow is an error. Division rounds down, and by
 /// zero (which only empty tensors bring) gives zero, as does Mod.
@@ -34,16 +38,22 @@ struct SizeOp {
     Constant,    ///< `a` itself.
     InputSize,   ///< The size of axis `b` of input `a`.
     InputStride, ///< The stride of axis `b` of input `a`.
-    Add,         ///< From here on, `a` and `b` are earlier SizeIds.
+    Add,         ///< From here to Max, `a` and `b` are earlier SizeIds.
     Mul,
     FloorDiv,
     Mod,
     Min,
-    Max
+    Max,
+    /// Steps give it its values. `a` is its index into Plan::sizeOrigins. Until then it has the
+    /// value of the earlier SizeId `b`, an estimate. Where a size depends on several of these, the
+    /// last one must be assigned whenever another has been, before that size is used.
+    Assigned
   };
   Kind kind;
   int64_t a = 0;
   int64_t b = 0;
+
+  bool isBinary() const { return kind >= Kind::Add && kind <= Kind::Max; }
 };
 
 /// An input or output of the model.
@@ -56,7 +66,8 @@ struct Port {
   /// An input must have these strides, on each axis longer than 1, unless it is empty. An output
   /// gets them; they are dense, in some order of the axes.
   std::vector<SizeId> strides;
-  /// An output that has an input's buffer is that input, updated in place.
+  /// An output that has an input's buffer is that input, updated in place. One whose buffer is in a
+  /// cell takes that cell's memory, and may have sizes that steps assign.
   BufferId buffer;
 };
 
@@ -68,7 +79,12 @@ struct Buffer {
     Constant,  ///< `contents`, held in the plan.
     Prepared,  ///< Written once by the init block, and kept. Its size is constant.
     Temporary, ///< At `offset` in the arena of `block`, whose steps alone use it.
-    Link       ///< Passes from one launch of a Chain to the next.
+    Link,      ///< Passes from one launch of a Chain to the next.
+    Held,      ///< In `cell`, which gets room for it on entry to `block`. It outlives that block.
+    Received,  ///< In `cell`, to which a Move or a Stack brings its memory.
+    Row,       ///< What one step of a loop adds to a Stack.
+    Seed,      ///< An i64 that is new in each call.
+    CallCount  ///< An i64 that counts the program's earlier calls.
   };
   Kind kind;
   SizeId bytes = 0;
@@ -76,6 +92,11 @@ struct Buffer {
   std::string name;
   std::vector<uint8_t> contents;
   BlockId block = mainBlock;
+  /// A piece of memory of a call, which can change hands. Buffers that are never live together may
+  /// share one.
+  uint32_t cell = 0;
+
+  bool isInCell() const { return kind == Kind::Held || kind == Kind::Received; }
 };
 
 /// Returns 0, or k for the launch's `faults[k - 1]` after storing the offending value as an int64_t
@@ -172,20 +193,74 @@ struct Chain {
   std::vector<SizeId> rowBytes;
 };
 
-/// Read steps through Steps.h.
-using Step = std::variant<Launch, Copy, Chain>;
-
-/// Steps that run in order, and whose variants and memory are decided together, on entry.
-/// The name leaves `Block` to MLIR.
-struct PlanBlock {
-  SizeId arenaBytes = 0;
-  std::vector<Step> steps;
+/// Gives `to`, a Received buffer, the contents of `from` by swapping the memory of their cells.
+struct Move {
+  BufferId from;
+  BufferId to;
 };
+
+/// Gives Assigned sizes, in the order of their ids, the values that `from` had before.
+struct Assign {
+  std::vector<SizeId> from;
+  std::vector<SizeId> to;
+};
+
+/// Gives Assigned sizes, in the order of their ids, the i64 elements of a buffer.
+struct ReadSizes {
+  BufferId from;
+  std::vector<SizeId> to;
+};
+
+/// The branches give their results with Moves and Assigns.
+struct If {
+  /// One byte.
+  BufferId condition;
+  BlockId then;
+  BlockId otherwise;
+};
+
+/// Collects the Row buffer `row` of each step of a loop in the Received buffer `all`.
+struct Stack {
+  BufferId row;
+  BufferId all;
+};
+
+/// Runs its body while the counter is below the limit, and the condition holds. The body passes on
+/// its state, and the next condition, with Moves and Assigns.
+struct Loop {
+  /// An Assigned size that starts at 0, and ends as the number of steps.
+  SizeId counter;
+  SizeId limit;
+  BlockId body;
+  bool hasCondition = false;
+  BufferId condition = 0;
+  std::vector<Stack> stacks;
+};
+
+/// Read steps through Steps.h.
+using Step = std::variant<Launch, Copy, Chain, Move, Assign, ReadSizes, If, Loop>;
 
 /// An assumption that the compiler made about sizes. It holds when `margin` is not negative.
 struct Guard {
   SizeId margin;
   std::string message;
+  /// For a block's guard: whether the inputs' sizes alone decide it, and the call has changed
+  /// nothing of the caller's by then. Its failure is then a Mismatch, and otherwise an error.
+  bool mayRetry = false;
+};
+
+/// Steps that run in order, and whose variants and memory are decided together, on entry. After a
+/// ReadSizes, an If or a Loop, a block has only Moves and Assigns. So its temporaries are dead by
+/// the time that another block starts, and all blocks of a call share one arena.
+///
+/// A block and those that `next` leads to are a *body*. Each block is led to from one earlier one.
+/// The name leaves `Block` to MLIR.
+struct PlanBlock {
+  SizeId arenaBytes = 0;
+  std::vector<Step> steps;
+  /// Checked on each entry.
+  std::vector<Guard> guards;
+  BlockId next = noBlock;
 };
 
 /// An output that is an input with more elements along one axis, as a decoder's key/value cache is.
@@ -213,12 +288,27 @@ struct Plan {
   /// What the code runs on. A device has no arena, launch groups or chains.
   DeviceKind device = DeviceKind::Cpu;
   std::vector<Tie> ties;
+  /// For each Assigned size, the model's node or line that gives it.
+  std::vector<std::string> sizeOrigins;
 
   PlanBlock &main() { return blocks[mainBlock]; }
   const PlanBlock &main() const { return blocks[mainBlock]; }
   PlanBlock &init() { return blocks[initBlock]; }
   const PlanBlock &init() const { return blocks[initBlock]; }
 };
+
+/// Whether the main block is all that a call runs, so that the inputs give every size.
+inline bool isStraight(const Plan &plan) {
+  return plan.blocks.size() == 2 && plan.sizeOrigins.empty();
+}
+/// Whether it has a Seed or a CallCount.
+bool hasSeeds(const Plan &plan);
+/// For an Assigned size.
+inline const std::string &originOf(const Plan &plan, SizeId id) {
+  return plan.sizeOrigins[plan.sizes[id].a];
+}
+/// One more than the highest that a buffer names.
+size_t countCells(const Plan &plan);
 
 /// The input that an output updates in place, if any. A tie is no update.
 std::optional<size_t> updatedInput(const Plan &plan, const Port &output);

@@ -16,9 +16,9 @@ namespace tagged {
 template <>
 constexpr auto lastEnumerator<DeviceKind> = DeviceKind::OpenCl;
 template <>
-constexpr auto lastEnumerator<SizeOp::Kind> = SizeOp::Kind::Max;
+constexpr auto lastEnumerator<SizeOp::Kind> = SizeOp::Kind::Assigned;
 template <>
-constexpr auto lastEnumerator<Buffer::Kind> = Buffer::Kind::Link;
+constexpr auto lastEnumerator<Buffer::Kind> = Buffer::Kind::CallCount;
 template <>
 constexpr auto lastEnumerator<Fault::Kind> = Fault::Kind::DivisionByZero;
 
@@ -43,6 +43,7 @@ template <> constexpr auto fields<Buffer> = std::tuple{
     field(4, &Buffer::name),
     field(5, &Buffer::contents),
     field(6, &Buffer::block),
+    field(7, &Buffer::cell),
 };
 template <> constexpr auto fields<Code> = std::tuple{
     field(1, &Code::image),
@@ -93,13 +94,45 @@ template <> constexpr auto fields<Chain> = std::tuple{
     field(4, &Chain::blockRows),
     field(5, &Chain::rowBytes),
 };
-template <> constexpr auto fields<PlanBlock> = std::tuple{
-    field(1, &PlanBlock::arenaBytes),
-    field(2, &PlanBlock::steps),
+template <> constexpr auto fields<Move> = std::tuple{
+    field(1, &Move::from),
+    field(2, &Move::to),
+};
+template <> constexpr auto fields<Assign> = std::tuple{
+    field(1, &Assign::from),
+    field(2, &Assign::to),
+};
+template <> constexpr auto fields<ReadSizes> = std::tuple{
+    field(1, &ReadSizes::from),
+    field(2, &ReadSizes::to),
+};
+template <> constexpr auto fields<If> = std::tuple{
+    field(1, &If::condition),
+    field(2, &If::then),
+    field(3, &If::otherwise),
+};
+template <> constexpr auto fields<Stack> = std::tuple{
+    field(1, &Stack::row),
+    field(2, &Stack::all),
+};
+template <> constexpr auto fields<Loop> = std::tuple{
+    field(1, &Loop::counter),
+    field(2, &Loop::limit),
+    field(3, &Loop::body),
+    field(4, &Loop::hasCondition),
+    field(5, &Loop::condition),
+    field(6, &Loop::stacks),
 };
 template <> constexpr auto fields<Guard> = std::tuple{
     field(1, &Guard::margin),
     field(2, &Guard::message),
+    field(3, &Guard::mayRetry),
+};
+template <> constexpr auto fields<PlanBlock> = std::tuple{
+    field(1, &PlanBlock::arenaBytes),
+    field(2, &PlanBlock::steps),
+    field(3, &PlanBlock::guards),
+    field(4, &PlanBlock::next),
 };
 template <> constexpr auto fields<Tie> = std::tuple{
     field(1, &Tie::input),
@@ -118,6 +151,7 @@ template <> constexpr auto fields<Plan> = std::tuple{
     field(8, &Plan::code),
     field(9, &Plan::device),
     field(10, &Plan::ties),
+    field(11, &Plan::sizeOrigins),
 };
 // clang-format on
 
@@ -134,7 +168,9 @@ bool hasStorageTypes(const Plan &plan) {
 /// So does a new way to call kernels.
 constexpr tagged::Feature<Plan> features[] = {
     {"chains", hasChains},
+    {"control flow", [](const Plan &plan) { return !isStraight(plan); }},
     {"devices", [](const Plan &plan) { return plan.device != DeviceKind::Cpu; }},
+    {"seeds", hasSeeds},
     {"storage types", hasStorageTypes},
     {"ties", [](const Plan &plan) { return !plan.ties.empty(); }},
 };

@@ -1,5 +1,6 @@
 #include "runtime/plan/PlanValidation.h"
 
+#include "runtime/plan/Steps.h"
 #include "runtime/support/Error.h"
 
 #include <algorithm>
@@ -21,7 +22,8 @@ void requireIndex(int64_t index, size_t count, std::string_view what) {
 
 class Validator {
 public:
-  explicit Validator(const Plan &plan) : plan(plan), hasPort(plan.buffers.size()) {}
+  explicit Validator(const Plan &plan)
+      : plan(plan), hasPort(plan.buffers.size()), depths(plan.blocks.size()) {}
 
   void run() {
     require(plan.blocks.size() > initBlock, "it lacks a block");
@@ -36,7 +38,10 @@ public:
       bool updates = updatedInput(plan, port) || findTie(plan, port);
       if (updates)
         hasPort[port.buffer] = false;
-      checkPort(port, updates ? Buffer::Kind::Input : Buffer::Kind::Output);
+      const Buffer &buffer = checkBuffer(port.buffer, mainBlock);
+      checkPort(port, updates             ? Buffer::Kind::Input
+                      : buffer.isInCell() ? buffer.kind
+                                          : Buffer::Kind::Output);
     }
     for (const Guard &guard : plan.guards)
       checkSize(guard.margin);
@@ -44,8 +49,11 @@ public:
       const Buffer &buffer = plan.buffers[id];
       checkSizes({buffer.bytes, buffer.offset});
       requireIndex(buffer.block, plan.blocks.size(), "block");
-      require(hasPort[id] == belongsToCaller(buffer), "an input or output buffer has no port");
+      require(hasPort[id] || !belongsToCaller(buffer), "an input or output buffer has no port");
+      requireIndex(buffer.cell, plan.buffers.size(), "cell");
+      require(!buffer.isInCell() || !isStraight(plan), "it has a cell, but no control flow");
     }
+    depths[mainBlock] = depths[initBlock] = 0;
     for (BlockId block = 0; block < plan.blocks.size(); ++block)
       checkBlock(block);
     for (const Code &code : plan.code)
@@ -70,6 +78,8 @@ private:
     const Buffer &buffer = plan.buffers[id];
     require(block != initBlock || buffer.kind != Buffer::Kind::Output,
             "an init step uses an output");
+    require(block != initBlock || buffer.kind <= Buffer::Kind::Link,
+            "an init step uses a buffer that belongs to a call");
     require(buffer.kind != Buffer::Kind::Temporary || buffer.block == block,
             "a step uses a temporary of another block");
     return buffer;
@@ -79,7 +89,10 @@ private:
     if (op.kind == SizeOp::Kind::InputSize || op.kind == SizeOp::Kind::InputStride) {
       requireIndex(op.a, plan.inputs.size(), "input");
       requireIndex(op.b, plan.inputs[op.a].sizes.size(), "axis");
-    } else if (op.kind != SizeOp::Kind::Constant) {
+    } else if (op.kind == SizeOp::Kind::Assigned) {
+      requireIndex(op.a, plan.sizeOrigins.size(), "origin");
+      requireIndex(op.b, id, "size");
+    } else if (op.isBinary()) {
       requireIndex(op.a, id, "size");
       requireIndex(op.b, id, "size");
     }
@@ -109,16 +122,42 @@ private:
             "a tie needs one input and one output that are alike and share a buffer");
   }
 
-  void checkBlock(BlockId block) const {
-    checkSize(plan.blocks[block].arenaBytes);
+  /// Since each block is reached once, and from an earlier one, the blocks form a tree.
+  void reach(BlockId target, BlockId from, unsigned depth) {
+    requireIndex(target, plan.blocks.size(), "block");
+    require(from != initBlock, "the init block leads to another");
+    require(target > from && !depths[target], "its blocks do not form a tree");
+    require(depth <= maxNesting, "its blocks are nested too deeply");
+    depths[target] = depth;
+  }
+
+  void checkBlock(BlockId id) {
+    const PlanBlock &block = plan.blocks[id];
+    require(depths[id].has_value(), "nothing leads to a block");
+    checkSize(block.arenaBytes);
+    for (const Guard &guard : block.guards)
+      checkSize(guard.margin);
+    require(block.guards.empty() || id > initBlock, "a first block has guards of its own");
     bool followsLaunch = false;
-    for (const Step &step : plan.blocks[block].steps) {
-      std::visit([&](const auto &chosen) { checkStep(chosen, block); }, step);
+    bool hasEnded = false;
+    for (const Step &step : block.steps) {
+      std::visit([&](const auto &chosen) { checkStep(chosen, id); }, step);
       const auto *launch = std::get_if<Launch>(&step);
       require(!launch || !launch->joinsPrevious || followsLaunch,
               "a launch joins a step that is no launch");
       followsLaunch = launch != nullptr;
+
+      bool isWork =
+          launch || std::holds_alternative<Copy>(step) || std::holds_alternative<Chain>(step);
+      bool passesOn = std::holds_alternative<Move>(step) || std::holds_alternative<Assign>(step);
+      require(isWork || id != initBlock, "the init block has control flow");
+      require(passesOn || !hasEnded, "a block goes on after its branch, loop or reading of sizes");
+      hasEnded |= !isWork && !passesOn;
+      for (BlockId body : bodiesOf(step))
+        reach(body, id, *depths[id] + 1);
     }
+    if (block.next != noBlock)
+      reach(block.next, id, *depths[id]);
   }
 
   void checkStep(const Launch &launch, BlockId block) const {
@@ -166,14 +205,55 @@ private:
   void checkStep(const Copy &copy, BlockId block) const {
     checkBuffer(copy.from, block);
     Buffer::Kind to = checkBuffer(copy.to, block).kind;
-    bool isOutput = std::ranges::count(plan.outputs, copy.to, &Port::buffer) != 0;
-    require(isOutput || to == Buffer::Kind::Temporary ||
+    require(to == Buffer::Kind::Temporary || to == Buffer::Kind::Held || to == Buffer::Kind::Row ||
+                std::ranges::count(plan.outputs, copy.to, &Port::buffer) != 0 ||
                 (to == Buffer::Kind::Prepared && block == initBlock),
             "a copy writes to a read-only buffer");
   }
 
+  void checkKind(BufferId id, Buffer::Kind kind, BlockId block) const {
+    require(checkBuffer(id, block).kind == kind, "a step has the wrong kind of buffer");
+  }
+
+  void checkAssigned(const std::vector<SizeId> &ids) const {
+    checkSizes(ids);
+    for (SizeId id : ids)
+      require(plan.sizes[id].kind == SizeOp::Kind::Assigned, "a step assigns a computed size");
+  }
+
+  void checkStep(const Move &move, BlockId block) const {
+    require(checkBuffer(move.from, block).isInCell(), "a step moves a buffer that is in no cell");
+    checkKind(move.to, Buffer::Kind::Received, block);
+  }
+
+  void checkStep(const Assign &assign, BlockId) const {
+    require(assign.from.size() == assign.to.size(), "a step needs one value for each size");
+    checkSizes(assign.from);
+    checkAssigned(assign.to);
+  }
+
+  void checkStep(const ReadSizes &read, BlockId block) const {
+    checkBuffer(read.from, block);
+    checkAssigned(read.to);
+  }
+
+  void checkStep(const If &branch, BlockId block) const { checkBuffer(branch.condition, block); }
+
+  void checkStep(const Loop &loop, BlockId block) const {
+    checkAssigned({loop.counter});
+    checkSize(loop.limit);
+    if (loop.hasCondition)
+      checkKind(loop.condition, Buffer::Kind::Received, block);
+    for (const Stack &stack : loop.stacks) {
+      checkKind(stack.row, Buffer::Kind::Row, block);
+      checkKind(stack.all, Buffer::Kind::Received, block);
+    }
+  }
+
   const Plan &plan;
   std::vector<bool> hasPort;
+  /// By BlockId, for the blocks that have been reached.
+  std::vector<std::optional<unsigned>> depths;
 };
 
 } // namespace

@@ -1,5 +1,6 @@
 #include "runtime/plan/Signature.h"
 
+#include "runtime/plan/LateSizes.h"
 #include "runtime/support/Error.h"
 
 #include <fmt/ranges.h>
@@ -13,51 +14,28 @@ namespace {
 
 using Complaint = std::optional<std::string>;
 
-/// Returns false if it overflows.
-bool apply(const SizeOp &op, std::span<const Tensor> inputs, std::span<const int64_t> sizes,
-           int64_t &result) {
-  bool isBinary = op.kind >= SizeOp::Kind::Add;
-  int64_t a = isBinary ? sizes[op.a] : op.a;
-  int64_t b = isBinary ? sizes[op.b] : op.b;
-  auto roundsDown = [&] { return a % b != 0 && (a < 0) != (b < 0); };
-  switch (op.kind) {
-  case SizeOp::Kind::Constant:
-    result = a;
-    break;
-  case SizeOp::Kind::InputSize:
-    result = inputs[a].sizes[b];
-    break;
-  case SizeOp::Kind::InputStride:
-    result = inputs[a].strides[b];
-    break;
-  case SizeOp::Kind::Add:
-    return !__builtin_add_overflow(a, b, &result);
-  case SizeOp::Kind::Mul:
-    return !__builtin_mul_overflow(a, b, &result);
-  case SizeOp::Kind::FloorDiv:
-    if (b == -1) // INT64_MIN / -1 traps, and so does its remainder.
-      return !__builtin_mul_overflow(a, b, &result);
-    result = b == 0 ? 0 : a / b - (roundsDown() ? 1 : 0);
-    break;
-  case SizeOp::Kind::Mod:
-    result = b == 0 || b == -1 ? 0 : a % b + (roundsDown() ? b : 0);
-    break;
-  case SizeOp::Kind::Min:
-    result = std::min(a, b);
-    break;
-  case SizeOp::Kind::Max:
-    result = std::max(a, b);
-    break;
-  }
-  return true;
-}
-
 /// Goes on past an overflow, since a wrong shape is the more useful thing to report.
 bool evaluateSizes(const Plan &plan, std::span<const Tensor> inputs, std::vector<int64_t> &sizes) {
   sizes.resize(plan.sizes.size());
   bool fits = true;
-  for (size_t id = 0; id < sizes.size(); ++id)
-    fits &= apply(plan.sizes[id], inputs, sizes, sizes[id]);
+  for (size_t id = 0; id < sizes.size(); ++id) {
+    const SizeOp &op = plan.sizes[id];
+    if (op.isBinary()) {
+      int64_t a = sizes[op.a];
+      int64_t b = sizes[op.b];
+      if ((!fits && std::min(a, b) == overflowedSize) || !combineSizes(op.kind, a, b, sizes[id])) {
+        sizes[id] = overflowedSize;
+        fits = false;
+      }
+    } else if (op.kind == SizeOp::Kind::Constant) {
+      sizes[id] = op.a;
+    } else if (op.kind == SizeOp::Kind::Assigned) {
+      sizes[id] = sizes[op.b];
+    } else {
+      const Tensor &input = inputs[op.a];
+      sizes[id] = (op.kind == SizeOp::Kind::InputSize ? input.sizes : input.strides)[op.b];
+    }
+  }
   return fits;
 }
 
@@ -80,7 +58,7 @@ std::vector<std::string> originsOf(const Plan &plan, SizeId id) {
     const SizeOp &op = plan.sizes[i];
     if (used[i] && op.kind == SizeOp::Kind::InputSize)
       origins.push_back(fmt::format("axis {} of input '{}'", op.b, plan.inputs[op.a].name));
-    else if (used[i] && op.kind >= SizeOp::Kind::Add)
+    else if (used[i] && op.isBinary())
       used[op.a] = used[op.b] = true;
   }
   std::ranges::reverse(origins);
@@ -156,7 +134,9 @@ std::optional<Mismatch> matchInputs(const Plan &plan, std::span<const Tensor> in
   for (size_t i = 0; i < inputs.size(); ++i)
     if (Complaint complaint = checkSizes(plan, plan.inputs[i], inputs[i], sizes))
       return Mismatch{Mismatch::Kind::Signature, *complaint};
-  if (!fits)
+  // Otherwise each block checks its own sizes, on entry.
+  auto overflows = [&](const Guard &guard) { return sizes[guard.margin] == overflowedSize; };
+  if (!fits && (isStraight(plan) || std::ranges::any_of(plan.guards, overflows)))
     fail("the model's sizes overflow 64 bits for the inputs {}; use smaller inputs",
          listSome(inputs, describe));
 

@@ -14,14 +14,14 @@ struct Mismatch {
   enum class Kind : uint8_t {
     Signature, ///< The count, a type, a rank or a size is wrong for the model itself.
     Strides,   ///< An input is laid out otherwise than the plan assumes.
-    Guard      ///< One of Plan::guards fails.
+    Guard      ///< One of Plan::guards fails, or a block's guard with `mayRetry`.
   };
   Kind kind;
   std::string message;
 };
 
 /// Says why a valid plan cannot take these inputs, or else fills `sizes` with the value of every
-/// SizeId. Throws Error if a size overflows.
+/// SizeId; late ones get estimates. Throws Error if a size of a straight plan overflows.
 std::optional<Mismatch> matchInputs(const Plan &plan, std::span<const Tensor> inputs,
                                     std::vector<int64_t> &sizes);
 

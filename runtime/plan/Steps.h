@@ -14,10 +14,10 @@ struct Overloaded : Cases... {
   using Cases::operator()...;
 };
 
-/// Calls `visit` with each Launch, Copy and Chain of a block, in the order in which they run. A
-/// chain is followed by its launches. `AnyPlan` is Plan or const Plan.
+/// Calls `visit` with each step of one block, in order. A chain is followed by its launches.
+/// `AnyPlan` is Plan or const Plan.
 template <typename AnyPlan, typename Visit>
-void forEachStep(AnyPlan &plan, BlockId block, Visit visit) {
+void forEachOwnStep(AnyPlan &plan, BlockId block, Visit &&visit) {
   auto visitWithParts = [&]<typename Kind>(Kind &step) {
     visit(step);
     if constexpr (std::is_same_v<const Kind, const Chain>)
@@ -26,6 +26,17 @@ void forEachStep(AnyPlan &plan, BlockId block, Visit visit) {
   };
   for (auto &step : plan.blocks[block].steps)
     std::visit(visitWithParts, step);
+}
+
+/// The blocks of the body that starts with `first`, and of the branches and loops in it, in the
+/// order of the model.
+std::vector<BlockId> blocksFrom(const Plan &plan, BlockId first);
+
+/// Calls `visit` with each step of those blocks, once.
+template <typename AnyPlan, typename Visit>
+void forEachStep(AnyPlan &plan, BlockId first, Visit visit) {
+  for (BlockId block : blocksFrom(plan, first))
+    forEachOwnStep(plan, block, visit);
 }
 
 /// The same for one kind of step.
@@ -45,20 +56,26 @@ void forEachLaunch(AnyPlan &plan, BlockId block, Visit visit) {
 /// In every block, starting with the main one.
 template <typename AnyPlan, typename Visit>
 void forEachLaunch(AnyPlan &plan, Visit visit) {
-  for (BlockId block = 0; block < plan.blocks.size(); ++block)
-    forEachLaunch(plan, block, visit);
+  for (BlockId first : {mainBlock, initBlock})
+    forEachLaunch(plan, first, visit);
 }
 
 inline std::array<BufferId, 2> buffersOf(const Copy &copy) { return {copy.from, copy.to}; }
 
-/// Calls `visit` with the buffers of each launch and each copy.
+/// Makes a visitor of steps that calls `visit` with the buffers whose contents a step uses.
+template <typename Visit>
+auto visitingUses(Visit &visit) {
+  using Buffers = std::span<const BufferId>;
+  return Overloaded{[&](const Launch &launch) { visit(Buffers(launch.buffers)); },
+                    [&](const Copy &copy) { visit(Buffers(buffersOf(copy))); },
+                    [&](const ReadSizes &read) { visit(Buffers(&read.from, 1)); },
+                    [&](const If &branch) { visit(Buffers(&branch.condition, 1)); },
+                    [](const auto &) {}};
+}
+
 template <typename Visit>
 void forEachUse(const Plan &plan, BlockId block, Visit visit) {
-  using Buffers = std::span<const BufferId>;
-  forEachStep(plan, block,
-              Overloaded{[&](const Launch &launch) { visit(Buffers(launch.buffers)); },
-                         [&](const Copy &copy) { visit(Buffers(buffersOf(copy))); },
-                         [](const Chain &) {}});
+  forEachStep(plan, block, visitingUses(visit));
 }
 
 template <typename Kind>
@@ -68,6 +85,8 @@ size_t countSteps(const Plan &plan, BlockId block) {
   return count;
 }
 
+/// The bodies of an If or a Loop; none for another step.
+std::vector<BlockId> bodiesOf(const Step &step);
 std::vector<const Launch *> launchesOf(const Plan &plan, BlockId block);
 bool hasChains(const Plan &plan);
 

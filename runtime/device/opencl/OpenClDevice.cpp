@@ -101,9 +101,14 @@ public:
   }
 
   void copy(void *to, const void *from, size_t bytes) override {
-    if (bytes != 0 && to != from)
-      check(cl.clEnqueueCopyBuffer(queue, bufferOf(from), bufferOf(to), 0, 0, bytes, 0, nullptr,
-                                   nullptr),
+    if (to != from)
+      copyInto(to, 0, from, bytes);
+  }
+
+  void copyInto(void *to, size_t offset, const void *from, size_t bytes) override {
+    if (bytes != 0)
+      check(cl.clEnqueueCopyBuffer(queue, bufferOf(from), bufferOf(to), 0, offset, bytes, 0,
+                                   nullptr, nullptr),
             "copy a buffer");
   }
 
