@@ -96,8 +96,9 @@ struct ExpandCompositesPass : PassWrapper<ExpandCompositesPass, OperationPass<fu
         signalPassFailure();
       }
     });
+    SmallVector<Block *> blocks = blocksOutsideKernels(getOperation());
     if (!minorAxes.empty())
-      for (Block *block : llvm::reverse(blocksOutsideKernels(getOperation())))
+      for (Block *block : llvm::reverse(blocks))
         composites::keepMinorAxes(*block, minorAxes);
   }
 

@@ -161,7 +161,9 @@ private:
         }
         source = Expr::symbol(found->second);
       }
-      if (used.contains(name))
+      // A front end may name a long formula so, to keep those that build on it short.
+      constexpr unsigned kMostComplexity = 24;
+      if (used.contains(name) && std::get<Expr>(source).complexity() <= kMostComplexity)
         propose({read, {{name, std::get<Expr>(source)}}});
     }
   }

@@ -68,7 +68,8 @@ struct MoveWorkPass : PassWrapper<MoveWorkPass, OperationPass<func::FuncOp>> {
     });
     simplifyFunction(function);
     sinkIntoBranches(function.front());
-    for (Block *block : llvm::reverse(controlledBlocks(function)))
+    SmallVector<Block *> blocks = controlledBlocks(function);
+    for (Block *block : llvm::reverse(blocks))
       sinkIntoBranches(*block);
   }
 };

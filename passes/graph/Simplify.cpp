@@ -338,7 +338,8 @@ bool hasOwnControl(func::FuncOp function) {
 
 /// Outer blocks first, since inner ones build on their values.
 void simplifyBlocks(func::FuncOp function) {
-  for (Block *block : llvm::reverse(blocksOutsideKernels(function)))
+  SmallVector<Block *> blocks = blocksOutsideKernels(function);
+  for (Block *block : llvm::reverse(blocks))
     simplifyBlock(*block);
 }
 
