@@ -29,6 +29,8 @@ const Composite &findComposite(std::string_view name) {
   static const auto table = [] {
     std::map<std::string_view, Composite> all;
     for (auto family : {composites::elementwiseComposites(), composites::reductionComposites(),
+                        composites::recurrentComposites(), composites::recurrenceComposites(),
+                        composites::linearAttentionComposites(), composites::signalComposites(),
                         composites::layoutComposites(), composites::arithmeticComposites(),
                         composites::attentionComposites(), composites::randomComposites(),
                         composites::poolingComposites(), composites::convolutionComposites(),

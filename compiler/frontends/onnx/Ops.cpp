@@ -30,6 +30,7 @@ const KnownOp *findOp(llvm::StringRef name) {
                          normalizationOps(), orderOps(), quantizationOps(), reductionOps(),
                          resizeOps(), windowOps()});
     add(Role::Computes, {matMulNBitsOps()});
+    add(Role::Computes, {linearAttentionOps(), recurrentOps(), signalOps()});
     // These widen what they compute on themselves, and leave tables and caches narrow.
     add(Role::Moves, {groupQueryOps(), sumNormOps()});
     add(Role::Computes, {fusedOps(), multiHeadOps()});

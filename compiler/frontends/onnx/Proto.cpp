@@ -42,11 +42,12 @@ std::shared_ptr<const GraphProto> readSubgraph(Fields fields, TensorReader &tens
 }
 
 void readAttribute(Fields fields, TensorReader &tensors, Attributes &attributes, unsigned depth) {
-  enum : uint8_t { Name = 1, F, I, S, T, G, Floats, Ints, Type = 20, Reference };
+  enum : uint8_t { Name = 1, F, I, S, T, G, Floats, Ints, Strings, Type = 20, Reference };
   std::string name;
   Attribute attribute;
   std::vector<float> floats;
   std::vector<int64_t> ints;
+  std::vector<std::string> strings;
   int64_t type = 0;
   while (fields.next()) {
     if (fields.tag() == Name)
@@ -65,6 +66,8 @@ void readAttribute(Fields fields, TensorReader &tensors, Attributes &attributes,
       fields.appendTo(floats);
     else if (fields.tag() == Ints)
       fields.appendTo(ints);
+    else if (fields.tag() == Strings)
+      strings.push_back(fields.text());
     else if (fields.tag() == Type)
       type = fields.integer();
     else if (fields.tag() == Reference)
@@ -72,12 +75,14 @@ void readAttribute(Fields fields, TensorReader &tensors, Attributes &attributes,
   }
 
   // A zero or an empty list leaves no field behind, so only the type tells of it.
-  enum : uint8_t { FloatType = 1, IntType, StringType, FloatsType = 6, IntsType };
+  enum : uint8_t { FloatType = 1, IntType, StringType, FloatsType = 6, IntsType, StringsType };
   bool isUnset = std::holds_alternative<std::monostate>(attribute.value);
   if (type == FloatsType || !floats.empty())
     attribute.value = std::move(floats);
   else if (type == IntsType || !ints.empty())
     attribute.value = std::move(ints);
+  else if (type == StringsType || !strings.empty())
+    attribute.value = std::move(strings);
   else if (isUnset && type == FloatType)
     attribute.value = 0.0F;
   else if (isUnset && type == IntType)

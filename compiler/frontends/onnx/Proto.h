@@ -31,7 +31,8 @@ struct GraphProto;
 struct Attribute {
   /// The first stands for a kind that no supported op has, such as a list of strings.
   std::variant<std::monostate, int64_t, float, std::string, std::vector<int64_t>,
-               std::vector<float>, StoredTensor, std::shared_ptr<const GraphProto>>
+               std::vector<float>, std::vector<std::string>, StoredTensor,
+               std::shared_ptr<const GraphProto>>
       value;
   /// In a function's body, the function's attribute from which this one takes its value.
   std::string reference;
