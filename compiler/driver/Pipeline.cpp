@@ -13,6 +13,7 @@
 #include "passes/graph/SymbolScopes.h"
 #include "passes/precision/Bf16.h"
 #include "passes/schedule/common/Variants.h"
+#include "passes/stages/Parts.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/Interrupt.h"
 
@@ -151,6 +152,8 @@ PipelineRecord runPipeline(func::FuncOp function, const Backend &backend, const 
   std::vector<PlannedStep> steps = stepsFor(backend, options, record.fusions);
   if (!options.saveGraphs.empty())
     removeSavedGraphs(options);
+  if (options.target != DeviceKind::Cpu)
+    forgetColumnParts(function);
   for (auto [index, step] : llvm::enumerate(steps)) {
     // A stencil could join again what a switch has kept apart.
     if (step.name != PipelineStep::Stencils || record.fusions.usedSwitches.empty())

@@ -1,5 +1,6 @@
 #include "dialects/fuse/Fuse.h"
 
+#include "dialects/fuse/ColumnParts.h"
 #include "dialects/fuse/ControlOps.h"
 #include "dialects/fuse/Extends.h"
 #include "dialects/fuse/HostOps.h"
@@ -68,6 +69,16 @@ LogicalResult FuseDialect::verifyOperationAttribute(Operation *op, NamedAttribut
     if (!isa<ContractOp>(op) || !isa<UnitAttr>(attribute.getValue()) ||
         !isa<FloatType>(elementTypeOf(op->getResult(0))))
       return op->emitError("fuse.skip_zeros takes no value, and is for a fuse.contract of floats");
+    return success();
+  }
+  if (attribute.getName() == kColumnPartsAttr) {
+    std::optional<ColumnParts> parts = ColumnParts::of(op);
+    auto type = isa<ContractOp>(op) ? cast<ContractOp>(op).getType() : RankedTensorType();
+    if (!parts || !type || type.getRank() == 0 || parts->count < 2 ||
+        parts->count > ColumnParts::kMostParts || parts->width < 2 ||
+        !llvm::isInt<32>(parts->width) || parts->columns() != type.getShape().back())
+      return op->emitError("fuse.column_parts gives the count and the width of the parts in the "
+                           "last axis of a fuse.contract, as in array<i64: 4, 256>");
     return success();
   }
   if (attribute.getName() == kKeepPackedAttr) {

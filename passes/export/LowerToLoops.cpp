@@ -12,6 +12,7 @@
 #include "passes/common/Passes.h"
 #include "passes/export/KernelLoops.h"
 #include "passes/stages/Lowering.h"
+#include "passes/stages/Parts.h"
 
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
@@ -128,6 +129,9 @@ private:
                              rangesAround(kernel), cache);
     if (auto *refusal = std::get_if<Refusal>(&staged))
       return emitError(kernel.getLoc(), "cannot lower the kernel: ") << refusal->detail;
+    if (partsOf(std::get<StagedKernel>(staged)))
+      return emitError(kernel.getLoc(),
+                       "cannot lower the kernel: only the CPU's tiles read a matmul in parts");
     Operation *before = kernel->getPrevNode();
     kernel->replaceAllUsesWith(
         emitLoops(builder, std::get<StagedKernel>(staged), kernel->getOperands(), sizes));

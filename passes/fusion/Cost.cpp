@@ -1,5 +1,7 @@
 #include "passes/fusion/Cost.h"
 
+#include "passes/stages/Parts.h"
+
 using namespace mlir;
 
 namespace fusec {
@@ -10,7 +12,7 @@ double pointCount(const StagedKernel &kernel, AxisSet axes) {
   for (unsigned axis = 0; axis < kernel.axisCount; ++axis)
     if ((axes >> axis & 1) != 0)
       count *= std::max(1.0, kernel.ranges.typical(kernel.extent(axis)));
-  return count;
+  return count / static_cast<double>(pointsPerEvaluation(kernel, axes));
 }
 
 double evaluations(const StagedKernel &kernel, const Node &node, const CostModel &costs) {

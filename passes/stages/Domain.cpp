@@ -4,6 +4,7 @@
 //   After:   d0 < 3, d1 < 8    x[d0*8 + d1] * scale[d0]
 #include "dialects/expr/ExprDivision.h"
 #include "dialects/fuse/SkipZeros.h"
+#include "passes/stages/Parts.h"
 #include "passes/stages/Sort.h"
 #include "passes/stages/Unroll.h"
 
@@ -46,15 +47,18 @@ public:
       if ((node.axes & kernel.innerAxes()) != 0)
         node.expr.walk([&](const Atom &atom) { divides |= atom.kind == Atom::Kind::FloorDiv; });
     // Lanes run along N, so that is the side which the result is contiguous in.
-    if (!divides && !skipsZeros(contraction.op) && llvm::any_of(outer, [&](unsigned axis) {
+    bool hasParts = partsOf(kernel).has_value();
+    if (!divides && !hasParts && !skipsZeros(contraction.op) &&
+        llvm::any_of(outer, [&](unsigned axis) {
           return uses(0, axis) && !uses(1, axis) &&
                  kernel.rowStores.front().offset.strideAlong(axis) == Expr(1);
         }))
       std::swap(contraction.operands[0], contraction.operands[1]);
     std::array<Axes, 3> groups;
     for (unsigned axis : outer) {
-      MatmulAxis ofSecond = uses(0, axis) ? BatchAxis : NAxis;
-      groups[uses(1, axis) ? ofSecond : MAxis].push_back(axis);
+      MatmulAxis ofSecond = uses(0, axis) || hasParts ? BatchAxis : NAxis;
+      MatmulAxis group = uses(1, axis) ? ofSecond : MAxis;
+      groups[hasParts && axis == outer.back() ? NAxis : group].push_back(axis);
     }
     outer = llvm::map_to_vector(groups, [&](const Axes &group) { return flatten(group); });
     inner = {flatten(inner)};

@@ -29,6 +29,12 @@ bool reducesLastAxis(ReduceOp reduce) {
   return llvm::is_contained(reduce.getAxes(), reduce.getInput().getType().getRank() - 1);
 }
 
+Exprs sizesOfPart(Operation *matmul, const ColumnParts &parts) {
+  Exprs sizes = sizesOf(matmul->getResult(0));
+  sizes.back() = parts.width;
+  return sizes;
+}
+
 class Lowering {
 public:
   Lowering(const Body &body, ArrayRef<Value> results, const Ranges &symbols,
@@ -52,6 +58,12 @@ public:
       return *refusal;
     if (scatter && !isAccumulated(scatter))
       return lowerOrderedScatter();
+    if (const auto *matmul = llvm::find_if(ops, llvm::IsaPred<ContractOp>); matmul != ops.end())
+      if (std::optional<ColumnParts> parts = ColumnParts::of(*matmul);
+          parts && llvm::all_of(results, [&](Value result) {
+            return product(sizesOf(result)) == product(sizesOfPart(*matmul, *parts));
+          }))
+        return lowerParts(*matmul, *parts);
     if (SmallVector<Operation *> columns = findColumnReductions(); !columns.empty())
       if (Lowered oneSweep = lowerRows(columns); std::holds_alternative<StagedKernel>(oneSweep))
         return oneSweep;
@@ -218,6 +230,40 @@ private:
       }
     }
     return parts;
+  }
+
+  /// See Parts.h. While nodes are built, the position in a part has an axis of its own, whose range
+  /// lets the views of the parts simplify.
+  Lowered lowerParts(Operation *matmul, const ColumnParts &parts) {
+    Value sums = matmul->getResult(0);
+    Exprs extents = sizesOf(sums);
+    unsigned position = extents.size();
+    extents.push_back(parts.width);
+    extents.append(reducedSizes(matmul));
+    StagedKernel kernel{.ranges = symbols.over(extents),
+                        .outerCount = position + 1,
+                        .axisCount = static_cast<unsigned>(extents.size())};
+    Exprs index = kernel.ranges.simplify(identityIndex(position));
+    DenseMap<Value, Placement> placements = {{sums, {index, true}}};
+    index.back() = Expr::variable(position);
+    Expr offset = linearize(index, sizesOfPart(matmul, parts));
+    auto outputs = llvm::map_to_vector(results, [&](Value result) {
+      return Output{
+          result, result, {kernel.ranges.simplify(delinearize(offset, sizesOf(result))), true}};
+    });
+    body.parts = parts;
+    Lowered lowered = formStages(outputs, placements, std::move(kernel));
+    auto *staged = std::get_if<StagedKernel>(&lowered);
+    if (!staged)
+      return lowered;
+    staged->forEachExpr(
+        [&](Expr &expr) { expr = expr.replaceVariable(position, Expr::variable(position - 1)); });
+    extents = staged->extents(0, staged->ranges.variableCount());
+    extents[position] = 1;
+    staged->ranges = symbols.over(extents);
+    for (Node &node : staged->nodes)
+      staged->analyze(node);
+    return lowered;
   }
 
   Lowered lowerOrderedScatter() {

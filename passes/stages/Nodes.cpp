@@ -74,7 +74,7 @@ public:
       : members(body.ops.begin(), body.ops.end()), buffers(body.inputs.begin(), body.inputs.end()),
         kernel(kernel), ranges(kernel.ranges), placements(placements), nodeLimit(body.nodeLimit),
         indexLimit(body.indexLimit), writesOutTiny(body.writesOutTiny),
-        writesOutAll(body.writesOutAll), loadIndices(body.loadIndices) {}
+        writesOutAll(body.writesOutAll), loadIndices(body.loadIndices), columnParts(body.parts) {}
 
   std::optional<Store> lowerOutput(const Output &output) {
     const Exprs &index = output.placement.index;
@@ -391,7 +391,10 @@ private:
   std::optional<NodeId> readAtHome(Value result, const Point &point, const Point *home) {
     if (offsetOf(result, point.index) == offsetOf(result, home->index))
       return need(result, home);
-    Operation *op = result.getDefiningOp();
+    return refuseReadElsewhere(result.getDefiningOp());
+  }
+
+  std::nullopt_t refuseReadElsewhere(Operation *op) {
     const char *kind = isa<ScanOp>(op) ? "scan" : "reduction";
     refusal = {Reason::ReadElsewhere,
                fmt::format("the {} at {} is read at other indices than those that compute it",
@@ -421,10 +424,24 @@ private:
     return convert(total, elementTypeOf(reduce));
   }
 
+  /// Which part of the matmul's columns is read at `point`.
+  std::optional<unsigned> partAt(Value sums, const Point &point) const {
+    Exprs index = placements.at(sums).index;
+    for (unsigned part = 0; part < columnParts->count; ++part) {
+      index.back() = columnParts->columnOf(part, Expr::variable(kernel.outerCount - 1));
+      if (ranges.simplify(offsetOf(sums, point.index) - offsetOf(sums, index)) == 0)
+        return part;
+    }
+    return std::nullopt;
+  }
+
   std::optional<NodeId> buildReduction(Operation *op, const Point &point) {
     Value result = op->getResult(0);
     const Exprs &home = placements.at(result).index;
-    if (const Point *homePoint = intern({home, {}}); homePoint != &point)
+    std::optional<unsigned> part = columnParts ? partAt(result, point) : std::nullopt;
+    if (columnParts && !part)
+      return refuseReadElsewhere(op);
+    if (const Point *homePoint = intern({home, {}}); !part && homePoint != &point)
       return readAtHome(result, point, homePoint);
     auto operands = needAll(llvm::map_to_vector(op->getOpOperands(), [&](OpOperand &operand) {
       return Demand(operand.get(),
@@ -434,6 +451,10 @@ private:
       return std::nullopt;
     Node node{
         .kind = Node::Kind::Contracted, .type = accumulatorType(elementTypeOf(result)), .op = op};
+    if (part) {
+      node.slot = *part;
+      node.expr = columnParts->width;
+    }
     if (auto contract = dyn_cast<ContractOp>(op)) {
       node.operands = {convert(operands->front(), node.type, contract.getLhsUnsigned()),
                        convert(operands->back(), node.type, contract.getRhsUnsigned())};
@@ -455,6 +476,7 @@ private:
   bool writesOutTiny;
   bool writesOutAll;
   DenseMap<NodeId, Exprs> *loadIndices;
+  std::optional<ColumnParts> columnParts;
 
   std::set<Point> points;
   DenseMap<Demand, NodeId> built;

@@ -1,6 +1,7 @@
 // Builds the scalar body of a kernel, from its outputs backwards.
 #pragma once
 
+#include "dialects/fuse/ColumnParts.h"
 #include "passes/stages/Lowering.h"
 
 namespace fusec {
@@ -18,6 +19,8 @@ struct Body {
   bool writesOutAll = false;
   /// If given, it gets the index of each load, of which the node keeps only the offset.
   llvm::DenseMap<NodeId, Exprs> *loadIndices = nullptr;
+  /// Set if the matmul is read in parts, at the position that the last outer axis gives.
+  std::optional<ColumnParts> parts;
 };
 
 bool isTinyReduction(mlir::Operation *op);

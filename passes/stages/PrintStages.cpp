@@ -170,7 +170,9 @@ private:
     case Node::Kind::Reduced:
       return "reduce " + (node.join ? describeJoin(node) : combiner + " " + operands);
     case Node::Kind::Contracted:
-      return "reduce sum of products " + operands;
+      return "reduce sum of products " + operands +
+             (node.expr == 0 ? ""
+                             : fmt::format(", part {} of width {}", node.slot, node.expr.str()));
     }
     llvm_unreachable("unknown kind of node");
   }

@@ -18,6 +18,7 @@
 #include "dialects/fuse/GraphBuilder.h"
 #include "dialects/fuse/SkipZeros.h"
 #include "passes/schedule/cpu/Schedule.h"
+#include "passes/stages/Parts.h"
 
 using namespace mlir;
 
@@ -44,7 +45,7 @@ public:
                  .planeBytes = scratch.planeBytes,
                  .sumsStride = scratch.sumsStride},
         ops(createMicroKernelOps(builder, operands)), entry(arguments),
-        finishesTiles(!swapped && !conditionOfRows(kernel)) {}
+        finishesTiles(!swapped && !conditionOfRows(kernel) && !partsOf(kernel)) {}
 
   void run() {
     Values counts =
@@ -72,6 +73,7 @@ private:
                          layout.blockColumns, layout.columnAxis);
     block.rows =
         span(builder.mul(coordinates[1], size(layout.blockRows)), layout.blockRows, layout.rowAxis);
+    epilogue.prefetchParts(batch);
     builder.loop(builder.index(0), depthToSweep(batch), size(scratch.blockDepth), [&](Value k) {
       block.depth = span(k, scratch.blockDepth, KAxis);
       packer.packRows(batch);

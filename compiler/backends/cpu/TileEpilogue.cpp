@@ -1,6 +1,7 @@
 #include "compiler/backends/cpu/TileEpilogue.h"
 
 #include "dialects/expr/ExprDivision.h"
+#include "passes/stages/Parts.h"
 
 using namespace mlir;
 
@@ -106,7 +107,42 @@ void prefetchNextTile(const StagedKernel &kernel, const Scope &at, int64_t tileR
               .slot = store.buffer});
 }
 
+void TileEpilogue::forEachRun(const Scope &batch, function_ref<void(Scope &, Value)> visit) {
+  ColumnParts parts = *partsOf(kernel);
+  builder.loop(block.rows.begin, block.rows.end, builder.index(1), [&](Value m) {
+    Scope row = batch.at(MAxis, m);
+    builder.loop(block.columns.begin, block.columns.end, builder.index(parts.round()),
+                 [&](Value n) {
+                   Value position = builder.make<LLVM::UDivOp>(n, builder.index(parts.count));
+                   Value remaining = parts.width % ColumnParts::kRun == 0
+                                         ? Value()
+                                         : builder.sub(builder.index(parts.width), position);
+                   Scope at = row.across(NAxis, position, ColumnParts::kRun, remaining);
+                   visit(at, sumAddress(m, n));
+                 });
+  });
+}
+
+void TileEpilogue::prefetchParts(const Scope &batch) {
+  if (!partsOf(kernel))
+    return;
+  forEachRun(batch, [&](Scope &at, Value) {
+    for (const Node &node : kernel.nodes)
+      if (isLine(node, NAxis) && !node.variesAlong(KAxis))
+        at.position().prefetch(node, NAxis, 0);
+  });
+}
+
 void TileEpilogue::finishBlock(const Scope &batch) {
+  if (partsOf(kernel))
+    return forEachRun(batch, [&](Scope &at, Value sums) {
+      for (NodeId part : kernel.stages.front().reductions) {
+        Value offset = builder.index(kernel.nodes[part].slot * ColumnParts::kRun);
+        at.define(part,
+                  builder.load(builder.address(sums, sumType, offset), sumType, ColumnParts::kRun));
+      }
+      at.store(kernel.rowStores, /*stream=*/false);
+    });
   bool swapped = layout.rowAxis != MAxis;
   const Span &ms = swapped ? block.columns : block.rows;
   const Span &ns = swapped ? block.rows : block.columns;

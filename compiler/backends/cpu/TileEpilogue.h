@@ -18,11 +18,15 @@ public:
   /// For the tile from column `n` on, whose sums are at `corner`. Its lanes must take N.
   void finishTile(const Scope &batch, Span rows, mlir::Value n, mlir::Value corner);
   void finishBlock(const Scope &batch);
+  /// For a matmul in parts, fetches what the block's epilogue reads while its sums are made.
+  void prefetchParts(const Scope &batch);
 
 private:
   mlir::Value inSums(int64_t byteOffset, mlir::Value row, int64_t stride, mlir::Value column);
   mlir::Value transposedAddress(mlir::Value m, mlir::Value n);
   void transposeSums();
+  /// Visits each run of positions in the block's parts, with the address of its sums in the first.
+  void forEachRun(const Scope &batch, llvm::function_ref<void(Scope &, mlir::Value sums)> visit);
   llvm::SmallVector<NodeId> roots() const;
   void storeResults(Scope &at, mlir::Value address);
 

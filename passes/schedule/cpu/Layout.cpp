@@ -3,6 +3,7 @@
 #include "dialects/fuse/GraphBuilder.h"
 #include "passes/schedule/cpu/MicroKernel.h"
 #include "passes/stages/JoinStages.h"
+#include "passes/stages/Parts.h"
 #include "passes/stages/ReductionState.h"
 #include "passes/stages/Unroll.h"
 
@@ -303,9 +304,11 @@ TileLayout::TileLayout(const StagedKernel &kernel, CpuMatmulAttr schedule)
   // The epilogue takes whole vectors along N.
   int64_t rowStep = rowAxis == MAxis ? tileRows : std::lcm<int64_t>(tileRows, schedule.getLanes());
   mostRows = llvm::alignTo(schedule.getBlockRows(), rowStep);
-  mostColumns = llvm::alignTo(schedule.getBlockColumns(), tileColumns);
+  std::optional<ColumnParts> parts = partsOf(kernel);
+  int64_t columnStep = parts ? std::lcm(tileColumns, parts->round()) : tileColumns;
+  mostColumns = llvm::alignTo(schedule.getBlockColumns(), columnStep);
   blockRows = evenBlock(kernel.extent(rowAxis), mostRows, rowStep);
-  blockColumns = evenBlock(kernel.extent(columnAxis), mostColumns, tileColumns);
+  blockColumns = evenBlock(kernel.extent(columnAxis), mostColumns, columnStep);
   taskCounts = {kernel.extent(BatchAxis), ceilDiv(kernel.extent(rowAxis), blockRows),
                 ceilDiv(kernel.extent(columnAxis), blockColumns)};
 }

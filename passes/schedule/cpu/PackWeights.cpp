@@ -10,12 +10,13 @@
 // there. Weights on the left are packed alike, along M, if the result may have few columns.
 //
 // The packing is made a kernel here because fusion would otherwise compose the two views away.
-#include "dialects/fuse/GraphBuilder.h"
+#include "dialects/fuse/ControlOps.h"
 #include "dialects/fuse/KeepPacked.h"
 #include "dialects/fuse/SkipZeros.h"
 #include "passes/common/GraphUtils.h"
 #include "passes/common/Passes.h"
 #include "passes/common/Regions.h"
+#include "passes/schedule/cpu/InterleaveParts.h"
 #include "passes/schedule/cpu/Layout.h"
 #include "passes/schedule/cpu/PackLevels.h"
 #include "passes/schedule/cpu/Panels.h"
@@ -184,8 +185,12 @@ public:
         (weightsOnly.contains(rhs.getDefiningOp()) && levels.pack(contract, order)))
       return;
     // What changes is packed in each call, if that beats each task packing it again.
-    if (isFixed(rhs) || isScattered(rhs, order) || hasRows(contract, kManyRows))
-      usePanels(contract.getRhsMutable(), order);
+    if (!isFixed(rhs) && !isScattered(rhs, order) && !hasRows(contract, kManyRows))
+      return;
+    // In a loop, the launch that this saves is a large part of a step.
+    if (contract->getParentOfType<LoopOp>())
+      interleaveParts(contract, order.back());
+    usePanels(contract.getRhsMutable(), order);
   }
 
 private:

@@ -6,6 +6,7 @@
 #include "passes/schedule/cpu/Panels.h"
 #include "passes/schedule/cpu/SortSchedule.h"
 #include "passes/stages/JoinStages.h"
+#include "passes/stages/Parts.h"
 #include "passes/stages/Unroll.h"
 
 #include <cmath>
@@ -113,7 +114,8 @@ private:
     // and lanes take the rows.
     bool hasFixedTile = micro.form == MicroKernel::Form::Tiles;
     // With a fixed tile, zeros are skipped only in its rows.
-    bool maySwap = !hasFixedTile || !skipsZeros(kernel.nodes[*kernel.contraction].op);
+    bool maySwap =
+        !partsOf(kernel) && (!hasFixedTile || !skipsZeros(kernel.nodes[*kernel.contraction].op));
     RegisterTile across = micro.tileFor(m);
     // Weights on the left fill the lanes, however few columns they meet.
     if (!surroundings.isInChain && maySwap &&
@@ -421,7 +423,7 @@ Expr pointCount(const StagedKernel &kernel, AxisSet axes) {
   for (unsigned axis = 0; axis < kernel.axisCount; ++axis)
     if ((axes >> axis & 1) != 0)
       count = count * kernel.extent(axis);
-  return count;
+  return ceilDiv(count, pointsPerEvaluation(kernel, axes));
 }
 
 } // namespace
@@ -435,7 +437,7 @@ SmallVector<ScheduleAttr> scheduleKernel(const StagedKernel &kernel, const Targe
 
 std::optional<NodeId> conditionOfRows(const StagedKernel &kernel) {
   // A fault in an operand must be reported whether or not its row is kept.
-  if (!kernel.contraction || !kernel.faults().empty())
+  if (!kernel.contraction || !kernel.faults().empty() || partsOf(kernel))
     return std::nullopt;
   NodeId sums = *kernel.contraction;
   auto users = llvm::make_filter_range(
@@ -469,8 +471,8 @@ Expr operationCount(const StagedKernel &kernel) {
   std::optional<Sort> sort = Sort::of(kernel);
   Expr count = sort ? operationCount(*sort) : 0;
   bool maySkip = conditionOfRows(kernel).has_value();
-  for (const Node &node : kernel.nodes) {
-    if (node.isReduction() && !maySkip)
+  for (auto [id, node] : llvm::enumerate(kernel.nodes)) {
+    if (node.isReduction() && !maySkip && id == kernel.contraction.value_or(id))
       count = count + pointCount(kernel, ~AxisSet{0}) * std::ssize(node.operands);
     else if (node.kind == Node::Kind::Compute || node.kind == Node::Kind::Combine)
       count = count + pointCount(kernel, node.axes) * std::lround(node.cost());
