@@ -1,6 +1,6 @@
 #include "compiler/plan/Arena.h"
 
-#include "llvm/ADT/STLExtras.h"
+#include <set>
 
 namespace fusec {
 
@@ -19,8 +19,6 @@ void Arena::acquire(BufferId buffer, const Expr &bytes) {
     freeSlots.erase(chosen);
   }
   Slot &slot = slots[index];
-  if (!llvm::is_contained(slot.sizes, bytes))
-    slot.sizes.push_back(bytes);
   slot.buffers.push_back(buffer);
   slot.typicalBytes = std::max(slot.typicalBytes, typical);
   slotOf[buffer] = index;
@@ -32,16 +30,22 @@ void Arena::release(BufferId buffer) {
 }
 
 SizeId Arena::assignOffsets(Plan &plan, SizeTable &sizes) const {
+  using enum SizeOp::Kind;
   constexpr int64_t kAlignment = 64;
   SizeId end = sizes.of(0);
   for (const Slot &slot : slots) {
-    for (BufferId buffer : slot.buffers)
+    // The symbols of a loop are out of scope by now, so the sizes are those that the buffers have.
+    std::set<SizeId> distinct;
+    for (BufferId buffer : slot.buffers) {
       plan.buffers[buffer].offset = end;
+      distinct.insert(plan.buffers[buffer].bytes);
+    }
     SizeId largest = sizes.of(0);
-    for (const Expr &bytes : slot.sizes)
-      largest =
-          sizes.add(SizeOp::Kind::Max, largest, sizes.of(ceilDiv(bytes, kAlignment) * kAlignment));
-    end = sizes.add(SizeOp::Kind::Add, end, largest);
+    for (SizeId bytes : distinct)
+      largest = sizes.add(Max, largest, bytes);
+    SizeId lines = sizes.add(FloorDiv, sizes.add(Add, largest, sizes.of(kAlignment - 1)),
+                             sizes.of(kAlignment));
+    end = sizes.add(Add, end, sizes.add(Mul, lines, sizes.of(kAlignment)));
   }
   return end;
 }

@@ -21,7 +21,6 @@ public:
 
 private:
   struct Slot {
-    Exprs sizes;
     std::vector<BufferId> buffers;
     double typicalBytes = 0;
   };
