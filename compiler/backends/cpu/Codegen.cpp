@@ -19,6 +19,8 @@
 #include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Export.h"
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/IR/InstIterator.h"
+#include "llvm/IR/Instructions.h"
 #include "llvm/IR/Module.h"
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Support/TargetSelect.h"
@@ -58,6 +60,14 @@ Target withoutAvx512(const Target &target) {
 
 std::string llvmFeatures(Features features) { return "+" + llvm::join(features.names(), ",+"); }
 
+/// LLVM turns a select in a loop into a branch where it expects a good guess. A merge defies that.
+void keepSelects(llvm::Function &function) {
+  llvm::MDNode *empty = llvm::MDNode::get(function.getContext(), {});
+  for (llvm::Instruction &instruction : llvm::instructions(function))
+    if (isa<llvm::SelectInst>(instruction))
+      instruction.setMetadata(llvm::LLVMContext::MD_unpredictable, empty);
+}
+
 /// Kernels as optimised LLVM IR.
 class Unit {
 public:
@@ -77,6 +87,9 @@ public:
         function.addFnAttr("target-features", llvmFeatures(used));
     }
     optimize(*module, *machine);
+    for (const KernelRecipe &recipe : recipes)
+      if (isa<CpuSortAttr>(recipe.schedule))
+        keepSelects(*module->getFunction(recipe.name));
   }
 
   std::string print() const {
