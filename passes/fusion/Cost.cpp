@@ -1,11 +1,15 @@
 #include "passes/fusion/Cost.h"
 
 #include "passes/stages/Parts.h"
+#include "passes/stages/SlidingWindow.h"
 
 using namespace mlir;
 
 namespace fusec {
 namespace {
+
+/// The cost of an access whose lanes go one by one.
+constexpr double kGather = 32;
 
 double pointCount(const StagedKernel &kernel, AxisSet axes) {
   double count = 1;
@@ -39,12 +43,61 @@ bool hasShortRuns(const StagedKernel &kernel, const Expr &index) {
   return found;
 }
 
-/// The cost of a node of a matmul's first operand. Short runs are gathered lane by lane. Plain
-/// bytes are read where they lie, and padded ones must be copied with a test for each run.
-double costInOperand(const StagedKernel &kernel, const Node &node) {
-  constexpr double kGather = 32;
+/// Whether an index steps by 1 at the start of an axis.
+bool startsContiguous(const Expr &index, unsigned axis) {
+  constexpr int64_t kAnySize = 128;
+  auto at = [&](int64_t position) {
+    return index.evaluate([&](const Atom &leaf) {
+      if (leaf.kind == Atom::Kind::Symbol)
+        return kAnySize;
+      return leaf.id == axis ? position : 0;
+    });
+  };
+  return at(1) == at(0) + 1;
+}
+
+bool dividesDepth(const StagedKernel &kernel, const Node &node) {
+  bool found = false;
+  node.expr.walk([&](const Atom &atom) {
+    found |= atom.kind == Atom::Kind::FloorDiv && atom.lhs.uses(kernel.outerCount);
+  });
+  return found;
+}
+
+/// The stores of a matmul that would go lane by lane, where a kernel of their own could transpose
+/// them in blocks. Packed weights and windows keep the lanes on the second operand's axes.
+int64_t countScatteredStores(const StagedKernel &kernel) {
+  constexpr double kLeastSide = 16;
+  const Node &sums = kernel.nodes[*kernel.contraction];
+  auto isContiguousIn = [&](const Store &store, unsigned side) {
+    AxisSet own =
+        kernel.nodes[sums.operands[side]].axes & ~kernel.nodes[sums.operands[1 - side]].axes;
+    return llvm::any_of(llvm::seq(kernel.outerCount), [&](unsigned axis) {
+      return (own >> axis & 1) != 0 && kernel.ranges.typical(kernel.extent(axis)) >= kLeastSide &&
+             startsContiguous(store.offset, axis);
+    });
+  };
+  bool keepsSides = llvm::any_of(nodesBelow(kernel, sums.operands), [&](NodeId id) {
+    bool divides = false;
+    kernel.nodes[id].expr.walk(
+        [&](const Atom &atom) { divides |= atom.kind == Atom::Kind::FloorDiv; });
+    return divides;
+  });
+  return keepsSides ? llvm::count_if(kernel.rowStores,
+                                     [&](const Store &store) {
+                                       return isContiguousIn(store, 0) && !isContiguousIn(store, 1);
+                                     })
+                    : 0;
+}
+
+/// The cost of a node of a matmul's first operand. Short runs are gathered lane by lane, and so are
+/// padded windows whose channels lie apart. Plain bytes are read where they lie, and padded ones
+/// must be copied with a test for each run.
+double costInOperand(const StagedKernel &kernel, const Node &node, bool slides) {
   constexpr double kBorderTest = 8;
-  if (hasShortRuns(kernel, node.expr))
+  if (hasShortRuns(kernel, node.expr) ||
+      (node.kind == Node::Kind::Load && !slides && !node.predicate.empty() &&
+       dividesDepth(kernel, node) && !startsContiguous(node.expr, kernel.outerCount)))
     return kGather;
   return node.kind == Node::Kind::Choose && node.type.isInteger(8) ? kBorderTest : node.cost();
 }
@@ -64,12 +117,20 @@ double estimateCycles(const StagedKernel &kernel, const CostModel &costs) {
   SmallVector<NodeId> firstOperand;
   if (kernel.contraction)
     firstOperand = nodesBelow(kernel, kernel.nodes[*kernel.contraction].operands.front());
+  double share = 1;
+  if (auto window = costs.slidesWindows ? findSlidingWindow(kernel) : std::nullopt)
+    share = static_cast<double>(window->stride) / static_cast<double>(window->taps);
   for (auto [id, node] : llvm::enumerate(kernel.nodes)) {
-    double cost = llvm::binary_search(firstOperand, id) ? costInOperand(kernel, node) : node.cost();
+    double cost = llvm::binary_search(firstOperand, id)
+                      ? share * costInOperand(kernel, node, share < 1)
+                      : node.cost();
     additions += cost * evaluations(kernel, node, costs);
     if (node.kind == Node::Kind::Load)
       touched[node.slot] += pointCount(kernel, node.axes) * byteWidthOf(node.type);
   }
+  if (kernel.contraction)
+    additions += 2 * kGather * static_cast<double>(countScatteredStores(kernel)) *
+                 pointCount(kernel, ~kernel.innerAxes());
   for (const Store *store : kernel.allStores())
     touched[store->buffer] = std::numeric_limits<double>::infinity();
   double bytes = 0;

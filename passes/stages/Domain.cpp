@@ -60,6 +60,18 @@ public:
       MatmulAxis group = uses(1, axis) ? ofSecond : MAxis;
       groups[hasParts && axis == outer.back() ? NAxis : group].push_back(axis);
     }
+    // Flattened with the axes before it, a long one would lose its contiguous lanes.
+    constexpr double kLongAxis = 64;
+    constexpr int64_t kWidestVector = 16;
+    if (Axes &columns = groups[NAxis];
+        columns.size() > 1 && ranges.typical(ranges.extent(columns.back())) >= kLongAxis &&
+        !exactQuotient(ranges.extent(columns.back()), kWidestVector) &&
+        kernel.rowStores.front().offset.strideAlong(columns.back()) == Expr(1) &&
+        kernel.rowStores.front().offset.strideAlong(columns.end()[-2]) !=
+            ranges.extent(columns.back())) {
+      groups[BatchAxis].append(columns.begin(), columns.end() - 1);
+      columns = {columns.back()};
+    }
     outer = llvm::map_to_vector(groups, [&](const Axes &group) { return flatten(group); });
     inner = {flatten(inner)};
     renumber();

@@ -37,10 +37,22 @@ void Blocks::copyTiles(const Scope &scope, ArrayRef<NodeId> loads, const Piece &
   forEachTile(scope, lines, [&](Scope &at) {
     Value line = builder.sub(coordinate(at, lines.axis), lines.begin);
     for (NodeId id : loads) {
+      auto columnAt = [&](Value j) {
+        return at.at(schedule.getAxis(), builder.min(builder.add(first, j), last));
+      };
+      auto inSquare = [&](Value j) { return address(id, builder.add(line, j), into); };
+      // A formula is emitted once, and its values wait where the square will be.
+      bool isLoad = kernel.nodes[id].kind == Node::Kind::Load;
+      if (!isLoad)
+        builder.loop(builder.index(0), builder.index(side()), builder.index(1),
+                     [&](Value j) { builder.store(columnAt(j).vectorOf(id), inSquare(j)); });
       Values square;
       for (unsigned j = 0; j < side(); ++j) {
-        Scope column =
-            at.at(schedule.getAxis(), builder.min(builder.add(first, builder.index(j)), last));
+        if (!isLoad) {
+          square.push_back(builder.load(inSquare(builder.index(j)), kernel.nodes[id].type, side()));
+          continue;
+        }
+        Scope column = columnAt(builder.index(j));
         square.push_back(column.vectorOf(id));
         // The next task reads on from the end of this block.
         if (auto blocks = dyn_cast<CpuTransposeAttr>(schedule); blocks && blocks.getStream())
@@ -48,7 +60,7 @@ void Blocks::copyTiles(const Scope &scope, ArrayRef<NodeId> loads, const Piece &
       }
       builder.transpose(square);
       for (unsigned j = 0; j < side(); ++j)
-        builder.store(square[j], address(id, builder.add(line, builder.index(j)), into));
+        builder.store(square[j], inSquare(builder.index(j)));
     }
   });
 }

@@ -338,10 +338,10 @@ private:
     });
   }
 
-  /// Rows past the end are never read back. They repeat the last one, but for integers in scratch,
-  /// which has room for whole tiles: even spacing saves registers, and no integer is slow.
+  /// Rows past the end are never read back. They repeat the last one, but for a signal or integers
+  /// in scratch, which has room for whole tiles: even spacing saves registers.
   Values rowsAt(const Tile &tile, int64_t count, Value k) {
-    bool mayOverrun = !packer.lhsRun && isa<IntegerType>(packer.element);
+    bool mayOverrun = packer.window || (!packer.lhsRun && isa<IntegerType>(packer.element));
     Value last = builder.sub(block.rows.end, builder.index(1));
     return llvm::map_to_vector(llvm::seq(count), [&](int64_t i) {
       Value row = builder.add(tile.m, builder.index(i));
@@ -369,7 +369,11 @@ private:
 } // namespace
 
 void emitTiles(const KernelArguments &arguments, CpuMatmulAttr schedule) {
-  TileEmitter(arguments, schedule).run();
+  if (!schedule.getSlides())
+    return TileEmitter(arguments, schedule).run();
+  StagedKernel separate = separateSignals(arguments.kernel);
+  KernelArguments ofSignals(arguments, separate);
+  TileEmitter(ofSignals, schedule).run();
 }
 
 } // namespace fusec

@@ -14,9 +14,24 @@ TilePacker::TilePacker(const KernelArguments &arguments, CpuMatmulAttr schedule,
       scratch(arguments.kernel, schedule),
       lhs(micro.operandIn(arguments.kernel, schedule.getSwapped() ? 1 : 0)),
       rhs(micro.operandIn(arguments.kernel, schedule.getSwapped() ? 0 : 1)),
-      element(arguments.kernel.nodes[lhs].type), lhsRun(micro.runInPlace(arguments.kernel, lhs)),
+      element(arguments.kernel.nodes[lhs].type),
+      window(schedule.getSlides() ? findSlidingWindow(arguments.kernel) : std::nullopt),
+      lhsRun(findRun(arguments.kernel)),
       storedPanels(findPanels(arguments.kernel, micro, rhs, layout.columnAxis, layout.tileColumns)),
       arguments(arguments), builder(arguments.builder), kernel(arguments.kernel), block(block) {}
+
+TilePacker::TilePacker(const TilePacker &windows, const KernelArguments &signal,
+                       const MatmulBlock &points)
+    : micro(windows.micro), layout(windows.layout), scratch(windows.scratch), lhs(windows.lhs),
+      rhs(windows.rhs), element(windows.element), arguments(signal), builder(signal.builder),
+      kernel(signal.kernel), block(points) {}
+
+std::optional<Expr> TilePacker::findRun(const StagedKernel &staged) const {
+  if (!window)
+    return micro.runInPlace(staged, lhs);
+  bool isDense = window->dilation == 1 && scratch.lhsStride == window->channels;
+  return isDense ? staged.extent(KAxis) : window->channels;
+}
 
 bool TilePacker::endsInPartialStep() const {
   return !exactQuotient(kernel.extent(KAxis), micro.depthStep());
@@ -71,7 +86,12 @@ Value TilePacker::inPanel(Value k, Value column) const {
 }
 
 Value TilePacker::rowAt(const Scope &batch, Value m, Value k) const {
-  return lhsRun ? inBuffer(batch.at(layout.rowAxis, m).at(KAxis, k), lhs) : inRows(m, k);
+  if (!window)
+    return lhsRun ? inBuffer(batch.at(layout.rowAxis, m).at(KAxis, k), lhs) : inRows(m, k);
+  Value tap = builder.make<LLVM::UDivOp>(k, builder.index(window->channels));
+  Value gap = builder.index(window->dilation * scratch.lhsStride - window->channels);
+  return inScratch(scratch.lhsOffset, builder.sub(m, block.rows.begin),
+                   window->stride * scratch.lhsStride, builder.add(k, builder.mul(tap, gap)));
 }
 
 Values TilePacker::forEachRun(const Scope &batch, const std::optional<Expr> &length,
@@ -88,7 +108,41 @@ Values TilePacker::forEachRun(const Scope &batch, const std::optional<Expr> &len
   });
 }
 
+/// All the points that the block's windows cover, with all their channels.
+void TilePacker::packSignal(const Scope &batch) {
+  Value count = builder.sub(block.rows.end, block.rows.begin);
+  auto pointsOf = [&](Value rows) {
+    return batch.at(MAxis, rows).position().emitFirst(window->pointsOf(Expr::variable(MAxis)));
+  };
+  Value first = builder.mul(block.rows.begin, builder.index(window->stride));
+  MatmulBlock points{.rows = {first, builder.add(first, pointsOf(count))},
+                     .depth = {builder.index(0), builder.index(window->channels)}};
+  StagedKernel signal = signalOf(kernel, *window);
+  KernelArguments ofSignal(arguments, signal);
+  TilePacker(*this, ofSignal, points)
+      .packRows(
+          Scope(ofSignal).at(BatchAxis, batch.position().emitFirst(Expr::variable(BatchAxis))));
+
+  // The last tile reads on, and what earlier work left there could be subnormal, and slow.
+  Value whole = batch.at(MAxis, count)
+                    .position()
+                    .emitFirst(ceilDiv(Expr::variable(MAxis), layout.tileRows) * layout.tileRows);
+  Value stride = builder.index(scratch.lhsStride);
+  builder.loop(builder.mul(pointsOf(count), stride), builder.mul(pointsOf(whole), stride),
+               builder.index(micro.lanes), [&](Value offset) {
+                 builder.store(zeros(micro.lanes),
+                               inScratch(scratch.lhsOffset, builder.index(0), 0, offset));
+               });
+}
+
 void TilePacker::packRows(const Scope &batch) {
+  if (window)
+    builder.branch(
+        builder.less(builder.index(0), block.depth.begin), [] { return Values(); },
+        [&] {
+          packSignal(batch);
+          return Values();
+        });
   if (lhsRun)
     return;
   const Span &depth = block.depth;

@@ -4,6 +4,7 @@
 
 #include "compiler/backends/cpu/Scope.h"
 #include "passes/schedule/cpu/MicroKernel.h"
+#include "passes/stages/SlidingWindow.h"
 
 namespace fusec {
 
@@ -42,13 +43,20 @@ public:
   const NodeId lhs;
   const NodeId rhs;
   const mlir::Type element;
-  /// Set if the rows are read in place.
+  /// Set if the rows are read from a packed stretch of their signal.
+  const std::optional<SlidingWindow> window;
+  /// Set then, or if they are read in place.
   const std::optional<Expr> lhsRun;
   /// The load of panels that were packed in advance. They are read in place unless they are
   /// widened.
   const std::optional<NodeId> storedPanels;
 
 private:
+  /// For the kernel of the signal, whose rows it packs where `windows` reads them.
+  TilePacker(const TilePacker &windows, const KernelArguments &signal, const MatmulBlock &points);
+
+  std::optional<Expr> findRun(const StagedKernel &staged) const;
+  void packSignal(const Scope &batch);
   bool endsInPartialStep() const;
   int leaningToDepth(MatmulAxis other) const;
   mlir::Value toWords(mlir::Value elements) const;

@@ -2,9 +2,11 @@
 
 #include "dialects/fuse/GraphBuilder.h"
 #include "passes/schedule/cpu/MicroKernel.h"
+#include "passes/schedule/cpu/TransposedNodes.h"
 #include "passes/stages/JoinStages.h"
 #include "passes/stages/Parts.h"
 #include "passes/stages/ReductionState.h"
+#include "passes/stages/SlidingWindow.h"
 #include "passes/stages/Unroll.h"
 
 #include <numeric>
@@ -148,7 +150,7 @@ RowLayout::RowLayout(const StagedKernel &kernel, CpuRowsAttr schedule) {
   if (auto shortRows = dyn_cast<CpuShortRowsAttr>(schedule))
     held = transposedLoads(kernel, vectorAxis, shortRows.getRowAxis());
   if (transpose) {
-    held = transposedLoads(kernel, vectorAxis, transpose.getOtherAxis());
+    held = transposedNodes(kernel, vectorAxis, transpose.getOtherAxis());
     // A little more keeps the rows of a square out of each other's cache sets.
     pitch = transpose.getTaskRows() + 16;
     elements = pitch * transpose.getTaskLines();
@@ -331,7 +333,17 @@ TileScratch::TileScratch(const StagedKernel &kernel, CpuMatmulAttr schedule) {
     return static_cast<int64_t>(llvm::alignTo(offset + bytes, kCacheLine));
   };
   lhsOffset = kScratchHeaderBytes;
-  planeBytes = after(0, rows * lhsStride * operandWidth);
+  int64_t lhsRows = rows;
+  if (schedule.getSlides()) {
+    SlidingWindow window = *findSlidingWindow(kernel);
+    lhsRows = window.pointsOf(rows).constantTerm();
+    // Without the extra line, a whole window may be one run. Only long points need it.
+    constexpr int64_t kCrowdedStride = 1024;
+    lhsStride = llvm::alignTo(window.channels, schedule.getLanes());
+    if (lhsStride * operandWidth % kCrowdedStride == 0)
+      lhsStride += kCacheLine / operandWidth;
+  }
+  planeBytes = after(0, lhsRows * lhsStride * operandWidth);
   panelOffset = lhsOffset + planeBytes * (micro.form == MicroKernel::Form::Pairs ? 3 : 1);
   int64_t panelBytes = mostDepth * tiles.tileColumns * operandWidth;
   splitOffset = after(panelOffset, panelBytes);
@@ -342,7 +354,11 @@ TileScratch::TileScratch(const StagedKernel &kernel, CpuMatmulAttr schedule) {
 }
 
 Needs needsOf(const StagedKernel &kernel, CpuMatmulAttr schedule) {
-  return {{product(TileLayout(kernel, schedule).taskCounts)}, TileScratch(kernel, schedule).end};
+  auto needs = [&](const StagedKernel &variant) -> Needs {
+    return {{product(TileLayout(variant, schedule).taskCounts)},
+            TileScratch(variant, schedule).end};
+  };
+  return schedule.getSlides() ? needs(separateSignals(kernel)) : needs(kernel);
 }
 
 Needs needsOf(const StagedKernel &kernel, CpuRowsAttr schedule) {

@@ -71,6 +71,8 @@ const MicroKernel *findOffered(const Target &target, ElementType operands, Eleme
 
 RegisterTile MicroKernel::tileFor(const Expr &columns) const {
   std::optional<int64_t> known = columns.asConstant();
+  if (operands == F32 && known.value_or(lanes + 1) <= lanes)
+    return {narrowTile.rows, 1};
   auto padded = [&](RegisterTile tile) { return llvm::alignTo(*known, tile.vectors * lanes); };
   // A wide tile is about a fifth faster, which its unused columns may undo.
   return known && 5 * padded(wideTile) > 6 * padded(narrowTile) ? narrowTile : wideTile;

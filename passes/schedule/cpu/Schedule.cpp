@@ -5,8 +5,10 @@
 #include "passes/schedule/cpu/Layout.h"
 #include "passes/schedule/cpu/Panels.h"
 #include "passes/schedule/cpu/SortSchedule.h"
+#include "passes/schedule/cpu/TransposedNodes.h"
 #include "passes/stages/JoinStages.h"
 #include "passes/stages/Parts.h"
+#include "passes/stages/SlidingWindow.h"
 #include "passes/stages/Unroll.h"
 
 #include <cmath>
@@ -172,8 +174,23 @@ private:
         target.tuning.panelBytes > kNearPanelBytes ? 16 << 10 : target.tuning.panelBytes;
     if (!hasFixedTile)
       offerBlocks(tiles(1, kFewRowsColumns, shallow), {1 - m});
-    if (!surroundings.isInChain && shallow != target.tuning.panelBytes)
+    std::optional<Expr> length = lengthOfSignals(micro);
+    if (!surroundings.isInChain && shallow != target.tuning.panelBytes && !length)
       offerBlocks(tiles(tileRows, kFewRowsColumns, shallow), {kMemoryBoundRows - m});
+    if (length) {
+      auto sliding = [&](int64_t columns) {
+        return Blocking{.tile = tile,
+                        .rows = kBlockRows,
+                        .columns = columns,
+                        .panelBytes = deep,
+                        .slides = true};
+      };
+      // A tile has the rows of one signal, and short ones would leave it half empty.
+      offerBlocks(tiles(tileRows, kFewRowsColumns, shallow), {SlidingWindow::kLeastRows - *length});
+      if (!ranges.provesNonNegative(kFewRowsColumns - kernel.extent(NAxis)))
+        offerBlocks(sliding(kFewRowsColumns), {kBlockRows - m});
+      return offerBlocks(sliding(kBlockColumns));
+    }
     // With one block of rows, threads can only share the columns.
     if (!surroundings.isInChain)
       offerBlocks(tiles(tileRows, kFewRowsColumns, deep), {kBlockRows - m});
@@ -184,8 +201,16 @@ private:
     offerBlocks(tiles(tileRows, kBlockColumns * (transposes ? 3 : 1), deep));
   }
 
+  /// If the first operand's rows are sliding windows that must be packed, how many a signal has.
+  std::optional<Expr> lengthOfSignals(const MicroKernel &micro) const {
+    if (surroundings.isInChain || micro.runInPlace(kernel, micro.operandIn(kernel, 0)))
+      return std::nullopt;
+    StagedKernel separate = separateSignals(kernel);
+    return findSlidingWindow(separate) ? std::optional(separate.extent(MAxis)) : std::nullopt;
+  }
+
   void scheduleRows() {
-    Choice across = vectorize(cheapestAxis(0, kernel.outerCount));
+    Choice across = vectorize(axisAcrossRows());
     across.taskRows = taskLength(across);
     if (kernel.stages.empty()) {
       blockTransposes(across);
@@ -308,7 +333,7 @@ private:
     SmallVector<NodeId> best;
     unsigned bestAxis = 0;
     for (unsigned axis = 0; axis < kernel.outerCount; ++axis) {
-      SmallVector<NodeId> loads = transposedLoads(kernel, choice.axis, axis);
+      SmallVector<NodeId> loads = transposedNodes(kernel, choice.axis, axis);
       if (loads.size() > best.size() && ranges.typical(kernel.extent(axis)) >= kTinyExtent) {
         best = loads;
         bestAxis = axis;
@@ -322,6 +347,21 @@ private:
     choice.taskRows = steps * kMaxStepElements;
     choice.otherAxis = bestAxis;
     choice.taskLines = kCacheLine / std::min(4U, byteWidthOf(kernel.nodes[best.front()].type));
+  }
+
+  /// Loads can go through transposed blocks, however many they are, and stores cannot.
+  unsigned axisAcrossRows() const {
+    constexpr double kLeastSide = 8;
+    unsigned cheapest = cheapestAxis(0, kernel.outerCount);
+    if (!kernel.stages.empty() || llvm::none_of(kernel.rowStores, [&](const Store &store) {
+          return isScattered(store.offset, cheapest);
+        }))
+      return cheapest;
+    for (unsigned axis = 0; axis < kernel.outerCount; ++axis)
+      if (ranges.typical(min(kernel.extent(axis), kernel.extent(cheapest))) >= kLeastSide &&
+          transposesAll(kernel, axis, cheapest))
+        return axis;
+    return cheapest;
   }
 
   unsigned cheapestAxis(unsigned begin, unsigned end) const {

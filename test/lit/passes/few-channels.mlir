@@ -1,9 +1,11 @@
 // RUN: fusec-opt %s -fuse-expand-composites -fuse-simplify -fuse-kernels | FileCheck %s --implicit-check-not=fuse.kernel
 
 // A window over an image's planes would be gathered, so the image is stored with its channels last.
+// A large result would be scattered to its planes, so a last kernel transposes it.
 // CHECK-LABEL: func.func @padded
 // CHECK:         fuse.kernel "copy_0"{{.*}} -> tensor<1x66x66x3xf32>
 // CHECK:         fuse.kernel "matmul_1"
+// CHECK:         fuse.kernel "map_2"
 func.func @padded(%x: tensor<1x3x64x64xf32>, %w: tensor<32x3x3x3xf32>) -> tensor<1x32x32x32xf32> {
   %y = fuse.composite "conv"(%x, %w) {before = #fuse.sizes<1, 1>, after = #fuse.sizes<1, 1>, strides = array<i64: 2, 2>} : (tensor<1x3x64x64xf32>, tensor<32x3x3x3xf32>) -> tensor<1x32x32x32xf32>
   %z = math.tanh %y : tensor<1x32x32x32xf32>
