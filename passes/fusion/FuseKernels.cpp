@@ -32,6 +32,10 @@ namespace {
 // LLVM's time grows faster than the size of a kernel, and its registers run out.
 constexpr size_t kOpLimit = 256;
 constexpr size_t kNodeLimit = 1024;
+/// More than stays in a core's own cache.
+constexpr double kLargeBytes = 1 << 20;
+/// Siblings gain little if what they share is less than this part of their results.
+constexpr double kLeastShare = 1.0 / 32;
 
 /// Two ops whose clusters may gain by merging.
 struct Candidate {
@@ -80,6 +84,7 @@ public:
 
   void outline(unsigned &kernelCount) {
     SmallVector<ClusterId> order = clusters.inOrder();
+    hoistLastReaders(order);
     SmallVector<std::pair<Clusters::Contents, SmallVector<Refusal>>, 0> kernels;
     for (ClusterId id : order) {
       Clusters::Contents contents =
@@ -129,13 +134,14 @@ private:
               {isa<ContractOp>(op) ? FusionKind::Prologue : kind, bytes, producer, &op});
           if (found.back().kind == FusionKind::Producer && endsEpilogue(source, &op))
             found.back().round = FusionKind::Sibling;
+          if (isElementwise(&op) && waitsForPadding(&op, source))
+            found.back() = {kind, 0, producer, &op, FusionKind::Prologue};
         }
         if (isa<ContractOp>(op))
           continue;
         Operation *sibling = std::exchange(lastReader[source], &op);
         // Sharing a mask or a length saves next to nothing, and across a matmul it would make a
         // result long before its readers need it.
-        constexpr double kLeastShare = 1.0 / 32;
         if (sibling && (!lastMatmul || lastMatmul->isBeforeInBlock(sibling) ||
                         bytes >= kLeastShare * typicalBytes(op.getResult(0), ranges)))
           found.push_back({FusionKind::Sibling, bytes, sibling, &op});
@@ -148,10 +154,39 @@ private:
     return llvm::to_vector(llvm::make_second_range(sorted));
   }
 
+  /// Whether `op` starts an activation of floats that are stored anyway, and only padding reads
+  /// it. It stores nothing more if it goes with that, so it joins its producer only as a last
+  /// resort.
+  bool waitsForPadding(Operation *op, Value source) const {
+    ClusterId id = clusters.of(op);
+    Value result = clusters[id].ops.back()->getResult(0);
+    if (!isa<FloatType>(elementTypeOf(result)) ||
+        !llvm::all_of(clusters.readersOf(result), [&](Operation *reader) {
+          return isa<ConcatOp>(reader) && endsEpilogue(result, reader);
+        }))
+      return false;
+    return llvm::any_of(clusters.readersOf(source), [&](Operation *reader) {
+      return clusters.contains(reader) && clusters.of(reader) != id;
+    });
+  }
+
+  double largestResult(ClusterId id) const {
+    double most = 0;
+    for (Operation *op : clusters[id].ops)
+      if (!clusters[id].fixed)
+        most = std::max(most, typicalBytes(op->getResult(0), ranges));
+    return most;
+  }
+
   bool tryMerge(const Candidate &candidate) {
     ClusterId a = clusters.of(candidate.first);
     ClusterId b = clusters.of(candidate.second);
     if (a == b || policy.objectTo(kindOf(candidate)))
+      return false;
+    // Large clusters that share next to nothing would only crowd each other out of the cache.
+    if (candidate.kind == FusionKind::Sibling &&
+        std::min(largestResult(a), largestResult(b)) >
+            std::max(kLargeBytes, candidate.bytesSaved / kLeastShare))
       return false;
     const std::variant<double, Refusal> &verdict = judge(a, b);
     if (std::holds_alternative<Refusal>(verdict))
@@ -159,6 +194,32 @@ private:
     cycles[clusters.merge(a, b)] = std::get<double>(verdict);
     policy.record(kindOf(candidate), candidate.first, candidate.second);
     return true;
+  }
+
+  /// A cluster that frees more memory than it takes runs as soon as it can, while what it reads is
+  /// still in the cache. A file may list parallel branches in turns.
+  void hoistLastReaders(MutableArrayRef<ClusterId> order) const {
+    for (auto *place = order.begin(); place != order.end(); ++place) {
+      ClusterId id = *place;
+      if (clusters[id].fixed || llvm::any_of(clusters[id].ops, llvm::IsaPred<ScatterOp>))
+        continue;
+      Clusters::Contents contents = clusters.contents(id);
+      auto isInside = [&](Operation *op) { return clusters.contains(op) && clusters.of(op) == id; };
+      double freed = 0;
+      for (Value input : contents.inputs)
+        if (Operation *producer = input.getDefiningOp();
+            clusters.contains(producer) && !clusters[clusters.of(producer)].weightsOnly &&
+            llvm::all_of(clusters.readersOf(input), isInside))
+          freed += typicalBytes(input, ranges);
+      for (Value output : contents.outputs)
+        freed -= typicalBytes(output, ranges);
+      if (freed < kLargeBytes)
+        continue;
+      auto *first = place;
+      while (!clusters[id].producers.contains(first[-1]))
+        --first;
+      std::rotate(first, place, place + 1);
+    }
   }
 
   /// The cycles of the union, or why there should be none.

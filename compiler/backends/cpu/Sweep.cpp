@@ -13,6 +13,21 @@ namespace {
 /// A float sum starts a new chunk after this many additions to one accumulator.
 constexpr int64_t kChunkSteps = 32;
 
+/// Whether later stages do better to read a store back than to compute its value again.
+bool isReadBack(const StagedKernel &kernel, CpuRowsAttr schedule, const Store &store) {
+  constexpr int64_t kLeastLoads = 3;
+  auto isSwept = [&](const Node &node) {
+    return node.variesAlong(schedule.getAxis()) && (node.axes & kernel.innerAxes()) != 0;
+  };
+  return !schedule.getKeep() && !isa<CpuShortRowsAttr>(schedule) && !kernel.scatter &&
+         !store.combiner && store.offset.strideAlong(schedule.getAxis()) == Expr(1) &&
+         kernel.faults().empty() && kernel.scans().empty() &&
+         kernel.nodes[store.value].level + 1 < kernel.stages.size() &&
+         llvm::count_if(nodesBelow(kernel, store.value), [&](NodeId id) {
+           return kernel.nodes[id].kind == Node::Kind::Load && isSwept(kernel.nodes[id]);
+         }) >= kLeastLoads;
+}
+
 class Sweep {
 public:
   Sweep(const KernelArguments &arguments, CpuRowsAttr schedule, const RowLayout &layout,
@@ -40,7 +55,12 @@ public:
       roots.push_back(store.value);
       if (!isTransposed(kernel, schedule, store))
         directStores.push_back(store);
+      streams &= !isReadBack(kernel, schedule, store);
     }
+    for (const Stage &earlier : ArrayRef(kernel.stages).take_front(level))
+      for (const Store &store : earlier.stores)
+        if (isReadBack(kernel, schedule, store))
+          readBack.emplace_back(store.value, loadOf(store));
   }
 
   void run(Scope &row, function_ref<void(const Reducer &, const Reducer::State &)> take) {
@@ -67,6 +87,15 @@ public:
   }
 
 private:
+  Node loadOf(const Store &store) const {
+    Node load{.kind = Node::Kind::Load,
+              .type = kernel.nodes[store.value].type,
+              .expr = store.offset,
+              .slot = store.buffer};
+    kernel.analyze(load);
+    return load;
+  }
+
   int64_t innermostStep() const {
     return along ? int64_t{schedule.getLanes()} * schedule.getUnroll() : 1;
   }
@@ -178,6 +207,8 @@ private:
       if (inScratch.contains(id))
         scope.define(id,
                      builder.load(heldAddress(here, i), kernel.nodes[id].type, here.laneCount()));
+    for (const auto &[id, load] : readBack)
+      scope.define(id, here.load(load));
     if (schedule.getStream() || (piece && !along))
       prefetch(here);
     for (auto [id, carry] : carries)
@@ -189,7 +220,7 @@ private:
         stored.insert(id);
       }
     }
-    scope.store(directStores, schedule.getStream());
+    scope.store(directStores, streams);
     Value mask = along ? here.laneMask() : Value();
     Values updated;
     for (auto [i, reducer] : llvm::enumerate(reducers)) {
@@ -236,8 +267,13 @@ private:
     constexpr int64_t kStepsAhead = 2;
     if (piece && readsInBands(kernel, schedule))
       return here.prefetchLines(schedule.getAxis(), kStepsAhead * here.laneCount());
-    if (!along)
-      return here.prefetchLines(axes.back(), kRowsAhead);
+    if (!along) {
+      for (const Node &load : llvm::make_second_range(readBack))
+        here.prefetch(load, axes.back(), kRowsAhead);
+      if (readBack.empty())
+        here.prefetchLines(axes.back(), kRowsAhead);
+      return;
+    }
     // Later stages read only the cache, so they take turns to fetch what the next row's first will
     // need.
     unsigned rowAxis = kernel.outerCount - 1;
@@ -264,6 +300,9 @@ private:
   SmallVector<unsigned> axes;
   SmallVector<NodeId> roots;
   SmallVector<Store> directStores;
+  bool streams = schedule.getStream();
+  /// Values that an earlier stage has stored, each with its load.
+  SmallVector<std::pair<NodeId, Node>, 0> readBack;
   /// Where each reducer's state starts among all the fields, and then their count.
   SmallVector<size_t> firstFields = {0};
   /// The reducers that take the row in chunks, and the positions of their fields.
