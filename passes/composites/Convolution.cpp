@@ -3,6 +3,7 @@
 #include "dialects/expr/ExprDivision.h"
 #include "dialects/fuse/SkipZeros.h"
 #include "passes/common/GraphUtils.h"
+#include "passes/composites/Phases.h"
 #include "passes/composites/Winograd.h"
 #include "runtime/support/Error.h"
 
@@ -42,57 +43,41 @@ public:
     window = Exprs(ArrayRef<Expr>(sizesOf(b.operand(1))).drop_front(2));
   }
 
-  Value direct() { return finish(convolve(channelsLast(), b.widen(b.operand(1)))); }
+  Value direct() { return finish(withBias(convolve(channelsLast(), b.widen(b.operand(1))))); }
 
-  /// A direct one with flipped weights. Each input element starts `stride` places of the result.
-  /// Where the stride divides the window, those phases are channels, each with its own taps.
-  /// Otherwise the input gets zeros between its elements: zero taps would spread an infinity.
+  /// Each phase of the result is a direct convolution with some of the taps, flipped. Phases that
+  /// have equally many are channels of one. So no product is wasted, and no tap is made up.
   Value transposed() {
     skipsZeros = isa<FloatType>(elementTypeOf(b.operand(0)));
     Value x = channelsLast();
-    Exprs phases;
-    Exprs resultSizes = {sizesOf(x).front()};
-    Exprs positions;
+    Expr outputs = sizesOf(b.operand(1))[1];
+    Exprs sizes = {sizesOf(x).front()};
     for (size_t axis = 0; axis < rank; ++axis) {
       int64_t stride = std::exchange(strides[axis], 1);
       Expr end = (sizesOf(x)[1 + axis] - 1) * stride + (window[axis] - 1) * dilations[axis] + 1 -
                  after[axis];
-      int64_t count = dilations[axis] == 1 && exactQuotient(window[axis], stride) ? stride : 1;
-      x = spreadOut(x, 1 + axis, stride / count);
-      phases.emplace_back(count);
-      window[axis] = floorDiv(window[axis], count);
-      resultSizes.push_back(end - before[axis]);
-      insist({1, Condition::Relation::LessOrEqual, resultSizes.back()},
+      sizes.push_back(end - before[axis]);
+      insist({1, Condition::Relation::LessOrEqual, sizes.back()},
              "needs a result that is not empty");
-      positions.push_back(Expr::variable(1 + axis) + mod(before[axis], count));
-      before[axis] = (window[axis] - 1) * dilations[axis] - floorDiv(before[axis], count);
-      after[axis] = ceilDiv(end, count) - sizesOf(x)[1 + axis];
+      // The phases of a symbolic window may differ in ways that only a call knows.
+      if (!window[axis].asConstant() && !exactQuotient(window[axis], stride))
+        x = spreadOut(x, 1 + axis, std::exchange(stride, 1));
+      phases.emplace_back(window[axis], stride, dilations[axis], before[axis], end);
     }
-    Exprs sizes = sizesOf(b.operand(1));
-    Exprs channels = {groups};
-    channels.append(phases);
-    channels.push_back(sizes[1]);
-    resultSizes.push_back(sizes[1] * groups);
+    sizes.push_back(outputs * groups);
+    if (llvm::any_of(phases, [](const Phases &along) { return along.runs.size() > 1; }))
+      x = storeChannelsLast(x);
+    Value sums = convolvePhases(x, {});
 
-    Expr inputs = perGroup(sizes[0], "its input channels");
-    Exprs channel = delinearize(Expr::variable(0), channels);
-    Exprs map = {channel.front() * inputs + Expr::variable(1), channel.back()};
+    Exprs at = identityIndex(rank + 2);
+    Exprs map = {at.front()};
     for (size_t axis = 0; axis < rank; ++axis)
-      map.push_back((window[axis] - 1 - Expr::variable(2 + axis)) * phases[axis] +
-                    channel[1 + axis]);
-    Exprs flipped = {product(channels), inputs};
-    flipped.append(window);
-    Value sums = convolve(x, b.view(b.widen(b.operand(1)), flipped, map));
-
-    map = {Expr::variable(0)};
-    channel = {floorDiv(Expr::variable(rank + 1), sizes[1])};
-    for (auto [position, count] : llvm::zip_equal(positions, phases)) {
-      map.push_back(floorDiv(position, count));
-      channel.push_back(mod(position, count));
-    }
-    channel.push_back(mod(Expr::variable(rank + 1), sizes[1]));
-    map.push_back(linearize(channel, channels));
-    return finish(b.view(sums, resultSizes, map));
+      map.push_back(phases[axis].placeOf(at[1 + axis]));
+    map.push_back(floorDiv(at.back(), outputs));
+    for (size_t axis = 0; axis < rank; ++axis)
+      map.push_back(phases[axis].phaseOf(at[1 + axis]));
+    map.push_back(mod(at.back(), outputs));
+    return finish(b.view(sums, sizes, map));
   }
 
 private:
@@ -111,6 +96,15 @@ private:
 
   Value channelsLast() { return b.widen(moveAxis(b, b.operand(0), 1, rank + 1)); }
 
+  /// For an input that is read many times: transposes it once, unless it will lie so anyway.
+  Value storeChannelsLast(Value x) {
+    // A kernel would hide from the matmul that its operand was integers.
+    if (std::exchange(isChannelsLast, true) || willBeMinor(b.operand(0), 1, b.minorAxes) ||
+        isQuantized(b.operand(0)))
+      return x;
+    return outline("rearrange", b.operand(0), x);
+  }
+
   Value spreadOut(Value x, size_t axis, int64_t stride) {
     if (stride == 1)
       return x;
@@ -123,6 +117,61 @@ private:
                  {x, b.constant(b.getZeroAttr(elementTypeOf(x)), split)});
     sizes[axis] = sizes[axis] * stride;
     return b.reshape(x, sizes);
+  }
+
+  /// Gives [batch, places..., groups, phases..., outputs], with the bias. Along the first axes it
+  /// has only the phases that are `chosen`.
+  Value convolvePhases(Value x, ArrayRef<Phases::Run> chosen) {
+    if (size_t axis = chosen.size(); axis < rank) {
+      Values parts;
+      for (const Phases::Run &run : phases[axis].runs) {
+        SmallVector<Phases::Run> more(chosen);
+        more.push_back(run);
+        parts.push_back(convolvePhases(x, more));
+      }
+      return b.concat(static_cast<int64_t>(rank + 2 + axis), parts);
+    }
+    Exprs given = sizesOf(b.operand(1));
+    Exprs sizes = {sizesOf(x).front()};
+    Exprs channels = {groups};
+    for (auto [axis, run] : llvm::enumerate(chosen)) {
+      const Phases &along = phases[axis];
+      window[axis] = run.taps;
+      dilations[axis] = along.dilation;
+      before[axis] = (run.taps - 1) * along.dilation - along.firstPlace;
+      after[axis] = along.endPlace - sizesOf(x)[1 + axis];
+      sizes.push_back(along.endPlace - along.firstPlace);
+      channels.emplace_back(run.count);
+    }
+    channels.push_back(given[1]);
+    sizes.append(channels);
+    Exprs channel = delinearize(Expr::variable(rank + 1), channels);
+    Expr output = channel.front() * given[1] + channel.back();
+    Exprs flat(ArrayRef(sizes).take_front(rank + 1));
+    flat.push_back(product(channels));
+    if (llvm::is_contained(window, 0))
+      return b.reshape(withBias(b.constant(b.getZeroAttr(elementTypeOf(x)), flat), output), sizes);
+
+    Expr inputs = perGroup(given[0], "its input channels");
+    channel = delinearize(Expr::variable(0), channels);
+    Exprs map = {channel.front() * inputs + Expr::variable(1), channel.back()};
+    for (auto [axis, run] : llvm::enumerate(chosen))
+      map.push_back((run.taps - 1 - Expr::variable(2 + axis)) * phases[axis].period + run.first +
+                    channel[1 + axis]);
+    Exprs flipped = {product(channels), inputs};
+    flipped.append(window);
+    Value sums = convolve(x, b.view(b.widen(b.operand(1)), flipped, map));
+    return b.reshape(withBias(sums, output), sizes);
+  }
+
+  /// Unlike `padWith`, it may crop into the zeros that it adds at the other end.
+  Value padOrCrop(Value x, ArrayRef<Expr> low, ArrayRef<Expr> high) {
+    Value zero = b.constant(b.getZeroAttr(elementTypeOf(x)));
+    for (auto part : {Atom::Kind::Max, Atom::Kind::Min}) {
+      auto partOf = [&](const Expr &amount) { return ranges.simplify(combine(part, amount, 0)); };
+      x = padWith(b, x, llvm::map_to_vector(low, partOf), llvm::map_to_vector(high, partOf), zero);
+    }
+    return x;
   }
 
   /// `x` is [batch, places..., channels], and so is the result.
@@ -147,17 +196,21 @@ private:
              "needs its window to fit in the padded input");
       places.push_back(floorDiv(sizes[1 + axis] - span, strides[axis]) + 1);
     }
-    auto pad = [&](Value from) {
-      return padWith(b, from, low, high, b.constant(b.getZeroAttr(elementTypeOf(from))));
-    };
-    if (suitsWinograd(weights)) {
+    auto pad = [&](Value from) { return padOrCrop(from, low, high); };
+    if (std::optional<Winograd> winograd = chooseWinograd(weights)) {
       for (size_t axis = 1; axis <= rank; ++axis)
-        high[axis] = high[axis] + ceilDiv(places[axis], 2) * 2 - places[axis];
-      return byWinogradWhereAccurate(x, weights, pad);
+        high[axis] =
+            high[axis] + ceilDiv(places[axis], winograd->tile()) * winograd->tile() - places[axis];
+      return byWinogradWhereAccurate(*winograd, rank == 1 ? storeChannelsLast(x) : x, weights, pad);
     }
-    constexpr double kNarrowestPanel = 16;
+    constexpr int64_t kNarrowestPanel = 16;
+    constexpr int64_t kFewOutputs = 4;
     if (inputs == 1 && ranges.typical(outputs) < kNarrowestPanel)
       return sumProducts(pad(x), weights, outputs);
+    if (outputs.asConstant().value_or(kNarrowestPanel) <= kFewOutputs &&
+        inputs.asConstant().value_or(0) >= kNarrowestPanel && isa<FloatType>(elementTypeOf(x)) &&
+        !isQuantized(b.operand(1)))
+      return sumAlongChannels(pad(x), weights, inputs, outputs);
     if (int64_t taps = tapsForWholeGroups(inputs); taps != 0) {
       Exprs none(rank + 2);
       Exprs more = none;
@@ -193,14 +246,15 @@ private:
   }
 
   /// Each path pads for itself, so that no padded copy is stored.
-  Value byWinogradWhereAccurate(Value x, Value weights, function_ref<Value(Value)> pad) {
-    Value isOutlier = findOutlierWindows(b, pad(peakOfPixels(b, x)), weights, places);
+  Value byWinogradWhereAccurate(const Winograd &winograd, Value x, Value weights,
+                                function_ref<Value(Value)> pad) {
+    Value isOutlier = findOutlierWindows(b, pad(peakOfPixels(b, x)), weights, places, dilations);
     Value plain = multiply(pad(x), weights, sizesOf(weights)[1], sizesOf(weights)[0]);
     Value takesPlain = b.view(isOutlier, sizesOf(plain), identityIndex(places.size()));
     // A kernel, since the matmul skips rows only if the select stays with it. Its weights are not
     // packed either, as it seldom runs.
     plain = outline("outliers", {x, b.operand(1), isOutlier}, b.select(takesPlain, plain, 0.0));
-    return b.select(takesPlain, plain, convolveByWinograd(b, pad(x), weights, places));
+    return b.select(takesPlain, plain, winograd.convolve(b, pad(x), weights, places));
   }
 
   /// Makes a kernel of the ops between `inputs` and `result`.
@@ -217,20 +271,18 @@ private:
   }
 
   /// The transforms must be small beside the matmul, and that of the weights must run only once.
-  bool suitsWinograd(Value weights) {
-    constexpr double kLeastChannels = 32;
-    constexpr double kLeastPlaces = 128;
-    // A symbolic batch is often 1, and the transformed weights take 16/9 of the memory.
+  std::optional<Winograd> chooseWinograd(Value weights) {
+    // A symbolic batch is often 1, and the transformed weights take more memory.
     auto batch = static_cast<double>(places.front().asConstant().value_or(1));
     Value given = b.operand(1);
-    Exprs sizes = sizesOf(weights);
-    return b.mayUseWinograd && window == Exprs{3, 3} && strides == Axes{1, 1} &&
-           dilations == Axes{1, 1} && groups == 1 && elementTypeOf(weights).isF32() &&
-           (isFrozen(given) ||
-            isa_and_present<ParameterOp, arith::ConstantOp>(given.getDefiningOp())) &&
-           std::min(ranges.typical(sizes[0]), ranges.typical(sizes[1])) >= kLeastChannels &&
-           batch * ranges.typical(product(ArrayRef<Expr>(places).drop_front())) >= kLeastPlaces &&
-           llvm::all_of(after, [&](const Expr &zeros) { return ranges.provesNonNegative(zeros); });
+    bool suits =
+        b.mayUseWinograd && strides == Axes(rank, 1) && groups == 1 &&
+        elementTypeOf(weights).isF32() &&
+        (isFrozen(given) ||
+         isa_and_present<ParameterOp, arith::ConstantOp>(given.getDefiningOp())) &&
+        llvm::all_of(after, [&](const Expr &zeros) { return ranges.provesNonNegative(zeros); });
+    double count = batch * ranges.typical(product(ArrayRef<Expr>(places).drop_front()));
+    return suits ? Winograd::choose(sizesOf(weights), dilations, count, ranges) : std::nullopt;
   }
 
   /// The index into the padded input, where the first variables are those of `places`.
@@ -276,24 +328,49 @@ private:
     Value turned = b.view(weights, inner, weightIndex);
     // As a kernel, or it would be composed away, and each lane would load a weight of its own.
     turned = outline("rearrange", weights, turned);
-    Value products =
-        createCombine(b, Combiner::Product, windows, b.view(turned, placesAnd(inner), index));
+    return sumOver(rank + 1, rank, windows, b.view(turned, placesAnd(inner), index));
+  }
+
+  /// From many channels to a few, the same holds. Lanes take the input's channels instead.
+  Value sumAlongChannels(Value x, Value weights, const Expr &inputs, const Expr &outputs) {
+    Exprs inner = {sizesOf(weights)[0]};
+    inner.append(window);
+    inner.push_back(inputs);
+    Exprs index(ArrayRef<Expr>(identityIndex(2 * rank + 3)).drop_front(rank + 1));
+    Value windows = b.view(x, placesAnd(inner),
+                           inputIndex(ArrayRef(index).drop_front(),
+                                      floorDiv(index.front(), outputs) * inputs + index.back()));
+    Value turned = moveAxis(b, weights, 1, rank + 1);
+    turned = outline("rearrange", weights, turned);
+    return sumOver(rank + 2, rank + 1, windows, b.view(turned, placesAnd(inner), index));
+  }
+
+  /// The sum of the products, over `count` axes from `first` on.
+  Value sumOver(size_t first, size_t count, Value windows, Value weights) {
+    Value products = createCombine(b, Combiner::Product, windows, weights);
     if (skipsZeros)
       products = b.select(b.equal(windows, 0.0), 0.0, products);
     return b.reduce(Combiner::Sum, products,
-                    llvm::to_vector(llvm::seq<int64_t>(rank + 1, 2 * rank + 1)));
+                    llvm::to_vector_of<int64_t>(llvm::seq(first, first + count)));
+  }
+
+  /// `output` is the result's channel for each element of `sums`, by default its last index.
+  Value withBias(Value sums, const std::optional<Expr> &output = std::nullopt) {
+    if (b.operandCount() < 3)
+      return sums;
+    Exprs biasSizes = sizesOf(b.operand(2));
+    if (biasSizes.size() != 1)
+      fail("needs a bias of rank 1");
+    Exprs given = sizesOf(b.operand(1));
+    insist({biasSizes.front(), Condition::Relation::Equal,
+            phases.empty() ? given[0] : given[1] * groups},
+           "needs a bias for each output channel");
+    return createCombine(
+        b, Combiner::Sum, sums,
+        b.view(b.widen(b.operand(2)), sizesOf(sums), output.value_or(Expr::variable(rank + 1))));
   }
 
   Value finish(Value sums) {
-    if (b.operandCount() == 3) {
-      Exprs biasSizes = sizesOf(b.operand(2));
-      if (biasSizes.size() != 1)
-        fail("needs a bias of rank 1");
-      insist({biasSizes.front(), Condition::Relation::Equal, sizesOf(sums).back()},
-             "needs a bias for each output channel");
-      sums = createCombine(b, Combiner::Sum, sums,
-                           b.view(b.widen(b.operand(2)), sizesOf(sums), Expr::variable(rank + 1)));
-    }
     Value result = moveAxis(b, b.narrow(sums), rank + 1, 1);
     b.minorAxes[result] = 1;
     return result;
@@ -311,6 +388,9 @@ private:
   Exprs window;
   /// The batch, then the result's size along each of those axes.
   Exprs places;
+  /// For a transposed convolution, those of each axis.
+  SmallVector<Phases, 3> phases;
+  bool isChannelsLast = false;
   /// The zeros that a transposed convolution adds to its input must not spread an infinite weight.
   bool skipsZeros = false;
 };

@@ -46,6 +46,29 @@ Value moveAxis(GraphBuilder &builder, Value value, size_t from, size_t to) {
   return builder.transpose(value, order);
 }
 
+bool willBeMinor(Value value, size_t axis, const MinorAxes &known) {
+  constexpr size_t kMostValues = 64;
+  llvm::SetVector<Value> found;
+  found.insert(value);
+  for (size_t next = 0; next < std::min(found.size(), kMostValues); ++next) {
+    Operation *op = found[next].getDefiningOp();
+    if (auto entry = known.find(found[next]); entry != known.end() && entry->second == axis)
+      return true;
+    if (auto view = dyn_cast_if_present<ViewOp>(op)) {
+      ArrayRef<Expr> map = view.getMap().getResults();
+      if (map.size() != sizesOf(value).size())
+        continue;
+      if (map.back().uses(axis))
+        return true;
+      if (map[axis].uses(axis))
+        found.insert(view.getSource());
+    } else if (op && (isElementwise(op) || isa<ConcatOp>(op))) {
+      found.insert_range(op->getOperands());
+    }
+  }
+  return false;
+}
+
 void keepMinorAxes(Block &block, MinorAxes &known) {
   for (Operation &op : llvm::make_early_inc_range(block)) {
     auto source =
