@@ -53,7 +53,28 @@ public:
     return b.reduce(combiner, windows, windowAxes());
   }
 
-  Value sum(Value x) { return reduce(Combiner::Sum, of(x, b.getZeroAttr(elementTypeOf(x)))); }
+  /// The same as reducing `of(x, fill)`. Windows that overlap much take one axis at a time.
+  Value pool(Combiner combiner, Value x, TypedAttr fill) {
+    if (!isWorthSeparating())
+      return reduce(combiner, of(x, fill));
+    for (size_t axis = 0; axis < window.size(); ++axis) {
+      size_t own = kLeadingAxes + axis;
+      Exprs low(input.size());
+      Exprs high(input.size());
+      low[own] = before[axis];
+      high[own] = after[axis];
+      Exprs sizes = sizesOf(x);
+      sizes[own] = result[own];
+      sizes.push_back(window[axis]);
+      Exprs map = identityIndex(input.size());
+      map[own] = map[own] * strides[axis] + Expr::variable(input.size()) * dilations[axis];
+      x = b.reduce(combiner, b.view(padWith(b, x, low, high, b.constant(fill)), sizes, map),
+                   std::ssize(input));
+    }
+    return x;
+  }
+
+  Value sum(Value x) { return pool(Combiner::Sum, x, b.getZeroAttr(elementTypeOf(x))); }
 
   /// For each window, how many of its elements are not padding, but at least 1.
   Value counts(Type element) {
@@ -114,6 +135,21 @@ private:
   const Expr &length(size_t axis) const { return input[kLeadingAxes + axis]; }
   Expr span(size_t axis) const { return (window[axis] - 1) * dilations[axis] + 1; }
 
+  bool isWorthSeparating() const {
+    // As many terms take the time of storing an element and loading it again.
+    constexpr double kStore = 6;
+    Ranges ranges;
+    double separate = 0;
+    for (size_t axis = 0; axis < window.size(); ++axis) {
+      // The earlier passes work on all of this axis.
+      separate *= std::max(ranges.typical(strides[axis]),
+                           ranges.typical(length(axis)) /
+                               std::max(1.0, ranges.typical(result[kLeadingAxes + axis])));
+      separate += ranges.typical(window[axis]) + kStore;
+    }
+    return separate < ranges.typical(product(window));
+  }
+
   void demandNonNegative(const Expr &size, StringRef problem) {
     b.demand({0, Condition::Relation::LessOrEqual, size}, "pooling", problem);
   }
@@ -158,12 +194,12 @@ Values maxPool(Expansion &b) {
   bool isUnsigned = !isa<FloatType>(element) && (b.flag("unsigned") || element.isInteger(1));
   Windows windows(b);
   Combiner combiner = isUnsigned ? Combiner::UnsignedMax : Combiner::Max;
-  Value values = windows.of(x, identityOf(combiner, element));
-  Value greatest = windows.reduce(combiner, values);
+  TypedAttr least = identityOf(combiner, element);
+  Value greatest = windows.pool(combiner, x, least);
   bool picksLastNan = b.flag("last_nan");
   if (b.resultCount() != 2)
     return {greatest};
-  return {greatest, picksLastNan ? windows.findFirstOrLastNan(values, greatest)
+  return {greatest, picksLastNan ? windows.findFirstOrLastNan(windows.of(x, least), greatest)
                                  : windows.findFirst(x, greatest)};
 }
 

@@ -143,8 +143,39 @@ private:
             builder.concat(axis, ArrayRef(parts).drop_front(first).take_front(kConcatGroup)));
       return builder.concat(axis, groups);
     }
-    bool changes = parts.size() == 1 || parts.size() < concat.getInputs().size();
+    parts = joinSplats(flatten(parts, axis), axis);
+    bool changes = parts.size() == 1 || !llvm::equal(parts, concat.getInputs());
     return changes ? builder.concat(axis, parts) : nullptr;
+  }
+
+  /// In a chain of concats, each element would be tested against the bounds of every one.
+  static SmallVector<Value> flatten(ArrayRef<Value> parts, int64_t axis) {
+    SmallVector<Value> flat;
+    for (Value part : parts) {
+      auto inner = part.getDefiningOp<ConcatOp>();
+      if (inner && std::cmp_equal(inner.getAxis(), axis) && part.hasOneUse() &&
+          inner->getBlock() == part.user_begin()->getBlock())
+        llvm::append_range(flat, inner.getInputs());
+      else
+        flat.push_back(part);
+    }
+    return flat.size() <= kMaxConcatParts ? flat : llvm::to_vector(parts);
+  }
+
+  /// Padding beside equal padding becomes one part.
+  SmallVector<Value> joinSplats(ArrayRef<Value> parts, int64_t axis) {
+    SmallVector<Value> joined;
+    for (Value part : parts) {
+      TypedAttr splat = splatValue(part);
+      if (!splat || joined.empty() || splatValue(joined.back()) != splat) {
+        joined.push_back(part);
+        continue;
+      }
+      Exprs both = sizesOf(part);
+      both[axis] = both[axis] + sizesOf(joined.back())[axis];
+      joined.back() = builder.constant(splat, both);
+    }
+    return joined;
   }
 
   /// Dot products share no operand, so tiles would do them no good. Nor would they a matrix that

@@ -20,6 +20,17 @@ struct Point {
   Exprs index;
   Exprs predicate;
 
+  /// Adds a margin. Of those that differ by a constant, as nested pads give, the least says it all.
+  void narrow(const Expr &margin) {
+    for (Expr &known : predicate) {
+      if (std::optional<int64_t> difference = (margin - known).asConstant()) {
+        known = *difference < 0 ? margin : known;
+        return;
+      }
+    }
+    predicate.push_back(margin);
+  }
+
   bool operator<(const Point &other) const {
     auto less = [](const Exprs &a, const Exprs &b) {
       return std::ranges::lexicographical_compare(a, b, ExprLess());
@@ -285,9 +296,9 @@ private:
           ranges.provesNonNegative(-beforeEnd - 1))
         continue;
       if (i != 0 && !ranges.provesNonNegative(position))
-        part.predicate.push_back(position);
+        part.narrow(position);
       if (i + 1 != concat.getInputs().size() && !ranges.provesNonNegative(beforeEnd))
-        part.predicate.push_back(beforeEnd);
+        part.narrow(beforeEnd);
       parts.emplace_back(input, intern(std::move(part)));
       beforeEnds.push_back(beforeEnd);
     }

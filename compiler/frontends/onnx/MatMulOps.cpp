@@ -1,6 +1,7 @@
 // MatMul, Gemm and Einsum, all as sums of products over labelled axes.
 #include "compiler/frontends/onnx/Ops.h"
 
+#include <cmath>
 #include <map>
 
 using namespace mlir;
@@ -71,18 +72,55 @@ Factor sumAllBut(NodeImporter &n, const Factor &factor, StringRef needed) {
           lettersWhere(factor.letters, [&](char letter) { return needed.contains(letter); })};
 }
 
-/// Multiplies from left to right. A letter is summed as soon as nothing later needs it.
+/// The letters of the result, and of all factors but two.
+std::string lettersBeyond(ArrayRef<Factor> factors, size_t left, size_t right,
+                          const std::string &result) {
+  std::string letters = result;
+  for (auto [index, factor] : llvm::enumerate(factors))
+    if (index != left && index != right)
+      letters += factor.letters;
+  return letters;
+}
+
+/// The two factors whose product takes the fewest multiplications, and then is the smallest.
+std::pair<size_t, size_t> cheapestPair(ArrayRef<Factor> factors, const std::string &result,
+                                       const std::map<char, Expr> &sizes) {
+  // The search takes quadratic time.
+  constexpr size_t kMostConsidered = 8;
+  auto count = [&](StringRef letters) {
+    double total = 1;
+    for (char letter : letters)
+      total *= Ranges().typical(sizes.at(letter));
+    return total;
+  };
+  std::pair<size_t, size_t> best = {0, 1};
+  std::pair<double, double> least = {HUGE_VAL, HUGE_VAL};
+  for (size_t right = 1; right < std::min(factors.size(), kMostConsidered); ++right) {
+    for (size_t left = 0; left < right; ++left) {
+      std::string needed = lettersBeyond(factors, left, right, result);
+      std::string both = factors[left].letters + factors[right].letters;
+      auto isKept = [&](char c) { return StringRef(needed).contains(c); };
+      auto isMultiplied = [&](char c) { return isKept(c) || StringRef(both).count(c) > 1; };
+      std::pair cost = {count(lettersWhere(both, isMultiplied)), count(lettersWhere(both, isKept))};
+      if (cost < least) {
+        least = cost;
+        best = {left, right};
+      }
+    }
+  }
+  return best;
+}
+
+/// Multiplies the cheapest pair first. A letter is summed as soon as nothing else needs it.
 Operand einsum(NodeImporter &n, std::vector<Factor> factors, const std::string &result) {
   std::map<char, Expr> sizes = letterSizes(n, factors);
   for (Factor &factor : factors)
     factor = normalize(n, factor, sizes);
-  Factor left = factors.front();
-  for (size_t next = 1; next < factors.size(); ++next) {
-    std::string needed = result;
-    for (const Factor &later : llvm::drop_begin(factors, next + 1))
-      needed += later.letters;
-    Factor right = sumAllBut(n, factors[next], needed + left.letters);
-    left = sumAllBut(n, left, needed + right.letters);
+  while (factors.size() > 1) {
+    auto [first, second] = cheapestPair(factors, result, sizes);
+    std::string needed = lettersBeyond(factors, first, second, result);
+    Factor right = sumAllBut(n, factors[second], needed + factors[first].letters);
+    Factor left = sumAllBut(n, factors[first], needed + right.letters);
     std::string both = left.letters + right.letters;
     std::string kept = lettersWhere(needed, [&](char c) { return StringRef(both).contains(c); });
     Value product;
@@ -92,9 +130,10 @@ Operand einsum(NodeImporter &n, std::vector<Factor> factors, const std::string &
     else
       product = createCombine(n, Combiner::Product, arrange(n, left, kept, sizes).tensor,
                               arrange(n, right, kept, sizes).tensor);
-    left = {left.tensor.with(product), kept};
+    factors[first] = {left.tensor.with(product), kept};
+    factors.erase(factors.begin() + static_cast<ptrdiff_t>(second));
   }
-  return arrange(n, sumAllBut(n, left, result), result, sizes).tensor;
+  return arrange(n, sumAllBut(n, factors.front(), result), result, sizes).tensor;
 }
 
 /// Unlike Einsum, a matrix product does not broadcast along the summed axis.
