@@ -103,6 +103,10 @@ void copyInto(Block &block, function_ref<bool(Operation *)> wanted) {
 
 bool isControl(Operation *op) { return isa<IfOp, LoopOp, ReadSizesOp>(op); }
 
+bool hasControl(func::FuncOp function) {
+  return llvm::any_of(function.getOps(), [](Operation &op) { return isControl(&op); });
+}
+
 SmallVector<Block *> controlledBlocks(func::FuncOp function) {
   return llvm::filter_to_vector(blocksOutsideKernels(function), [](Block *block) {
     return isa<IfOp, LoopOp>(block->getParentOp());

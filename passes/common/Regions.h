@@ -9,6 +9,7 @@ namespace fusec {
 
 /// Whether `op` is a branch, a loop or a read of sizes.
 bool isControl(mlir::Operation *op);
+bool hasControl(mlir::func::FuncOp function);
 /// The blocks of all branches and loops, each after those within it.
 llvm::SmallVector<mlir::Block *> controlledBlocks(mlir::func::FuncOp function);
 /// The order of two ops whose results can both be used at one place.

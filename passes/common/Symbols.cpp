@@ -110,6 +110,12 @@ SmallVector<Condition> boundsOn(StringRef name, const Expr &value, const Ranges 
   return conditions;
 }
 
+void requireDeclaredBounds(GraphBuilder &builder, StringRef name, const Expr &value,
+                           const Ranges &ranges) {
+  for (const Condition &bound : boundsOn(name, value, ranges))
+    builder.require(bound, "the size '" + name + "' is out of range: it needs " + bound.str());
+}
+
 void forgetUnbound(func::FuncOp function, const llvm::StringSet<> &names) {
   auto declared = function->getAttrOfType<SymbolsAttr>(kSymbolsAttr);
   if (!declared)

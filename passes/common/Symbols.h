@@ -37,6 +37,9 @@ llvm::StringSet<> findUnfitValues(mlir::func::FuncOp function, const SymbolValue
 /// What the declared bounds of a symbol ask of its value.
 llvm::SmallVector<Condition> boundsOn(llvm::StringRef name, const Expr &value,
                                       const Ranges &ranges);
+/// Has them checked, for a symbol that `value` is about to replace.
+void requireDeclaredBounds(GraphBuilder &builder, llvm::StringRef name, const Expr &value,
+                           const Ranges &ranges);
 /// Takes out of `fuse.symbols` those of `names` that no op binds any more.
 void forgetUnbound(mlir::func::FuncOp function, const llvm::StringSet<> &names);
 

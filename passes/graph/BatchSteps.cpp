@@ -163,7 +163,13 @@ private:
 
 void batchSteps(LoopOp loop, const Ranges &ranges) {
   // A loop that may end early would waste the work for the steps that it leaves out.
-  if (!loop.getCondition() && !loop.getBody()->getOps<ContractOp>().empty())
+  if (loop.getCondition() || loop.getBody()->getOps<ContractOp>().empty())
+    return;
+  // The views are in range by the counter's bounds, which a later step could fail.
+  SymbolBounds bounds = ranges.bounds(loop.getCounter());
+  auto covers = [&](const Expr &end) { return ranges.provesNonNegative(end - *loop.getLimit()); };
+  if (bounds.lower == 0 && (!bounds.upper || covers(Expr(*bounds.upper) + 1)) &&
+      (!bounds.limit || covers(*bounds.limit)))
     Batcher(loop, ranges).run();
 }
 

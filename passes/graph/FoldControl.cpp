@@ -4,8 +4,6 @@
 #include "passes/common/Regions.h"
 #include "passes/common/Symbols.h"
 
-#include <fmt/format.h>
-
 #include <variant>
 
 using namespace mlir;
@@ -133,15 +131,13 @@ private:
     for (StringRef name : symbolsBoundBy(fold.op)) {
       if (!fold.values.contains(name))
         continue;
-      for (const Condition &bound : boundsOn(name, fold.values.at(name), ranges)) {
-        GraphBuilder builder(fold.op);
-        if (loop && llvm::is_contained(symbolsOfSteps(loop), name))
-          builder.setInsertionPointToStart(loop.getBody());
-        else if (usesAny(substitute(bound.margin(), fold.values), own))
-          builder.setInsertionPointAfter(fold.op);
-        builder.require(bound, fmt::format("the size '{}' is out of range: it needs {}", name.str(),
-                                           bound.str()));
-      }
+      const Expr &value = fold.values.at(name);
+      GraphBuilder builder(fold.op);
+      if (loop && llvm::is_contained(symbolsOfSteps(loop), name))
+        builder.setInsertionPointToStart(loop.getBody());
+      else if (usesAny(value, own) || usesAny(ranges.bounds(name).limit.value_or(0), own))
+        builder.setInsertionPointAfter(fold.op);
+      requireDeclaredBounds(builder, name, value, ranges);
     }
   }
 

@@ -6,7 +6,8 @@
 //            %k = fuse.contract %memory, %w
 //            fuse.loop { fuse.if %flag { arith.addf %k, %e } }
 //
-// Without the loop, %e and %k would move into the branch.
+// Without the loop, %e and %k would move into the branch. BatchSteps.h and GrowState.h have two
+// more ways to take work out of a loop.
 //
 // Runs after fuse-simplify, which turns gathers by a counter into views, and before fusion, which
 // would put what never changes in one kernel with what does.
@@ -14,6 +15,7 @@
 #include "passes/common/Symbols.h"
 #include "passes/graph/BatchSteps.h"
 #include "passes/graph/FoldControl.h"
+#include "passes/graph/GrowState.h"
 #include "passes/graph/RegionPasses.h"
 #include "passes/graph/Simplify.h"
 
@@ -61,6 +63,8 @@ struct MoveWorkPass : PassWrapper<MoveWorkPass, OperationPass<func::FuncOp>> {
     func::FuncOp function = getOperation();
     if (controlledBlocks(function).empty())
       return;
+    function.walk(growStateInPlace);
+    simplifyFunction(function);
     Ranges ranges = rangesAround(function);
     function.walk([&](LoopOp loop) {
       hoistInvariants(loop, ranges);

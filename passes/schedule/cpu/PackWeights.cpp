@@ -16,6 +16,7 @@
 #include "passes/common/GraphUtils.h"
 #include "passes/common/Passes.h"
 #include "passes/common/Regions.h"
+#include "passes/common/Symbols.h"
 #include "passes/schedule/cpu/InterleaveParts.h"
 #include "passes/schedule/cpu/Layout.h"
 #include "passes/schedule/cpu/PackLevels.h"
@@ -171,7 +172,10 @@ class Packer {
 public:
   Packer(Block &block, const Target &target, unsigned &count)
       : target(target), count(count), weightsOnly(findWeightsOnlyOps(block)),
-        streams(streamsWeights(block, weightsOnly)), levels(target, count) {}
+        streams(streamsWeights(block, weightsOnly)), levels(target, count) {
+    if (isa<LoopOp>(block.getParentOp()))
+      varying = symbolsBoundWithin(block.getParentOp());
+  }
 
   void packOperand(ContractOp contract) {
     if (weightsOnly.contains(contract))
@@ -185,7 +189,8 @@ public:
         (weightsOnly.contains(rhs.getDefiningOp()) && levels.pack(contract, order)))
       return;
     // What changes is packed in each call, if that beats each task packing it again.
-    if (!isFixed(rhs) && !isScattered(rhs, order) && !hasRows(contract, kManyRows))
+    if (!isFixed(rhs) && !isInvariant(rhs, contract) && !isScattered(rhs, order) &&
+        !hasRows(contract, kManyRows))
       return;
     // In a loop, the launch that this saves is a large part of a step.
     if (contract->getParentOfType<LoopOp>())
@@ -196,6 +201,13 @@ public:
 private:
   bool isFixed(Value value) const {
     return weightsOnly.contains(value.getDefiningOp()) || isFrozen(value);
+  }
+
+  /// Whether it is the same in all steps of a loop, which its packing can then leave.
+  bool isInvariant(Value value, ContractOp reader) const {
+    auto view = value.getDefiningOp<ViewOp>();
+    return !varying.empty() && !(view && usesAny(view.getOperation(), varying)) &&
+           (view ? view.getSource() : value).getParentBlock() != reader->getBlock();
   }
 
   void usePanels(OpOperand &operand, ArrayRef<int64_t> order) {
@@ -229,6 +241,8 @@ private:
   const Target &target;
   unsigned &count;
   DenseSet<Operation *> weightsOnly;
+  /// The symbols of the loop whose body this is, if any.
+  llvm::StringSet<> varying;
   bool streams;
   LevelPacker levels;
   DenseMap<std::tuple<Value, Attribute, int64_t, int64_t, unsigned>, Value> packed;

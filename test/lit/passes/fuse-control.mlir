@@ -94,3 +94,20 @@ func.func @siblings_across_a_read(%x: !x, %u: !x {fuse.frozen}, %w: !x {fuse.fro
   %y = fuse.contract "mk,kn->mn" %p, %q : !x, !x -> !x
   return %y : !x
 }
+
+// -----
+
+// An operand that is no weight, but the same in every step, is packed before the loop.
+// CHECK-LABEL: func.func @invariant_operand
+// CHECK-NEXT:    fuse.kernel "pack_
+// CHECK:         fuse.loop
+// CHECK-NOT:       fuse.kernel "pack_
+!x = tensor<32x32xf32>
+func.func @invariant_operand(%x: !x, %keys: !x) -> !x {
+  %y = fuse.loop "t" to 9 (%x : !x) -> !x {
+  ^bb0(%h: !x):
+    %next = fuse.contract "mk,kn->mn" %h, %keys : !x, !x -> !x
+    fuse.yield %next : !x
+  }
+  return %y : !x
+}
