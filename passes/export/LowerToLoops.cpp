@@ -10,6 +10,7 @@
 #include "passes/common/ChainUtils.h"
 #include "passes/common/GraphUtils.h"
 #include "passes/common/Passes.h"
+#include "passes/common/Regions.h"
 #include "passes/export/KernelLoops.h"
 #include "passes/stages/Lowering.h"
 #include "passes/stages/Parts.h"
@@ -99,6 +100,11 @@ private:
       result.replaceAllUsesWith(castTo(builder, op->getOperand(0), result.getType()));
       return success();
     }
+    if (isControl(op) || isa<SeedOp>(op))
+      return emitError(op->getLoc(), "'")
+             << op->getName()
+             << "' needs fusec's own runtime; in a host's pipeline, write it with scf ops, "
+                "tensor.extract or an argument";
     if (failed(checkBound(op)))
       return failure();
     if (auto kernel = dyn_cast<KernelOp>(op))

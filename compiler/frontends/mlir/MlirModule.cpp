@@ -2,8 +2,11 @@
 
 #include "dialects/fuse/HostOps.h"
 #include "passes/common/Limits.h"
+#include "passes/common/Regions.h"
+#include "passes/common/Symbols.h"
 #include "runtime/support/Error.h"
 
+#include "mlir/IR/AttrTypeSubElements.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
 #include "mlir/IR/IRMapping.h"
 
@@ -29,6 +32,35 @@ std::optional<DType> storageType(Type element) {
   return std::nullopt;
 }
 
+/// Each call needs symbols of its own, unless the caller's types name them. Adds their bounds to
+/// `declared`.
+void renameBoundSymbols(func::FuncOp callee, size_t call, std::vector<SymbolBounds> &declared) {
+  llvm::StringSet<> inResults;
+  for (Type type : callee.getResultTypes())
+    forEachSymbolIn(type, [&](StringRef name) { inResults.insert(name); });
+  SymbolValues fresh;
+  llvm::StringSet<> bound = symbolsBoundWithin(callee);
+  for (StringRef name : bound.keys())
+    fresh[name] = Expr::symbol(
+        inResults.contains(name) ? name.str() : fmt::format("{} in call {}", name.str(), call));
+  replaceSymbols(callee, fresh);
+  AttrTypeReplacer renamer;
+  renamer.addReplacement([&](StringAttr name) -> Attribute {
+    auto found = fresh.find(name);
+    return found == fresh.end() ? name
+                                : StringAttr::get(name.getContext(), *found->second.asSymbol());
+  });
+  callee.walk([&](Operation *op) {
+    for (StringRef key : {"symbols", "binds", "counter"})
+      if (Attribute names = isControl(op) ? op->getAttr(key) : nullptr)
+        op->setAttr(key, renamer.replace(names));
+  });
+  if (auto own = callee->getAttrOfType<SymbolsAttr>(kSymbolsAttr))
+    for (const SymbolBounds &symbol : own.getSymbols())
+      if (bound.contains(symbol.name))
+        declared.emplace_back(symbol).name = fresh.at(symbol.name).asSymbol()->str();
+}
+
 } // namespace
 
 void inlineCalls(func::FuncOp entry) {
@@ -39,12 +71,15 @@ void inlineCalls(func::FuncOp entry) {
   size_t count = 0;
   size_t ops = 0;
   auto countOpsOf = [&](func::FuncOp function) {
-    ops += function.front().getOperations().size();
+    function.getBody().walk([&](Operation *) { ++ops; });
     if (ops > kMostOps)
       fail(Place(describe(entry.getLoc())),
            "the function has more than {} ops, with its calls inlined; split it", kMostOps);
   };
   countOpsOf(entry);
+  std::vector<SymbolBounds> symbols;
+  if (auto declared = entry->getAttrOfType<SymbolsAttr>(kSymbolsAttr))
+    symbols = declared.getSymbols();
   for (size_t depth = 0;; ++depth) {
     SmallVector<std::pair<func::CallOp, func::FuncOp>> calls;
     entry.walk([&](func::CallOp call) {
@@ -54,6 +89,8 @@ void inlineCalls(func::FuncOp entry) {
           isa<func::ReturnOp>(callee.front().getTerminator()))
         calls.emplace_back(call, callee);
     });
+    if (!symbols.empty())
+      entry->setAttr(kSymbolsAttr, SymbolsAttr::get(entry.getContext(), symbols));
     if (calls.empty())
       return;
     for (auto [call, callee] : calls) {
@@ -69,6 +106,12 @@ void inlineCalls(func::FuncOp entry) {
         fail(Place(describe(entry.getLoc())), "the function makes more than {} calls; split it",
              kMostCalls);
       countOpsOf(callee);
+      OwningOpRef<func::FuncOp> renamed;
+      if (hasControl(callee)) {
+        renamed = callee.clone();
+        callee = *renamed;
+        renameBoundSymbols(callee, count, symbols);
+      }
       IRMapping values;
       values.map(callee.getArguments(), call.getOperands());
       OpBuilder builder(call);
