@@ -270,7 +270,8 @@ private:
             [&](ParameterOp op) { return adopt(pinned(findParameter(op.getKey())), op.getType()); })
         .Case([&](SeedOp op) {
           Bounded seed(type, sizes);
-          seed.set(0, Integer{op->hasAttr("count") ? 0 : environment.seed});
+          seed.set(0, Integer{op->hasAttr("count") ? 0 : environment.seed.value_or(0),
+                              environment.seed.has_value()});
           return seed;
         })
         .Case([&](IotaOp op) { return iota(sizes, op.getExpr(), symbols); })

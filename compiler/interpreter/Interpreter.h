@@ -13,6 +13,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -44,8 +45,8 @@ struct Environment {
   /// With 0, results have bounds. Otherwise ops commit errors instead: see Freedom.
   int errorDirection = 0;
   ResultObserver observer;
-  /// The value of `fuse.seed`.
-  int64_t seed = 0;
+  /// The value of `fuse.seed`, in a first call. Without it, nothing is known of random numbers.
+  std::optional<int64_t> seed;
   /// More steps of all loops together are an error.
   int64_t mostSteps = INT64_MAX;
   /// Filled in, if given.

@@ -3,6 +3,7 @@
 #include "compiler/report/SampleInputs.h"
 #include "compiler/report/Traffic.h"
 #include "compiler/report/Wording.h"
+#include "passes/common/Regions.h"
 #include "runtime/device/cuda/Cuda.h"
 #include "runtime/plan/Steps.h"
 #include "runtime/support/Error.h"
@@ -71,76 +72,129 @@ std::string nameOf(Compilation::Warmth warmth) {
   return warmth == Compilation::Warmth::Warm ? "warm" : "cold";
 }
 
+/// Of one kernel, over all its launches in a call.
+struct Totals {
+  int64_t runs = 0;
+  double seconds = 0;
+  int64_t bytes = 0;
+  int64_t operations = 0;
+
+  void add(const LaunchEvent &event, double time) {
+    ++runs;
+    seconds += time;
+    bytes += event.sizes[event.launch.bytesMoved];
+    operations += event.sizes[event.launch.operations];
+  }
+
+  llvm::json::Object toJson(const Launch &launch, const std::string &kind) const {
+    return llvm::json::Object{{"name", jsonText(launch.name)},
+                              {"kind", kind},
+                              {"seconds", seconds},
+                              {"runs", runs},
+                              {"bytes", bytes},
+                              {"operations", operations}};
+  }
+
+  std::string label(const Launch &launch) const {
+    return runs == 1 ? launch.name : fmt::format("{}, {} runs", launch.name, runs);
+  }
+};
+
+/// Names the kernels of the branches that were not taken, and of the loops that took no step.
+void addIdleKernels(Report &report, const Compilation &compilation,
+                    llvm::function_ref<bool(const Launch *)> hasRun) {
+  std::vector<std::string> names;
+  if (hasControl(compilation.fused()))
+    for (const Launch *launch : launchesOf(compilation.executable().plan(), mainBlock))
+      if (!hasRun(launch))
+        names.push_back(launch->name);
+  for (const std::string &name : names)
+    addLine(report.text, "kernel {} did not run on these inputs", name);
+  report.json["not_run"] = jsonTexts(names);
+}
+
 /// Reading the clock around each launch has a cost, so these runs do not count toward the total.
 std::vector<KernelTime> addKernels(Report &report, const Program &program,
                                    std::span<const Tensor> inputs, double seconds) {
-  llvm::MapVector<const Launch *, std::vector<double>> samples;
+  // For each call in which the kernel ran.
+  llvm::MapVector<const Launch *, std::vector<Totals>> samples;
+  llvm::MapVector<const Launch *, Totals> inCall;
   LaunchObserver observer = [&](const LaunchEvent &event, const std::function<void()> &run) {
     if (event.cost)
       event.cost->emplace();
     Stopwatch watch;
     run();
     double elapsed = watch.seconds();
-    samples[&event.launch].push_back(event.cost ? (*event.cost)->seconds : elapsed);
+    inCall[&event.launch].add(event, event.cost ? (*event.cost)->seconds : elapsed);
   };
-  repeat(kFewestRuns, seconds, [&] { program.run(inputs, observer); });
+  repeat(kFewestRuns, seconds, [&] {
+    inCall.clear();
+    program.run(inputs, observer);
+    for (const auto &[launch, totals] : inCall)
+      samples[launch].push_back(totals);
+  });
 
   const Compilation &compilation = *program.compilationFor(inputs);
-  std::vector<int64_t> sizes = compilation.executable().sizesFor(inputs);
   llvm::json::Array kernels;
   std::vector<KernelTime> medians;
   addLine(report.text, "\n{:>10} {:>8} {:>8}  {:11}  kernel", "time", "GB/s", "GFLOP/s", "kind");
-  for (const auto &[launch, times] : samples) {
-    double time = median(times);
+  for (auto &[launch, calls] : samples) {
+    auto middle = calls.begin() + std::ssize(calls) / 2;
+    std::ranges::nth_element(calls, middle, {}, &Totals::seconds);
+    double time = middle->seconds;
     medians.push_back({compilation.kernelOf(*launch), time});
-    auto billionsPerSecond = [&](SizeId count) {
-      return time > 0 ? static_cast<double>(sizes[count]) / time / 1e9 : 0;
+    auto billionsPerSecond = [&](int64_t count) {
+      return time > 0 ? static_cast<double>(count) / time / 1e9 : 0;
     };
-    double bandwidth = billionsPerSecond(launch->bytesMoved);
-    double arithmetic = billionsPerSecond(launch->operations);
+    double bandwidth = billionsPerSecond(middle->bytes);
+    double arithmetic = billionsPerSecond(middle->operations);
     std::string kind(kindOf(compilation.kernelOf(*launch)));
     addLine(report.text, "{:>10} {:8.1f} {:8.1f}  {:11}  {}", duration(time), bandwidth, arithmetic,
-            kind, launch->name);
-    kernels.push_back(llvm::json::Object{{"name", jsonText(launch->name)},
-                                         {"kind", kind},
-                                         {"seconds", time},
-                                         {"bytes", sizes[launch->bytesMoved]},
-                                         {"operations", sizes[launch->operations]},
-                                         {"gb_per_second", bandwidth},
-                                         {"gflop_per_second", arithmetic}});
+            kind, middle->label(*launch));
+    llvm::json::Object entry = middle->toJson(*launch, kind);
+    entry["gb_per_second"] = bandwidth;
+    entry["gflop_per_second"] = arithmetic;
+    kernels.push_back(std::move(entry));
   }
   report.json["kernels"] = std::move(kernels);
+  addIdleKernels(report, compilation,
+                 [&](const Launch *launch) { return samples.contains(launch); });
   return medians;
 }
 
 /// A simulator's time says nothing of a GPU's, so it runs once, and what it counts is shown.
 void addSimulation(Report &report, const Program &program, std::span<const Tensor> inputs) {
   std::shared_ptr<const Compilation> compilation = program.compilationFor(inputs);
+  llvm::MapVector<const Launch *, std::pair<Totals, GlobalTraffic>> counts;
+  program.run(inputs, [&](const LaunchEvent &event, const std::function<void()> &run) {
+    const LaunchCost &cost = event.cost->emplace();
+    run();
+    auto &[totals, traffic] = counts[&event.launch];
+    totals.add(event, cost.seconds);
+    traffic.add(*compilation, event.launch, cost, event.sizes);
+  });
+
   llvm::json::Array kernels;
   int64_t total = 0;
   double seconds = 0;
   addLine(report.text, "\n{:>12} {:>12} {:>10} {:>6}  {:11}  kernel", "least bytes", "traffic",
           "sectors", "used", "kind");
-  program.run(inputs, [&](const LaunchEvent &event, const std::function<void()> &run) {
-    const LaunchCost &cost = event.cost->emplace();
-    run();
-    GlobalTraffic traffic(*compilation, event.launch, cost, event.sizes);
-    int64_t least = event.sizes[event.launch.bytesMoved];
-    std::string kind(kindOf(compilation->kernelOf(event.launch)));
-    addLine(report.text, "{:12} {:12} {:10} {:5.0f}%  {:11}  {}", least, traffic.bytes(),
-            traffic.sectors, 100 * traffic.sectorUse(), kind, event.launch.name);
-    kernels.push_back(llvm::json::Object{{"name", jsonText(event.launch.name)},
-                                         {"kind", kind},
-                                         {"seconds", cost.seconds},
-                                         {"bytes", least},
-                                         {"operations", event.sizes[event.launch.operations]},
-                                         {"traffic_bytes", traffic.bytes()},
-                                         {"sectors", traffic.sectors},
-                                         {"sector_use", traffic.sectorUse()},
-                                         {"requested_sectors", traffic.requestedSectors}});
+  for (const auto &[launch, count] : counts) {
+    const auto &[totals, traffic] = count;
+    std::string kind(kindOf(compilation->kernelOf(*launch)));
+    addLine(report.text, "{:12} {:12} {:10} {:5.0f}%  {:11}  {}", totals.bytes, traffic.bytes(),
+            traffic.sectors, 100 * traffic.sectorUse(), kind, totals.label(*launch));
+    llvm::json::Object entry = totals.toJson(*launch, kind);
+    entry["traffic_bytes"] = traffic.bytes();
+    entry["sectors"] = traffic.sectors;
+    entry["sector_use"] = traffic.sectorUse();
+    entry["requested_sectors"] = traffic.requestedSectors;
+    kernels.push_back(std::move(entry));
     total += traffic.bytes();
-    seconds += cost.seconds;
-  });
+    seconds += totals.seconds;
+  }
+  addIdleKernels(report, *compilation,
+                 [&](const Launch *launch) { return counts.contains(launch); });
   addLine(report.text, "\nsimulated global traffic: {} bytes; a simulation gives no GPU time",
           total);
   report.json["kernels"] = std::move(kernels);

@@ -57,6 +57,18 @@ std::string dotOf(const Object &explained) {
     addLine(dot, "  n{} [label={}, shape={}];", count, dotString(label), shape);
     return count++;
   };
+  // Graphviz joins the clusters that have one name.
+  auto addWithin = [&](const Value &entry, const std::string &label, std::string_view shape) {
+    const llvm::json::Array &path = listAt(entry, "within");
+    for (const Value &region : path)
+      addLine(dot, "  subgraph {} {{ label={};",
+              dotString("cluster " + region.getAsString()->str()),
+              dotString(*region.getAsString()));
+    size_t id = ids[textAt(entry, "name")] = addNode(label, shape);
+    if (!path.empty())
+      addLine(dot, "  {}", std::string(path.size(), '}'));
+    return id;
+  };
   auto addEdge = [&](const Value &operand, size_t to, const std::string &reason) {
     if (auto from = ids.find(textAt(operand, "from")); from != ids.end())
       addLine(dot, "  n{} -> n{} [label={}, tooltip={}];", from->second, to,
@@ -64,8 +76,10 @@ std::string dotOf(const Object &explained) {
   };
   for (const Value &input : *explained.getArray("inputs"))
     ids["input " + textAt(input, "name")] = addNode(textAt(input, "name"), "ellipse");
+  for (const Value &control : *explained.getArray("control"))
+    addWithin(control, textAt(control, "name") + "\n" + textAt(control, "summary"), "hexagon");
   for (const Value &kernel : *explained.getArray("kernels")) {
-    size_t id = ids[textAt(kernel, "name")] = addNode(labelOf(kernel), "box");
+    size_t id = addWithin(kernel, labelOf(kernel), "box");
     for (const Value &operand : listAt(kernel, "operands")) {
       std::string reason;
       for (const Value &boundary : listAt(kernel, "boundaries"))
@@ -74,6 +88,9 @@ std::string dotOf(const Object &explained) {
       addEdge(operand, id, reason);
     }
   }
+  for (const Value &control : *explained.getArray("control"))
+    for (const Value &operand : listAt(control, "operands"))
+      addEdge(operand, ids.at(textAt(control, "name")), "");
   for (const Value &output : *explained.getArray("outputs"))
     addEdge(output, addNode(textAt(output, "name"), "ellipse"), "");
   return dot + "}\n";

@@ -1,4 +1,5 @@
 #include "compiler/interpreter/Numbers.h"
+#include "compiler/report/ControlOutline.h"
 #include "compiler/report/Reports.h"
 #include "compiler/report/Wording.h"
 #include "runtime/execution/PeakMemory.h"
@@ -47,6 +48,28 @@ void addAssumed(Report &report, const Compilation &compilation, std::span<const 
   report.json["assumed"] = std::move(assumed);
 }
 
+/// Nothing runs, so the figures rest on guesses for the sizes that a run would find.
+void addControl(Report &report, const Compilation &compilation, std::span<const int64_t> sizes) {
+  ControlOutline outline(compilation.fused());
+  if (outline.empty())
+    return;
+  auto values = compilation.symbolValues(sizes);
+  llvm::json::Object guessed;
+  std::vector<std::string> phrases;
+  for (mlir::Operation *op : outline.ops()) {
+    addLine(report.text, "{}: {}", outline.nameOf(op), summarizeControl(op));
+    for (llvm::StringRef name : symbolsBoundBy(op))
+      if (auto found = values.find(std::string_view(name)); found != values.end()) {
+        guessed[jsonText(name.str()).getAsString()->str()] = found->second;
+        phrases.push_back(fmt::format("{} = {}", name.str(), found->second));
+      }
+  }
+  if (!phrases.empty())
+    addLine(report.text, "guessed, since only a run can tell: {}", fmt::join(phrases, ", "));
+  addLine(report.text, "each kernel counts once, however often its loop or branch runs");
+  report.json["guessed"] = std::move(guessed);
+}
+
 void addFigure(Report &report, std::string_view name, int64_t bytes, std::string_view meaning) {
   addLine(report.text, "{:9} {:>9}  {}", name, describeBytes(bytes), meaning);
   report.json[fmt::format("{}_bytes", name)] = bytes;
@@ -57,6 +80,7 @@ void addKernels(Report &report, const Compilation &compilation, std::span<const 
   int64_t traffic = 0;
   int64_t operations = 0;
   llvm::json::Array kernels;
+  ControlOutline outline(compilation.fused());
   addLine(report.text, "\n{:>9} {:>16}  {:11}  kernel", "traffic", "operations", "kind");
   forEach<Copy>(plan, mainBlock, [&](const Copy &copy) {
     for (BufferId id : buffersOf(copy))
@@ -64,10 +88,13 @@ void addKernels(Report &report, const Compilation &compilation, std::span<const 
   });
   forEachLaunch(plan, mainBlock, [&](const Launch &launch) {
     std::string kind(kindOf(compilation.kernelOf(launch)));
-    addLine(report.text, "{:>9} {:16}  {:11}  {}", describeBytes(sizes[launch.bytesMoved]),
-            sizes[launch.operations], kind, launch.name);
+    std::vector<std::string> path = outline.pathTo(compilation.kernelOf(launch));
+    addLine(report.text, "{:>9} {:16}  {:11}  {}{}{}", describeBytes(sizes[launch.bytesMoved]),
+            sizes[launch.operations], kind, launch.name, path.empty() ? "" : ", in ",
+            fmt::join(path, " > "));
     kernels.push_back(llvm::json::Object{{"name", jsonText(launch.name)},
                                          {"kind", kind},
+                                         {"within", jsonTexts(path)},
                                          {"bytes", sizes[launch.bytesMoved]},
                                          {"operations", sizes[launch.operations]}});
     add(traffic, sizes[launch.bytesMoved]);
@@ -117,6 +144,7 @@ Report dryRunReport(const Program &program, std::span<const Tensor> inputs) {
   Report report = summarize(program.name(), *compilation);
   addSymbols(report, *compilation, sizes);
   addAssumed(report, *compilation, inputs);
+  addControl(report, *compilation, sizes);
   addKernels(report, *compilation, sizes);
   addMemory(report, *compilation, inputs, sizes);
   return report;

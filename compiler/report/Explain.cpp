@@ -1,10 +1,12 @@
 #include "compiler/report/Boundaries.h"
+#include "compiler/report/ControlOutline.h"
 #include "compiler/report/Reports.h"
 #include "compiler/report/Wording.h"
 #include "dialects/fuse/Schedules.h"
 #include "passes/common/ChainUtils.h"
 #include "passes/common/Refusal.h"
 #include "passes/graph/JoinColumns.h"
+#include "runtime/plan/LateSizes.h"
 #include "runtime/plan/Steps.h"
 
 #include "llvm/ADT/STLExtras.h"
@@ -62,11 +64,12 @@ public:
   Explainer(const std::string &model, const Compilation &compilation,
             std::optional<std::span<const Tensor>> inputs)
       : compilation(compilation), plan(compilation.executable().plan()),
-        report(summarize(model, compilation)) {
+        report(summarize(model, compilation)), outline(compilation.fused()), late(plan),
+        controlsToCome(llvm::reverse(outline.ops())) {
     if (inputs) {
       sizes = compilation.executable().sizesFor(*inputs);
       addSymbols(report, compilation, *sizes);
-      symbols = compilation.symbolValues(*sizes);
+      symbols = inputSymbols(compilation, *sizes);
     }
     forEachLaunch(plan,
                   [&](const Launch &launch) { names[compilation.kernelOf(launch)] = launch.name; });
@@ -81,6 +84,8 @@ public:
     report.json["outputs"] = addPorts("output", plan.outputs, graph.getTerminator()->getOperands());
     report.json["guards"] = addGuards();
     report.json["kernels"] = addLaunches("kernel", mainBlock);
+    addControlsBefore(nullptr, countSteps<Launch>(plan, mainBlock));
+    report.json["control"] = std::move(controls);
     report.json["init"] = addLaunches("once, at load time, kernel", initBlock);
     size_t copies = countSteps<Copy>(plan, mainBlock);
     if (copies > 0)
@@ -89,8 +94,8 @@ public:
     Expr saved;
     for (const Launch *launch : launchesOf(plan, mainBlock))
       saved = saved + bytesSavedBy(compilation.kernelOf(*launch));
-    addLine(report.text, "\nfusion saves {} of traffic in each call",
-            addSaving(saved, report.json));
+    addLine(report.text, "\nfusion saves {} of traffic in each call{}",
+            addSaving(saved, report.json), outline.empty() ? "" : ", if each kernel runs once");
     return std::move(report);
   }
 
@@ -127,9 +132,12 @@ private:
     Array list;
     for (const Launch *launch : launchesOf(plan, block)) {
       KernelOp kernel = compilation.kernelOf(*launch);
+      if (block == mainBlock)
+        addControlsBefore(kernel, list.size());
       addLine(report.text, "\n{} {}: {}, {}", label, launch->name, kindOf(kernel),
               counted(countComputations(kernel.getRegion().front()), "op"));
       Object entry{{"name", jsonText(launch->name)}, {"kind", std::string(kindOf(kernel))}};
+      addPath(kernel, entry);
       addContents(kernel, *launch, entry);
       addOperands(kernel, entry);
       addResults(kernel, entry);
@@ -138,7 +146,9 @@ private:
         entry["runs"] = jsonText(place);
       }
       addVariants(kernel, *launch, entry);
-      if (sizes) {
+      if (sizes && (late.isLate(launch->bytesMoved) || late.isLate(launch->operations))) {
+        addLine(report.text, "  cost     depends on sizes that only a run can tell");
+      } else if (sizes) {
         int64_t bytes = (*sizes)[launch->bytesMoved];
         int64_t operations = (*sizes)[launch->operations];
         addLine(report.text, "  cost     {} bytes, {} operations", bytes, operations);
@@ -155,6 +165,57 @@ private:
       list.push_back(std::move(entry));
     }
     return list;
+  }
+
+  void addPath(mlir::Operation *op, Object &entry) {
+    std::vector<std::string> path = outline.pathTo(op);
+    if (!path.empty())
+      addLine(report.text, "  within   {}", fmt::join(path, " > "));
+    entry["within"] = jsonTexts(path);
+  }
+
+  /// Without a kernel, all that are left. `position` counts the kernels so far.
+  void addControlsBefore(mlir::Operation *kernel, size_t position) {
+    while (!controlsToCome.empty() && (!kernel || outline.isBefore(controlsToCome.back(), kernel)))
+      addControl(controlsToCome.pop_back_val(), position);
+  }
+
+  void addControl(mlir::Operation *op, size_t position) {
+    std::string name = outline.nameOf(op);
+    addLine(report.text, "\n{}: {}", name, summarizeControl(op));
+    Object entry{{"name", name},
+                 {"kind", std::string(kindOfControl(op))},
+                 {"summary", jsonText(summarizeControl(op))},
+                 {"node", jsonText(describe(op->getLoc()))},
+                 {"position", position}};
+    addPath(op, entry);
+    addLine(report.text, "  from     {}", describe(op->getLoc()));
+    Array operands;
+    auto addAll = [&](std::string_view label, mlir::ValueRange values) {
+      for (mlir::Value value : values) {
+        addLine(report.text, "  {:8} {}: {}", label, originOf(value), typeOf(value));
+        operands.push_back(Object{{"name", jsonText(originOf(value))},
+                                  {"type", jsonText(typeOf(value))},
+                                  {"from", jsonText(sourceOf(value))}});
+      }
+    };
+    addAll("reads", op->getOperands());
+    for (mlir::Region &region : op->getRegions()) {
+      std::string_view side = region.getRegionNumber() == 0 ? "then" : "else";
+      addAll(mlir::isa<LoopOp>(op) ? "yields" : side,
+             region.front().getTerminator()->getOperands());
+    }
+    entry["operands"] = std::move(operands);
+    for (mlir::Value result : op->getResults())
+      addLine(report.text, "  gives    {}: {}", originOf(result), typeOf(result));
+    controls.push_back(std::move(entry));
+  }
+
+  /// The branch or loop that gives a value, as a result or to its own steps. Else null.
+  static mlir::Operation *controlGiving(mlir::Value value) {
+    mlir::Operation *op = value.getDefiningOp();
+    op = op ? op : value.getParentBlock()->getParentOp();
+    return mlir::isa<IfOp, LoopOp>(op) ? op : nullptr;
   }
 
   void addContents(KernelOp kernel, const Launch &launch, Object &entry) {
@@ -187,7 +248,15 @@ private:
     value = lookThroughChains(value);
     while (auto view = value.getDefiningOp<ViewOp>())
       value = view.getSource();
-    if (auto argument = mlir::dyn_cast<mlir::BlockArgument>(value))
+    auto argument = mlir::dyn_cast<mlir::BlockArgument>(value);
+    if (mlir::Operation *control = controlGiving(value))
+      return argument
+                 ? fmt::format("state {} of {}", argument.getArgNumber(), outline.nameOf(control))
+                 : fmt::format("{}#{}", outline.nameOf(control),
+                               mlir::cast<mlir::OpResult>(value).getResultNumber());
+    if (value.getDefiningOp<SeedOp>())
+      return "seed";
+    if (argument)
       return "input " + plan.inputs[argument.getArgNumber()].name;
     if (auto producer = value.getDefiningOp<KernelOp>())
       return nameOfResult(producer, mlir::cast<mlir::OpResult>(value).getResultNumber());
@@ -198,6 +267,8 @@ private:
 
   /// The launch that makes a value, or else its origin.
   std::string sourceOf(mlir::Value value) const {
+    if (mlir::Operation *control = controlGiving(lookThroughChains(value)))
+      return outline.nameOf(control);
     auto name = names.find(lookThroughChains(value).getDefiningOp());
     return name == names.end() ? originOf(value) : name->second;
   }
@@ -250,10 +321,13 @@ private:
 
   void addVariants(KernelOp kernel, const Launch &launch, Object &entry) {
     Array variants;
+    bool isDecided = sizes && llvm::none_of(launch.variants, [&](const Variant &variant) {
+                       return late.isLate(variant.guard);
+                     });
     if (mlir::ArrayAttr schedules = kernel.getVariantsAttr())
       for (auto [index, schedule] : llvm::enumerate(schedules.getAsRange<ScheduleAttr>())) {
         std::string text = describeSchedule(schedule);
-        bool chosen = sizes && chooseVariant(launch, *sizes) == index;
+        bool chosen = isDecided && chooseVariant(launch, *sizes) == index;
         addLine(report.text, "  schedule {}{}", text, chosen ? " (chosen)" : "");
         variants.push_back(jsonText(text));
         if (chosen)
@@ -265,6 +339,11 @@ private:
   const Compilation &compilation;
   const Plan &plan;
   Report report;
+  ControlOutline outline;
+  LateSizes late;
+  /// The next one is last.
+  llvm::SmallVector<mlir::Operation *> controlsToCome;
+  Array controls;
   std::optional<std::vector<int64_t>> sizes;
   std::map<std::string, int64_t, std::less<>> symbols;
   llvm::DenseMap<mlir::Operation *, std::string> names;

@@ -34,7 +34,12 @@ void addPrecisionAdvice(Report &report, const Compilation &compilation,
     advice = "--precision=bf16 speeds up no arithmetic here: this target has no bf16 instructions";
   } else {
     // A model that is quantised, or in bf16 already, has nothing to round.
-    if (llvm::none_of(compilation.unfused().getOps<ContractOp>(), wouldRoundOperands))
+    bool wouldRound = false;
+    compilation.unfused().walk([&](ContractOp matmul) {
+      wouldRound =
+          wouldRound || (!mlir::isa<KernelOp>(matmul->getParentOp()) && wouldRoundOperands(matmul));
+    });
+    if (!wouldRound)
       return;
     double share = shareOfF32Matmuls(times);
     pays = hasInstructions && share >= kLeastShare;

@@ -1,6 +1,7 @@
 #include "compiler/report/SampleInputs.h"
 
 #include "compiler/report/Wording.h"
+#include "dialects/fuse/ControlOps.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/Fork.h"
 
@@ -30,24 +31,42 @@ struct IntegerRange {
 /// Finds the integers that an input can hold without causing a fault, as far as the graph shows.
 class IntegerUses {
 public:
-  explicit IntegerUses(mlir::func::FuncOp graph) {
-    for (mlir::Operation &op : llvm::reverse(graph.front())) {
-      noteUses(op);
-      for (Values *values : {&divisors, &indices, &indicesIntoOneRow})
-        if (llvm::any_of(op.getResults(), [&](mlir::Value v) { return values->contains(v); }))
-          addSources(op, *values);
-    }
-  }
+  explicit IntegerUses(mlir::func::FuncOp graph) { follow(graph.front()); }
 
   /// 0 and 1 are valid as indices and useful as masks.
   IntegerRange rangeOf(mlir::Value input) const {
     if (divisors.contains(input))
       return {1, indices.contains(input) || elementTypeOf(input).isInteger(1) ? 1 : 9};
+    // A loop shows little in one step.
+    if (counts.contains(input) && !indices.contains(input) && !elementTypeOf(input).isInteger(1))
+      return {2, 4};
     return {0, indicesIntoOneRow.contains(input) ? 0 : 1};
   }
 
 private:
   using Values = llvm::DenseSet<mlir::Value>;
+
+  void follow(mlir::Block &block) {
+    using namespace mlir::arith;
+    for (mlir::Operation &op : llvm::reverse(block)) {
+      noteUses(op);
+      if (mlir::isa<IfOp, LoopOp>(op))
+        for (mlir::Region &region : op.getRegions())
+          follow(region.front());
+      auto isAmong = [&](const Values &values) {
+        auto has = [&](mlir::Value value) { return values.contains(value); };
+        auto loop = mlir::dyn_cast<LoopOp>(op);
+        return llvm::any_of(op.getResults(), has) ||
+               (loop && llvm::any_of(loop.getBody()->getArguments(), has));
+      };
+      for (Values *values : {&divisors, &indices, &indicesIntoOneRow})
+        if (isAmong(*values))
+          addSources(op, *values);
+      if (mlir::isa<ReadSizesOp>(op) ||
+          (mlir::isa<ViewOp, ConcatOp, ExtSIOp, ExtUIOp, MinSIOp, MaxSIOp>(op) && isAmong(counts)))
+        counts.insert_range(op.getOperands());
+    }
+  }
 
   void noteUses(mlir::Operation &op) {
     using namespace mlir::arith;
@@ -73,6 +92,8 @@ private:
   }
 
   Values divisors;
+  /// They become sizes as they are.
+  Values counts;
   Values indices;
   Values indicesIntoOneRow;
 };

@@ -8,10 +8,14 @@ namespace fusec {
 std::string traceOf(const Program &program, std::span<const Tensor> inputs) {
   using Clock = std::chrono::steady_clock;
   constexpr int kCalls = 5;
+  // Of each call. A long loop would make a file that no viewer opens.
+  constexpr int64_t kMostLaunches = 20'000;
   struct Span {
     const Launch *launch;
     double start;
     double length;
+    int64_t bytes = 0;
+    int64_t operations = 0;
   };
   std::shared_ptr<const Compilation> compilation = program.compilationFor(inputs);
   bool isOnDevice = compilation->options().target != DeviceKind::Cpu;
@@ -19,6 +23,7 @@ std::string traceOf(const Program &program, std::span<const Tensor> inputs) {
   // A device's own clock times its launches, and they are laid end to end: the host's would mostly
   // show the copies that an observer gets.
   std::vector<Span> spans;
+  int64_t launchesInCall = 0;
   double deviceTime = 0;
   auto now = [&, origin = Clock::now()] {
     return isOnDevice ? deviceTime
@@ -30,20 +35,22 @@ std::string traceOf(const Program &program, std::span<const Tensor> inputs) {
       event.cost->emplace();
     run();
     deviceTime += event.cost ? (*event.cost)->seconds * 1e6 : 0;
-    spans.push_back({&event.launch, start, now() - start});
+    if (++launchesInCall <= kMostLaunches)
+      spans.push_back({&event.launch, start, now() - start, event.sizes[event.launch.bytesMoved],
+                       event.sizes[event.launch.operations]});
   };
   // The first call loads code and prepares weights.
   program.run(inputs, observer);
   spans.clear();
   for (int call = 0; call < kCalls; ++call) {
+    launchesInCall = 0;
     double start = now();
     program.run(inputs, observer);
     spans.push_back({nullptr, start, now() - start});
   }
 
-  std::vector<int64_t> sizes = compilation->executable().sizesFor(inputs);
   llvm::json::Array events;
-  for (const auto &[launch, start, length] : spans) {
+  for (const auto &[launch, start, length, bytes, operations] : spans) {
     llvm::json::Object event{
         {"name", jsonText(launch ? launch->name : program.name())},
         {"cat", launch ? std::string(kindOf(compilation->kernelOf(*launch))) : "call"},
@@ -55,8 +62,8 @@ std::string traceOf(const Program &program, std::span<const Tensor> inputs) {
     if (launch)
       event["args"] = llvm::json::Object{{"nodes", jsonTexts(launch->nodes)},
                                          {"ops", jsonTexts(launch->ops)},
-                                         {"bytes", sizes[launch->bytesMoved]},
-                                         {"operations", sizes[launch->operations]}};
+                                         {"bytes", bytes},
+                                         {"operations", operations}};
     events.push_back(std::move(event));
   }
   return printJson(llvm::json::Object{{"traceEvents", std::move(events)}});

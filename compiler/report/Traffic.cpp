@@ -20,8 +20,8 @@ bool isBroadcast(const StagedKernel &kernel, unsigned buffer) {
 
 } // namespace
 
-GlobalTraffic::GlobalTraffic(const Compilation &compilation, const Launch &launch,
-                             const LaunchCost &cost, std::span<const int64_t> sizes) {
+void GlobalTraffic::add(const Compilation &compilation, const Launch &launch,
+                        const LaunchCost &cost, std::span<const int64_t> sizes) {
   StagedKernel kernel = compilation.backend().stagesOf(compilation.kernelOf(launch));
   const Plan &plan = compilation.executable().plan();
   for (auto [index, traffic] : llvm::enumerate(cost.traffic)) {

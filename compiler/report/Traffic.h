@@ -4,12 +4,12 @@
 
 namespace fusec {
 
-/// What a simulated launch moves to and from global memory. Every request of every warp counts, but
+/// What simulated launches move to and from global memory. Every request of every warp counts, but
 /// for those to an operand that is broadcast: a cache serves them, so each of its sectors counts
 /// once.
 struct GlobalTraffic {
-  GlobalTraffic(const Compilation &compilation, const Launch &launch, const LaunchCost &cost,
-                std::span<const int64_t> sizes);
+  void add(const Compilation &compilation, const Launch &launch, const LaunchCost &cost,
+           std::span<const int64_t> sizes);
 
   int64_t bytes() const;
   /// The share of those bytes that threads asked for.

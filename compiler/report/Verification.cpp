@@ -91,6 +91,9 @@ Report verifyReport(const std::string &model, const Options &options, const Veri
                 .passed = result.passed};
   addPrecision(report, options);
   report.json["kernels"] = addChecks(report.text, "kernel", result.kernels);
+  for (const std::string &name : result.idleKernels)
+    addLine(report.text, "note  kernel {} did not run on these inputs, and was not checked", name);
+  report.json["not_run"] = jsonTexts(result.idleKernels);
   report.json["outputs"] = addChecks(report.text, "output", result.outputs);
   if (result.expectation)
     report.json["non_finite"] = addNonFinite(report.text, result.expectation->nonFinite());

@@ -1,5 +1,6 @@
 #include "compiler/report/Wording.h"
 
+#include "passes/common/Symbols.h"
 #include "passes/schedule/common/Variants.h"
 #include "passes/schedule/stencil/Stencil.h"
 #include "runtime/plan/Steps.h"
@@ -48,7 +49,25 @@ std::string_view kindOf(KernelOp kernel) {
   return computes ? "elementwise" : "copy";
 }
 
-size_t countComputations(mlir::Block &block) { return llvm::count_if(block, isComputation); }
+size_t countComputations(mlir::Block &block) {
+  size_t count = 0;
+  for (mlir::Operation &op : block) {
+    if (!mlir::isa<IfOp, LoopOp>(op))
+      count += isComputation(op) ? 1 : 0;
+    else
+      for (mlir::Region &region : op.getRegions())
+        count += countComputations(region.front());
+  }
+  return count;
+}
+
+std::map<std::string, int64_t, std::less<>> inputSymbols(const Compilation &compilation,
+                                                         std::span<const int64_t> sizes) {
+  auto values = compilation.symbolValues(sizes);
+  llvm::StringSet<> late = symbolsBoundWithin(compilation.fused());
+  std::erase_if(values, [&](const auto &entry) { return late.contains(entry.first); });
+  return values;
+}
 
 Report summarize(const std::string &model, const Compilation &compilation) {
   size_t ops = countComputations(compilation.unfused().front());
@@ -76,7 +95,7 @@ void addPrecision(Report &report, const Options &options) {
 void addSymbols(Report &report, const Compilation &compilation, std::span<const int64_t> sizes) {
   llvm::json::Object symbols;
   std::vector<std::string> phrases;
-  for (const auto &[name, value] : compilation.symbolValues(sizes)) {
+  for (const auto &[name, value] : inputSymbols(compilation, sizes)) {
     symbols[llvm::json::isUTF8(name) ? name : llvm::json::fixUTF8(name)] = value;
     phrases.push_back(fmt::format("{} = {}", name, value));
   }

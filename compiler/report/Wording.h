@@ -28,7 +28,12 @@ std::string describeBytes(int64_t bytes);
 /// "matmul", "reduction", "gather", "elementwise" or "copy", after the kernel's costliest op.
 std::string_view kindOf(KernelOp kernel);
 
+/// With those in its branches and loops, each once.
 size_t countComputations(mlir::Block &block);
+
+/// The values of the symbols that the inputs' sizes decide, given the value of every SizeId.
+std::map<std::string, int64_t, std::less<>> inputSymbols(const Compilation &compilation,
+                                                         std::span<const int64_t> sizes);
 
 /// Opens a report with the model, the CPU, and the ops before and the kernels after fusion.
 Report summarize(const std::string &model, const Compilation &compilation);
@@ -36,7 +41,7 @@ Report summarize(const std::string &model, const Compilation &compilation);
 /// Says so if the model is not computed as it is written.
 void addPrecision(Report &report, const Options &options);
 
-/// Adds the value that each symbol has, given the value of every SizeId.
+/// Adds the `inputSymbols`.
 void addSymbols(Report &report, const Compilation &compilation, std::span<const int64_t> sizes);
 
 } // namespace fusec

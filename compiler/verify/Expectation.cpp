@@ -4,6 +4,8 @@
 #include "compiler/interpreter/Interpreter.h"
 #include "compiler/verify/Compare.h"
 #include "compiler/verify/NonFinite.h"
+#include "passes/common/Symbols.h"
+#include "runtime/support/Error.h"
 
 #include "llvm/ADT/STLExtras.h"
 
@@ -11,7 +13,28 @@ namespace fusec {
 
 using namespace reference;
 
-Expectation::Expectation(const Compilation &compilation, std::span<const Tensor> inputs) {
+/// Two runs in which ops commit opposite errors. None if a run fails, or takes far more steps than
+/// the one without errors: a loop that waits for an error to vanish would never end.
+static std::vector<std::vector<Bounded>> runWithErrors(mlir::Block &graph,
+                                                       std::span<const Tensor> inputs,
+                                                       Environment environment, int strength,
+                                                       const Course &course) try {
+  constexpr int64_t kSpareSteps = 100;
+  environment.mostSteps = (2 * course.steps) + kSpareSteps;
+  std::vector<std::vector<Bounded>> runs;
+  for (int direction : {strength, -strength}) {
+    environment.errorDirection = direction;
+    runs.push_back(interpret(graph, inputs, environment));
+  }
+  return runs;
+} catch (const Error &) {
+  if (!course.hadDoubts)
+    throw;
+  return {};
+}
+
+Expectation::Expectation(const Compilation &compilation, std::span<const Tensor> inputs,
+                         std::optional<int64_t> seed) {
   const Executable &executable = compilation.executable();
   mlir::Block &graph = compilation.unfused().front();
   Symbols symbols = compilation.symbolValues(executable.sizesFor(runningForwards(inputs)));
@@ -19,31 +42,44 @@ Expectation::Expectation(const Compilation &compilation, std::span<const Tensor>
   for (auto [argument, port, input] :
        llvm::zip_equal(graph.getArguments(), executable.plan().inputs, inputs))
     finder.noteInput(argument, port.name, input);
-  std::vector<Bounded> expected =
-      interpret(graph, inputs,
-                {symbols, &compilation.parameters(), 0,
-                 std::bind_front(&NonFiniteFinder::noteResult, &finder)});
+  Environment plain{.symbols = symbols, .parameters = &compilation.parameters(), .seed = seed};
+  Course course;
+  Environment watched = plain;
+  watched.observer = std::bind_front(&NonFiniteFinder::noteResult, &finder);
+  watched.course = &course;
+  std::vector<Bounded> values = interpret(graph, inputs, watched);
   sources = std::move(finder.found);
 
-  // Bounds assume the worst at each op, so a few layers into a model they say nothing.
-  bool vague = llvm::any_of(expected, hasVagueBounds);
-  auto sample = [&](int errorDirection) {
-    return vague ? interpret(graph, inputs, {symbols, &compilation.parameters(), errorDirection})
-                 : expected;
-  };
-  std::vector<Bounded> up = sample(1);
-  std::vector<Bounded> down = sample(-1);
+  // Bounds assume the worst at each op, so a few layers into a model they say nothing. A decision
+  // has no deviation to multiply, so where one is in doubt the errors themselves are made larger.
+  int strength = course.hadDoubts ? kSafetyFactor : 1;
+  std::vector<std::vector<Bounded>> runs;
+  if (course.hadDoubts || llvm::any_of(values, hasVagueBounds))
+    runs = runWithErrors(graph, inputs, plain, strength, course);
   for (auto [number, port] : llvm::enumerate(executable.plan().outputs)) {
-    std::array samples{up[number], down[number]};
-    values.push_back(
-        estimateBounds(expected[number], samples, blanks.emplace_back(Check{port.name})));
+    Output &output = expected.emplace_back(Output{values[number], Check{port.name}});
+    std::vector<Bounded> samples;
+    for (const std::vector<Bounded> &run : runs)
+      if (run[number].sizes() == output.value.sizes())
+        samples.push_back(run[number]);
+    if (!runs.empty() && samples.size() == runs.size())
+      output.value = estimateBounds(output.value, samples, output.blank,
+                                    static_cast<double>(kSafetyFactor) / strength);
+    else
+      output.hasSureSizes =
+          !usesAny(graph.getTerminator()->getOperand(number).getType(), course.doubtful);
   }
 }
 
 std::vector<Check> Expectation::judge(std::span<const Tensor> outputs) const {
-  std::vector<Check> checks = blanks;
-  for (auto [output, expected, check] : llvm::zip_equal(outputs, values, checks))
-    compare(output, expected, 0, check);
+  std::vector<Check> checks;
+  for (auto [actual, output] : llvm::zip_equal(outputs, expected)) {
+    Check &check = checks.emplace_back(output.blank);
+    if (output.hasSureSizes)
+      compare(actual, output.value, 0, check);
+    else
+      check.elements = check.unjudged = actual.elementCount();
+  }
   return checks;
 }
 

@@ -8,16 +8,23 @@ namespace fusec {
 /// What the unfused graph gives for some inputs. It judges any compilation of that model.
 class Expectation {
 public:
-  /// It may share memory with the inputs. Throws Error.
-  Expectation(const Compilation &compilation, std::span<const Tensor> inputs);
+  /// It may share memory with the inputs. Without a seed, it does not judge what depends on random
+  /// numbers. Throws Error.
+  Expectation(const Compilation &compilation, std::span<const Tensor> inputs,
+              std::optional<int64_t> seed = std::nullopt);
 
   std::vector<Check> judge(std::span<const Tensor> outputs) const;
   const std::vector<NonFinite> &nonFinite() const { return sources; }
 
 private:
-  std::vector<reference::Bounded> values;
-  /// For each output, with its name and the count of estimated bounds.
-  std::vector<Check> blanks;
+  struct Output {
+    reference::Bounded value;
+    /// With its name and the count of estimated bounds.
+    Check blank;
+    /// Not if a rounding error could change its sizes.
+    bool hasSureSizes = true;
+  };
+  std::vector<Output> expected;
   std::vector<NonFinite> sources;
 };
 

@@ -1,5 +1,7 @@
 #include "compiler/verify/NonFinite.h"
 
+#include "dialects/fuse/ControlOps.h"
+
 #include "llvm/ADT/STLExtras.h"
 
 #include <fmt/format.h>
@@ -41,9 +43,14 @@ void NonFiniteFinder::noteResult(OpResult result, ArrayRef<Bounded> operands,
                                  const Bounded &value) {
   Operation *op = result.getOwner();
   bool byElement = isElementwise(op);
+  // No result tells what a carried value holds.
+  if (isa<LoopOp>(op->getParentOp()))
+    for (auto [name, operand] : llvm::zip_equal(op->getOperands(), operands))
+      if (isa<BlockArgument>(name))
+        scan(name, operand.values(), [](int64_t, bool) { return true; }, nullptr);
   // A NaN from an infinity is new. An infinity from either is not.
   auto isInherited = [&](int64_t position, bool isNan) {
-    if (isa<arith::ConstantOp, ViewOp, KernelOp, ChainOp>(op))
+    if (isa<arith::ConstantOp, ViewOp, KernelOp, ChainOp, IfOp, LoopOp>(op))
       return true;
     for (auto [name, operand] : llvm::zip_equal(op->getOperands(), operands)) {
       Holds given = holds.lookup(name);

@@ -3,6 +3,8 @@
 #include "compiler/interpreter/Interpreter.h"
 #include "compiler/verify/Compare.h"
 #include "compiler/verify/Expectation.h"
+#include "passes/common/Regions.h"
+#include "runtime/execution/Seeds.h"
 #include "runtime/plan/Steps.h"
 
 #include "llvm/ADT/STLExtras.h"
@@ -18,8 +20,8 @@ static Tensor copyKeepingLayout(const Tensor &tensor) {
   return copy;
 }
 
-Check checkLaunch(const Compilation &compilation, const LaunchEvent &event,
-                  const std::function<void()> &run) {
+static void addLaunch(const Compilation &compilation, const LaunchEvent &event,
+                      const std::function<void()> &run, Check &check) {
   KernelOp kernel = compilation.kernelOf(event.launch);
   Environment environment{compilation.symbolValues(event.sizes), &compilation.parameters()};
   auto buffer = [&](size_t number, mlir::Type type) {
@@ -33,11 +35,41 @@ Check checkLaunch(const Compilation &compilation, const LaunchEvent &event,
     operands.push_back(copyOf(buffer(operands.size(), type)));
   run();
 
-  Check check{event.launch.name};
   std::vector<Bounded> expected = interpret(kernel.getRegion().front(), operands, environment);
   for (auto [number, type] : llvm::enumerate(kernel.getResultTypes()))
     compare(buffer(operands.size() + number, type), expected[number], number, check);
+}
+
+Check checkLaunch(const Compilation &compilation, const LaunchEvent &event,
+                  const std::function<void()> &run) {
+  Check check{event.launch.name};
+  addLaunch(compilation, event, run, check);
   return check;
+}
+
+std::optional<std::vector<Tensor>> runChecked(const Program &program,
+                                              std::span<const Tensor> inputs,
+                                              const std::function<bool(const Launch &)> &isJudged,
+                                              std::vector<Check> &checks) {
+  struct Stop : std::exception {};
+  std::shared_ptr<const Compilation> compilation = program.compilationFor(inputs);
+  bool stopsEarly = hasControl(compilation->fused());
+  llvm::DenseMap<const Launch *, size_t> places;
+  FixedSeed seed(kVerifySeed);
+  try {
+    return program.run(inputs, [&](const LaunchEvent &event, const std::function<void()> &run) {
+      if (!isJudged(event.launch))
+        return run();
+      auto [place, isNew] = places.try_emplace(&event.launch, checks.size());
+      if (isNew)
+        checks.push_back({event.launch.name});
+      addLaunch(*compilation, event, run, checks[place->second]);
+      if (stopsEarly && !checks[place->second].passed)
+        throw Stop();
+    });
+  } catch (const Stop &) {
+    return std::nullopt;
+  }
 }
 
 std::vector<Check> checkOutputs(const Compilation &compilation, std::span<const Tensor> inputs,
@@ -65,15 +97,23 @@ VerifyReport verify(const Program &program, std::span<const Tensor> inputs) {
   const Plan &plan = compilation.executable().plan();
   std::vector<Tensor> before = copyUpdatedInputs(plan, inputs);
   VerifyReport report;
-  std::vector<Tensor> outputs =
-      program.run(inputs, [&](const LaunchEvent &event, const std::function<void()> &run) {
-        report.kernels.push_back(checkLaunch(compilation, event, run));
-      });
-  // An observer takes those apart, and what users get is what must be judged.
-  if (groupsLaunches(plan) || hasChains(plan))
-    outputs = program.run(copyUpdatedInputs(plan, before));
-  report.expectation = std::make_shared<Expectation>(compilation, before);
-  report.outputs = report.expectation->judge(outputs);
+  std::optional<std::vector<Tensor>> outputs =
+      runChecked(program, inputs, [](const Launch &) { return true; }, report.kernels);
+  report.expectation = std::make_shared<Expectation>(compilation, before, kVerifySeed);
+  if (outputs) {
+    llvm::StringSet<> ran;
+    for (const Check &check : report.kernels)
+      ran.insert(check.name);
+    if (hasControl(compilation.fused()))
+      for (const Launch *launch : launchesOf(plan, mainBlock))
+        if (!ran.contains(launch->name))
+          report.idleKernels.push_back(launch->name);
+    // An observer takes those apart, and what users get is what must be judged.
+    FixedSeed seed(kVerifySeed);
+    if (groupsLaunches(plan) || hasChains(plan) || hasControl(compilation.fused()))
+      outputs = program.run(copyUpdatedInputs(plan, before));
+    report.outputs = report.expectation->judge(*outputs);
+  }
   report.passed = llvm::all_of(llvm::concat<Check>(report.kernels, report.outputs),
                                [](const Check &check) { return check.passed; });
   return report;

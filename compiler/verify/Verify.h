@@ -57,13 +57,19 @@ class Expectation;
 
 struct VerifyReport {
   bool passed = true;
-  /// One for each launch, in order. Each is judged on the operands that it was given.
+  /// One for each kernel that ran, in order. Each launch is judged on the operands that it was
+  /// given.
   std::vector<Check> kernels;
-  /// One for each output, judged against the unfused graph.
+  /// The names of those that did not run.
+  std::vector<std::string> idleKernels;
+  /// One for each output, judged against the unfused graph. None if a wrong kernel ended the run.
   std::vector<Check> outputs;
   /// What the outputs were judged by.
   std::shared_ptr<const Expectation> expectation;
 };
+
+/// What `fuse.seed` is on both sides.
+constexpr int64_t kVerifySeed = 0x243F6A8885A308D3;
 
 /// Runs the program and the interpreter on `inputs`. Throws Error where `Program::run` would.
 VerifyReport verify(const Program &program, std::span<const Tensor> inputs);
@@ -72,6 +78,13 @@ VerifyReport verify(const Program &program, std::span<const Tensor> inputs);
 std::vector<Tensor> copyUpdatedInputs(const Plan &plan, std::span<const Tensor> inputs);
 /// Whether some launches run side by side when nobody watches them.
 bool groupsLaunches(const Plan &plan);
+
+/// Runs the program, and adds to `checks` each kernel that `isJudged` picks. A wrong kernel could
+/// keep a loop from ending, so in a program with control ops it ends the run, which gives nothing.
+std::optional<std::vector<Tensor>> runChecked(const Program &program,
+                                              std::span<const Tensor> inputs,
+                                              const std::function<bool(const Launch &)> &isJudged,
+                                              std::vector<Check> &checks);
 
 /// The two halves of `verify`. The first is for a LaunchObserver, and calls `run`.
 Check checkLaunch(const Compilation &compilation, const LaunchEvent &event,

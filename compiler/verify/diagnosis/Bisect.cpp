@@ -2,7 +2,9 @@
 
 #include "compiler/verify/Expectation.h"
 #include "passes/schedule/common/Variants.h"
+#include "runtime/execution/Seeds.h"
 #include "runtime/plan/Steps.h"
+#include "runtime/support/Error.h"
 
 #include <fmt/format.h>
 
@@ -98,18 +100,23 @@ private:
 
   bool fails(const Options &options, Scope scope) const {
     std::unique_ptr<Program> program = Source{source.name, source.model, options}.compile();
-    std::shared_ptr<const Compilation> compilation = program->compilationFor(inputs);
-    bool anyWrong = false;
-    auto checkKernel = [&](const LaunchEvent &event, const std::function<void()> &run) {
-      if (anyWrong || (scope == Scope::Suspects && !isSuspect(event.launch)))
-        run();
-      else
-        anyWrong = isWrong(checkLaunch(*compilation, event, run));
+    std::vector<Check> checks;
+    auto isJudged = [&](const Launch &launch) {
+      return (checks.empty() || checks.back().passed) &&
+             (scope == Scope::Everything || isSuspect(launch));
     };
-    if (wrongLaunch || scope == Scope::Everything)
-      program->run(copyUpdatedInputs(plan, inputs), checkKernel);
-    return anyWrong ||
-           llvm::any_of(expected.judge(program->run(copyUpdatedInputs(plan, inputs))), isWrong);
+    FixedSeed seed(kVerifySeed);
+    try {
+      if (wrongLaunch || scope == Scope::Everything)
+        runChecked(*program, copyUpdatedInputs(plan, inputs), isJudged, checks);
+      return llvm::any_of(checks, isWrong) ||
+             llvm::any_of(expected.judge(program->run(copyUpdatedInputs(plan, inputs))), isWrong);
+    } catch (const OutOfMemory &) {
+      throw;
+    } catch (const Error &) {
+      // The interpreter had no fault, so a wrong size or index has caused this one.
+      return true;
+    }
   }
 
   bool isSuspect(const Launch &launch) const {

@@ -1,10 +1,13 @@
 // Delta debugging over the ops. What a removed op computed becomes an argument with the value that
-// the interpreter gave it, so the ops that stay see the data on which they failed.
+// the interpreter gave it, so the ops that stay see the data on which they failed. Ops within a
+// loop see that of its last step.
 #include "compiler/verify/diagnosis/Reduce.h"
 
 #include "compiler/verify/Verify.h"
 #include "compiler/verify/diagnosis/SimilarData.h"
 #include "passes/common/GraphUtils.h"
+#include "passes/common/Regions.h"
+#include "passes/common/Symbols.h"
 #include "runtime/support/Error.h"
 #include "runtime/support/Fork.h"
 
@@ -37,14 +40,19 @@ public:
     builder.setInsertionPointToEnd(function->addEntryBlock());
     for (Operation *op : ops)
       copy(op);
+    llvm::StringSet<> bound = symbolsBoundWithin(*function);
     if (sizes == Sizes::Symbolic)
-      carrySymbols(symbols);
+      carrySymbols(symbols, bound);
     finish(ops);
-    if (sizes == Sizes::Fixed)
+    if (sizes == Sizes::Symbolic) {
+      declareSymbols();
+    } else {
+      SymbolValues fixed;
       for (const auto &[name, value] : symbols)
-        fixSymbol(*function, name, value);
-    else if (Attribute bounds = graph->getAttr(kSymbolsAttr))
-      function.get()->setAttr(kSymbolsAttr, bounds);
+        if (!bound.contains(name))
+          fixed[name] = value;
+      replaceSymbols(*function, fixed);
+    }
     llvm::raw_string_ostream stream(text);
     function->print(stream, OpPrintingFlags().assumeVerified().useLocalScope());
   }
@@ -54,7 +62,13 @@ public:
 
 private:
   void copy(Operation *op) {
-    for (Value operand : op->getOperands()) {
+    SmallVector<Value> operands;
+    op->walk([&](Operation *nested) {
+      for (Value operand : nested->getOperands())
+        if (!op->isAncestor(operand.getParentRegion()->getParentOp()))
+          operands.push_back(operand);
+    });
+    for (Value operand : operands) {
       if (copies.contains(operand))
         continue;
       if (splatValue(operand)) {
@@ -64,7 +78,21 @@ private:
       copies.map(operand, addArgument(operand.getType(), values.at(operand)));
       sources.push_back(operand);
     }
-    builder.clone(*op, copies);
+    // A message may name parts of the model.
+    builder.clone(*op, copies)->walk([](RequireOp require) {
+      require.setMessage("a size is wrong");
+    });
+  }
+
+  /// Without the bounds by other symbols, which the excerpt may lack.
+  void declareSymbols() {
+    auto declared = graph->getAttrOfType<SymbolsAttr>(kSymbolsAttr);
+    if (!declared)
+      return;
+    std::vector<SymbolBounds> symbols = declared.getSymbols();
+    for (SymbolBounds &symbol : symbols)
+      symbol.limit.reset();
+    function.get()->setAttr(kSymbolsAttr, SymbolsAttr::get(graph.getContext(), symbols));
   }
 
   Value addArgument(Type type, const Tensor &value) {
@@ -73,11 +101,11 @@ private:
   }
 
   /// A symbol must be the size of an argument, which may be empty.
-  void carrySymbols(const reference::Symbols &symbols) {
+  void carrySymbols(const reference::Symbols &symbols, const llvm::StringSet<> &bound) {
     std::set<std::string> missing;
     auto note = [&](const Expr &expr) {
       expr.walk([&](const Atom &atom) {
-        if (atom.kind == Atom::Kind::Symbol)
+        if (atom.kind == Atom::Kind::Symbol && !bound.contains(atom.name))
           missing.insert(atom.name);
       });
     };
@@ -98,8 +126,9 @@ private:
     SmallVector<Value> results;
     for (Operation *op : ops)
       for (Value result : op->getResults())
-        if (llvm::any_of(result.getUsers(),
-                         [&](Operation *user) { return !inside.contains(user); }))
+        if (llvm::any_of(result.getUsers(), [&](Operation *user) {
+              return !inside.contains(op->getBlock()->findAncestorOpInBlock(*user));
+            }))
           results.push_back(result);
     auto returned = llvm::map_to_vector(results, [&](Value value) { return copies.lookup(value); });
     func::ReturnOp::create(builder, builder.getUnknownLoc(), returned);
@@ -111,7 +140,7 @@ private:
 
   /// So that they are still packed, and worked on once.
   void markWeights() {
-    DenseSet<Operation *> weightsOnly = findWeightsOnlyOps(graph.front());
+    DenseSet<Operation *> weightsOnly = findAllWeightsOnlyOps(graph);
     for (auto [index, source] : llvm::enumerate(sources))
       if (isFrozen(source) || weightsOnly.contains(source.getDefiningOp()))
         function->setArgAttr(index, kFrozenAttr, builder.getUnitAttr());
@@ -141,7 +170,7 @@ private:
 class Reducer {
 public:
   Reducer(const Snapshots &snapshots, Options given)
-      : snapshots(snapshots), graph(snapshots.all().front().function()), options(std::move(given)) {
+      : graph(snapshots.all().front().function()), options(std::move(given)) {
     // The ops get other places.
     options.disabled.pairs.clear();
     // The graph has its ties built in, and an excerpt has other names.
@@ -150,32 +179,50 @@ public:
     std::vector<Tensor> arguments = snapshots.argumentsOf(snapshot);
     for (auto [argument, value] : llvm::zip_equal(graph.getArguments(), arguments))
       values[argument] = value;
-    snapshots.interpret(snapshot, [&](OpResult result, auto, const reference::Bounded &value) {
+    // Outside, they become arguments, and so no excerpt holds a tensor of the model.
+    for (Block *block : controlledBlocks(graph))
+      for (Operation &op : llvm::make_early_inc_range(*block))
+        if (isa<arith::ConstantOp, ParameterOp>(op))
+          op.moveBefore(&graph.front().front());
+    auto note = [&](OpResult result, ArrayRef<reference::Bounded> operands,
+                    const reference::Bounded &value) {
+      for (auto [name, operand] : llvm::zip_equal(result.getOwner()->getOperands(), operands))
+        if (isa<BlockArgument>(name))
+          values[name] = operand.values();
       if (!splatValue(result))
         values[result] = value.values();
-    });
+    };
+    snapshots.interpret(snapshot, note, &symbols);
   }
 
   std::optional<Reproducer> run(ArrayRef<std::string> nodes) {
-    Ops all;
-    Ops suspects;
-    for (Operation &op : graph.front()) {
-      if (op.getNumResults() == 0 || isa<arith::ConstantOp, ParameterOp>(op) ||
-          splatValue(op.getResult(0)))
-        continue;
-      all.push_back(&op);
-      if (llvm::is_contained(nodes, describe(op.getLoc())))
-        suspects.push_back(&op);
+    // Inner blocks first, whose ops make the smaller reproducer.
+    for (Block *block : blocksOutsideKernels(graph)) {
+      Ops suspects = opsIn(*block);
+      std::erase_if(suspects, [&](Operation *op) {
+        return !llvm::is_contained(nodes, describe(op->getLoc()));
+      });
+      if (fails(suspects))
+        return makeReproducer(shrink(suspects));
     }
-    if (fails(suspects))
-      return makeReproducer(shrink(suspects));
+    Ops all = opsIn(graph.front());
     return fails(all) ? std::optional(makeReproducer(shrink(all))) : std::nullopt;
   }
 
 private:
+  /// Those that have run, and that an excerpt may hold.
+  Ops opsIn(Block &block) const {
+    Ops ops;
+    for (Operation &op : block)
+      if (op.getNumResults() != 0 && !isa<arith::ConstantOp, ParameterOp>(op) &&
+          values.contains(op.getResult(0)))
+        ops.push_back(&op);
+    return ops;
+  }
+
   Excerpt excerpt(const Ops &ops, Sizes sizes) const {
     ForkGuard guard;
-    return {graph, ops, values, snapshots.symbols(), sizes};
+    return {graph, ops, values, symbols, sizes};
   }
 
   bool fails(const std::string &text, std::span<const Tensor> inputs) const try {
@@ -214,7 +261,12 @@ private:
   Reproducer makeReproducer(const Ops &ops) const {
     Excerpt part = excerpt(ops, fails(ops, Sizes::Fixed) ? Sizes::Fixed : Sizes::Symbolic);
     Reproducer reproducer{part.text, ops.size(), std::nullopt, options};
-    for (unsigned seed = 0; seed < kSeedsToTry && !reproducer.inputs; ++seed) {
+    // Other data could keep a loop from ending.
+    bool mayNotEnd = llvm::any_of(ops, [](Operation *op) {
+      return op->walk([](LoopOp loop) { return WalkResult(success(!loop.getCondition())); })
+          .wasInterrupted();
+    });
+    for (unsigned seed = 0; seed < kSeedsToTry && !reproducer.inputs && !mayNotEnd; ++seed) {
       std::mt19937_64 engine(seed);
       std::vector<Tensor> madeUp;
       madeUp.reserve(part.inputs.size());
@@ -226,10 +278,10 @@ private:
     return reproducer;
   }
 
-  const Snapshots &snapshots;
   func::FuncOp graph;
   Options options;
   Values values;
+  reference::Symbols symbols;
 };
 
 } // namespace

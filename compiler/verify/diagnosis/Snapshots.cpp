@@ -1,7 +1,9 @@
 #include "compiler/verify/diagnosis/Snapshots.h"
 
 #include "compiler/driver/Pipeline.h"
+#include "compiler/interpreter/Ops.h"
 #include "compiler/support/Diagnostics.h"
+#include "compiler/verify/Verify.h"
 #include "runtime/execution/Caches.h"
 #include "runtime/support/Fork.h"
 
@@ -52,20 +54,30 @@ std::vector<Tensor> Snapshots::argumentsOf(const Snapshot &snapshot) const {
 }
 
 std::vector<Tensor> Snapshots::interpret(const Snapshot &snapshot,
-                                         const reference::ResultObserver &observer) const {
+                                         const reference::ResultObserver &observer,
+                                         reference::Symbols *symbols) const {
+  func::FuncOp function = snapshot.function();
+  reference::Course course;
   std::vector<reference::Bounded> results =
-      reference::interpret(snapshot.function().front(), argumentsOf(snapshot),
-                           {symbolValues, &compiled->parameters(), 0, observer});
-  std::vector<int64_t> sizes = compiled->executable().sizesFor(inputs);
+      reference::interpret(function.front(), argumentsOf(snapshot),
+                           {.symbols = symbolValues,
+                            .parameters = &compiled->parameters(),
+                            .observer = observer,
+                            .seed = kVerifySeed,
+                            .course = &course});
+  if (symbols)
+    *symbols = course.symbols;
   std::vector<Tensor> outputs;
-  for (auto [result, port] : llvm::zip_equal(results, compiled->executable().plan().outputs)) {
+  for (auto [number, result] : llvm::enumerate(results)) {
     // A snapshot gives each result in the order of its memory.
     Tensor &output = outputs.emplace_back(result.values());
-    output.sizes.clear();
-    output.strides.clear();
-    for (auto [size, stride] : llvm::zip_equal(port.sizes, port.strides)) {
-      output.sizes.push_back(sizes[size]);
-      output.strides.push_back(sizes[stride]);
+    if (!function.getResultAttr(number, kShapeAttr))
+      continue;
+    for (auto [key, values] :
+         {std::pair(kShapeAttr, &output.sizes), std::pair(kStridesAttr, &output.strides)}) {
+      values->clear();
+      for (const Expr &expr : function.getResultAttrOfType<SizesAttr>(number, key).getSizes())
+        values->push_back(reference::evaluate(expr, course.symbols));
     }
   }
   return outputs;

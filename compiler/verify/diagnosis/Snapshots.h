@@ -22,13 +22,14 @@ public:
   /// The first has the layouts of the inputs as views, and is otherwise the unfused graph.
   const std::vector<Snapshot> &all() const { return parsed; }
   const Compilation &compilation() const { return *compiled; }
-  const reference::Symbols &symbols() const { return symbolValues; }
 
   /// The inputs as a snapshot takes them: one with strides is all the memory that they cover.
   std::vector<Tensor> argumentsOf(const Snapshot &snapshot) const;
-  /// The model's outputs, as the interpreter computes them from a snapshot.
+  /// The model's outputs, as the interpreter computes them from a snapshot. `symbols` gets the
+  /// last value of each symbol.
   std::vector<Tensor> interpret(const Snapshot &snapshot,
-                                const reference::ResultObserver &observer = nullptr) const;
+                                const reference::ResultObserver &observer = nullptr,
+                                reference::Symbols *symbols = nullptr) const;
 
 private:
   std::span<const Tensor> inputs;
