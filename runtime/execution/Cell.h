@@ -21,6 +21,11 @@ public:
   }
   /// Makes room for `bytes`, and keeps the first `kept`.
   void grow(size_t bytes, size_t kept);
+  void swap(Cell &other) noexcept {
+    memory.swap(other.memory);
+    std::swap(start, other.start);
+    std::swap(room, other.room);
+  }
   /// Leaves the cell empty. The result keeps `data()` alive.
   std::shared_ptr<void> release();
 

@@ -4,7 +4,7 @@
 #include "runtime/plan/Signature.h"
 #include "runtime/support/Error.h"
 #include "runtime/threads/InterruptibleFor.h"
-#include "runtime/threads/ThreadPool.h"
+#include "runtime/threads/RepeatedFor.h"
 
 #include <algorithm>
 #include <cstring>
@@ -57,7 +57,8 @@ void Frame::describeBlock(BlockId id) {
          .sizes = std::vector<int64_t>(launch.sizes.size()),
          .arguments = std::vector<void *>(launch.buffers.size() + 1),
          .buffers = launch.buffers,
-         .writesLink = plan.buffers[launch.buffers.back()].kind == Buffer::Kind::Link});
+         .writesLink = plan.buffers[launch.buffers.back()].kind == Buffer::Kind::Link,
+         .isInLoop = block.isInLoop});
   };
   auto addChain = [&](const Chain &chain) {
     block.chains.emplace_back(&chain, block.dispatches.size());
@@ -328,9 +329,8 @@ void Frame::shareOut(BoundBlock &block, size_t number, const Watchers &watchers)
         runTasks(dispatch, phase, dispatch.arguments.data(), begin, end,
                  scratch.data() + member * dispatch.scratchBytes);
       };
-      int64_t tasks = sizeValues[phase.tasks];
       // By reference, so that std::function allocates nothing.
-      interruptibleFor(tasks, threadsFor(dispatch.work, tasks), dispatch.work, std::ref(body));
+      runOnThreads({&dispatch, 1}, sizeValues[phase.tasks], dispatch.work, std::ref(body));
     }
   };
   if (watchers.see(number)) {
@@ -341,6 +341,20 @@ void Frame::shareOut(BoundBlock &block, size_t number, const Watchers &watchers)
   }
   if (afterStep)
     afterStep(launch.buffers);
+}
+
+void Frame::runOnThreads(std::span<Dispatch> launches, int64_t tasks, int64_t work,
+                         const TaskBody &body) const {
+  unsigned threads = threadsFor(work, tasks);
+  Dispatch &first = launches.front();
+  // Longer work gains more from threads that help each other out.
+  if (!first.isInLoop || work > 64 * workPerThread * threads)
+    return interruptibleFor(tasks, threads, work, body);
+  // Of several faults, the first is the one to report.
+  first.wentBackwards =
+      !first.wentBackwards &&
+      std::ranges::all_of(launches, [](const Dispatch &one) { return one.launch->faults.empty(); });
+  repeatedFor(tasks, threads, work, first.wentBackwards, body);
 }
 
 void Frame::runTasks(const Dispatch &dispatch, const Phase &phase, void *const *arguments,
@@ -372,7 +386,7 @@ void Frame::shareOutCopy(const Copy &copy) const {
 
 inline void Frame::runMove(const Move &move) {
   Cell &to = cells[plan.buffers[move.to].cell];
-  std::swap(cells[plan.buffers[move.from].cell], to);
+  to.swap(cells[plan.buffers[move.from].cell]);
   addresses[move.to] = to.data();
 }
 

@@ -5,6 +5,7 @@
 #include "runtime/execution/Executable.h"
 #include "runtime/execution/Walk.h"
 #include "runtime/memory/Memory.h"
+#include "runtime/threads/ThreadPool.h"
 
 #include <array>
 #include <optional>
@@ -84,6 +85,9 @@ private:
     /// Set for a small launch in a loop, which this thread runs with a plain call.
     KernelFunction direct = nullptr;
     int64_t directTasks = 0;
+    bool isInLoop = false;
+    /// The direction in which it, or its team, went through its tasks last.
+    bool wentBackwards = false;
   };
 
   /// What the sizes decide about a block.
@@ -134,6 +138,9 @@ private:
   unsigned threadsFor(int64_t work, int64_t tasks) const;
   /// Fetches what the launches after this one will look up.
   static void prefetchAfter(const BoundBlock &block, size_t number);
+  /// Runs the tasks of one phase of a launch, or those of a launch group.
+  void runOnThreads(std::span<Dispatch> launches, int64_t tasks, int64_t work,
+                    const TaskBody &body) const;
   void setArguments(Dispatch &dispatch) const;
   void runTasks(const Dispatch &dispatch, const Phase &phase, void *const *arguments, int64_t begin,
                 int64_t end, std::byte *ownScratch) const;

@@ -81,7 +81,7 @@ void Frame::runGroup(std::span<Dispatch> group) {
       begin = stop;
     }
   };
-  interruptibleFor(team.tasks, threadsFor(team.work, team.tasks), team.work, std::ref(body));
+  runOnThreads(group, team.tasks, team.work, std::ref(body));
 }
 
 void Frame::formChain(const Chain &chain, std::span<Dispatch> members) {

@@ -7,7 +7,7 @@ void failGuard(const Guard &guard, const LateSizes &late, std::span<const int64_
     late.failUnsound(guard.margin, sizes);
   if (guard.mayRetry)
     throw BrokenAssumption(guard.message);
-  throw Error(late.blame({&guard.margin, 1}, sizes) + guard.message);
+  throw Error(late.blame(guard.message, {&guard.margin, 1}, sizes));
 }
 
 void failNegativeSize(const Plan &plan, SizeId id, int64_t value) {

@@ -52,10 +52,9 @@ public:
         skipsWork(work == Work::Skipped) {}
 
   void walk(BlockId first) try { runBody(first); } catch (const OutOfMemory &error) {
-    std::string origins = late.blame(late.deciding(current), sizes);
-    if (origins.empty())
+    if (late.deciding(current).empty())
       throw;
-    throw OutOfMemory(origins + error.what());
+    throw OutOfMemory(late.blame(error.what(), late.deciding(current), sizes));
   }
 
 private:

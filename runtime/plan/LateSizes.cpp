@@ -3,8 +3,11 @@
 #include "runtime/plan/Steps.h"
 #include "runtime/support/Error.h"
 
+#include <fmt/ranges.h>
+
 #include <functional>
 #include <iterator>
+#include <map>
 
 namespace fusec {
 namespace {
@@ -95,30 +98,42 @@ void LateSizes::requireSound(BlockId block, std::span<const int64_t> values) con
 }
 
 void LateSizes::failUnsound(SizeId id, std::span<const int64_t> values) const {
-  fail("{}{}; check the inputs that it comes from", blame({&id, 1}, values),
-       values[id] == overflowedSize ? "the size of a tensor overflows 64 bits"
-                                    : "the size of a tensor is negative");
+  fail("{}; check the inputs that it comes from",
+       blame(values[id] == overflowedSize ? "the size of a tensor overflows 64 bits"
+                                          : "the size of a tensor is negative",
+             {&id, 1}, values));
 }
 
-std::string LateSizes::blame(std::span<const SizeId> ids, std::span<const int64_t> values) const {
+std::string LateSizes::blame(std::string_view message, std::span<const SizeId> ids,
+                             std::span<const int64_t> values) const {
   std::vector<bool> used(plan.sizes.size());
   for (SizeId id : ids)
     used[id] = true;
-  std::vector<SizeId> sources;
+  std::map<std::string_view, std::vector<int64_t>> byOrigin;
   for (SizeId id = used.size(); id-- > 0;) {
     const SizeOp &op = plan.sizes[id];
     if (used[id] && op.kind == SizeOp::Kind::Assigned)
-      sources.push_back(id);
+      byOrigin[originOf(plan, id)].push_back(values[id]);
     else if (used[id] && op.isBinary())
       used[op.a] = used[op.b] = true;
   }
-  std::ranges::sort(sources, std::greater(), [&](SizeId id) { return values[id]; });
+  std::vector<std::pair<int64_t, std::string>> notes;
+  for (const auto &[origin, sizes] : byOrigin) {
+    // A lone 0 or 1 is mostly a flag, for a check that the message describes already.
+    if (sizes.size() == 1 && sizes.front() <= 1 && message.starts_with(origin))
+      continue;
+    notes.emplace_back(std::ranges::max(sizes),
+                       fmt::format("{} gives the size{} {}", origin, sizes.size() == 1 ? "" : "s",
+                                   fmt::join(sizes.rbegin(), sizes.rend(), ", ")));
+  }
+  // The largest are the likeliest to be at fault.
+  std::ranges::sort(notes, std::greater());
   constexpr size_t mostNamed = 3;
-  std::string text;
-  for (size_t i = 0; i < std::min(sources.size(), mostNamed); ++i)
-    text += fmt::format("{}{} gives the size {}", i == 0 ? "" : ", ",
-                        plan.sizeOrigins[plan.sizes[sources[i]].a], values[sources[i]]);
-  return text.empty() ? text : text + ": ";
+  notes.resize(std::min(notes.size(), mostNamed));
+  std::string text(message);
+  for (const auto &note : notes)
+    text += (&note == &notes.front() ? " (" : "; ") + note.second;
+  return notes.empty() ? text : text + ")";
 }
 
 } // namespace fusec

@@ -69,9 +69,9 @@ public:
   void requireSound(BlockId block, std::span<const int64_t> values) const;
   [[noreturn]] void failUnsound(SizeId id, std::span<const int64_t> values) const;
 
-  /// "node 'count' gives the size 12: " for the assigned sizes behind `ids`, the largest first.
-  /// Empty if there are none.
-  std::string blame(std::span<const SizeId> ids, std::span<const int64_t> values) const;
+  /// `message`, and then "(node 'shape' gives the sizes 3, 12)" for the assigned sizes behind `ids`.
+  std::string blame(std::string_view message, std::span<const SizeId> ids,
+                    std::span<const int64_t> values) const;
 
 private:
   static constexpr SizeId none = UINT32_MAX;
