@@ -31,11 +31,11 @@ const Composite &findComposite(std::string_view name) {
     for (auto family : {composites::elementwiseComposites(), composites::reductionComposites(),
                         composites::recurrentComposites(), composites::recurrenceComposites(),
                         composites::linearAttentionComposites(), composites::signalComposites(),
-                        composites::layoutComposites(), composites::arithmeticComposites(),
-                        composites::attentionComposites(), composites::randomComposites(),
-                        composites::poolingComposites(), composites::convolutionComposites(),
-                        composites::orderComposites(), composites::quantizationComposites(),
-                        composites::lossComposites()})
+                        composites::layoutComposites(), composites::maskComposites(),
+                        composites::arithmeticComposites(), composites::attentionComposites(),
+                        composites::randomComposites(), composites::poolingComposites(),
+                        composites::convolutionComposites(), composites::orderComposites(),
+                        composites::quantizationComposites(), composites::lossComposites()})
       for (const Composite &composite : family)
         all.emplace(composite.name, composite);
     return all;

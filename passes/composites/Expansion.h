@@ -136,6 +136,7 @@ llvm::ArrayRef<Composite> linearAttentionComposites();
 llvm::ArrayRef<Composite> recurrenceComposites();
 llvm::ArrayRef<Composite> recurrentComposites();
 llvm::ArrayRef<Composite> signalComposites();
+llvm::ArrayRef<Composite> maskComposites();
 llvm::ArrayRef<Composite> arithmeticComposites();
 llvm::ArrayRef<Composite> attentionComposites();
 llvm::ArrayRef<Composite> randomComposites();

@@ -7,7 +7,7 @@ using namespace mlir;
 namespace fusec::composites {
 namespace {
 
-void requireAtLeast(Expansion &b, const Ranges &ranges, const Expr &size, int64_t least,
+void requireAtLeast(Expansion &b, const Ranges &ranges, const Expr &size, const Expr &least,
                     StringRef what) {
   Condition condition{least, Condition::Relation::LessOrEqual, size};
   if (ranges.proves(condition.negated()))
@@ -66,7 +66,7 @@ Value padWith(Expansion &b, Value x, ArrayRef<Expr> before, ArrayRef<Expr> after
       continue;
 
     if (mode != "constant") {
-      requireAtLeast(b, ranges, kept, 1, "has no element to repeat on an empty axis");
+      requireAtLeast(b, ranges, kept, min(total, 1), "has no element to repeat on an empty axis");
       Exprs map = identityIndex(sizes.size());
       map[axis] = sourceIndex(mode, map[axis] - low, kept);
       sizes[axis] = total;

@@ -1,10 +1,13 @@
 #include "compiler/frontends/onnx/Assumptions.h"
 
+#include "compiler/frontends/onnx/InputValues.h"
 #include "dialects/fuse/ControlOps.h"
 
 #include "llvm/Support/MathExtras.h"
 
 #include <fmt/ranges.h>
+
+#include <numeric>
 
 namespace fusec::onnx {
 namespace {
@@ -26,6 +29,10 @@ bool holds(int64_t lhs, Relation relation, int64_t rhs) {
     return lhs <= rhs;
   }
   llvm_unreachable("unknown relation");
+}
+
+Condition isOneOr(const Expr &size, const Expr &target) {
+  return atMost(min(max(size - 1, 1 - size), max(size - target, target - size)), 0);
 }
 
 } // namespace
@@ -134,9 +141,11 @@ int64_t Assumptions::fix(const Expr &size) {
   Expr plain = simplify(size);
   if (plain.overflowed())
     invalid("a size does not fit in 64 bits");
-  if (isFromData(plain))
+  if (isFromData(plain)) {
+    askForInputsBehind(builder, plain);
     fail<DependsOnData>("it needs the value of {} before the model runs, but that comes from data",
                         plain.str());
+  }
   int64_t value = likelyValue(plain);
   if (Condition assumed = equal(plain, value); known(assumed) != true) {
     hasInventedSize |= example.empty();
@@ -161,6 +170,7 @@ std::optional<bool> Assumptions::tryDecide(const Condition &condition,
 bool Assumptions::decide(const Condition &condition, std::optional<bool> usually) {
   if (std::optional<bool> answer = tryDecide(condition, usually))
     return *answer;
+  askForInputsBehind(builder, simplify(condition).margin());
   fail<DependsOnData>("it needs to know whether {} before the model runs, but that depends on data",
                       simplify(condition).str());
 }
@@ -181,7 +191,7 @@ void Assumptions::demand(const Condition &condition, const std::string &problem)
   if (isFromData(plain)) {
     if (plain.margin().overflowed())
       invalid("a size does not fit in 64 bits");
-    return assume(plain, fmt::format("{} needs {}: {}", node, plain.str(), problem));
+    return assume(plain, fmt::format("{}: {}", node, problem));
   }
   if (guess(plain, true))
     return assume(plain, node + " needs " + plain.str());
@@ -202,6 +212,8 @@ Expr Assumptions::broadcast(const Expr &a, const Expr &b, const std::string &pro
     return a;
   if (known(equal(a, 1)) == true)
     return b;
+  if (isFromData(equal(a, b)) && known(equal(a, b)) != true)
+    return broadcastEitherWay(simplify(a), simplify(b), problem);
   if (decide(equal(a, b), true))
     return unify(a, b, problem);
   // Of a symbol and a number, only the symbol can be 1, so it is asked about first.
@@ -210,6 +222,44 @@ Expr Assumptions::broadcast(const Expr &a, const Expr &b, const std::string &pro
     return bFirst ? a : b;
   demand(equal(bFirst ? a : b, 1), problem);
   return bFirst ? b : a;
+}
+
+bool Assumptions::mayBeOne(const Expr &size) const {
+  // Ranges do not show that `2*k` is never 1.
+  Expr rest = simplify(size) - 1;
+  uint64_t divisor = 0;
+  for (const Term &term : rest.terms())
+    divisor = std::gcd(divisor, llvm::AbsoluteValue(term.coefficient));
+  return known(equal(size, 1)) != false &&
+         (divisor == 0 || llvm::AbsoluteValue(rest.constantTerm()) % divisor == 0);
+}
+
+Expr Assumptions::broadcastEitherWay(const Expr &a, const Expr &b, const std::string &problem) {
+  auto decides = [&](const Expr &size, const Expr &other) {
+    return !mayBeOne(size) || known(isOneOr(other, size)) == true;
+  };
+  Expr common = decides(a, b) ? a : decides(b, a) ? b : simplify(max(a, b) * min(min(a, b), 1));
+  for (const Expr &size : {a, b})
+    broadcastStep(size, common, problem);
+  return simplify(common);
+}
+
+Expr Assumptions::broadcastStep(const Expr &size, const Expr &target, const std::string &problem) {
+  if (known(equal(size, 1)) == true)
+    return 0;
+  std::optional<bool> isSame = tryDecide(equal(size, target), true);
+  if (isSame == true)
+    return 1;
+  if (isSame == false || known(equal(target, 1)) == true) {
+    demand(equal(size, 1), problem);
+    return 0;
+  }
+  if (!mayBeOne(size)) {
+    demand(equal(size, target), problem);
+    return 1;
+  }
+  demand(isOneOr(size, target), problem);
+  return simplify(min(max(size - 1, 0), 1));
 }
 
 Expr Assumptions::countSteps(const Expr &start, const Expr &end, const Expr &step) {

@@ -122,9 +122,13 @@ public:
   Expr broadcast(const Expr &a, const Expr &b, const std::string &problem);
   /// How many of `start`, `start + step`, ... come before `end`.
   Expr countSteps(const Expr &start, const Expr &end, const Expr &step);
+  /// Demands that `size` broadcasts to `target`. Gives 0 where it repeats, and otherwise 1.
+  Expr broadcastStep(const Expr &size, const Expr &target, const std::string &problem);
 
 private:
   Condition simplify(const Condition &condition) const;
+  bool mayBeOne(const Expr &size) const;
+  Expr broadcastEitherWay(const Expr &a, const Expr &b, const std::string &problem);
   bool proves(const Condition &condition) const;
   int64_t likelyValue(const Expr &size) const;
   bool guess(const Condition &condition, std::optional<bool> usually) const;

@@ -1,4 +1,5 @@
 // ONNX ops that make a tensor from attributes and sizes.
+#include "compiler/frontends/onnx/Amounts.h"
 #include "compiler/frontends/onnx/Ops.h"
 #include "compiler/frontends/onnx/StorageTypes.h"
 
@@ -58,48 +59,63 @@ void size(NodeImporter &n) {
   n.output(Operand{n.iota({}, product(n.input(0, AnyType).sizes())), DType::I64});
 }
 
-Element onlyElement(NodeImporter &n, size_t index, const Operand &like) {
-  n.scalarInput(index, like);
-  return n.knownInput(index, Numbers).front();
-}
-
-/// An integer, or a float that holds one.
-std::optional<Expr> asWhole(const Element &element) {
-  if (const auto *fraction = std::get_if<Fraction>(&element))
-    return fraction->denominator == 1 ? std::optional(fraction->numerator) : std::nullopt;
-  const auto *number = std::get_if<double>(&element);
-  if (!number)
-    return std::get<Expr>(element);
-  if (*number != std::floor(*number) || std::abs(*number) > 0x1p53)
+/// An integer, or a float that is known to hold one.
+std::optional<Amount> asWhole(NodeImporter &n, const Operand &scalar) {
+  if (!isFloat(scalar.type))
+    return amountOf(n, scalar);
+  // A size from data has no bound by which a float would be known to hold it.
+  if (auto conversion = scalar.value.getDefiningOp<arith::SIToFPOp>()) {
+    std::optional<Elements> source = n.evaluator().peek(conversion.getIn());
+    if (const Expr *size = source ? &std::get<Expr>(source->front()) : nullptr;
+        size && n.sizes().isFromData(*size)) {
+      int64_t limit = int64_t{1} << (scalar.type == DType::F64 ? 53 : 24);
+      n.sizes().demand(atMost(max(*size, -*size), limit), "its type cannot count that far");
+      return *size;
+    }
+  }
+  std::optional<Elements> elements = n.evaluator().evaluate(scalar);
+  if (!elements)
     return std::nullopt;
-  return static_cast<int64_t>(*number);
+  if (const auto *fraction = std::get_if<Fraction>(&elements->front()))
+    return fraction->denominator == 1 ? std::optional(fraction->numerator) : std::nullopt;
+  double number = std::get<double>(elements->front());
+  if (number != std::floor(number) || std::abs(number) > 0x1p53)
+    return std::nullopt;
+  return static_cast<int64_t>(number);
 }
 
-void fractionalRange(NodeImporter &n, const Operand &like) {
-  double start = n.realsInput(0).front();
-  double step = n.realsInput(2).front();
-  double span = n.realsInput(1).front() - start;
+Operand fractionalRange(NodeImporter &n, const Operand &start, Value limit, Value step) {
   // ONNX Runtime subtracts in the tensor's type and divides in f64, and the count depends on that.
-  double count = std::ceil((like.type == DType::F64 ? span : static_cast<float>(span)) / step);
-  if (!(std::abs(count) < 0x1p53))
-    invalid("a range from {} by {} has no end", start, step);
-  Value index = n.iota({std::max<int64_t>(static_cast<int64_t>(count), 0)}, Expr::variable(0));
-  Value steps = n.cast({index, DType::I64}, like.type);
-  Value offset = n.make<arith::MulFOp>(steps, n.constantLike(steps, step));
-  n.output(like.with(n.make<arith::AddFOp>(offset, n.constantLike(steps, start))));
+  Value span = n.convert(n.make<arith::SubFOp>(limit, start.value), n.getF64Type());
+  Value steps = n.make<math::CeilOp>(n.make<arith::DivFOp>(span, n.convert(step, n.getF64Type())));
+  Value ends = n.make<arith::CmpFOp>(arith::CmpFPredicate::OLT, n.make<arith::MulFOp>(steps, steps),
+                                     n.constantLike(steps, 0x1p106));
+  demandPositive(n, amountOf(n, {ends, DType::Bool}), "its range has no end");
+  Exprs count = readSizes(n, greatest(n, amountOf(n, {steps, DType::F64}), 0), "count");
+  Value index = n.cast({n.iota(count, Expr::variable(0)), DType::I64}, start.type);
+  Value offset = n.make<arith::MulFOp>(index, n.broadcast(step, count));
+  return start.with(n.make<arith::AddFOp>(offset, n.broadcast(start, count)));
 }
 
 void range(NodeImporter &n) {
   Operand like = n.input(0, SignedNumbers);
   n.ignoreAttribute("stash_type");
-  Element bounds[] = {onlyElement(n, 0, like), onlyElement(n, 1, like), onlyElement(n, 2, like)};
-  std::optional<Expr> start = asWhole(bounds[0]);
-  std::optional<Expr> limit = asWhole(bounds[1]);
-  std::optional<Expr> step = asWhole(bounds[2]);
+  Operands bounds;
+  for (size_t index = 0; index < 3; ++index)
+    bounds.push_back(like.with(elementAt(n, n.scalarInput(index, like), 0)));
+  std::optional<Amount> start = asWhole(n, bounds[0]);
+  std::optional<Amount> limit = asWhole(n, bounds[1]);
+  std::optional<Amount> step = asWhole(n, bounds[2]);
   if (!start || !limit || !step)
-    return fractionalRange(n, like);
-  Expr count = n.sizes().countSteps(*start, *limit, *step);
-  n.output(n.cast({n.iota({count}, *start + *step * Expr::variable(0)), DType::I64}, like.type));
+    return n.output(fractionalRange(n, bounds[0], bounds[1], bounds[2]));
+  Exprs count = readSizes(n, countSteps(n, *start, *limit, *step), "count");
+  Value values = step->known() ? n.iota(count, *step->known() * Expr::variable(0))
+                               : n.make<arith::MulIOp>(n.iota(count, Expr::variable(0)),
+                                                       n.broadcast(step->scalar(n), count));
+  values = start->known() && step->known()
+               ? n.iota(count, *start->known() + *step->known() * Expr::variable(0))
+               : n.make<arith::AddIOp>(values, n.broadcast(start->scalar(n), count));
+  n.output(n.cast({values, DType::I64}, like.type));
 }
 
 void eyeLike(NodeImporter &n) {
@@ -116,13 +132,7 @@ void eyeLike(NodeImporter &n) {
 void oneHot(NodeImporter &n) {
   Operand indices = n.cast(n.input(0, Numbers), DType::I64);
   Operand values = n.withSizes(n.input(2), {2});
-  Operand given = n.input(1, Numbers);
-  Element element = onlyElement(n, 1, given);
-  if (isFloat(given.type) && !asWhole(element))
-    element = std::trunc(n.realsInput(1).front());
-  Expr depth = asWhole(element).value_or(0);
-  if (isUnsigned(given.type) && byteWidth(given.type) < 8 && depth.asConstant())
-    depth = mod(depth, int64_t{1} << (8 * byteWidth(given.type)));
+  Expr depth = readSizes(n, amountOf(n, n.scalarInput(1, n.input(1, Numbers))), "depth").front();
   n.sizes().demand(less(0, depth), "its depth is not a positive integer");
   int64_t axis = n.axisIn(n.integer("axis", -1), indices.rank() + 1);
 

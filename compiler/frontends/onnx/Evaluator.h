@@ -30,6 +30,8 @@ public:
   /// The elements, if they depend on nothing but sizes. Assumes about those what it must, and fixes
   /// them where no expression gives the elements. It does neither to sizes that come from data.
   std::optional<Elements> evaluate(mlir::Value value);
+  /// The same, where that needs no assumption.
+  std::optional<Elements> peek(mlir::Value value) { return run(value, false); }
   /// An equal value, written as constants and iotas if that needs no assumption.
   mlir::Value settle(mlir::Value value);
   /// An integer tensor as one expression of its index, if it is seen to be one.
@@ -64,6 +66,8 @@ inline bool isTractable(const Expr &expr) { return !expr.overflowed() && expr.co
 std::optional<Expr> findProgression(llvm::ArrayRef<Expr> sizes,
                                     llvm::function_ref<Expr(int64_t)> at);
 
+/// `value`, and all that it is computed from.
+llvm::SetVector<mlir::Value> ancestorsOf(mlir::Value value);
 /// The inputs of the model, and the state of the loops around it, on whose data `value` depends.
 llvm::SmallVector<mlir::BlockArgument> dataSources(mlir::Value value);
 

@@ -97,7 +97,7 @@ private:
     auto isList = [](Value source) { return product(sizesOf(source)) != 1; };
     if (n.hasInput(PastKey) && llvm::any_of(dataSources(total), isList))
       return std::nullopt;
-    return n.sizesInput(TotalLength).front();
+    return n.shapeInput(TotalLength).front();
   }
 
   void findLengths() {

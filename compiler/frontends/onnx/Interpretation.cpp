@@ -21,28 +21,6 @@ constexpr int64_t kMaxInterpretedElements = int64_t{1} << 20;
 /// The longest lists are the lengths of a Split.
 constexpr int64_t kMaxResultElements = 4096;
 
-/// `value`, and all that it is computed from.
-llvm::SetVector<Value> ancestorsOf(Value value) {
-  llvm::SetVector<Value> seen;
-  seen.insert(value);
-  for (size_t i = 0; i < seen.size(); ++i) {
-    auto result = dyn_cast<OpResult>(seen[i]);
-    Operation *op = seen[i].getDefiningOp();
-    if (auto branch = dyn_cast_if_present<IfOp>(op)) {
-      seen.insert(branch.getCondition());
-      for (Region &region : op->getRegions())
-        seen.insert(region.front().getTerminator()->getOperand(result.getResultNumber()));
-    } else if (op) {
-      op->walk([&](Operation *inner) {
-        for (Value operand : inner->getOperands())
-          if (!op->isAncestor(operand.getParentBlock()->getParentOp()))
-            seen.insert(operand);
-      });
-    }
-  }
-  return seen;
-}
-
 /// For ops whose blocks enclose one another.
 bool comesBefore(Operation *a, Operation *b) {
   if (a->getBlock() == b->getBlock())
@@ -79,6 +57,27 @@ bool hasAtMost(Value value, int64_t limit, Assumptions &assumptions) {
 }
 
 } // namespace
+
+llvm::SetVector<Value> ancestorsOf(Value value) {
+  llvm::SetVector<Value> seen;
+  seen.insert(value);
+  for (size_t i = 0; i < seen.size(); ++i) {
+    auto result = dyn_cast<OpResult>(seen[i]);
+    Operation *op = seen[i].getDefiningOp();
+    if (auto branch = dyn_cast_if_present<IfOp>(op)) {
+      seen.insert(branch.getCondition());
+      for (Region &region : op->getRegions())
+        seen.insert(region.front().getTerminator()->getOperand(result.getResultNumber()));
+    } else if (op) {
+      op->walk([&](Operation *inner) {
+        for (Value operand : inner->getOperands())
+          if (!op->isAncestor(operand.getParentBlock()->getParentOp()))
+            seen.insert(operand);
+      });
+    }
+  }
+  return seen;
+}
 
 SmallVector<BlockArgument> dataSources(Value value) {
   SmallVector<BlockArgument> sources;

@@ -1,5 +1,7 @@
 // ONNX ops that arrange all the elements of a tensor anew.
+#include "compiler/frontends/onnx/Amounts.h"
 #include "compiler/frontends/onnx/Ops.h"
+#include "dialects/fuse/ControlOps.h"
 
 #include <fmt/ranges.h>
 
@@ -8,37 +10,126 @@ using namespace mlir;
 namespace fusec::onnx {
 namespace {
 
-void reshape(NodeImporter &n) {
-  Operand x = n.input(0);
-  Exprs from = x.sizes();
-  Exprs sizes = n.sizesInput(1);
-  bool allowZero = n.flag("allowzero");
-  std::string problem = fmt::format("cannot reshape {} to {}", toString(from), toString(sizes));
+/// An entry of the shape may be 0, which copies the input's size, or -1, which takes what remains.
+class Reshape {
+public:
+  explicit Reshape(NodeImporter &n)
+      : n(n), x(n.input(0)), from(x.sizes()), total(product(from)), entries(amountsInput(n, 1)),
+        allowZero(n.flag("allowzero")) {
+    auto text = [](const Amount &entry) { return entry.known() ? entry.known()->str() : "?"; };
+    problem = fmt::format("cannot reshape {} to [{}]", toString(from),
+                          llvm::join(llvm::map_range(entries, text), ", "));
+  }
 
-  std::optional<size_t> inferred;
-  for (auto [axis, size] : llvm::enumerate(sizes)) {
+  void run() {
+    SmallVector<size_t> open;
+    for (size_t axis = 0; axis < entries.size(); ++axis)
+      if (!resolveKnown(axis))
+        open.push_back(axis);
+    if (!open.empty() && !fitsAsGiven())
+      resolveFromData(open);
+    Exprs sizes = readSizes(n, entries, "size");
+    checkSizes(sizes);
+    if (inferred) {
+      sizes[*inferred] = n.divideEvenly(total, product(sizes), problem);
+    } else {
+      if (open.size() == 1)
+        demandQuotient(sizes, open.front());
+      n.sizes().demand(equal(product(sizes), total), problem);
+    }
+    n.output(x.with(n.reshape(x, n.sizes().simplify(sizes))));
+  }
+
+private:
+  /// Whether the entry's meaning does not depend on data. Until the end, 1 stands for -1.
+  bool resolveKnown(size_t axis) {
+    if (!entries[axis].known())
+      return false;
+    Expr size = *entries[axis].known();
     // An entry that equals the input's size means the same whether or not it is 0.
     if (axis < from.size() && size == from[axis])
-      continue;
-    if (n.sizes().decide(atMost(allowZero ? 0 : 1, size), true))
-      continue;
-    if (axis < from.size() && n.sizes().decide(equal(size, 0), true)) {
-      size = from[axis];
-      continue;
-    }
+      return true;
+    std::optional<bool> isPlain = n.sizes().tryDecide(atMost(allowZero ? 0 : 1, size), true);
+    if (isPlain != false)
+      return isPlain.has_value();
+    std::optional<bool> copies =
+        axis < from.size() ? n.sizes().tryDecide(equal(size, 0), true) : false;
+    if (!copies)
+      return false;
+    entries[axis] = *copies ? from[axis] : 1;
+    if (*copies)
+      return true;
     n.sizes().demand(equal(size, -1), problem);
     if (std::exchange(inferred, axis))
       invalid("{}: only one size may be -1", problem);
-    size = 1;
+    return true;
   }
-  checkSizes(sizes);
-  Expr total = product(from);
-  if (!inferred)
-    n.sizes().demand(equal(product(sizes), total), problem);
-  else
-    sizes[*inferred] = n.divideEvenly(total, product(sizes), problem);
-  n.output(x.with(n.reshape(x, sizes)));
-}
+
+  bool isSize(const Amount &entry) const {
+    return entry.known() && n.sizes().known(atMost(0, *entry.known())) == true;
+  }
+
+  /// Sizes that always multiply to the input's stay as they are. One that is 0 then gives the empty
+  /// result that was meant, where to copy would nearly always be an error.
+  bool fitsAsGiven() const {
+    return !inferred && llvm::all_of(entries, [&](const Amount &entry) { return isSize(entry); }) &&
+           product(readSizes(n, entries, "size")) == total;
+  }
+
+  void resolveFromData(ArrayRef<size_t> open) {
+    SmallVector<size_t> mayBeInferred;
+    for (size_t axis : open) {
+      Amount &entry = entries[axis];
+      bool hasSign = !isSize(entry);
+      if (hasSign && !inferred)
+        mayBeInferred.push_back(axis);
+      if (allowZero || axis >= from.size() ||
+          (!hasSign && exactQuotient(from[axis], *entry.known())))
+        continue;
+      Amount copied = ifLess(n, 0, entry, entry, from[axis]);
+      entry = hasSign ? ifLess(n, entry, 0, entry, copied) : copied;
+    }
+    if (!mayBeInferred.empty())
+      infer(mayBeInferred);
+    for (size_t axis : open)
+      if (const Expr *size = entries[axis].known())
+        n.sizes().demand(atMost(0, *size), problem);
+  }
+
+  /// An entry that is below -1, or a second one that is negative, stays so and is then refused.
+  void infer(ArrayRef<size_t> axes) {
+    Amount others = 1;
+    Amount below = 0;
+    for (auto [axis, entry] : llvm::enumerate(entries)) {
+      bool hasSign = llvm::is_contained(axes, axis);
+      others = others * (hasSign ? ifLess(n, entry, 0, 1, entry) : entry);
+      if (hasSign)
+        below = below + greatest(n, least(n, entry, 0), -2);
+    }
+    Amount rest = ceilQuotient(n, total, others);
+    for (size_t axis : axes)
+      entries[axis] =
+          ifLess(n, entries[axis], 0, ifLess(n, below, -1, entries[axis], rest), entries[axis]);
+  }
+
+  /// The other sizes leave this one no choice, and what follows should know it.
+  void demandQuotient(Exprs sizes, size_t axis) {
+    Expr size = std::exchange(sizes[axis], 1);
+    Expr others = product(sizes);
+    if (std::optional<Expr> quotient = others == 0 ? std::nullopt : exactQuotient(total, others);
+        quotient && n.sizes().tryDecide(less(0, others), true) == true)
+      n.sizes().demand(equal(size, *quotient), problem);
+  }
+
+  NodeImporter &n;
+  Operand x;
+  Exprs from;
+  Expr total;
+  Amounts entries;
+  bool allowZero;
+  std::string problem;
+  std::optional<size_t> inferred;
+};
 
 void flatten(NodeImporter &n) {
   Operand x = n.input(0);
@@ -49,12 +140,28 @@ void flatten(NodeImporter &n) {
   n.output(x.with(n.reshape(x, {product(all.take_front(axis)), product(all.drop_front(axis))})));
 }
 
+/// A result has one rank. So unless small inputs can be fixed to tell, data is taken to give more
+/// than one element, or none.
+bool isUnit(NodeImporter &n, const Expr &size) {
+  try {
+    return n.sizes().decide(equal(size, 1));
+  } catch (const DependsOnData &) {
+    // A loop answers this by importing its steps one by one.
+    if (n.getInsertionBlock()->getParent()->getParentOfType<LoopOp>())
+      throw;
+    n.sizes().demand(
+        equal(size, 1).negated(),
+        "a size that comes from data is 1, which would change its rank; name its axes");
+    return false;
+  }
+}
+
 void squeeze(NodeImporter &n) {
   Operand x = n.input(0);
   Integers axes = n.setOfAxes(n.numbersOf(n.movedList("axes", 1, 13).value_or(Exprs())), x.rank());
   if (axes.empty())
     for (int64_t axis = 0; axis < x.rank(); ++axis)
-      if (n.sizes().decide(equal(x.size(axis), 1)))
+      if (isUnit(n, x.size(axis)))
         axes.push_back(axis);
   n.output(n.squeeze(x, axes));
 }
@@ -110,7 +217,7 @@ void concat(NodeImporter &n) {
   };
   if (!llvm::all_of(operands, fitsFirst)) {
     Operands filled = llvm::filter_to_vector<3>(operands, [&](const Operand &operand) {
-      return operand.rank() <= axis || !n.sizes().decide(equal(operand.size(axis), 0));
+      return operand.rank() <= axis || n.sizes().tryDecide(equal(operand.size(axis), 0)) != true;
     });
     if (!filled.empty() && filled.front().rank() == operands.front().rank())
       operands = filled;
@@ -158,7 +265,7 @@ void spaceToDepth(NodeImporter &n) {
 
 void pad(NodeImporter &n) {
   Operand x = n.input(0, n.opset() < 11 ? Floats : AnyKind);
-  Exprs amounts = n.requiredList("pads", 1, 11);
+  Exprs amounts = readOffsets(n, requiredAmounts(n, "pads", 1, 11), "pad");
   Operands operands{x};
   if (n.opset() < 11)
     operands.push_back(x.with(n.constant(n.getFloatAttr(elementTypeOf(x), n.real("value", 0)))));
@@ -181,8 +288,8 @@ void centerCropPad(NodeImporter &n) {
   for (auto [axis, size] : llvm::zip(axes, target)) {
     Expr growth = size - x.size(axis);
     // An odd element is added, or taken away, at the end.
-    before.push_back(n.sizes().decide(atMost(0, growth)) ? floorDiv(growth, 2)
-                                                         : ceilDiv(growth, 2));
+    before.push_back(
+        n.sizes().simplify(floorDiv(max(growth, 0), 2) - floorDiv(max(-growth, 0), 2)));
     after.push_back(growth - before.back());
   }
   before.append(after);
@@ -209,7 +316,7 @@ constexpr OpImporter kOps[] = {
     {"Expand", expand},
     {"Flatten", flatten},
     {"Pad", pad},
-    {"Reshape", reshape},
+    {"Reshape", [](NodeImporter &n) { Reshape(n).run(); }},
     {"SpaceToDepth", spaceToDepth},
     {"Squeeze", squeeze},
     {"Tile", tile},
@@ -233,18 +340,16 @@ Operand padded(NodeImporter &n, ArrayRef<Operand> given, ArrayRef<int64_t> axes,
   for (auto [index, axis] : llvm::enumerate(axes)) {
     before[axis] = amounts[index];
     after[axis] = amounts[index + axes.size()];
-    Expr kept = sizes[axis];
-    for (const Expr &amount : {before[axis], after[axis]})
-      if (n.sizes().decide(less(amount, 0)))
-        kept = kept + amount;
+    Expr kept = n.sizes().simplify(sizes[axis] + min(before[axis], 0) + min(after[axis], 0));
     Expr total = sizes[axis] + before[axis] + after[axis];
     n.sizes().demand(atMost(0, total), "it crops more than an axis has");
     if (mode != "constant" && total != kept)
-      n.sizes().demand(less(0, kept), "an empty axis has no element to repeat");
+      n.sizes().demand(atMost(min(total, 1), max(kept, 0)),
+                       "an empty axis has no element to repeat");
     // A crop that passes the end of the axis goes on into the padding there.
-    if (!n.sizes().decide(atMost(0, kept), true)) {
-      before[axis] = -sizes[axis];
-      after[axis] = total;
+    if (n.sizes().tryDecide(atMost(0, kept), true) != true) {
+      before[axis] = n.sizes().simplify(min(max(before[axis], -sizes[axis]), total));
+      after[axis] = total - sizes[axis] - before[axis];
     }
     sizes[axis] = total;
   }

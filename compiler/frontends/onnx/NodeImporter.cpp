@@ -1,5 +1,6 @@
 #include "compiler/frontends/onnx/NodeImporter.h"
 
+#include "compiler/frontends/onnx/Amounts.h"
 #include "compiler/frontends/onnx/StorageTypes.h"
 #include "dialects/fuse/ControlOps.h"
 #include "runtime/memory/WeightFile.h"
@@ -186,7 +187,7 @@ std::optional<Tensor> NodeImporter::weightInput(size_t index) {
 
 void NodeImporter::insistOnKnowing(Value value, const std::string &problem) const {
   std::vector<size_t> inputs;
-  for (BlockArgument source : dataSources(value)) {
+  for (BlockArgument source : sourcesThroughSizes(value)) {
     if (isa<LoopOp>(source.getOwner()->getParentOp()))
       fail<DependsOnData>("{}, but changes from step to step of a loop", problem);
     inputs.push_back(source.getArgNumber());
@@ -205,14 +206,7 @@ void NodeImporter::insistOnKnowing(Value value, const std::string &problem) cons
 }
 
 Expr NodeImporter::readSize(Value count, StringRef name, const std::optional<Expr> &most) {
-  SymbolBounds bounds{.name = name.str()};
-  if (most && most->asConstant())
-    bounds.upper = most->asConstant();
-  else if (most)
-    bounds.limit = *most + 1;
-  Expr size = sizes().declareFromData(bounds);
-  ReadSizesOp::create(*this, getStrArrayAttr(*size.asSymbol()), count);
-  return size;
+  return readSizes(*this, Amount(*this, elementAt(*this, count, 0)), name, most).front();
 }
 
 Operand NodeImporter::delegate(void (*import)(NodeImporter &), ArrayRef<Operand> operands) {
@@ -232,7 +226,7 @@ Exprs NodeImporter::sizesInput(size_t index) {
 }
 
 Exprs NodeImporter::shapeInput(size_t index) {
-  Exprs shape = sizesInput(index);
+  Exprs shape = readSizes(*this, amountsInput(*this, index), "size");
   for (const Expr &size : shape)
     sizes().demand(atMost(0, size), fmt::format("its {}, {}, has a negative entry",
                                                 describeInput(index), toString(shape)));
@@ -313,7 +307,13 @@ Integers NodeImporter::setOfAxes(ArrayRef<int64_t> axes, int64_t rank) {
 
 Operand NodeImporter::checkedResult(const Operand &result) {
   checkSizes(result.sizes());
-  return result.with(evaluator().settle(result));
+  // With min and max in place of guesses, each op could double the length of a size's formula.
+  constexpr unsigned kLongFormula = 24;
+  Exprs shape = result.sizes();
+  for (Expr &size : shape)
+    if (size.complexity() > kLongFormula && sizes().isFromData(size))
+      size = readSizes(*this, Amount(*this, iota({}, size)), "size").front();
+  return result.with(evaluator().settle(view(result, shape, identityIndex(shape.size()))));
 }
 
 void NodeImporter::finish() {
@@ -431,11 +431,8 @@ Operand NodeImporter::broadcastTo(const Operand &operand, ArrayRef<Expr> target)
   Exprs map;
   for (auto [axis, size] : llvm::enumerate(from)) {
     size_t targetAxis = target.size() - from.size() + axis;
-    bool repeats = sizes().known(equal(size, 1)) == true ||
-                   !sizes().decide(equal(size, target[targetAxis]), true);
-    if (repeats)
-      sizes().demand(equal(size, 1), problem);
-    map.push_back(repeats ? 0 : Expr::variable(targetAxis));
+    map.push_back(Expr::variable(targetAxis) *
+                  sizes().broadcastStep(size, target[targetAxis], problem));
   }
   return operand.with(view(operand, target, map));
 }

@@ -4,6 +4,7 @@
 #include "compiler/frontends/onnx/Assumptions.h"
 #include "compiler/frontends/onnx/Evaluator.h"
 #include "compiler/frontends/onnx/FlatGraph.h"
+#include "compiler/frontends/onnx/InputValues.h"
 #include "compiler/frontends/onnx/ModelValue.h"
 #include "runtime/execution/Executable.h"
 
@@ -55,13 +56,6 @@ constexpr size_t kMaxRank = 32;
 /// Throws Error on a rank or a count of bytes that no tensor can have.
 void checkSizes(llvm::ArrayRef<Expr> sizes);
 
-/// Ends an import that must start again, with the values of these inputs as constants, or if there
-/// are none, with the sizes of an example. It is no Error, since the model is not at fault.
-struct NeedsValues : std::exception {
-  explicit NeedsValues(std::vector<size_t> inputs) : inputs(std::move(inputs)) {}
-  std::vector<size_t> inputs;
-};
-
 struct LoopState;
 
 /// What the nodes of one import share.
@@ -108,7 +102,7 @@ public:
   Operand scalarInput(size_t index, const Operand &like);
   /// All inputs, which must have one element type.
   Operands inputs(Kinds allowed);
-  /// The elements of an input that decides sizes, and so must be known at import.
+  /// The elements of an input that decides axes or ranks, and so must be known at import.
   Elements knownInput(size_t index, Kinds allowed);
   /// The same as numbers, for which any size among them is fixed.
   llvm::SmallVector<double> realsInput(size_t index);
@@ -118,7 +112,7 @@ public:
   /// Otherwise the error is `problem` with the cause.
   [[noreturn]] void insistOnKnowing(mlir::Value value, const std::string &problem) const;
   Exprs sizesInput(size_t index);
-  /// The same, where none may be negative.
+  /// Sizes, none of which may be negative. Those that are data are read when the model runs.
   Exprs shapeInput(size_t index);
   Integers integersInput(size_t index);
   /// A list that was an attribute until opset `since` made it an input.
@@ -174,7 +168,7 @@ public:
   const Node &source() const { return node; }
   uint32_t nextDraw() { return state.draws++; }
 
-  /// A new symbol with the value of `count`, an i64 of one element. A value that is negative, or
+  /// A symbol with the value of `count`, an i64 of one element. A value that is negative, or
   /// over `most`, is an error at run time.
   Expr readSize(mlir::Value count, llvm::StringRef name,
                 const std::optional<Expr> &most = std::nullopt);

@@ -24,7 +24,7 @@ const KnownOp *findOp(llvm::StringRef name) {
         for (const OpImporter &op : family)
           all.try_emplace(op.name, KnownOp{op, role});
     };
-    add(Role::Moves, {castOps(), controlOps(), gatherOps(), layoutOps(), sliceOps()});
+    add(Role::Moves, {castOps(), controlOps(), gatherOps(), layoutOps(), maskOps(), sliceOps()});
     add(Role::Moves, {sequenceOps()});
     add(Role::Computes, {attentionOps(), constantOps(), elementwiseOps(), lossOps(), matMulOps(),
                          normalizationOps(), orderOps(), quantizationOps(), reductionOps(),

@@ -23,6 +23,7 @@ llvm::ArrayRef<OpImporter> layoutOps();
 llvm::ArrayRef<OpImporter> legacyOps();
 llvm::ArrayRef<OpImporter> linearAttentionOps();
 llvm::ArrayRef<OpImporter> lossOps();
+llvm::ArrayRef<OpImporter> maskOps();
 llvm::ArrayRef<OpImporter> matMulNBitsOps();
 llvm::ArrayRef<OpImporter> matMulOps();
 llvm::ArrayRef<OpImporter> multiHeadOps();

@@ -1,5 +1,6 @@
 // Resize and its forerunner Upsample, one axis at a time. Coordinates are computed in f32, in the
 // order in which ONNX Runtime does it, since the last bit can decide which element is the nearest.
+#include "compiler/frontends/onnx/Amounts.h"
 #include "compiler/frontends/onnx/Ops.h"
 
 #include <cmath>
@@ -37,6 +38,15 @@ struct Real {
   Real unless(Value condition, const auto &other) const {
     return {n, n->make<arith::SelectOp>(condition, like(other).value, value)};
   }
+
+  // These are for rank 0.
+  Real over(ArrayRef<Expr> sizes) const { return {n, n->broadcast(value, sizes)}; }
+  Amount truncated() const { return amountOf(*n, {value, DType::F32}); }
+  std::optional<float> known() const {
+    TypedAttr number = splatValue(value);
+    return number ? std::optional(cast<FloatAttr>(number).getValue().convertToFloat())
+                  : std::nullopt;
+  }
 };
 
 /// What happens to one axis.
@@ -44,14 +54,28 @@ struct Stretch {
   int64_t axis;
   Expr from;
   Expr to;
-  /// Without one, it is `to / from`.
-  std::optional<float> scale;
   /// The region of interest.
-  float start = 0;
-  float end = 1;
+  Real start;
+  Real end;
+  /// Without one, it is `to / from`.
+  std::optional<Real> scale;
 
-  /// Whether the axis stays as it is if it keeps its size.
-  bool followsSizes() const { return scale.value_or(1) == 1 && start == 0 && end == 1; }
+  /// The numbers at which the axis stays as it is, if it keeps its size.
+  SmallVector<std::pair<Real, float>> neutralValues() const {
+    SmallVector<std::pair<Real, float>> values = {{start, 0}, {end, 1}};
+    if (scale)
+      values.emplace_back(*scale, 1);
+    return values;
+  }
+  bool followsSizes() const {
+    return llvm::all_of(neutralValues(),
+                        [](auto pair) { return pair.first.known() == pair.second; });
+  }
+  bool mayFollowSizes() const {
+    return llvm::all_of(neutralValues(), [](auto pair) {
+      return pair.first.known().value_or(pair.second) == pair.second;
+    });
+  }
 };
 
 class Resize {
@@ -82,8 +106,10 @@ public:
     llvm::sort(stretches, [](const Stretch &a, const Stretch &b) { return a.axis > b.axis; });
     Operand y = x;
     for (const Stretch &stretch : stretches) {
-      if (n.sizes().decide(less(0, stretch.to), true))
-        n.sizes().demand(less(0, stretch.from), "an empty axis cannot grow");
+      if (std::optional<bool> isFilled = n.sizes().tryDecide(less(0, stretch.to), true);
+          isFilled != false)
+        n.sizes().demand(atMost(isFilled ? 1 : min(stretch.to, 1), stretch.from),
+                         "an empty axis cannot grow");
       y = mode == "nearest" ? pickNearest(y, stretch) : interpolate(y, stretch);
     }
     if (isCropping())
@@ -97,15 +123,41 @@ private:
   /// Before opset 13 an input that is not used is there, but empty.
   bool isGiven(size_t index) { return n.hasInput(index) && product(n.input(index).sizes()) != 0; }
 
-  SmallVector<float> realsInput(size_t index) {
-    return llvm::to_vector_of<float>(n.realsInput(index));
+  Real number(double value) { return {&n, n.constant(n.getF32FloatAttr(value))}; }
+
+  /// A constant in place of a scalar that does not depend on data. Sizes in it are fixed.
+  Real settled(const Real &scalar) {
+    std::optional<Elements> elements = n.evaluator().evaluate(scalar.value);
+    if (!elements)
+      return scalar;
+    const auto *fraction = std::get_if<Fraction>(&elements->front());
+    if (!fraction)
+      return number(std::get<double>(elements->front()));
+    if (n.sizes().isFromData(fraction->numerator) || n.sizes().isFromData(fraction->denominator))
+      return scalar;
+    auto numerator = static_cast<double>(n.sizes().fix(fraction->numerator));
+    return number(numerator / static_cast<double>(n.sizes().fix(fraction->denominator)));
+  }
+
+  SmallVector<Real> realsInput(size_t index) {
+    Value list = n.convert(n.input(index, Floats), n.getF32Type());
+    return llvm::map_to_vector(llvm::seq(listLength(n, index)), [&](int64_t position) {
+      return settled({&n, elementAt(n, list, position)});
+    });
+  }
+
+  SmallVector<Real> readScales() {
+    if (n.opset() >= 9)
+      return realsInput(isOld ? 1 : 2);
+    return llvm::map_to_vector(n.requiredAttribute<std::vector<float>>("scales"),
+                               [&](float scale) { return number(scale); });
   }
 
   SmallVector<Stretch> readStretches() {
     auto axes = n.attribute<std::vector<int64_t>>("axes");
     SmallVector<Stretch> stretches;
     for (int64_t axis : axes ? n.axesIn(*axes, x.rank()) : axesBetween(0, x.rank()))
-      stretches.push_back({axis, x.size(axis)});
+      stretches.push_back({axis, x.size(axis), 0, number(0), number(1)});
     size_t count = stretches.size();
     auto checked = [&](auto list, size_t perAxis, std::string_view what) {
       if (list.size() != perAxis * count)
@@ -123,16 +175,12 @@ private:
       if (policy != "stretch")
         keepAspectRatio(stretches, policy == "not_larger");
     } else {
-      SmallVector<float> scales =
-          n.opset() < 9 ? llvm::to_vector(n.requiredAttribute<std::vector<float>>("scales"))
-                        : realsInput(isOld ? 1 : 2);
-      for (auto [stretch, scale] : llvm::zip(stretches, checked(scales, 1, "scales")))
-        applyScale(stretch, scale);
+      applyScales(stretches, checked(readScales(), 1, "scales"));
     }
 
     n.ignoreInput(1);
     if (isCropping()) {
-      SmallVector<float> region = checked(realsInput(1), 2, "bounds in its roi");
+      SmallVector<Real> region = checked(realsInput(1), 2, "bounds in its roi");
       for (auto [index, stretch] : llvm::enumerate(stretches)) {
         stretch.start = region[index];
         stretch.end = region[count + index];
@@ -145,44 +193,70 @@ private:
     return stretches;
   }
 
-  void applyScale(Stretch &stretch, float scale) {
-    // A scale with a finer fraction rounds when it multiplies a size, so the size must be fixed.
-    constexpr int64_t kSteps = 16;
+  void applyScales(MutableArrayRef<Stretch> stretches, ArrayRef<Real> scales) {
     constexpr float kLimit = 0x1p20;
-    if (!(scale >= 1 / kLimit && scale <= kLimit))
-      invalid("its scale {} is not between 2^-20 and 2^20", scale);
-    stretch.scale = scale;
-    bool isWhole = true;
-    if (float steps = scale * kSteps; steps == std::floor(steps)) {
-      Expr scaled = stretch.from * static_cast<int64_t>(steps);
-      stretch.to = n.sizes().simplify(floorDiv(scaled, kSteps));
-      isWhole = !needsWholeLength() || n.sizes().decide(equal(mod(scaled, kSteps), 0), true);
-    } else {
-      float length = scale * static_cast<float>(n.sizes().fix(stretch.from));
-      if (length >= 0x1p62F)
-        invalid("the sizes of a tensor are too large");
-      stretch.to = static_cast<int64_t>(length);
-      isWhole = length == std::floor(length);
+    Amounts lengths;
+    Amount isInRange = 1;
+    Amount isWhole = 1;
+    auto flag = [&](Value condition) { return amountOf(n, {condition, DType::Bool}); };
+    for (auto [stretch, scale] : llvm::zip(stretches, scales)) {
+      if (std::optional<float> known = scale.known(); !known)
+        isInRange = isInRange * flag(scale.atLeast(1 / kLimit).atMost(kLimit).equals(scale));
+      else if (!(*known >= 1 / kLimit && *known <= kLimit))
+        invalid("its scale {} is not between 2^-20 and 2^20", *known);
+      stretch.scale = scale;
+      if (std::optional<Expr> exact = exactLength(stretch)) {
+        lengths.emplace_back(*exact);
+        continue;
+      }
+      Real length = settled(scale * real({}, stretch.from));
+      lengths.push_back(length.truncated());
+      if (needsWholeLength() && length.known() && std::floor(*length.known()) != length.known())
+        refuseFraction(stretch);
+      if (needsWholeLength() && !length.known())
+        isWhole = isWhole * flag(length.floor().equals(length));
     }
-    if (needsWholeLength() && !isWhole)
-      fail("the scale {} makes no whole number of {}, which is not supported with {}, since ONNX "
-           "and ONNX Runtime then differ; give sizes in place of scales",
-           scale, stretch.from.str(), transform);
+    demandPositive(n, isInRange, "a scale is not between 2^-20 and 2^20");
+    demandPositive(n, isWhole,
+                   "a scale makes no whole size, which is not supported with " + transform);
+    for (auto [stretch, length] : llvm::zip(stretches, readSizes(n, lengths, "size")))
+      stretch.to = length;
   }
+
+  /// A scale with a finer fraction than this rounds when it multiplies a size.
+  std::optional<Expr> exactLength(const Stretch &stretch) {
+    constexpr int64_t kSteps = 16;
+    std::optional<float> scale = stretch.scale->known();
+    if (!scale || *scale * kSteps != std::floor(*scale * kSteps))
+      return std::nullopt;
+    Expr scaled = stretch.from * static_cast<int64_t>(*scale * kSteps);
+    if (needsWholeLength() && !n.sizes().decide(equal(mod(scaled, kSteps), 0), true))
+      refuseFraction(stretch);
+    return floorDiv(scaled, kSteps);
+  }
+
   bool needsWholeLength() const { return transform == "align_corners" || isCropping(); }
+  [[noreturn]] void refuseFraction(const Stretch &stretch) const {
+    fail("the scale {} makes no whole number of {}, which is not supported with {}, since ONNX "
+         "and ONNX Runtime then differ; give sizes in place of scales",
+         *stretch.scale->known(), stretch.from.str(), transform);
+  }
 
   void keepAspectRatio(MutableArrayRef<Stretch> stretches, bool takeLeast) {
-    auto fixed = [&](const Expr &size) { return static_cast<float>(n.sizes().fix(size)); };
-    std::optional<float> common;
+    std::optional<Real> common;
     for (const Stretch &stretch : stretches) {
       n.sizes().demand(less(0, min(stretch.from, stretch.to)), "an empty axis has no aspect ratio");
-      float scale = fixed(stretch.to) / fixed(stretch.from);
-      if (!common || (scale < *common) == takeLeast)
-        common = scale;
+      Real scale = real({}, stretch.to) / real({}, stretch.from);
+      if (common)
+        scale = takeLeast ? scale.atMost(*common) : scale.atLeast(*common);
+      common = settled(scale);
     }
-    for (Stretch &stretch : stretches) {
+    Amounts lengths;
+    for (const Stretch &stretch : stretches)
+      lengths.push_back((*common * real({}, stretch.from)).apply<math::RoundOp>().truncated());
+    for (auto [stretch, length] : llvm::zip(stretches, readSizes(n, lengths, "size"))) {
       stretch.scale = common;
-      stretch.to = std::llround(common.value_or(1) * fixed(stretch.from));
+      stretch.to = length;
     }
   }
 
@@ -191,18 +265,21 @@ private:
   }
 
   Real scaleOf(const Stretch &s, ArrayRef<Expr> sizes) {
-    return s.scale ? Real{&n, n.constant(n.getF32FloatAttr(*s.scale), sizes)}
-                   : real(sizes, s.to) / real(sizes, s.from);
+    return s.scale ? s.scale->over(sizes) : real(sizes, s.to) / real(sizes, s.from);
   }
 
   /// For each index of the result, where it lies in the input.
   Real positions(const Stretch &s) {
     Real index = real(s.to, Expr::variable(0));
     Real place = transformed(s, index);
-    if (!s.followsSizes() || n.sizes().known(equal(s.from, s.to)) == false)
+    if (!s.mayFollowSizes() || n.sizes().known(equal(s.from, s.to)) == false)
       return place;
     // The formulas need not give back the very index of an axis that turns out to keep its size.
-    return place.unless(real(s.to, s.to - s.from).equals(0), index);
+    Value stays = real(s.to, s.to - s.from).equals(0);
+    for (auto [given, neutral] : s.neutralValues())
+      if (!given.known())
+        stays = n.make<arith::AndIOp>(stays, given.over(s.to).equals(neutral));
+    return place.unless(stays, index);
   }
 
   Real transformed(const Stretch &s, const Real &index) {
@@ -216,8 +293,9 @@ private:
     if (transform == "align_corners")
       return (index * (from - 1) / (to - 1)).unless(to < 2, 0);
     if (isCropping())
-      return ((from - 1) * s.start + index * (s.end - s.start) * (from - 1) / (to - 1))
-          .unless(to < 2, (from - 1) * (0.5 * (s.start + s.end)));
+      return ((from - 1) * s.start.over(s.to) +
+              index * (s.end - s.start).over(s.to) * (from - 1) / (to - 1))
+          .unless(to < 2, (from - 1) * ((s.start + s.end) * 0.5).over(s.to));
     if (transform == "half_pixel_symmetric")
       return from / 2 * (to.like(1) - to / (scale * from)) + (index + 0.5) / scale - 0.5;
     Real centered = (index + 0.5) / scale - 0.5;
@@ -240,7 +318,8 @@ private:
       return std::nullopt;
     std::optional<Expr> ratio = s.from == 0 ? std::nullopt : exactQuotient(s.to, s.from);
     std::optional<int64_t> times = ratio ? ratio->asConstant() : std::nullopt;
-    bool isExact = times && *times > 0 && (!s.scale || *s.scale == static_cast<float>(*times));
+    bool isExact =
+        times && *times > 0 && (!s.scale || s.scale->known() == static_cast<float>(*times));
     return isExact ? times : std::nullopt;
   }
 
@@ -248,9 +327,11 @@ private:
     if (std::optional<int64_t> times = repeats(s))
       return take(n, y, s.axis, {n.iota(s.to, floorDiv(Expr::variable(0), *times)), DType::I64});
     Real place = positions(s);
-    if (rounding == "ceil" || (isOld && s.scale < 1))
+    if (rounding == "ceil")
       return read(y, s, place.ceil());
     Real below = place.floor();
+    if (isOld)
+      return read(y, s, below.unless(scaleOf(s, s.to) < 1, place.ceil()));
     if (rounding == "floor")
       return read(y, s, below);
     Real rest = place - below;
@@ -276,9 +357,11 @@ private:
     int64_t support = mode == "linear" ? 1 : 2;
     if (!antialias)
       return support;
-    if (s.scale)
-      return static_cast<int64_t>(
-          std::ceil(static_cast<double>(support) / std::min(*s.scale, 1.0F)));
+    if (s.scale) {
+      Value scale = n.convert(s.scale->atMost(1).value, n.getF64Type());
+      Value reach = n.make<arith::DivFOp>(n.constantLike(scale, support), scale);
+      return readSizes(n, amountOf(n, {n.make<math::CeilOp>(reach), DType::F64}), "reach").front();
+    }
     return n.sizes().simplify(max(support, ceilDiv(s.from * support, max(s.to, 1))));
   }
 

@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 from onnx_support import assert_same, parse, run_reference
 
-RESHAPE = parse("(float[n] x, int64[2] shape) => (float[?, ?] y) { y = Reshape(x, shape) }")
-FILL = parse("(int64[1] size) => (float[?] y) { y = ConstantOfShape(size) }")
+SUM = parse("(float[n, 2, 3] x, int64[2] axes) => (float[?, ?, ?] y) { y = ReduceSum(x, axes) }")
+# The axis is the input's remainder, so any number of values can be given.
+UNSQUEEZE = parse("""(int64[1] value) => (int64[?, ?] y) <int64[1] two = {2}> {
+    axes = Mod(value, two) y = Unsqueeze(value, axes) }""")
 
 
 def counting(count):
@@ -24,30 +26,35 @@ def check(text, *calls):
 
 
 def test_values_are_checked_at_each_call():
-    program = fusec.compile(RESHAPE)
-    assert program.outputs == (fusec.Port("y", "float32", ("?", "?")),)
-    shape = np.int64([0, 0])
-    for wanted in [(2, 6), (6, 2), (2, 6), (12, 1)]:
-        shape[:] = wanted
-        assert program(counting(12), shape)[0].shape == wanted
-        assert program(counting(12), shape[::-1])[0].shape == wanted[::-1]
-        assert program(counting(12), np.repeat(shape, 2)[::2])[0].shape == wanted
+    program = fusec.compile(SUM)
+    assert program.outputs == (fusec.Port("y", "float32", ("?", "?", "?")),)
+    x, axes = counting(24).reshape(4, 2, 3), np.int64([0, 0])
+    for wanted in [(0, 1), (1, 2), (0, 1), (2, 0)]:
+        axes[:] = wanted
+        for given in axes, axes[::-1], np.repeat(axes, 2)[::2]:
+            assert_same(program(x, given), [x.sum(wanted, keepdims=True)])
 
 
 def test_other_sizes_stay_symbolic():
-    program = fusec.compile(RESHAPE)
-    first, second = (program.text("fused", counting(n), [-1, 2]) for n in (4, 10))
+    program = fusec.compile(SUM)
+    first, second = (program.text("fused", np.ones((n, 2, 3), "f"), [1, 2]) for n in (4, 10))
     assert first == second
 
 
 def test_bad_values_are_reported():
-    program = fusec.compile(RESHAPE)
-    with pytest.raises(fusec.Error, match=r"cannot reshape .* values of input 'shape'"):
-        program(counting(12), [5, 5])
-    with pytest.raises(fusec.Error, match=r"'shape' must be i64\[2\]"):
-        program(counting(12), [12])
-    with pytest.raises(fusec.Error, match="depend on the values of input 'shape'"):
+    program, x = fusec.compile(SUM), np.ones((4, 2, 3), "f")
+    with pytest.raises(fusec.Error, match=r"axis 5 is out of range .* values of input 'axes'"):
+        program(x, [1, 5])
+    with pytest.raises(fusec.Error, match=r"'axes' must be i64\[2\]"):
+        program(x, [1])
+    with pytest.raises(fusec.Error, match="depend on the values of input 'axes'"):
         program.explain()
+
+
+def test_length_of_a_shape_may_vary():
+    text = "(float[12] x, int64[k] shape) => (float[?, ?] y) { y = Reshape(x, shape) }"
+    shapes = [3, 4], [2, -1, 2], [6, 2]
+    check(text, *({"x": counting(12), "shape": np.int64(shape)} for shape in shapes))
 
 
 def test_length_of_a_deciding_input_may_vary():
@@ -59,12 +66,12 @@ def test_length_of_a_deciding_input_may_vary():
 
 
 def test_kept_compilations_are_bounded(tmp_path):
-    program = fusec.compile(FILL, save_graphs=tmp_path)
+    program = fusec.compile(UNSQUEEZE, save_graphs=tmp_path)
 
     def compiles(size):
         marker = tmp_path / "0-imported.mlir"
         marker.unlink(missing_ok=True)
-        assert program([size])[0].shape == (size,)
+        assert program([size])[0].item() == size
         return marker.exists()
 
     assert all(compiles(size) for size in range(32))
@@ -74,18 +81,18 @@ def test_kept_compilations_are_bounded(tmp_path):
 
 
 def test_threads_share_a_program_that_drops_compilations():
-    program = fusec.compile(FILL)
+    program = fusec.compile(UNSQUEEZE)
     sizes = [size % 40 for size in range(0, 840, 7)]
     with ThreadPoolExecutor(4) as pool:
-        assert list(pool.map(lambda size: len(program([size])[0]), sizes)) == sizes
+        assert list(pool.map(lambda size: program([size])[0].item(), sizes)) == sizes
 
 
 def test_saved_graph_refuses_other_values(tmp_path):
-    fusec.compile(RESHAPE, save_graphs=tmp_path)(counting(6), [2, 3])
+    fusec.compile(UNSQUEEZE, save_graphs=tmp_path)([2])
     saved = fusec.compile(tmp_path / "0-imported.mlir")
-    assert saved(counting(6), [2, 3])[0].shape == (2, 3)
+    assert saved([2])[0].item() == 2
     with pytest.raises(fusec.Error, match="saved for other values"):
-        saved(counting(6), [3, 2])
+        saved([3])
 
 
 def branches(if_true, if_false):

@@ -104,13 +104,13 @@ TEST_F(CApiGraph, ReadsEachKindOfAttributeAndOptionalValues) {
 
 TEST_F(CApiGraph, SaysWhichOpsItTakes) {
   EXPECT_TRUE(fusec_supports_op("Softmax"));
-  for (const char *op : std::array<const char *, 4>{"softmax", "NonZero", "Loop", nullptr})
+  for (const char *op : std::array<const char *, 4>{"softmax", "Tokenizer", "Loop", nullptr})
     EXPECT_FALSE(fusec_supports_op(op));
 }
 
 TEST_F(CApiGraph, ARefusalLeavesItAsItWas) {
   EXPECT_TRUE(
-      failsWith(add("NonZero", {"x"}, {"y"}), FUSEC_BAD_MODEL, "g: error: the op 'NonZero'"));
+      failsWith(add("Tokenizer", {"x"}, {"y"}), FUSEC_BAD_MODEL, "g: error: the op 'Tokenizer'"));
   EXPECT_TRUE(failsWith(add("Neg", {"z"}, {"y"}), FUSEC_BAD_MODEL, "no value 'z'"));
   EXPECT_TRUE(failsWith(add("Neg", {"x"}, {"x"}), FUSEC_BAD_MODEL, "'x' already"));
   EXPECT_TRUE(failsWith(add("Split", {"x"}, {"y", "y"}), FUSEC_BAD_MODEL, "'y' twice"));
