@@ -1,5 +1,6 @@
 """After `warm_up`, no call that keeps the model's guards compiles or prepares anything."""
 
+import ctypes
 import os
 import signal
 import threading
@@ -113,3 +114,23 @@ def test_an_artifact_has_nothing_to_compile(tmp_path):
     program.warm_up()
     check_layer(program, 7)
     assert program.compile_count == 0
+
+
+def test_a_shared_library_prepares_its_weights_in_c(tmp_path):
+    library = ctypes.CDLL(export(LAYER, tmp_path / "model.so"))
+    blocks = []
+
+    @ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)
+    def allocate(context, size):
+        blocks.append(np.zeros(size + 64, np.uint8))
+        return blocks[-1].ctypes.data + -blocks[-1].ctypes.data % 64
+
+    deallocate = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)(
+        lambda *_: None
+    )
+    program = ctypes.c_void_p()
+    assert library.model_load(None, ctypes.byref(program)) == 0
+    assert library.model_set_allocator(program, allocate, deallocate, None) == 0
+    assert library.model_warm_up(program) == 0
+    assert any(WEIGHTS[0, :4].tobytes() in block.tobytes() for block in blocks)
+    library.model_destroy(program)
