@@ -132,10 +132,6 @@ std::optional<Winograd> Winograd::choose(ArrayRef<Expr> weightSizes, ArrayRef<in
     return std::nullopt;
   if (weightSizes.drop_front(2).equals({3, 3}) && dilations.equals({1, 1}))
     return Winograd(2, 3, 3, 1);
-  // The phases of a transposed convolution have such windows. They save less.
-  if (weightSizes.drop_front(2).equals({2, 2}) && dilations.equals({1, 1}) &&
-      channels >= 4 * kLeastChannels)
-    return Winograd(2, 2, 2, 1);
   constexpr int64_t kLanes = 16;
   constexpr int64_t kLongestWindow = 64;
   int64_t window = weightSizes.back().asConstant().value_or(0);

@@ -10,7 +10,7 @@
 //
 //   v = (d0 - d1,  d1,  d2 - d1)     u = (g0,  g0 + g1,  g1)     y = (m1 + m0,  m1 + m2)
 //
-// Two of these nest. A square window has one along each axis. Along one axis, the outer one
+// Two of these nest. A 3 x 3 window has F(2, 3) along each axis. Along one axis, the outer one
 // takes pairs of taps and gives pairs of results, and a longer window is cut into pieces that the
 // matmul sums too.
 //

@@ -88,15 +88,19 @@ private:
   /// discards every sum makes none.
   Value depthToSweep(const Scope &batch) {
     Value whole = size(max(kernel.extent(KAxis), 1));
-    std::optional<NodeId> isKept = conditionOfRows(kernel);
-    if (!isKept)
+    if (!conditionOfRows(kernel))
       return whole;
-    const Span &ms = swapped ? block.columns : block.rows;
+    return builder.select(keepsAnyRow(batch, swapped ? block.columns : block.rows), whole,
+                          builder.index(0));
+  }
+
+  Value keepsAnyRow(const Scope &batch, Span ms) {
+    NodeId isKept = *conditionOfRows(kernel);
     return builder
-        .loop(ms.begin, ms.end, builder.index(1), {builder.index(0)},
+        .loop(ms.begin, ms.end, builder.index(1), {builder.constant(builder.getBoolAttr(false))},
               [&](Value m, const Values &soFar) {
                 return Values{
-                    builder.select(batch.at(MAxis, m).vectorOf(*isKept), whole, soFar.front())};
+                    builder.join<LLVM::OrOp>(batch.at(MAxis, m).vectorOf(isKept), soFar.front())};
               })
         .front();
   }
@@ -139,6 +143,9 @@ private:
                 builder.branch(split->pays(), [&] { return addSplit(tile, *split); }, addAsUsual);
           else if (isNotFinite)
             further = builder.branch(isNotFinite, [&] { return addRowByRow(tile); }, addAsUsual);
+          else if (!swapped && conditionOfRows(kernel))
+            further = builder.branch(keepsAnyRow(batch, {m, endOf(tile)}), addAsUsual,
+                                     [&] { return ahead; });
           else
             further = addAsUsual();
           if (finishesTiles)

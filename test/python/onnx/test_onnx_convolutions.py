@@ -55,17 +55,6 @@ def test_transposed(weights, settings, target):
         assert_matches(program, model, normal(2, weights[0], *places[: len(weights) - 2]))
 
 
-def test_the_phases_of_a_transposed_convolution_take_winograd():
-    model = onnx_model(
-        "(float[1,128,h,w] x) => (float[] y)"
-        "{ y = ConvTranspose<strides = [2,2], pads = [1,1,1,1]>(x, k) }",
-        k=normal(128, 32, 4, 4, seed=1),
-    )
-    program = fusec.compile(model)
-    assert "outliers" in kernel_names(program)
-    assert_matches(program, model, normal(1, 128, 6, 9))
-
-
 def test_a_transposed_convolution_spreads_an_infinity_only_under_its_window():
     model = transposed(4, (4, 3, 5), "strides = [3]")
     x = normal(1, 4, 9)
