@@ -143,7 +143,8 @@ Expr mod(const Expr &a, const Expr &b) {
 Expr fixedPart(const Term &term) {
   Term fixed{term.coefficient, {}};
   for (const AtomRef &atom : term.factors)
-    if (atom->kind != Atom::Kind::Variable && !atom->lhs.hasVariables())
+    if (atom->kind != Atom::Kind::Variable && !atom->lhs.hasVariables() &&
+        !atom->rhs.hasVariables())
       fixed.factors.push_back(atom);
   return {{std::move(fixed)}, 0};
 }
