@@ -74,6 +74,7 @@ Options parseCompileOptions(const fusec_option *given) {
   if (std::optional<std::string> problem = options.disabled.add(list.takeText("disable", "")))
     throw BadArgument(*problem);
   options.ties = list.takeTexts("tie.");
+  options.seed = list.takeOptionalCount("seed");
   options.dryRun = list.takeFlag("dry_run", options.dryRun);
   if (!list.takeFlag("halide", true))
     options.stencils = Options::Stencils::None;

@@ -31,6 +31,8 @@ extern "C" {
  *   tie.OUTPUT   The input that OUTPUT extends, such as a decoder's key/value cache; see fusec_run.
  *                A `*` in both names stands for the same text: "tie.present.*" may be
  *                "past_key_values.*".
+ *   seed         A number below 2^64. Two programs with the same seed draw the same random numbers
+ *                in their first run, in their second, and so on. By default each has a new seed.
  *   dry_run      "true" reads no weights and looks for no device. Such a program cannot be run.
  *   save_graphs  A folder that gets the IR after each step.
  *   cache        "false" neither reads nor writes the disk cache of machine code.

@@ -16,6 +16,9 @@ using namespace mlir;
 namespace fusec::composites {
 namespace {
 
+/// They name the axes of places in the matmul.
+constexpr StringLiteral kPlaceLetters = "dhwxyz";
+
 /// Whether `value` is computed from integers alone, by scaling and moving them.
 bool isQuantized(Value value) {
   while (isa_and_present<ViewOp, ConcatOp, arith::MulFOp, arith::SubFOp>(value.getDefiningOp()))
@@ -29,8 +32,9 @@ public:
   explicit Convolution(Expansion &b)
       : b(b), ranges(rangesAround(b.getInsertionBlock()->getParentOp())) {
     size_t fullRank = sizesOf(b.operand(0)).size();
-    if (fullRank < 3 || fullRank > 5 || sizesOf(b.operand(1)).size() != fullRank)
-      fail("needs an input and weights of the same rank, from 3 to 5");
+    if (fullRank < 3 || fullRank > 2 + kPlaceLetters.size() ||
+        sizesOf(b.operand(1)).size() != fullRank)
+      fail("needs an input and weights of the same rank, from 3 to 8");
     for (size_t operand = 1; operand < b.operandCount(); ++operand)
       if (elementTypeOf(b.operand(operand)) != elementTypeOf(b.operand(0)))
         fail("needs operand {} to have the element type of operand 0; convert it first", operand);
@@ -308,7 +312,7 @@ private:
     term = delinearize(Expr::variable(1), terms);
     Exprs weightIndex = {Expr::variable(0) * outputs + Expr::variable(2), term.pop_back_val()};
     weightIndex.append(term);
-    std::string place = std::string("ndhw").substr(0, rank + 1);
+    std::string place = "n" + kPlaceLetters.take_front(rank).str();
     Value sums = b.contract(place + "gk,gkm->" + place + "gm", windows,
                             b.view(weights, {groups, depth, outputs}, weightIndex));
     if (skipsZeros)

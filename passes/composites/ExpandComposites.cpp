@@ -10,6 +10,8 @@
 #include "passes/common/GraphUtils.h"
 #include "passes/common/Passes.h"
 #include "passes/composites/Expansion.h"
+#include "passes/composites/GroupedMatmul.h"
+#include "passes/composites/Sampling.h"
 #include "passes/precision/Bf16.h"
 #include "runtime/support/Error.h"
 
@@ -31,11 +33,13 @@ const Composite &findComposite(std::string_view name) {
     for (auto family : {composites::elementwiseComposites(), composites::reductionComposites(),
                         composites::recurrentComposites(), composites::recurrenceComposites(),
                         composites::linearAttentionComposites(), composites::signalComposites(),
-                        composites::layoutComposites(), composites::maskComposites(),
+                        composites::maskComposites(), composites::layoutComposites(),
                         composites::arithmeticComposites(), composites::attentionComposites(),
                         composites::randomComposites(), composites::poolingComposites(),
-                        composites::convolutionComposites(), composites::orderComposites(),
-                        composites::quantizationComposites(), composites::lossComposites()})
+                        composites::convolutionComposites(), composites::samplingComposites(),
+                        composites::regionComposites(), composites::groupedMatmulComposites(),
+                        composites::orderComposites(), composites::quantizationComposites(),
+                        composites::lossComposites()})
       for (const Composite &composite : family)
         all.emplace(composite.name, composite);
     return all;

@@ -113,6 +113,7 @@ def compile(
     fuse: bool = True,
     disable: str = "",
     tie: Mapping[str, str] | None = None,
+    seed: int | None = None,
     halide: bool = True,
     cache: bool = True,
     save_graphs: Path = "",
@@ -134,6 +135,7 @@ def compile(
         disable: Fusions to switch off, such as "epilogue,op:exp,merge:12-15".
         tie: Outputs, each with the input that it extends, as in {"present.*": "past_key_values.*"}.
             Such an output that is passed back as its input is appended to in place.
+        seed: Makes the random ops repeatable, call by call. By default each program has a new one.
         halide: False forms no stencil kernels on the CPU, which compiles faster.
         cache: False neither reads nor writes the disk cache of machine code.
         save_graphs: A folder that gets the IR after each step.
@@ -150,6 +152,7 @@ def compile(
         openmp=bool(openmp),
         fuse=bool(fuse),
         disable=disable,
+        seed=seed,
         halide=bool(halide),
         cache=bool(cache),
         progress=True,
@@ -206,13 +209,14 @@ def load(
     device: int = 0,
     threads: int = 0,
     openmp: bool = False,
+    seed: int | None = None,
     results: Literal["numpy", "torch"] = "numpy",
 ) -> Program:
     """Load an artifact of `fusec compile`, object or shared. The options are as for `compile`.
 
     The file holds machine code, so load only what you would link. The program can only be called.
     """
-    options = c_options(threads=threads, openmp=bool(openmp), device=device)
+    options = c_options(threads=threads, openmp=bool(openmp), device=device, seed=seed)
     return Program(_to_c_string(path), None, options, _result_kind(results), is_artifact=True)
 
 

@@ -78,7 +78,13 @@ CLI::App &addCommand(CLI::App &app, Arguments &arguments, const std::string &nam
   addPairs(command, "--dim", arguments.dims, "NAME=N", namesSize, "The value of a symbolic size");
   addPairs(command, "--assume", arguments.assumed, "NAME=VALUES", namesValues,
            "The values of a small input, such as true or 2,3");
-  forward(command, "--seed", arguments.inputOptions, "seed", "The seed of random inputs (0)")
+  command
+      .add_option_function<std::string>(
+          "--seed",
+          [&arguments](const std::string &seed) {
+            arguments.inputOptions["seed"] = arguments.compileOptions["seed"] = seed;
+          },
+          "The seed of random inputs (0), and of the model's random ops (a new one)")
       ->type_name("N");
 
   auto &options = arguments.compileOptions;

@@ -1,6 +1,7 @@
-// ONNX's Attention, and its RotaryEmbedding and that of com.microsoft.
+// ONNX's Attention and FlexAttention, and its RotaryEmbedding and that of com.microsoft.
 #include "compiler/frontends/onnx/Heads.h"
 #include "compiler/frontends/onnx/Ops.h"
+#include "compiler/frontends/onnx/Region.h"
 
 using namespace mlir;
 
@@ -157,7 +158,53 @@ void attention(NodeImporter &n) {
   n.output(n.cast(query.with(results[1]), given.type));
 }
 
+/// `x` after the node's graph `name`, if it has one. That computes in the type `declared`.
+Operand modified(NodeImporter &n, StringRef name, const Operand &x, DType declared) {
+  if (!hasBody(n, name))
+    return x;
+  ModelValues results = importBody(n, findBody(n, name), ModelValue(n.cast(x, declared)));
+  const auto *result = results.size() == 1 ? std::get_if<Operand>(&results.front()) : nullptr;
+  if (!result || result->type != declared)
+    invalid("its {} must give one tensor of {}", name.str(), toString(declared));
+  return n.cast(n.withSizes(*result, x.sizes()), x.type);
+}
+
+/// Spelled out as a model would, so that it becomes a chain whatever its graphs do to the scores.
+void flexAttention(NodeImporter &n) {
+  Operand given = n.input(0, Floats);
+  Operands operands{given, n.inputLike(1, given), n.inputLike(2, given)};
+  for (const Operand &operand : operands)
+    if (operand.rank() != 4)
+      invalid("an input has rank {}, not 4", operand.rank());
+  Operand query = n.widened(given);
+  std::optional<int64_t> code = n.attribute<int64_t>("softmax_precision");
+  DType declared = code ? elementTypeFor(*code, "its softmax_precision") : query.type;
+  if (declared == DType::F64)
+    query = n.cast(query, declared);
+  Exprs q = query.sizes();
+  Expr shared = operands[1].size(Head);
+  Expr group = n.divideEvenly(q[Head], shared, "its key heads do not divide its query heads");
+  auto perQueryHead = [&](const Operand &x, const Expr &features) {
+    Exprs sizes = {q[Batch], shared, operands[1].size(Position), features};
+    Value checked = n.withSizes(n.cast(x, query.type), sizes);
+    Exprs map = identityIndex(sizes.size());
+    map[Head] = floorDiv(map[Head], group);
+    sizes[Head] = q[Head];
+    return n.view(checked, sizes, map);
+  };
+  Value products = n.contract("bhqf,bhkf->bhqk", query, perQueryHead(operands[1], q[Feature]));
+  Value scale = n.broadcast(scoreScale(n, query, n.attribute<float>("scale")), sizesOf(products));
+  Operand scores =
+      modified(n, "score_mod", query.with(n.make<arith::MulFOp>(products, scale)), declared);
+  Operand shares = modified(
+      n, "prob_mod", n.apply("softmax", scores, n.option("axes", Integers{Feature})), declared);
+  Value mixed =
+      n.contract("bhqk,bhkf->bhqf", shares, perQueryHead(operands[2], operands[2].size(Feature)));
+  n.output(n.cast(query.with(mixed), given.type));
+}
+
 constexpr OpImporter kOps[] = {{"Attention", attention},
+                               {"ai.onnx.preview.FlexAttention", flexAttention},
                                {"RotaryEmbedding", rotaryEmbedding},
                                {"com.microsoft.RotaryEmbedding", contribRotaryEmbedding}};
 

@@ -35,27 +35,10 @@ void bitCast(NodeImporter &n) {
   n.output(Operand{n.make<arith::BitcastOp>(tensorType(x.sizes(), typeFor(to, n)), x.value), to});
 }
 
-void dropout(NodeImporter &n) {
-  Operand x = n.input(0, Floats);
-  n.ignoreAttribute(n.opset() < 12 ? "ratio" : "seed");
-  n.ignoreInput(1);
-  bool isTraining = n.opset() < 7 && !n.flag("is_test");
-  if (n.hasInput(2))
-    for (const Element &mode : n.knownInput(2, Bools))
-      isTraining |= std::get<Expr>(mode) != 0;
-  // A compiled model is a pure function, so every call would drop the same elements.
-  if (isTraining && !(n.hasInput(1) && llvm::all_of(n.realsInput(1), std::logical_not())))
-    fail("training mode is not supported, unless its ratio is 0; export the model for inference");
-  n.output(x);
-  Operand mask{n.constant(n.getBoolAttr(true), x.sizes()), DType::Bool};
-  n.output(n.opset() < 10 ? n.cast(mask, x.type) : mask);
-}
-
 constexpr OpImporter kOps[] = {
     {"BitCast", bitCast},
     {"Cast", [](NodeImporter &n) { castTo(n, targetType(n)); }},
     {"CastLike", [](NodeImporter &n) { castTo(n, n.input(1).type); }},
-    {"Dropout", dropout},
     {"Identity", [](NodeImporter &n) { n.output(n.inputValue(0)); }},
 };
 

@@ -18,8 +18,9 @@ Operand fromList(NodeImporter &n, DType type, ArrayRef<T> list, std::vector<int6
 }
 
 void constant(NodeImporter &n) {
-  if (auto stored = n.attribute<StoredTensor>("value"))
-    return n.output(storedValue(n, *stored));
+  for (StringRef name : {"value", "sparse_value"})
+    if (auto stored = n.attribute<StoredTensor>(name))
+      return n.output(storedValue(n, *stored));
   if (auto value = n.attribute<int64_t>("value_int"))
     return n.output(fromList<int64_t>(n, DType::I64, *value, {}));
   if (auto value = n.attribute<float>("value_float"))
@@ -28,8 +29,8 @@ void constant(NodeImporter &n) {
     return n.output(fromList<int64_t>(n, DType::I64, *list, {std::ssize(*list)}));
   if (auto list = n.attribute<std::vector<float>>("value_floats"))
     return n.output(fromList<float>(n, DType::F32, *list, {std::ssize(*list)}));
-  fail("it has no value, or one that is a string or sparse, which is not supported; store the "
-       "value as a dense tensor of numbers");
+  fail("it has no value, or one that is a string, which is not supported; store the value as a "
+       "tensor of numbers");
 }
 
 void constantOfShape(NodeImporter &n) {

@@ -1,5 +1,6 @@
 // ONNX ops that map element by element.
 #include "compiler/frontends/onnx/Ops.h"
+#include "compiler/frontends/onnx/StorageTypes.h"
 
 #include <limits>
 
@@ -196,13 +197,13 @@ void clip(NodeImporter &n) {
 }
 
 void isNan(NodeImporter &n) {
-  Value x = n.input(0, Floats);
+  Value x = decoded(n, n.input(0, Kinds(Floats | Minifloats)));
   n.output(Operand{n.make<arith::CmpFOp>(CmpFPredicate::UNO, x, x), DType::Bool});
 }
 
 void isInfinite(NodeImporter &n) {
   // A model asks this to learn whether a value has left the range of its type.
-  Operand x = rounded(n, n.input(0, Floats));
+  Operand x = rounded(n, decoded(n, n.input(0, Kinds(Floats | Minifloats))));
   bool negative = n.flag("detect_negative", true);
   bool positive = n.flag("detect_positive", true);
   if (!negative && !positive)

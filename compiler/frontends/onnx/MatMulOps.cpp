@@ -235,7 +235,27 @@ void einsumOp(NodeImporter &n) {
   n.output(einsum(n, factors, result));
 }
 
-constexpr OpImporter kOps[] = {{"Einsum", einsumOp}, {"Gemm", gemm}, {"MatMul", matMul}};
+void groupedMatMul(NodeImporter &n) {
+  Operand x = n.input(0, Floats);
+  Operand weights = n.inputLike(1, x);
+  Operand choices = n.cast(n.input(2, SignedIntegers), DType::I64);
+  if (x.rank() != 2 || weights.rank() != 3 || choices.rank() != 2)
+    invalid("its inputs have the ranks {}, {} and {}, not 2, 3 and 2", x.rank(), weights.rank(),
+            choices.rank());
+  if (n.integer("transB", 0) != 0)
+    weights.value = n.transpose(weights, {0, 2, 1});
+  Expr groups = weights.size(0);
+  Expr columns = weights.size(2);
+  SmallVector<Value> operands{x, n.withSizes(weights, {groups, x.size(1), columns}),
+                              n.withSizes(choices, {x.size(0), choices.size(1)})};
+  if (n.hasInput(3))
+    operands.push_back(n.withSizes(n.inputLike(3, x), {groups, columns}));
+  Type type = tensorType({x.size(0), choices.size(1), columns}, elementTypeOf(x));
+  n.output(x.with(n.composite("grouped_matmul", operands, type)));
+}
+
+constexpr OpImporter kOps[] = {
+    {"GroupedMatMul", groupedMatMul}, {"Einsum", einsumOp}, {"Gemm", gemm}, {"MatMul", matMul}};
 
 } // namespace
 

@@ -31,6 +31,8 @@ const KnownOp *findOp(llvm::StringRef name) {
                          resizeOps(), windowOps()});
     add(Role::Computes, {matMulNBitsOps()});
     add(Role::Computes, {linearAttentionOps(), recurrentOps(), signalOps()});
+    add(Role::Computes, {legacyOps(), optimizerOps(), packingOps(), samplingOps()});
+    add(Role::Moves, {randomOps()});
     // These widen what they compute on themselves, and leave tables and caches narrow.
     add(Role::Moves, {groupQueryOps(), sumNormOps()});
     add(Role::Computes, {fusedOps(), multiHeadOps()});

@@ -42,7 +42,20 @@ std::shared_ptr<const GraphProto> readSubgraph(Fields fields, TensorReader &tens
 }
 
 void readAttribute(Fields fields, TensorReader &tensors, Attributes &attributes, unsigned depth) {
-  enum : uint8_t { Name = 1, F, I, S, T, G, Floats, Ints, Strings, Type = 20, Reference };
+  enum : uint8_t {
+    Name = 1,
+    F,
+    I,
+    S,
+    T,
+    G,
+    Floats,
+    Ints,
+    Strings,
+    Type = 20,
+    Reference,
+    SparseTensor
+  };
   std::string name;
   Attribute attribute;
   std::vector<float> floats;
@@ -60,6 +73,8 @@ void readAttribute(Fields fields, TensorReader &tensors, Attributes &attributes,
       attribute.value = fields.text();
     else if (fields.tag() == T)
       attribute.value = tensors.read(fields.message());
+    else if (fields.tag() == SparseTensor)
+      attribute.value = tensors.readSparse(fields.message());
     else if (fields.tag() == G)
       attribute.value = readSubgraph(fields.message(), tensors, depth + 1);
     else if (fields.tag() == Floats)
@@ -167,7 +182,7 @@ void readGraph(Fields fields, TensorReader &tensors, GraphProto &graph, unsigned
     else if (fields.tag() == Output)
       graph.outputs.push_back(readValueInfo(fields.message()));
     else if (fields.tag() == SparseInitializer)
-      fail("sparse initializers are not supported; save the weights as dense tensors");
+      graph.initializers.push_back(tensors.readSparse(fields.message()));
   }
 }
 

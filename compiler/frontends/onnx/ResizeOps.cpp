@@ -82,7 +82,7 @@ class Resize {
 public:
   Resize(NodeImporter &n, bool isOld)
       : n(n), isOld(isOld), mode(n.choice("mode", {"nearest", "linear", "cubic"})),
-        x(n.input(0, mode == "nearest" ? AnyKind : Floats)) {
+        x(n.input(0, mode == "nearest" ? AnyKind : Numbers)) {
     if (isOld)
       return;
     transform =
@@ -104,7 +104,8 @@ public:
     });
     // The last axis has the costliest reads, so it goes while the tensor is smallest.
     llvm::sort(stretches, [](const Stretch &a, const Stretch &b) { return a.axis > b.axis; });
-    Operand y = x;
+    bool isRounded = mode != "nearest" && !isFloat(x.type);
+    Operand y = isRounded ? n.cast(x, byteWidth(x.type) < 4 ? DType::F32 : DType::F64) : x;
     for (const Stretch &stretch : stretches) {
       if (std::optional<bool> isFilled = n.sizes().tryDecide(less(0, stretch.to), true);
           isFilled != false)
@@ -115,7 +116,7 @@ public:
     if (isCropping())
       for (const Stretch &stretch : stretches)
         y = extrapolate(y, stretch);
-    n.output(y);
+    n.output(isRounded ? n.cast(y.with(n.make<math::RoundEvenOp>(y.value)), x.type) : y);
   }
 
 private:

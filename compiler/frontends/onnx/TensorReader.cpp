@@ -90,6 +90,44 @@ Tensor copyOf(const void *data, DType type, const std::vector<int64_t> &sizes) {
   return tensor;
 }
 
+/// `indices` has an offset, or a row of coordinates, for each of `values`.
+Tensor densify(const Tensor &values, const Tensor &indices, const std::vector<int64_t> &sizes) {
+  // A few bytes of a file can ask for any size.
+  constexpr uint64_t kMostBytes = uint64_t{1} << 32;
+  uint64_t bytes = byteCount(sizes, values.type);
+  if (bytes > kMostBytes)
+    fail("is sparse, and would take over 4 GB with its zeros; split it");
+  int64_t count = values.elementCount();
+  std::vector<int64_t> extents = sizes;
+  if (indices.sizes.size() == 1)
+    extents = {static_cast<int64_t>(bytes / byteWidth(values.type))};
+  if (indices.type != DType::I64)
+    fail("has indices that are not int64; export the model again");
+  checkLength(indices.elementCount(), count * extents.size(), "indices");
+  // A dry run has no weights.
+  if (count > 0 && (!values.data || !indices.data))
+    return {values.type, sizes, rowMajorStrides(sizes)};
+
+  Tensor dense = Tensor::allocate(values.type, sizes);
+  std::fill_n(static_cast<char *>(dense.data), bytes, 0);
+  size_t width = byteWidth(values.type);
+  const char *next = static_cast<const char *>(indices.data);
+  for (int64_t entry = 0; entry < count; ++entry) {
+    int64_t offset = 0;
+    for (int64_t extent : extents) {
+      int64_t index = 0;
+      std::memcpy(&index, std::exchange(next, next + sizeof index), sizeof index);
+      if (index < 0 || index >= extent)
+        fail("has the index {}, outside the sizes [{}]; export the model again", index,
+             fmt::join(sizes, ", "));
+      offset = offset * extent + index;
+    }
+    std::memcpy(static_cast<char *>(dense.data) + offset * width,
+                static_cast<const char *>(values.data) + entry * width, width);
+  }
+  return dense;
+}
+
 std::optional<DType> findElementType(int64_t code) {
   return isListed(code) ? kElementTypes[code].type : std::nullopt;
 }
@@ -213,6 +251,31 @@ StoredTensor TensorReader::read(Fields fields) {
       stored.tensor = load(message, *type);
   } catch (const Error &error) {
     fail("tensor '{}': {}", message.name, error.what());
+  }
+  return stored;
+}
+
+StoredTensor TensorReader::readSparse(Fields fields) {
+  enum : uint8_t { Values = 1, Indices, Dims };
+  StoredTensor stored;
+  StoredTensor indices;
+  std::vector<int64_t> sizes;
+  while (fields.next()) {
+    if (fields.tag() == Values)
+      stored = read(fields.message());
+    else if (fields.tag() == Indices)
+      indices = read(fields.message());
+    else if (fields.tag() == Dims)
+      fields.appendTo(sizes);
+  }
+  try {
+    if (stored.unpackedSizes)
+      fail("is sparse, which is not supported for elements of under 8 bits; store it dense");
+    if (stored.tensor)
+      stored.tensor =
+          densify(*stored.tensor, indices.tensor.value_or(Tensor{DType::I64, {0}, {1}}), sizes);
+  } catch (const Error &error) {
+    fail("tensor '{}': {}", stored.name, error.what());
   }
   return stored;
 }

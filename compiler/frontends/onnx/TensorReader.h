@@ -14,6 +14,8 @@ public:
       : model(hold(std::move(model))), skipsWeights(skipsWeights) {}
 
   StoredTensor read(Fields fields);
+  /// A SparseTensorProto, filled up with zeros.
+  StoredTensor readSparse(Fields fields);
   std::vector<std::string> externalPaths() const;
 
 private:

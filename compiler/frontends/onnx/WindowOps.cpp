@@ -106,6 +106,29 @@ public:
     finish("conv", window.resultSizes(x.size(0), weights.size(0)));
   }
 
+  void deformed() {
+    demandChannels(weights.size(1) * groups);
+    int64_t offsetGroups = n.integer("offset_group", 1);
+    n.divideEvenly(x.size(1), offsetGroups, "its offset_group does not divide its channels");
+    window.applyAutoPad();
+    Exprs sizes = window.resultSizes(x.size(0), weights.size(0));
+    Exprs masks = sizes;
+    masks[1] = product(window.kernel) * offsetGroups;
+    Exprs offsets = masks;
+    offsets[1] = masks[1] * std::ssize(window.input);
+    SmallVector<Value> operands{x, weights, n.withSizes(n.inputLike(2, x), offsets),
+                                n.hasInput(4) ? n.withSizes(n.inputLike(4, x), masks).value
+                                              : n.constant(n.getOneAttr(elementTypeOf(x)), masks)};
+    if (n.hasInput(3))
+      operands.push_back(n.withSizes(n.inputLike(3, x), sizes[1]));
+    NamedAttrList options = window.options();
+    options.erase("after");
+    options.set("groups", n.getI64IntegerAttr(groups));
+    options.set("offset_groups", n.getI64IntegerAttr(offsetGroups));
+    n.output(
+        x.with(n.composite("deform_conv", operands, tensorType(sizes, elementTypeOf(x)), options)));
+  }
+
   void transposed() {
     demandChannels(weights.size(0));
     size_t rank = window.rank();
@@ -137,8 +160,8 @@ public:
 private:
   Operand checkedWeights() {
     Operand given = n.inputLike(1, x);
-    if (x.rank() > 5)
-      fail("more than 3 spatial axes are not supported; merge some of them");
+    if (x.rank() > 8)
+      fail("more than 6 spatial axes are not supported; merge some of them");
     if (given.rank() != x.rank())
       invalid("its weights have rank {}, but its input has rank {}", given.rank(), x.rank());
     Exprs sizes = given.sizes();
@@ -342,11 +365,40 @@ void maxUnpool(NodeImporter &n) {
   n.output(x.with(n.reshape(n.scatter(zeros, indices.value, x, /*wrap=*/false), sizes)));
 }
 
+void columnsToImage(NodeImporter &n) {
+  Operand x = n.input(0);
+  Exprs places = n.shapeInput(1);
+  Exprs block = n.shapeInput(2);
+  if (x.rank() != 3 || places.empty() || block.size() != places.size())
+    invalid("it needs an input of rank 3, and an image_shape and a block_shape of one length");
+  for (const Expr &size : block)
+    n.sizes().demand(less(0, size), "its blocks are empty");
+  Exprs image = {x.size(0), n.divideEvenly(x.size(1), product(block),
+                                           "its block_shape does not divide its input's axis 1")};
+  Exprs columns = image;
+  image.append(places);
+  checkSizes(image);
+  Window window(n, x.with(n.constant(n.getZeroAttr(elementTypeOf(x)), image)), block);
+  window.applyAutoPad();
+  Exprs blocks = spatial(window.resultSizes(image[0], image[1]));
+  x = n.withSizes(x, {x.size(0), image[1] * product(block), product(blocks)});
+  columns.append(block);
+  columns.append(blocks);
+  checkSizes(columns);
+  NamedAttrList options = window.options();
+  options.erase("after");
+  options.append(n.option("sizes", places));
+  n.output(x.with(
+      n.composite("col2im", n.reshape(x, columns), tensorType(image, elementTypeOf(x)), options)));
+}
+
 constexpr OpImporter kOps[] = {
     {"AveragePool", averagePool},
     {"CausalConvWithState", causalConvWithState},
+    {"Col2Im", columnsToImage},
     {"Conv", [](NodeImporter &n) { Convolution(n).direct(); }},
     {"ConvTranspose", [](NodeImporter &n) { Convolution(n).transposed(); }},
+    {"DeformConv", [](NodeImporter &n) { Convolution(n).deformed(); }},
     {"GlobalAveragePool", globalAveragePool},
     {"GlobalLpPool", globalLpPool},
     {"GlobalMaxPool", globalMaxPool},

@@ -31,7 +31,7 @@ func.func @depthwise(%x: tensor<1x4x8xf32>, %w: tensor<4x1x3xf32>) -> tensor<1x4
 !w = tensor<6x4x3xf32>
 #none = #fuse.sizes<0>
 func.func @misuse(%x: !x, %w: !w, %flat: tensor<5xf32>, %half: tensor<6xf16>) {
-  // expected-error @below {{"conv" needs an input and weights of the same rank, from 3 to 5}}
+  // expected-error @below {{"conv" needs an input and weights of the same rank, from 3 to 8}}
   fuse.composite "conv"(%x, %flat) {before = #none, after = #none} : (!x, tensor<5xf32>) -> !x
   // expected-error @below {{"conv" needs operand 2 to have the element type of operand 0}}
   fuse.composite "conv"(%x, %w, %half) {before = #none, after = #none} : (!x, !w, tensor<6xf16>) -> !x
