@@ -21,6 +21,10 @@ TEST(RandomGpuKernels, MatchTheInterpreterInTheSimulator) {
   tryGraphs({generateGraph, optionsFor<DeviceKind::CudaSim>, 60, 1000});
 }
 
+TEST(RandomGpuKernels, MatchTheInterpreterWithControlFlow) {
+  tryGraphs({generateControlGraph, optionsFor<DeviceKind::CudaSim>, 8, 300});
+}
+
 TEST(RandomGpuKernels, MatchTheInterpreterAsPtx) {
   loadStandInDriver();
   tryGraphs({generateGraph, optionsFor<DeviceKind::Cuda>, 30, 300});

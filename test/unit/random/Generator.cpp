@@ -50,7 +50,7 @@ bool hasFreedom(Operation *op) {
         op);
   if (auto scatter = dyn_cast<ScatterOp>(op))
     return scatter.getCombiner() == Combiner::Sum;
-  return isa<ContractOp, CompositeOp>(op);
+  return isa<ContractOp, CompositeOp, IfOp, LoopOp>(op);
 }
 
 } // namespace
@@ -143,7 +143,7 @@ int64_t Generator::least(const Expr &size) const { return -most(-size); }
 int64_t Generator::most(const Expr &size) const {
   int64_t result = std::numeric_limits<int64_t>::min();
   for (const reference::Symbols &binding : graph.bindings)
-    result = std::max(result, reference::evaluate(size, binding));
+    result = std::max(result, reference::evaluate(substitute(size, lateValues), binding));
   return result;
 }
 
@@ -152,7 +152,8 @@ bool Generator::fits(ArrayRef<Expr> sizes, int64_t slack) const {
   return llvm::all_of(graph.bindings, [&](const reference::Symbols &binding) {
     double count = 1;
     for (const Expr &size : sizes)
-      count *= std::max(static_cast<double>(reference::evaluate(size, binding)), 1.0);
+      count *= std::max(
+          static_cast<double>(reference::evaluate(substitute(size, lateValues), binding)), 1.0);
     return count <= static_cast<double>(mostElements * slack);
   });
 }
@@ -257,12 +258,15 @@ Value Generator::operand(ArrayRef<Expr> sizes, Type element, bool mustBeExact) {
 }
 
 Value Generator::input(ArrayRef<Expr> sizes, Type element, const std::optional<Domain> &domain) {
-  Type type = tensorType(sizes, element);
-  InputSpec spec{reference::dtypeOf(type), Exprs(sizes), domain.value_or(usualDomain())};
+  Exprs early =
+      llvm::map_to_vector<4>(sizes, [&](const Expr &size) { return substitute(size, lateValues); });
+  Type type = tensorType(early, element);
+  InputSpec spec{reference::dtypeOf(type), early, domain.value_or(usualDomain())};
+  spec.domain.limit = substitute(spec.domain.limit, lateValues);
   if (oneIn(4))
     spec.type = unsignedOf(spec.type);
   graph.inputs.push_back(spec);
-  return function->front().addArgument(type, getLoc());
+  return view(function->front().addArgument(type, getLoc()), sizes, identityIndex(sizes.size()));
 }
 
 Value Generator::literal(ArrayRef<Expr> sizes, Type element) {
@@ -281,6 +285,8 @@ bool Generator::isExact(Value value) {
   floats.insert(value);
   for (size_t next = 0; next < floats.size(); ++next) {
     Operation *op = floats[next].getDefiningOp();
+    if (auto state = dyn_cast<BlockArgument>(floats[next]))
+      op = dyn_cast<LoopOp>(state.getOwner()->getParentOp());
     if (!op || !isFloat(floats[next]))
       continue;
     if (hasFreedom(op))
@@ -300,8 +306,36 @@ Value Generator::offer(Value value) {
   return value;
 }
 
-RandomGraph Generator::generate(unsigned moveLimit) {
-  std::vector<Value (*)(Generator &)> deck;
+void Generator::play(int64_t moves) {
+  constexpr unsigned kMostDepth = 2;
+  while (moves > 0) {
+    bool steers = drawsControl && depth < kMostDepth && oneIn(depth == 0 ? 2 : 5);
+    if (Value value = (steers ? among(controlMoves()).play : among(deck))(*this)) {
+      offer(value);
+      --moves;
+    }
+  }
+}
+
+Expr Generator::boundSymbol(const Expr &value, const std::optional<Expr> &limit) {
+  lateSymbols.push_back({.name = "k" + std::to_string(lateSymbols.size()), .limit = limit});
+  Expr early = substitute(value, lateValues);
+  lateValues[lateSymbols.back().name] = early;
+  return Expr::symbol(lateSymbols.back().name);
+}
+
+void Generator::fill(Block &block, function_ref<SmallVector<Value>()> yielded) {
+  InsertionGuard guard(*this);
+  setInsertionPointToEnd(&block);
+  size_t offered = pool.size();
+  ++depth;
+  YieldOp::create(*this, yielded());
+  --depth;
+  pool.resize(offered);
+}
+
+RandomGraph Generator::generate(unsigned moveLimit, bool withControl) {
+  drawsControl = withControl;
   for (ArrayRef<Move> moves : {elementwiseMoves(), layoutMoves(), reductionMoves()})
     for (const Move &move : moves)
       deck.insert(deck.end(), move.weight, move.play);
@@ -311,12 +345,7 @@ RandomGraph Generator::generate(unsigned moveLimit) {
     moveLimit = std::min(moveLimit, isHuge ? 2U : 4U);
   offer(oneIn(10) ? operand(sizes, mainType) : input(sizes, mainType));
   int64_t moves = std::min<int64_t>(between(1, oneIn(3) ? kMostMoves : kMostMoves / 2), moveLimit);
-  while (moves > 0) {
-    if (Value value = among(deck)(*this)) {
-      offer(value);
-      --moves;
-    }
-  }
+  play(withControl ? (moves + 1) / 2 : moves);
   finish();
   llvm::raw_string_ostream(graph.text) << *function << "\n";
   return graph;
@@ -342,6 +371,7 @@ void Generator::finish() {
   }
   function->setType(
       getFunctionType(function->front().getArgumentTypes(), ValueRange(results).getTypes()));
+  llvm::append_range(symbols, lateSymbols);
   if (!symbols.empty())
     (*function)->setAttr(kSymbolsAttr, SymbolsAttr::get(getContext(), symbols));
   for (auto [number, spec] : llvm::enumerate(graph.inputs))
@@ -380,6 +410,12 @@ RandomGraph generateGraph(uint64_t seed, unsigned moveLimit) {
   MLIRContext context(MLIRContext::Threading::DISABLED);
   context.loadDialect<FuseDialect, func::FuncDialect>();
   return Generator(context, seed).generate(moveLimit);
+}
+
+RandomGraph generateControlGraph(uint64_t seed, unsigned moveLimit) {
+  MLIRContext context(MLIRContext::Threading::DISABLED);
+  context.loadDialect<FuseDialect, func::FuncDialect>();
+  return Generator(context, seed).generate(moveLimit, /*withControl=*/true);
 }
 
 } // namespace fusec::fuzz

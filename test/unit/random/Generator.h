@@ -3,6 +3,7 @@
 #pragma once
 
 #include "dialects/fuse/GraphBuilder.h"
+#include "passes/common/Symbols.h"
 #include "test/unit/random/Dice.h"
 #include "test/unit/random/RandomGraph.h"
 
@@ -19,7 +20,7 @@ constexpr size_t kMostAxes = 5;
 class Generator : public Dice, public GraphBuilder {
 public:
   Generator(mlir::MLIRContext &context, uint64_t seed);
-  RandomGraph generate(unsigned moveLimit);
+  RandomGraph generate(unsigned moveLimit, bool withControl = false);
   RandomGraph generateStencils(unsigned moveLimit);
 
   /// A size that is likely to be used elsewhere in the graph too.
@@ -61,6 +62,13 @@ public:
   Value cast(Value value, Type element);
   /// Lets later moves use `value`.
   Value offer(Value value);
+  /// Offers the values of so many moves.
+  void play(int64_t moves);
+
+  /// A new symbol for an op to bind, which gets `value` when the graph runs.
+  Expr boundSymbol(const Expr &value, const std::optional<Expr> &limit = {});
+  /// Builds the body of a branch or a loop. What is offered there is gone afterwards.
+  void fill(mlir::Block &block, llvm::function_ref<llvm::SmallVector<Value>()> yielded);
 
 private:
   void chooseSizes();
@@ -79,6 +87,12 @@ private:
   mlir::OwningOpRef<mlir::func::FuncOp> function;
   RandomGraph graph;
   std::vector<SymbolBounds> symbols;
+  /// The symbols that ops bind, and their values in terms of the others.
+  std::vector<SymbolBounds> lateSymbols;
+  SymbolValues lateValues;
+  std::vector<Value (*)(Generator &)> deck;
+  bool drawsControl = false;
+  unsigned depth = 0;
   Exprs palette;
   /// Those of the first value, unless any will do.
   Exprs firstSizes;
@@ -98,6 +112,7 @@ struct Move {
   Value (*play)(Generator &);
 };
 
+llvm::ArrayRef<Move> controlMoves();
 llvm::ArrayRef<Move> elementwiseMoves();
 llvm::ArrayRef<Move> layoutMoves();
 llvm::ArrayRef<Move> reductionMoves();

@@ -47,6 +47,8 @@ constexpr unsigned kMostMoves = 12;
 
 /// With a lower `moveLimit`, the same seed gives the start of the same graph.
 RandomGraph generateGraph(uint64_t seed, unsigned moveLimit = kMostMoves);
+/// The same with branches, loops and sizes from data.
+RandomGraph generateControlGraph(uint64_t seed, unsigned moveLimit = kMostMoves);
 /// The same for a chain of stencils.
 RandomGraph generateStencilGraph(uint64_t seed, unsigned moveLimit = kMostMoves);
 

@@ -29,6 +29,10 @@ Options optionsFor(uint64_t seed) {
 
 TEST(RandomGraphs, MatchTheInterpreter) { tryGraphs({generateGraph, optionsFor, 300, 5000}); }
 
+TEST(RandomGraphs, MatchTheInterpreterWithControlFlow) {
+  tryGraphs({generateControlGraph, optionsFor, 40, 2000});
+}
+
 TEST(RandomGraphs, MatchTheInterpreterWithOperandsInBf16) {
   auto rounding = [](uint64_t seed) {
     Options options = optionsFor(seed);

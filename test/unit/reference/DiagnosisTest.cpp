@@ -57,6 +57,31 @@ func.func @main(%x0: !x) -> !x {{
   return text + "\n  return %x20 : !x\n}";
 }
 
+/// A loop with weights of its own, over as many rows as data says.
+std::string loopingModel() {
+  return fmt::format(R"(
+!x = tensor<6x8xf32>
+!row = tensor<8xf32>
+func.func @main(%xs: !x) -> !row {{
+  %flags = arith.cmpf oeq, %xs, %xs : !x
+  %ones = arith.extui %flags : tensor<6x8xi1> to tensor<6x8xi64>
+  %count = fuse.reduce sum %ones [0, 1] : tensor<6x8xi64> -> tensor<i64>
+  fuse.read_sizes ["k"] = %count : tensor<i64>
+  %first = fuse.view %xs (j) -> (0, j) : !x -> !row
+  %y = fuse.loop "t" to k floordiv 8 (%first : !row) -> !row {{
+  ^bb0(%h: !row):
+    %w = arith.constant dense<[{}]> : !row
+    %x = fuse.view %xs (j) -> (t, j) : !x -> !row loc("layer/x")
+    %a = arith.negf %h : !row loc("layer/a")
+    %b = arith.subf %x, %a : !row loc("layer/b")
+    %c = arith.addf %b, %w : !row loc("layer/c")
+    fuse.yield %c : !row
+  }}
+  return %y : !row
+}})",
+                     weights(8));
+}
+
 /// Takes `a - (-b)` for `a - b`.
 void dropNegation(PipelineStep step, Operation *function) {
   if (step == PipelineStep::Simplified)
@@ -82,11 +107,11 @@ protected:
   Diagnosis() { EXPECT_FALSE(llvm::sys::fs::createUniqueDirectory("diagnosis", folder)); }
   ~Diagnosis() override { EXPECT_FALSE(llvm::sys::fs::remove_directories(folder)); }
 
-  void diagnose(const Fault &fault) {
+  void diagnose(const Fault &fault, const std::string &model = deepModel(), int leastOps = 200) {
     options.afterStep = fault;
-    Source source = Source::ofText(deepModel(), "deep.mlir", options);
+    Source source = Source::ofText(model, "deep.mlir", options);
     std::unique_ptr<Program> program = source.compile();
-    EXPECT_GE(explainReport(*program, std::nullopt).json.getInteger("ops"), 200);
+    EXPECT_GE(explainReport(*program, std::nullopt).json.getInteger("ops"), leastOps);
     inputs = sampleInputs(*program, {.given = {std::nullopt}}).inputs;
     VerifyReport result = verify(*program, inputs);
     ASSERT_FALSE(result.passed);
@@ -143,6 +168,25 @@ TEST_F(Diagnosis, NamesAWrongFusion) {
   EXPECT_EQ(found.getString("remedy"), "--disable " + name);
   options.disabled.add(name);
   EXPECT_TRUE(verify(*Source::ofText(deepModel(), "deep.mlir", options).compile(), inputs).passed);
+}
+
+TEST_F(Diagnosis, NamesAWrongRewriteInALoop) {
+  diagnose(dropNegation, loopingModel(), 8);
+  EXPECT_EQ(found.getString("name"), "fuse-simplify") << text;
+  expectReproducer(1);
+}
+
+TEST_F(Diagnosis, NamesAKernelThatIsWrongInALaterStep) {
+  pushHook(
+      [&](const LaunchEvent &event, const std::function<void()> &run) {
+        run();
+        if (llvm::is_contained(event.launch.ops, "subf") && llvm::is_contained(event.sizes, 5))
+          *static_cast<float *>(event.results().front().data) += 1;
+      },
+      this);
+  diagnose(nullptr, loopingModel(), 8);
+  EXPECT_TRUE(popHook(this));
+  EXPECT_EQ(found.getString("kind"), "code") << text;
 }
 
 TEST_F(Diagnosis, BlamesNoPassForWhatHappensOnce) {

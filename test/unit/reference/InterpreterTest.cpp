@@ -5,6 +5,7 @@
 #include "compiler/verify/Compare.h"
 #include "dialects/fuse/Fuse.h"
 #include "runtime/support/Error.h"
+#include "runtime/support/Interrupt.h"
 
 #include "mlir/Parser/Parser.h"
 #include "llvm/ADT/APFloat.h"
@@ -304,6 +305,42 @@ TEST(Compare, FindsOneWrongBit) {
   EXPECT_EQ(check.error, 0.5);
   EXPECT_EQ(check.actual, "4.5");
   EXPECT_EQ(check.expected, "4");
+}
+
+TEST(Interpreter, StacksTheStepsOfALoop) {
+  const char *body = R"(
+    %zero = arith.constant dense<0> : tensor<i64>
+    %last, %r = fuse.loop "t" to 4 (%zero : tensor<i64>) -> tensor<i64>, !R {
+    ^bb0(%sum: tensor<i64>):
+      %x = fuse.view %a () -> (3 - t) : !A -> tensor<i64>
+      %next = arith.addi %sum, %x : tensor<i64>
+      fuse.yield %next, %next : tensor<i64>, tensor<i64>
+    })";
+  Bounded sums = run(body, {integers(I64, {1, 20, 300, 4000})}, I64);
+  for (auto [position, expected] : llvm::enumerate(std::array{4000, 4300, 4320, 4321}))
+    EXPECT_EQ(sums.integer(static_cast<int64_t>(position)).value, expected);
+}
+
+TEST(Interpreter, RefusesANegativeSizeFromData) {
+  const char *body = R"(
+    fuse.read_sizes ["k"] = %a : !A
+    %r = fuse.iota (i) -> (2 * k) : !R)";
+  EXPECT_EQ(run(body, {integers(I64, {3})}, I64).integer(0).value, 6);
+  EXPECT_THROW(run(body, {integers(I64, {-3})}, I64), Error);
+}
+
+TEST(Interpreter, CanBeInterruptedInAnEndlessLoop) {
+  const char *body = R"(
+    %true = arith.constant dense<true> : tensor<i1>
+    %r = fuse.loop "t" while %true (%a : !A) -> !R {
+    ^bb0(%same: !A):
+      fuse.yield %true, %same : tensor<i1>, !A
+    })";
+  int checks = 0;
+  setInterruptCheck([](void *count) -> int { return ++*static_cast<int *>(count) > 1000; },
+                    &checks);
+  EXPECT_THROW(run(body, {integers(I64, {1})}, I64), Interrupted);
+  setInterruptCheck(nullptr, nullptr);
 }
 
 TEST(Compare, CountsWhatItCannotJudge) {

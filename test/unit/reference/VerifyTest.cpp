@@ -81,5 +81,75 @@ TEST(Verify, StillJudgesADeepModel) {
   EXPECT_EQ(wrong.index, (std::vector<int64_t>{1, 6}));
 }
 
+Program programOf(std::string_view text) {
+  return {readMlirModel(llvm::MemoryBuffer::getMemBufferCopy(text, "test.mlir")), "test", {}};
+}
+
+Tensor filled(std::vector<int64_t> sizes, float value) {
+  Tensor tensor = Tensor::allocate(DType::F32, std::move(sizes));
+  std::fill_n(static_cast<float *>(tensor.data), tensor.elementCount(), value);
+  return tensor;
+}
+
+TEST(Verify, JudgesASizeUnlessRoundingCouldChangeIt) {
+  Program program = programOf(R"(
+    !k = tensor<?xf32, #fuse.sizes<k>>
+    func.func @main(%x: tensor<1000xf32>) -> !k {
+      %sum = fuse.reduce sum %x [0] : tensor<1000xf32> -> tensor<f32>
+      %count = arith.fptosi %sum : tensor<f32> to tensor<i64>
+      fuse.read_sizes ["k"] = %count : tensor<i64>
+      %y = fuse.view %x (i) -> (i) : tensor<1000xf32> -> !k
+      return %y : !k
+    })");
+  auto judge = [&](float each, int64_t count) {
+    std::vector<Tensor> inputs = {filled({1000}, each)};
+    EXPECT_TRUE(verify(program, inputs).passed);
+    return checkOutputs(program.general(), inputs, {{filled({count}, each)}}).front();
+  };
+  EXPECT_TRUE(judge(0.1005F, 100).passed);
+  EXPECT_FALSE(judge(0.1005F, 99).passed);
+  // A sum in another order may end on either side of 100.
+  for (int64_t count : {99, 100}) {
+    Check check = judge(0.1F, count);
+    EXPECT_TRUE(check.passed);
+    EXPECT_EQ(check.unjudged, count);
+  }
+}
+
+TEST(Verify, JudgesALoopThatRunsUntilItConverges) {
+  Program program = programOf(R"(
+    !s = tensor<f32>
+    func.func @main(%x: !s) -> !s {
+      %true = arith.constant dense<true> : tensor<i1>
+      %small = arith.constant dense<2.0e-7> : !s
+      %y = fuse.loop "t" while %true (%x : !s) -> !s {
+      ^bb0(%h: !s):
+        %next = math.cos %h : !s
+        %change = arith.subf %next, %h : !s
+        %size = math.absf %change : !s
+        %more = arith.cmpf ogt, %size, %small : !s
+        fuse.yield %more, %next : tensor<i1>, !s
+      }
+      return %y : !s
+    })");
+  VerifyReport report = verify(program, {{filled({}, 1)}});
+  EXPECT_TRUE(report.passed);
+  ASSERT_FALSE(report.kernels.empty());
+  EXPECT_GT(report.kernels.back().elements, 30);
+}
+
+TEST(Verify, GivesBothSidesOneSeed) {
+  Program program = programOf(R"(
+    func.func @main() -> tensor<i64> {
+      %seed = fuse.seed : tensor<i64>
+      %y = arith.muli %seed, %seed : tensor<i64>
+      return %y : tensor<i64>
+    })");
+  VerifyReport report = verify(program, {});
+  EXPECT_TRUE(report.passed);
+  EXPECT_EQ(report.outputs.front().unjudged, 0);
+  EXPECT_EQ(checkOutputs(program.general(), {}, program.run({})).front().unjudged, 1);
+}
+
 } // namespace
 } // namespace fusec
