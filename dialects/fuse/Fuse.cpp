@@ -6,6 +6,7 @@
 #include "dialects/fuse/HostOps.h"
 #include "dialects/fuse/KeepPacked.h"
 #include "dialects/fuse/SkipZeros.h"
+#include "dialects/fuse/SmallFactors.h"
 
 #include "mlir/IR/Matchers.h"
 
@@ -69,6 +70,12 @@ LogicalResult FuseDialect::verifyOperationAttribute(Operation *op, NamedAttribut
     if (!isa<ContractOp>(op) || !isa<UnitAttr>(attribute.getValue()) ||
         !isa<FloatType>(elementTypeOf(op->getResult(0))))
       return op->emitError("fuse.skip_zeros takes no value, and is for a fuse.contract of floats");
+    return success();
+  }
+  if (attribute.getName() == kSmallFactorsAttr) {
+    if (!isa<arith::MulIOp>(op) || !isa<UnitAttr>(attribute.getValue()) ||
+        !elementTypeOf(op->getResult(0)).isInteger(32))
+      return op->emitError("fuse.small_factors takes no value, and is for an arith.muli of i32");
     return success();
   }
   if (attribute.getName() == kColumnPartsAttr) {

@@ -5,6 +5,7 @@
 //   After:   fuse.kernel "map_0"(%x) {variants = [#fuse.schedule.cpu_across_rows<axis = 0, ...>]}
 #include "passes/common/ChainUtils.h"
 #include "passes/common/Passes.h"
+#include "passes/common/Symbols.h"
 #include "passes/schedule/common/Variants.h"
 #include "passes/schedule/cpu/Chains.h"
 #include "passes/schedule/cpu/MicroKernel.h"
@@ -60,8 +61,11 @@ struct ScheduleKernelsPass : TargetPass<ScheduleKernelsPass> {
       inChains.insert_range(members);
 
     // The caller reads results only once all kernels have run, as in an optimizer's step.
-    auto servesCaller = [](Operation *kernel) {
-      return llvm::all_of(kernel->getUsers(), llvm::IsaPred<func::ReturnOp>);
+    // A size from data stays out of the sum, since an earlier kernel's guard could not use it.
+    llvm::StringSet<> late = symbolsBoundWithin(getOperation());
+    auto servesCaller = [&](Operation *kernel) {
+      return llvm::all_of(kernel->getUsers(), llvm::IsaPred<func::ReturnOp>) &&
+             !usesAny(kernel, late);
     };
     constexpr unsigned kMaxGuardComplexity = 400;
     Expr forCaller;

@@ -196,6 +196,23 @@ func.func @main(%h0: !h, %levels: !q {fuse.frozen}) -> !h {
     assert not any("f32" in result["type"] for k in report["init"] for result in k["results"])
 
 
+def test_a_result_before_a_size_from_data_and_one_after_it():
+    program = fusec.compile(
+        TYPES
+        + """!kept = tensor<?x2x32xf32, #fuse.sizes<k>>
+func.func @main(%xs: !xs, %other: !xs, %count: !i) -> (!xs, !kept) {
+  %early = arith.negf %other : !xs
+  fuse.read_sizes ["k"] = %count : !i
+  %late = fuse.view %xs (i, j, l) -> (i, j, l) : !xs -> !kept
+  return %early, %late : !xs, !kept
+}"""
+    )
+    xs = normal(5, 2, 32)
+    early, late = program(xs, xs, np.array(3))
+    np.testing.assert_array_equal(early, -xs)
+    np.testing.assert_array_equal(late, xs[:3])
+
+
 def test_each_call_of_a_function_has_symbols_of_its_own():
     program = fusec.compile("""
 !i = tensor<i64>
