@@ -111,6 +111,22 @@ func.func @scan_axis(%x: tensor<2x3xf32>) {
 
 // -----
 
+func.func @sort_axis(%x: tensor<2x3xf32>) {
+  // expected-error @below {{axis must lie below the rank, 2, got 2}}
+  %r = fuse.sort %x [2] : tensor<2x3xf32> -> tensor<2x3xi64>
+  return
+}
+
+// -----
+
+func.func @sort_unsigned(%x: tensor<3xf32>) {
+  // expected-error @below {{'unsigned' is for integers}}
+  %r = fuse.sort unsigned %x [0] : tensor<3xf32> -> tensor<3xi64>
+  return
+}
+
+// -----
+
 func.func @reduce_result(%x: tensor<2x3xf32>) {
   // expected-error @below {{result must have sizes [2], got [3]}}
   %r = fuse.reduce sum %x [1] : tensor<2x3xf32> -> tensor<3xf32>

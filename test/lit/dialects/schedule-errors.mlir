@@ -95,6 +95,11 @@
 
 // -----
 
+// expected-error @below {{a pitch must divide the block, and its rows cannot be split}}
+#wrong = #fuse.schedule.cpu_sort<lanes = 4, vectors = 8, pitch = 64>
+
+// -----
+
 // expected-error @below {{unknown attribute `schedule.tpu_rows` in dialect `fuse`}}
 #wrong = #fuse.schedule.tpu_rows<axis = 0>
 

@@ -20,6 +20,8 @@ func.func @ops(%x: tensor<2x3xf32>, %i: tensor<2x3xi64>) {
   %t = fuse.view %x (i, j) -> (j, i) : tensor<2x3xf32> -> tensor<3x2xf32>
   // CHECK: fuse.scan sum %{{.*}} [1] : tensor<2x3xf32>
   %running = fuse.scan sum %x [1] : tensor<2x3xf32>
+  // CHECK: fuse.sort descending unsigned %{{.*}} [1] : tensor<2x3xi64> -> tensor<2x1xi64>
+  %best = fuse.sort descending unsigned %i [1] : tensor<2x3xi64> -> tensor<2x1xi64>
   // CHECK: fuse.reduce max %{{.*}} [1]
   %m = fuse.reduce max %x [1] : tensor<2x3xf32> -> tensor<2xf32>
   // CHECK: fuse.contract "mk,kn->mn"
