@@ -82,7 +82,7 @@ Bounded sort(SortOp op, const Bounded &input, const Sizes &sizes) {
       if (op.getDescending())
         row[position].negate();
     }
-    std::ranges::stable_sort(row, {}, &Entry::value);
+    std::ranges::sort(row, {}, [](const Entry &e) { return std::pair(e.value, e.position); });
     for (int side = 0; side < 2; ++side) {
       markOvertaken(row);
       mirror(row);

@@ -29,6 +29,7 @@ const KnownOp *findOp(llvm::StringRef name) {
     add(Role::Computes, {attentionOps(), constantOps(), elementwiseOps(), lossOps(), matMulOps(),
                          normalizationOps(), orderOps(), quantizationOps(), reductionOps(),
                          resizeOps(), windowOps()});
+    add(Role::Computes, {selectionOps()});
     add(Role::Computes, {matMulNBitsOps()});
     add(Role::Computes, {linearAttentionOps(), recurrentOps(), signalOps()});
     add(Role::Computes, {legacyOps(), optimizerOps(), packingOps(), samplingOps()});

@@ -112,6 +112,20 @@ func.func @pooling(%x: tensor<1x1x4xf32>, %bits: tensor<1x1x4xi1>) {
   return
 }
 
+!kept = tensor<5x3xi64>
+func.func @suppression(%boxes: tensor<1x5x4xf32>, %scores: tensor<1x1x5xf32>, %flat: tensor<5xf32>,
+                       %most: tensor<i64>, %overlap: tensor<f32>) {
+  // expected-error @below {{needs scores of the sizes [batches, classes, boxes], but has [5]}}
+  fuse.composite "non_max_suppression"(%boxes, %flat, %most, %overlap)
+      : (tensor<1x5x4xf32>, tensor<5xf32>, tensor<i64>, tensor<f32>) -> (!kept, tensor<i64>)
+  // expected-error @below {{needs the most boxes of a class as an i64}}
+  fuse.composite "non_max_suppression"(%boxes, %scores, %overlap, %overlap)
+      : (tensor<1x5x4xf32>, tensor<1x1x5xf32>, tensor<f32>, tensor<f32>) -> (!kept, tensor<i64>)
+  return
+}
+
+// -----
+
 func.func @top_k(%x: tensor<3xf32>, %long: tensor<2147483647xi8>) {
   // expected-error @below {{"top_k" needs the option 'k'}}
   fuse.composite "top_k"(%x) {axis = 0} : (tensor<3xf32>) -> (tensor<1xf32>, tensor<1xi64>)
