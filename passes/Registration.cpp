@@ -29,6 +29,7 @@ void registerPasses() {
   mlir::registerPass(createApplyStridesPass);
   mlir::registerPass(createSimplifyPass);
   mlir::registerPass(createMoveWorkPass);
+  mlir::registerPass(createGrowBuffersPass);
   mlir::registerPass(createLocalizePass);
   mlir::registerPass(createGroupHeadsPass);
   mlir::registerPass(createMergeSiblingsPass);

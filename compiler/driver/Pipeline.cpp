@@ -56,6 +56,7 @@ std::vector<PlannedStep> stepsFor(const Backend &backend, const Options &options
   add(PipelineStep::Strided, createApplyStridesPass());
   add(PipelineStep::Simplified, createSimplifyPass());
   add(PipelineStep::Simplified, createMoveWorkPass());
+  add(PipelineStep::Simplified, createGrowBuffersPass());
   // From here until fuse-hoist-kernels, each block has the work on the weights that it uses.
   add(PipelineStep::Simplified, createLocalizePass());
   // Only packing, which is the CPU's, lets merged weights take the place of the stored ones.

@@ -8,6 +8,7 @@
 namespace fusec {
 
 std::unique_ptr<mlir::Pass> createMoveWorkPass();
+std::unique_ptr<mlir::Pass> createGrowBuffersPass();
 std::unique_ptr<mlir::Pass> createLocalizePass();
 std::unique_ptr<mlir::Pass> createHoistKernelsPass();
 
