@@ -101,7 +101,8 @@ onnx::Attribute parseAttribute(const fusec_option &attribute) {
 
 int fusec_supports_op(const char *op) {
   // These need graphs as attributes.
-  return op && onnx::isSupportedOp(op) && !llvm::is_contained<llvm::StringRef>({"If", "Loop"}, op);
+  return op && onnx::isSupportedOp(op) &&
+         !llvm::is_contained<llvm::StringRef>({"If", "Loop", "Scan", "SequenceMap"}, op);
 }
 
 fusec_status fusec_graph_create(const char *name, int opset, fusec_graph **graph) {

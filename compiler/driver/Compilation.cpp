@@ -91,7 +91,8 @@ void Compilation::build(const Model &model, const std::string &name, const Optio
   state->context.loadDialect<FuseDialect, func::FuncDialect>();
   backend().loadDialects(state->context);
 
-  state->graph = model.import(state->context, example);
+  state->graph = options.ties.empty() ? model.import(state->context, example)
+                                      : model.importForTies(state->context, example);
   markTies(fused(), options, example.has_value());
   if (example)
     adoptLayouts(fused(), *example);

@@ -31,6 +31,12 @@ public:
   /// Error.
   virtual Graph import(mlir::MLIRContext &context,
                        std::optional<std::span<const Tensor>> example) const = 0;
+  /// The same, for outputs that will be tied to inputs. No tie passes through a branch, so one that
+  /// follows from flags among the inputs is chosen at import, as for FixedValues.
+  virtual Graph importForTies(mlir::MLIRContext &context,
+                              std::optional<std::span<const Tensor>> example) const {
+    return import(context, example);
+  }
   /// Whether an import might take `inputs`, although sizes of one name differ among them.
   virtual bool mayTake(std::span<const Tensor> inputs) const { return false; }
   /// The paths of the other files that hold its weights.

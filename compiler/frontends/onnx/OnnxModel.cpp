@@ -3,10 +3,12 @@
 
 #include "compiler/frontends/FixedValues.h"
 #include "compiler/frontends/PortTypes.h"
+#include "compiler/frontends/onnx/ControlFlow.h"
 #include "compiler/frontends/onnx/Ops.h"
 #include "compiler/frontends/onnx/StorageTypes.h"
 #include "compiler/frontends/onnx/TensorReader.h"
 #include "compiler/support/Isolation.h"
+#include "dialects/fuse/ControlOps.h"
 #include "runtime/support/Error.h"
 
 #include <set>
@@ -25,11 +27,19 @@ static_assert(kNeverSkippedElements >= kMaxSmallElements, "and so is a small wei
 
 using Example = std::optional<std::span<const Tensor>>;
 
+/// What all attempts at one import have in common.
+struct Job {
+  const FlatGraph &graph;
+  Location location;
+  bool fixesFlags;
+};
+
 class GraphImporter {
 public:
-  GraphImporter(const FlatGraph &graph, Location location)
-      : graph(graph), module(ModuleOp::create(location)), function(addFunction(*module)),
-        state(graph, location, function.addEntryBlock()), builder(state.builder) {
+  explicit GraphImporter(const Job &job)
+      : graph(job.graph), module(ModuleOp::create(job.location)), function(addFunction(*module)),
+        state(graph, job.location, function.addEntryBlock()), builder(state.builder) {
+    state.fixesFlags = job.fixesFlags;
     for (const ValueInfo &input : llvm::make_second_range(graph.inputs))
       for (const Dimension &dimension : input.shape.value_or(std::vector<Dimension>()))
         if (const auto *name = std::get_if<std::string>(&dimension))
@@ -43,13 +53,11 @@ public:
     addInputs(example);
     for (size_t index : fixed)
       fixInput(index, (*example)[index]);
-    importNodes(state, graph.nodes);
+    importGraphNodes(state, graph.nodes);
     Operands results;
-    for (ValueId id : graph.outputs) {
-      const auto *operand = std::get_if<Operand>(&state.values[id]);
-      if (!operand)
-        refuseOutput(graph.valueNames[id]);
-      results.push_back(operand->with(toLowBits(builder, rounded(builder, *operand))));
+    for (size_t index = 0; index < graph.outputs.size(); ++index) {
+      Operand output = asOutput(state, index);
+      results.push_back(output.with(toLowBits(builder, rounded(builder, output))));
     }
     return finish(results);
   }
@@ -59,9 +67,10 @@ public:
     addInputs(std::nullopt);
     Operands results;
     for (const ValueInfo &output : graph.declaredOutputs) {
-      if (!output.isTensor)
-        refuseOutput(output.name);
-      DType type = elementTypeFor(output.typeCode, fmt::format("output '{}'", output.name));
+      // An output need not be declared at all. The import will tell whether it is a tensor.
+      DType type = output.isTensor
+                       ? elementTypeFor(output.typeCode, fmt::format("output '{}'", output.name))
+                       : DType::F32;
       Exprs sizes(output.shape ? std::min(output.shape->size(), kMaxRank) : 0, 0);
       results.push_back(
           {builder.constant(builder.getZeroAttr(typeFor(type, builder)), sizes), type});
@@ -158,11 +167,6 @@ private:
     argumentAttributes[index] = attributes.getDictionary(builder.getContext());
   }
 
-  [[noreturn]] static void refuseOutput(const std::string &name) {
-    fail("output '{}' is a sequence or an optional; export the model with tensors as its outputs",
-         name);
-  }
-
   Graph finish(ArrayRef<Operand> outputs) {
     SmallVector<Value> results = valuesOf(outputs);
     SmallVector<DictionaryAttr> attributes;
@@ -173,18 +177,44 @@ private:
         builder.getFunctionType(function.front().getArgumentTypes(), ValueRange(results)));
     function.setAllArgAttrs(argumentAttributes);
     function.setAllResultAttrs(attributes);
-    removeUnused();
+    removeUnused(function.front());
+    forgetUnused();
     return {std::move(module), std::move(state.parameters)};
   }
 
   /// Mostly what computed shapes.
-  void removeUnused() {
-    for (Operation &op : llvm::make_early_inc_range(llvm::reverse(function.front()))) {
+  void removeUnused(Block &block) {
+    for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block))) {
+      for (Region &region : op.getRegions())
+        removeUnused(region.front());
       if (op.getNumResults() == 0 || !op.use_empty())
         continue;
+      // A region may go too, but the sizes of its results rest on what was assumed in it.
+      op.walk([&](RequireOp require) {
+        Condition condition = require.getCondition().getValue();
+        if (llvm::any_of(state.assumptions.history(),
+                         [&](auto &each) { return each.condition == condition; }))
+          require->moveBefore(&op);
+      });
+      if (symbolsBoundBy(&op).empty())
+        op.erase();
+    }
+  }
+
+  /// Drops the weights and the symbols of the ops that are gone.
+  void forgetUnused() {
+    llvm::StringSet<> keys;
+    llvm::StringSet<> bound;
+    function.walk([&](Operation *op) {
+      bound.insert_range(symbolsBoundBy(op));
       if (auto parameter = dyn_cast<ParameterOp>(op))
-        state.parameters.erase(parameter.getKey().str());
-      op.erase();
+        keys.insert(parameter.getKey());
+    });
+    std::erase_if(state.parameters, [&](const auto &entry) { return !keys.contains(entry.first); });
+    if (auto declared = function->getAttrOfType<SymbolsAttr>(kSymbolsAttr)) {
+      std::vector<SymbolBounds> symbols = declared.getSymbols();
+      std::erase_if(symbols, [&](const SymbolBounds &each) { return !bound.contains(each.name); });
+      function->setAttr(kSymbolsAttr, SymbolsAttr::get(builder.getContext(), symbols));
     }
   }
 
@@ -200,16 +230,15 @@ private:
 /// A model may be valid only in an unusual case: one traced with a batch of 1 may count on a
 /// Squeeze dropping that axis. So before giving up, each of the latest guesses gets the other
 /// answer.
-Graph importGuessing(const FlatGraph &graph, Location location, Example example,
-                     const std::set<size_t> &fixed) {
+Graph importGuessing(const Job &job, Example example, const std::set<size_t> &fixed) {
   constexpr unsigned kMaxRetries = 16;
-  GraphImporter usual(graph, location);
+  GraphImporter usual(job);
   try {
     return usual.run(example, fixed);
   } catch (const Error &) {
     unsigned guesses = usual.assumptions().guessCount();
     for (unsigned index = guesses - std::min(guesses, kMaxRetries); index < guesses; ++index) {
-      GraphImporter unusual(graph, location);
+      GraphImporter unusual(job);
       unusual.assumptions().overrule(index);
       try {
         return unusual.run(example, fixed);
@@ -225,13 +254,13 @@ Graph importGuessing(const FlatGraph &graph, Location location, Example example,
 }
 
 /// Only the inputs that prove to be needed are fixed, so that the others may change freely.
-Graph importGraph(const FlatGraph &graph, Location location, Example example) {
+Graph importGraph(const Job &job, Example example) {
   for (std::set<size_t> fixed;;) {
     try {
-      return importGuessing(graph, location, example, fixed);
+      return importGuessing(job, example, fixed);
     } catch (const NeedsValues &needed) {
       if (!example)
-        return GraphImporter(graph, location).declare(needed);
+        return GraphImporter(job).declare(needed);
       fixed.insert(needed.inputs.begin(), needed.inputs.end());
     }
   }
@@ -272,9 +301,11 @@ public:
   }
 
   Graph import(MLIRContext &context, Example example) const override {
-    context.loadDialect<FuseDialect, arith::ArithDialect, func::FuncDialect, math::MathDialect>();
-    Location location = NameLoc::get(StringAttr::get(&context, name));
-    return namingFile(name, [&] { return importGraph(graph, location, example); });
+    return import(context, example, /*fixesFlags=*/false);
+  }
+
+  Graph importForTies(MLIRContext &context, Example example) const override {
+    return import(context, example, /*fixesFlags=*/true);
   }
 
   std::vector<std::string> dataFiles() const override { return externalPaths; }
@@ -286,6 +317,12 @@ public:
   }
 
 private:
+  Graph import(MLIRContext &context, Example example, bool fixesFlags) const {
+    context.loadDialect<FuseDialect, arith::ArithDialect, func::FuncDialect, math::MathDialect>();
+    Location location = NameLoc::get(StringAttr::get(&context, name));
+    return namingFile(name, [&] { return importGraph({graph, location, fixesFlags}, example); });
+  }
+
   std::string name;
   std::vector<std::string> externalPaths;
   FlatGraph graph;

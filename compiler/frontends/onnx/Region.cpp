@@ -1,5 +1,7 @@
 #include "compiler/frontends/onnx/Region.h"
 
+#include "compiler/frontends/onnx/ControlFlow.h"
+
 using namespace mlir;
 
 namespace fusec::onnx {
@@ -44,7 +46,7 @@ ModelValues importBody(NodeImporter &n, const Body &body, ArrayRef<ModelValue> i
   countNodes(state, 1 + body.nodes.size());
   for (auto [id, value] : llvm::zip_equal(body.inputs, inputs))
     state.values[id] = value;
-  importNodes(state, body.nodes);
+  importGraphNodes(state, body.nodes);
   state.builder.setLoc(n.getLoc());
   ModelValues outputs;
   outputs.reserve(body.outputs.size());

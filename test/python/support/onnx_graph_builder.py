@@ -145,6 +145,12 @@ def is_settled(runs):
     return all(np.array_equal(first, outline(run), equal_nan=True) for run in runs[1:])
 
 
+def names_read_by(nodes):
+    """Their bodies count too."""
+    names = {name for node in nodes for name in node.input}
+    return names.union(*(names_read_by(a.g.node) for node in nodes for a in node.attribute))
+
+
 class Graph(random.Random):
     """A graph in the making, and the source of its random choices."""
 
@@ -335,13 +341,7 @@ class Graph(random.Random):
         ports = [
             helper.make_tensor_value_info(v.name, code(v.dtype), [None] * v.rank) for v in outputs
         ]
-        used |= {
-            name
-            for node in self.nodes
-            for attribute in node.attribute
-            for inner in attribute.g.node
-            for name in inner.input
-        }
+        used |= names_read_by(self.nodes)
         inputs = [(port, arrays) for port, arrays in self.inputs if port.name in used]
         constants = [constant for constant in self.constants if constant.name in used]
         graph = helper.make_graph(self.nodes, "graph", [p for p, _ in inputs], ports, constants)

@@ -14,12 +14,13 @@ import fusec
 import numpy as np
 import onnx
 import onnx_graph_contrib
+import onnx_graph_control
 import onnx_graph_quantized
 import seeds
 from onnx_graph_builder import BF16, BOOL, F16, F32, F64, STORAGE_TYPES, Graph, Unfit
 from onnx_graph_ops import INTEGERS, STEPS, as_image
 
-ALL_STEPS = STEPS + onnx_graph_quantized.STEPS + onnx_graph_contrib.STEPS
+ALL_STEPS = STEPS + onnx_graph_quantized.STEPS + onnx_graph_contrib.STEPS + onnx_graph_control.STEPS
 
 
 def take_step(g, step, start):
