@@ -215,7 +215,7 @@ private:
   /// They leave a spectrum in bit-reversed order, which does not matter to a product.
   Value convolveByButterflies(Value signal, Value filter, const Expr &passes, const Expr &kept) {
     Exprs sizes = sizesOf(signal);
-    Exprs at = identityIndex(2);
+    Exprs at = identityIndex(4);
     Expr half = floorDiv(sizes[Length], 2);
     Value table = roots({2, half}, -at[1], sizes[Length]);
     auto twiddles = [&](const Expr &pass) {
@@ -237,7 +237,11 @@ private:
       Value inverse = b.multiply(twiddles(passes - 1 - step), plusOrMinus({2, half}, 0));
       Value even = b.slice(carried.front(), Length, 0, half, 2);
       Value odd = multiply(b.slice(carried.front(), Length, 1, half, 2), inverse);
-      return SmallVector<Value>{b.concat(Length, {b.add(even, odd), b.subtract(even, odd)})};
+      // A concat would put these loads under a condition, and so make them gathers.
+      Exprs halves = {sizes[Rows], 2, 2, half};
+      auto inBoth = [&](Value x) { return b.view(x, halves, {at[0], at[1], at[3]}); };
+      Value next = b.make<math::FmaOp>(inBoth(odd), plusOrMinus(halves, 2), inBoth(even));
+      return SmallVector<Value>{b.reshape(next, sizes)};
     };
     Value spectra = createLoop(b, passes, b.concat(Rows, {filter, signal}), split).getResult(0);
     Value product = multiply(b.slice(spectra, Rows, 1, sizes[Rows]), b.slice(spectra, Rows, 0, 1));

@@ -143,11 +143,9 @@ private:
       std::string option =
           (index < roles.size() ? "" : "reverse_") + roles[index % roles.size()].str();
       options.append(n.option(option, kind.inComposite));
-      // Each takes the next number if it needs one. But an RNN may have one for each direction.
+      // Only an activation that needs a number takes one from the list.
       auto take = [&](StringRef suffix, std::optional<float> fallback, ArrayRef<float> list,
                       size_t &next) {
-        if (gates == 1 && list.size() == names->size())
-          next = index;
         if (fallback)
           options.append(
               n.option(option + suffix.str(), next < list.size() ? list[next++] : *fallback));

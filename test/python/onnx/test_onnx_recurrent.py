@@ -94,8 +94,8 @@ def test_activations(names, alphas, betas):
     check("LSTM", inputs_of("LSTM", 3, 2, 4, 2), activations=names.split(), **numbers, **BOTH)
 
 
-def test_an_rnn_has_an_alpha_for_each_direction():
-    settings = {"activation_alpha": [0.0, 0.3], "activation_beta": [0.0, 0.0], **BOTH}
+def test_only_an_activation_that_needs_an_alpha_takes_one():
+    settings = {"activation_alpha": [0.3, 0.6], **BOTH}
     check("RNN", inputs_of("RNN", 3, 2, 4, 2), activations=["Tanh", "LeakyRelu"], **settings)
 
 

@@ -79,7 +79,9 @@ def test_one_program_serves_every_length(target):
 
 def test_a_length_from_data():
     x = normal(2, 9, 2)
-    program = fusec.compile(model_of("DFT", [x, np.int64(0)], inverse=1, onesided=1)[0])
+    model = parse("""(float[2, 9, 2] x, int64 length) => (float[2, ?, 1] y)
+        { y = DFT<inverse = 1, onesided = 1>(x, length) }""")
+    program = fusec.compile(model)
     for length in (16, 5, 31):
         assert_accurate(program(x, np.int64(length))[0], numpy_dft(x, length, 1, 1, 1))
 
