@@ -3,7 +3,7 @@
 //   Short             One matmul with the transform's matrix
 //   Small factors     Cooley and Tukey's recursion, with a matmul for each factor of up to 64
 //   A large prime     Bluestein's convolution, by transforms of a length with small factors
-//   Symbolic          The same, by loops of butterflies over a power of two
+//   Symbolic          The same, by loops of butterflies; or a matmul, if it turns out short
 //
 // Matmuls do several times the arithmetic of butterflies, but in a fifth of the passes and kernels.
 #include "passes/composites/Fourier.h"
@@ -59,7 +59,7 @@ public:
     Exprs sizes = sizesOf(x);
     std::optional<int64_t> length = transform.length.asConstant();
     if (!length)
-      return byConvolution(x, transform);
+      return chooseAtRunTime(x, transform);
     if (!sizes[Length].asConstant())
       return run(padded(x, *length), transform);
     std::optional<int64_t> elements =
@@ -73,6 +73,27 @@ public:
   }
 
 private:
+  /// The matrix is then computed in each call, which only a short length or many rows pay for.
+  Value chooseAtRunTime(Value x, const Transform &transform) {
+    constexpr int64_t kShort = 32;
+    constexpr int64_t kLongest = 200;
+    Expr rows = sizesOf(x)[Rows];
+    Value longest = b.iota({}, min(max(floorDiv(rows, 4), kShort), kLongest));
+    Value isShort =
+        b.make<arith::CmpIOp>(arith::CmpIPredicate::sle, b.iota({}, transform.length), longest);
+    // In the order in which callers want the elements.
+    auto branch = IfOp::create(b, tensorType({rows, transform.kept, transform.parts}, element),
+                               isShort, b.getArrayAttr({}));
+    for (Region &region : branch->getRegions()) {
+      OpBuilder::InsertionGuard guard(b);
+      b.createBlock(&region);
+      Value y = &region == &branch.getThenRegion() ? byMatrix(x, transform, /*interleaved=*/true)
+                                                   : byConvolution(x, transform);
+      YieldOp::create(b, b.transpose(y, {0, 2, 1}));
+    }
+    return b.transpose(branch.getResult(0), {0, 2, 1});
+  }
+
   Value padded(Value x, const Expr &length) {
     return padWith(b, x, Exprs(3), {0, 0, length - sizesOf(x)[Length]},
                    b.constant(b.getZeroAttr(element)));

@@ -10,10 +10,12 @@ namespace {
 
 Condition atMost(const Expr &a, const Expr &b) { return {a, Condition::Relation::LessOrEqual, b}; }
 
-Expr requiredSize(Expansion &b, StringRef name) {
+Expr requiredSize(Expansion &b, StringRef name, int64_t least) {
   std::optional<Expr> size = b.size(name);
   if (!size)
     fail("needs a size for the option '{}'", name.str());
+  b.demand(atMost(least, *size), "a signal's composite",
+           fmt::format("needs the option '{}' to be at least {}", name.str(), least));
   return *size;
 }
 
@@ -95,10 +97,8 @@ Values stft(Expansion &b) {
   Exprs sizes = sizesOf(x);
   if (sizes.size() != 3)
     fail("needs operand 0 as [batch, samples, parts]");
-  Expr length = requiredSize(b, "length");
-  Expr step = requiredSize(b, "step");
-  b.demand(atMost(1, step), "\"stft\"", "needs a step of at least 1");
-  b.demand(atMost(1, length), "\"stft\"", "needs a length of at least 1");
+  Expr length = requiredSize(b, "length", 1);
+  Expr step = requiredSize(b, "step", 1);
   b.demand(atMost(length, sizes[1]), "\"stft\"", "needs a signal that is no shorter than a frame");
   Exprs at = identityIndex(4);
   Exprs framed = {sizes[0], floorDiv(sizes[1] - length, step) + 1, length, sizes[2]};
@@ -112,7 +112,7 @@ Values stft(Expansion &b) {
 
 Values cosineWindow(Expansion &b) {
   Type element = declaredFloat(b);
-  Expr size = requiredSize(b, "size");
+  Expr size = requiredSize(b, "size", 0);
   Expr span = b.flag("symmetric") ? size - 1 : size;
   // A symmetric window of one element has only its peak.
   Expr halves = 2 * Expr::variable(0) + 1 - min(span, 1);
@@ -130,8 +130,8 @@ Values cosineWindow(Expansion &b) {
 Values melWeights(Expansion &b) {
   constexpr double kBreakHertz = 700;
   Type element = declaredFloat(b);
-  Expr bands = requiredSize(b, "bands");
-  Expr length = requiredSize(b, "length");
+  Expr bands = requiredSize(b, "bands", 0);
+  Expr length = requiredSize(b, "length", 0);
   Expr corners = bands + 2;
   auto number = [&](ArrayRef<Expr> sizes, const Expr &expr) {
     return b.convert(b.iota(sizes, expr), b.getF64Type());

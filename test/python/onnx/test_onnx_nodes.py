@@ -39,6 +39,8 @@ def known_refusal(name):
 DISPUTED = (
     # These spell log(1 + x) for an x that the sum rounds away, yet expect about x.
     r"test_logsoftmax_small_log_probability_float(32|64)_.*_expanded(_ver18)?"
+    # These expect 1.9e-7, the rounding error of NumPy's FFT in f32, where the answer is 0.
+    r"|test_dft_inverse(_opset19)?"
     # This counts the room that ceil_mode adds as padding. ONNX Runtime and onnx 1.21 do not.
     r"|test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 )

@@ -70,7 +70,7 @@ def test_on_a_gpu():
 @pytest.mark.parametrize("target", ["cpu", "cuda-sim"])
 def test_one_program_serves_every_length(target):
     program = fusec.compile(dft_model(normal(1, 1, 2), symbolic=2), target)
-    for length in (1, 2, 3, 17, 64) + (1000, 4099) * (target == "cpu"):
+    for length in (1, 2, 17, 33, 34) + (1000, 4099) * (target == "cpu"):
         x = normal(2, length, 2)
         assert_accurate(program(x)[0], numpy_dft(x, None, 1))
     with pytest.raises(fusec.Error, match="too short for a transform"):
@@ -82,7 +82,7 @@ def test_a_length_from_data():
     model = parse("""(float[2, 9, 2] x, int64 length) => (float[2, ?, 1] y)
         { y = DFT<inverse = 1, onesided = 1>(x, length) }""")
     program = fusec.compile(model)
-    for length in (16, 5, 31):
+    for length in (16, 5, 41):
         assert_accurate(program(x, np.int64(length))[0], numpy_dft(x, length, 1, 1, 1))
 
 

@@ -1,19 +1,20 @@
 """Steps of random ONNX graphs that use recurrent layers and Fourier transforms."""
 
 import numpy as np
-from onnx_graph_builder import F32, I32, need
+from onnx_graph_builder import BF16, F32, I32, need
 from onnx_graph_contrib import as_sequences, below, is_tame, maybe, tame
 from onnx_graph_ops import is_filled
 
 
 def recurrent(g, x):
+    """bf16 is left out: it rounds the state, which the trials of the operands would not show."""
     op, gates = g.choice([("RNN", 1), ("GRU", 3), ("LSTM", 4), ("LSTM", 4)])
     direction = g.choice(["forward", "reverse", "bidirectional"])
     count = 2 if direction == "bidirectional" else 1
     features, hidden = g.choice([1, 3, 8]), g.choice([1, 2, 5, 16, 20, 33])
     x = as_sequences(g, x, features)
     steps, batch, _ = x.dims
-    need(is_tame(x) and max(steps) < 20)
+    need(is_tame(x) and x.dtype != BF16 and max(steps) < 20)
 
     def weights(*sizes):
         """Small enough that an error does not grow from step to step."""
