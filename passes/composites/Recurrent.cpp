@@ -299,6 +299,9 @@ private:
   Value recur(Value state, int64_t gate, int64_t count) {
     Value weights =
         b.slice(b.slice(stateWeights, 0, first, together), 1, gate * hidden, count * hidden);
+    // Instructions for bf16 need it on both sides.
+    if (Type narrow = elementTypeOf(b.operand(StateWeights)); narrow.isBF16())
+      state = b.convert(b.convert(state, narrow), elementTypeOf(state));
     return b.contract("dbk,dnk->dbn", factor(state), weights);
   }
 

@@ -1,4 +1,5 @@
-// Rounds the operands of f32 matmuls, convolutions and attention to bf16. The sums stay f32.
+// Rounds the operands of f32 matmuls, convolutions, attention and recurrent layers to bf16. The
+// sums stay f32.
 //
 //   Before:  %c = fuse.contract "mk,kn->mn" %a, %w
 //   After:   %r = arith.extf (arith.truncf %a : bf16) : f32            and likewise %s from %w
@@ -75,7 +76,8 @@ MutableArrayRef<OpOperand> factorsOf(Operation *op) {
   MutableArrayRef<OpOperand> operands = op->getOpOperands();
   if (isa<ContractOp>(op))
     return operands;
-  if (isComposite(op, "attention"))
+  if (isComposite(op, "attention") || isComposite(op, "lstm") || isComposite(op, "gru") ||
+      isComposite(op, "rnn"))
     return operands.take_front(3);
   if (isComposite(op, "conv") || isComposite(op, "conv_transpose"))
     return operands.take_front(2);
@@ -124,7 +126,7 @@ void roundOperandsToBf16(Operation *op) {
   for (OpOperand &factor : factorsOf(op)) {
     if (!elementTypeOf(factor.get()).isF32())
       continue;
-    // Attention rounds its weights if its values are bf16.
+    // If this one is bf16, attention rounds its weights, and a recurrent layer its state.
     if (factor.getOperandNumber() == 2)
       factor.set(narrowToBf16(builder, factor.get()));
     else if (!isWidenedBf16(factor.get()))

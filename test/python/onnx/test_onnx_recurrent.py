@@ -3,6 +3,7 @@
 import functools
 
 import fusec
+import ml_dtypes
 import numpy as np
 import onnx_contrib
 import pytest
@@ -124,6 +125,21 @@ def test_other_floats(dtype, tolerance):
     assert_same(fusec.compile(model)(**feed), [dtype(ys), dtype([h])], tolerance, tolerance)
 
 
+def test_the_precision_option_rounds_both_matmuls():
+    inputs = inputs_of("RNN", 2, 3, 32)
+    x, w, r, bias, _, [h] = inputs
+
+    def rounded(array):
+        return np.float32(array).astype(ml_dtypes.bfloat16).astype(np.float64)
+
+    for row in x:
+        h = np.tanh(
+            rounded(row) @ rounded(w[0].T) + rounded(h) @ rounded(r[0].T) + sum(bias.reshape(2, -1))
+        )
+    model, feed = layer("RNN", inputs)
+    assert_same(fusec.compile(model, precision="bf16")(**feed)[1:], [np.float32([h])], 0, 1e-4)
+
+
 @pytest.mark.parametrize(("dtype", "columns"), [(np.int8, (128,)), (np.uint8, ())])
 @pytest.mark.parametrize("target", ["cpu", "cuda-sim"])
 def test_quantised_lstm(dtype, columns, target):
@@ -181,3 +197,11 @@ def test_saved_ir_with_gates_in_an_epilogue_compiles_again(target):
     text = fusec.compile(model).text("fused")
     assert "fuse.column_parts" in text
     assert_same(fusec.compile(text, target)(**feed), run_reference(model, feed), 2e-5, 2e-5)
+
+
+@pytest.mark.parametrize("cpu", ["x86-64", "x86-64-v3"])
+def test_narrower_tiles_agree_with_the_interpreter(cpu):
+    """Their width is no multiple of the three gates' columns, and the rows fill two blocks."""
+    model, feed = layer("GRU", inputs_of("GRU", 2, 200, 35), linear_before_reset=1)
+    report = fusec.compile(model, cpu=cpu).verify(**feed)
+    assert report["passed"], report
