@@ -198,7 +198,6 @@ private:
     constexpr float kLimit = 0x1p20;
     Amounts lengths;
     Amount isInRange = 1;
-    Amount isWhole = 1;
     auto flag = [&](Value condition) { return amountOf(n, {condition, DType::Bool}); };
     for (auto [stretch, scale] : llvm::zip(stretches, scales)) {
       if (std::optional<float> known = scale.known(); !known)
@@ -210,16 +209,9 @@ private:
         lengths.emplace_back(*exact);
         continue;
       }
-      Real length = settled(scale * real({}, stretch.from));
-      lengths.push_back(length.truncated());
-      if (needsWholeLength() && length.known() && std::floor(*length.known()) != length.known())
-        refuseFraction(stretch);
-      if (needsWholeLength() && !length.known())
-        isWhole = isWhole * flag(length.floor().equals(length));
+      lengths.push_back(settled(scale * real({}, stretch.from)).truncated());
     }
     demandPositive(n, isInRange, "a scale is not between 2^-20 and 2^20");
-    demandPositive(n, isWhole,
-                   "a scale makes no whole size, which is not supported with " + transform);
     for (auto [stretch, length] : llvm::zip(stretches, readSizes(n, lengths, "size")))
       stretch.to = length;
   }
@@ -230,17 +222,7 @@ private:
     std::optional<float> scale = stretch.scale->known();
     if (!scale || *scale * kSteps != std::floor(*scale * kSteps))
       return std::nullopt;
-    Expr scaled = stretch.from * static_cast<int64_t>(*scale * kSteps);
-    if (needsWholeLength() && !n.sizes().decide(equal(mod(scaled, kSteps), 0), true))
-      refuseFraction(stretch);
-    return floorDiv(scaled, kSteps);
-  }
-
-  bool needsWholeLength() const { return transform == "align_corners" || isCropping(); }
-  [[noreturn]] void refuseFraction(const Stretch &stretch) const {
-    fail("the scale {} makes no whole number of {}, which is not supported with {}, since ONNX "
-         "and ONNX Runtime then differ; give sizes in place of scales",
-         *stretch.scale->known(), stretch.from.str(), transform);
+    return floorDiv(stretch.from * static_cast<int64_t>(*scale * kSteps), kSteps);
   }
 
   void keepAspectRatio(MutableArrayRef<Stretch> stretches, bool takeLeast) {

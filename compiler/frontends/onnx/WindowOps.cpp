@@ -347,20 +347,18 @@ void maxUnpool(NodeImporter &n) {
   Operand indices = n.withSizes(n.inputLike(1, {nullptr, DType::I64}), x.sizes());
   Window window = declaredWindow(n, x);
   Exprs sizes = {x.size(0), x.size(1)};
-  for (size_t axis = 0; axis < window.rank(); ++axis) {
-    sizes.push_back((window.input[axis] - 1) * window.strides[axis] + window.span(axis) -
-                    window.before[axis] - window.after[axis]);
-    n.sizes().demand(less(0, sizes.back()), "its pads leave nothing");
+  if (n.hasInput(2)) {
+    sizes = n.shapeInput(2);
+    if (std::ssize(sizes) != x.rank())
+      invalid("its output_shape has {} entries for rank {}", sizes.size(), x.rank());
+  } else {
+    for (size_t axis = 0; axis < window.rank(); ++axis) {
+      sizes.push_back((window.input[axis] - 1) * window.strides[axis] + window.span(axis) -
+                      window.before[axis] - window.after[axis]);
+      n.sizes().demand(less(0, sizes.back()), "its pads leave nothing");
+    }
   }
   checkSizes(sizes);
-  if (n.hasInput(2)) {
-    Exprs wanted = n.shapeInput(2);
-    auto isSame = [&](const Expr &a, const Expr &b) { return n.sizes().decide(equal(a, b), true); };
-    if (!std::ranges::equal(wanted, sizes, isSame))
-      fail("its output_shape {} is not the natural {}, which is not supported, since ONNX and ONNX "
-           "Runtime then read the indices differently; pool sizes that the strides divide",
-           toString(wanted), toString(sizes));
-  }
   Value zeros = n.constant(n.getZeroAttr(elementTypeOf(x)), product(sizes));
   n.output(x.with(n.reshape(n.scatter(zeros, indices.value, x, /*wrap=*/false), sizes)));
 }

@@ -86,9 +86,8 @@ TRANSFORMS = ["half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel"]
 @pytest.mark.parametrize(("mode", "transform"), list(itertools.product(MODES, TRANSFORMS)))
 def test_resize(mode, transform):
     resize = f'Resize<{mode}, coordinate_transformation_mode = "{transform}">'
-    scales = "1, 1, 2, 3" if transform == "align_corners" else "1, 1, 2, 0.7"
     text = f"""(float[n, 3, h, w] x) => (float[] a, float[] b)
-        <float[4] scales = {{{scales}}}, int64[2] area = {{14, 5}}> {{
+        <float[4] scales = {{1, 1, 2, 0.7}}, int64[2] area = {{14, 5}}> {{
         lead = Shape<end = 2>(x) sizes = Concat<axis = 0>(lead, area)
         a = {resize}(x, , scales) b = {resize}(x, , , sizes) }}"""
     check(text, *images(), atol=5e-5)

@@ -173,3 +173,12 @@ def test_special_values_of_floats_of_8_bits():
         small = Cast<to = 19, saturate = 0>(x) nan = IsNaN(small) inf = IsInf(small) }"""
     nan, inf = fusec.compile(parse(text))(np.float32([0, np.nan, -np.inf, 1e9, 57344]))
     assert (nan.nonzero()[0].tolist(), inf.nonzero()[0].tolist()) == ([1], [2, 3])
+
+
+def test_max_unpool_back_to_an_odd_size():
+    text = """(float[n, 2, h, w] x) => (float[] y) { size = Shape(x)
+        top, at = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(x)
+        y = MaxUnpool<kernel_shape = [2, 2], strides = [2, 2]>(top, at, size) }"""
+    program = fusec.compile(parse(text))
+    for x in normal(2, 2, 5, 7), normal(1, 2, 4, 3):
+        assert_same(program(x), run_reference(parse(text), {"x": x}))
