@@ -2,7 +2,7 @@
 
 func.func @misuse(%x: tensor<2x3xf32>, %row: tensor<2xf32>, %whole: tensor<2x3xi32>,
                   %open: tensor<?xf32>) {
-  // expected-error @below {{"softmin" is unknown; write it in primitive ops, or use one of: append, argmax, argmin,}}
+  // expected-error @below {{"softmin" is unknown; write it in primitive ops, or use one of: affine_grid, append, argmax, argmin,}}
   fuse.composite "softmin"(%x) : (tensor<2x3xf32>) -> tensor<2x3xf32>
 
   // expected-error @below {{"gelu" takes 1 operand, but has 2}}

@@ -44,7 +44,9 @@ DISPUTED = (
     # This counts the room that ceil_mode adds as padding. ONNX Runtime and onnx 1.21 do not.
     r"|test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 )
-PASSING = [n for n in NAMES if not known_refusal(n) and not re.fullmatch(DISPUTED, n)]
+# These expect the very numbers that NumPy drew.
+DRAWN = r"test_(bernoulli.*|training_dropout(_default)?(_mask)?)"
+PASSING = [n for n in NAMES if not known_refusal(n) and not re.fullmatch(f"{DISPUTED}|{DRAWN}", n)]
 
 
 def arrays_of(name):
@@ -65,12 +67,26 @@ def runner():
     return suites["OnnxBackendNodeModelTest"]
 
 
+def check_some_draw(name):
+    inputs, expected = arrays_of(name)
+    actual = onnx_backend.run_model(CASES[name].model, inputs, seed=0)
+    assert [(y.dtype, y.shape) for y in actual] == [(y.dtype, y.shape) for y in expected]
+    kept = actual[0] != 0
+    assert 0 < kept.mean() < 1
+    value = inputs[0] / (1 - inputs[1]) if "dropout" in name else 1
+    np.testing.assert_allclose(actual[0], kept * value, rtol=1e-6)
+    for mask in actual[1:]:
+        np.testing.assert_array_equal(mask, kept)
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_node(name):
     case = runner()(f"{name}_cpu")
     if text := known_refusal(name):
         with pytest.raises(fusec.Error, match=text):
             case.debug()
+    elif re.fullmatch(DRAWN, name):
+        check_some_draw(name)
     elif name not in PASSING:
         with pytest.raises(AssertionError, match="Not equal to tolerance"):
             case.debug()

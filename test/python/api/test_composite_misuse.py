@@ -1,0 +1,42 @@
+"""The composites for sampling and random numbers refuse operands that do not fit."""
+
+import fusec
+import pytest
+
+TYPES = {
+    "image": "tensor<1x4x5x5xf32>",
+    "bytes": "tensor<1x4x5x5xi8>",
+    "grid": "tensor<1x3x3x2xf32>",
+    "boxes": "tensor<2x4xf32>",
+    "list": "tensor<2xi64>",
+}
+BINS = "{sizes = #fuse.sizes<2, 2>}"
+
+
+@pytest.mark.parametrize(
+    ("name", "operands", "options", "message"),
+    [
+        ("grid_sample", "image boxes", "", "a grid of floats with the same rank"),
+        ("grid_sample", "image image", "", r"operand 1 to have the sizes \[1, 4, 5, 2\]"),
+        ("grid_sample", "bytes grid", "", "needs floats in operand 0, unless"),
+        ("affine_grid", "boxes", BINS, r"\[batch, rank, rank \+ 1\]"),
+        ("roi_align", "boxes boxes list", BINS, "height, width"),
+        ("roi_align", "image boxes boxes", BINS, "an i64 for each region"),
+        ("roi_pool", "image grid list", BINS, r"operand 1 to have the sizes \[2, 4\]"),
+        ("deform_conv", "image boxes image image", "", "the same rank of 3 or more"),
+        ("col2im", "boxes", BINS, r"window\.\.\., blocks"),
+        ("grouped_matmul", "boxes boxes list", "", r"\[groups, depth, columns\]"),
+        ("categorical", "boxes list", "", r"\[batch, samples\]"),
+        ("derive_seed", "boxes boxes", "", "needs an i64 seed"),
+        ("random_normal", "boxes boxes", "", "needs i64 counters"),
+    ],
+)
+def test_misuse(name, operands, options, message):
+    arguments = ", ".join(f"%{key}: {kind}" for key, kind in TYPES.items())
+    names = ", ".join(f"%{key}" for key in operands.split())
+    types = ", ".join(TYPES[key] for key in operands.split())
+    text = f"""func.func @main({arguments}) -> tensor<2xf32> {{
+        %y = fuse.composite "{name}"({names}) {options} : ({types}) -> tensor<2xf32>
+        return %y : tensor<2xf32> }}"""
+    with pytest.raises(fusec.Error, match=f'"{name}" .*{message}'):
+        fusec.compile(text)
