@@ -162,6 +162,16 @@ Position Position::part(unsigned first, unsigned count) const {
 
 Value Position::load(const Node &node) const {
   unsigned count = lanesOf(node);
+  if (std::optional<Expr> step = node.expr.strideAlong(lanes.axis);
+      count > 1 && step && isZeroOrOne(*step)) {
+    auto loadWith = [&](int64_t stride) {
+      Node plain = node;
+      plain.expr = node.expr + (stride - *step) * Expr::variable(lanes.axis);
+      return Values{builder->splat(load(plain), count)};
+    };
+    Value moves = builder->less(builder->index(0), emitFirst(*step));
+    return builder->branch(moves, [&] { return loadWith(1); }, [&] { return loadWith(0); }).front();
+  }
   if (unsigned width = partWidth(node.expr);
       width < count &&
       llvm::none_of(node.predicate, [&](const Expr &margin) { return usesVaryingIndex(margin); })) {

@@ -97,9 +97,14 @@ std::optional<Expr> strideInLanes(const Expr &expr, unsigned axis, unsigned coun
   return stride && !stride->uses(run) ? stride : std::nullopt;
 }
 
+bool isZeroOrOne(const Expr &stride) {
+  return !stride.asConstant() && !stride.hasVariables() && Ranges().provesWithin(stride, 2);
+}
+
 bool isScattered(const Expr &offset, unsigned axis) {
   std::optional<Expr> stride = offset.strideAlong(axis);
-  return offset.uses(axis) && !(stride && (isTiny(*stride) || *stride == -1));
+  return offset.uses(axis) &&
+         !(stride && (isTiny(*stride) || *stride == -1 || isZeroOrOne(*stride)));
 }
 
 SmallVector<NodeId> transposedLoads(const StagedKernel &kernel, unsigned vectorAxis,

@@ -22,6 +22,8 @@ int64_t keptBytesPerElement(const StagedKernel &kernel, llvm::ArrayRef<NodeId> k
 std::optional<Expr> strideInLanes(const Expr &expr, unsigned axis, unsigned count,
                                   const Ranges &ranges);
 
+/// Whether a stride is that of an operand which may or may not be broadcast.
+bool isZeroOrOne(const Expr &stride);
 /// Whether lanes along `axis` would need an access of their own each.
 bool isScattered(const Expr &offset, unsigned axis);
 /// The loads that are scattered along `vectorAxis` and contiguous along `otherAxis`.
