@@ -111,16 +111,25 @@ def test_a_failed_guard_says_which_and_dims_choose_the_guards(tmp_path):
 
 
 def test_built_in_values_are_checked(tmp_path):
-    model = parse("(float[3, 4] x, int64[2] shape) => (float[a, b] y) { y = Reshape(x, shape) }")
-    with pytest.raises(Refusal, match="depend on the values of input 'shape'"):
+    model = parse("(float[3, 4] x, int64[1] axes) => (float[a, b] y) { y = ReduceSum(x, axes) }")
+    with pytest.raises(Refusal, match="depend on the values of input 'axes'"):
         export(model, tmp_path / "model.o")
+    np.save(tmp_path / "axes.npy", np.int64([1]))
+    artifact = export(model, tmp_path / "model.o", f"--input=axes={tmp_path / 'axes.npy'}")
+    program = fusec.load(artifact)
+    np.testing.assert_array_equal(program(X, [1])[0], X.sum(1, keepdims=True))
+    with pytest.raises(fusec.Error, match="values of input 'axes'"):
+        program(X, [0])
+    assert "f32[3, 1]" in command("run", artifact)
+
+
+def test_a_shape_that_is_an_input_may_differ_from_the_example(tmp_path):
+    model = parse("(float[3, 4] x, int64[2] shape) => (float[a, b] y) { y = Reshape(x, shape) }")
     np.save(tmp_path / "shape.npy", np.int64([6, 2]))
     artifact = export(model, tmp_path / "model.o", f"--input=shape={tmp_path / 'shape.npy'}")
     program = fusec.load(artifact)
-    np.testing.assert_array_equal(program(X, [6, 2])[0], X.reshape(6, 2))
-    with pytest.raises(fusec.Error, match="values of input 'shape'"):
-        program(X, [2, 6])
-    assert "f32[6, 2]" in command("run", artifact)
+    for shape in [6, 2], [-1, 6]:
+        np.testing.assert_array_equal(program(X, shape)[0], X.reshape(shape))
 
 
 def test_another_cpu_is_a_message(tmp_path):
