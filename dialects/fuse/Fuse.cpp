@@ -12,6 +12,8 @@
 
 #include <fmt/format.h>
 
+#include <mutex>
+
 using namespace mlir;
 
 #include "dialects/fuse/FuseDialect.cpp.inc"
@@ -45,9 +47,36 @@ LogicalResult verifyPortAttribute(Operation *op, Type type, DictionaryAttr attri
             "fuse.frozen, and results fuse.into and fuse.extends";
 }
 
+/// Passes ask for the ranges at each block or op, and a graph may have a symbol for each of those.
+/// As a part of the dialect, this lives no longer than the attribute that it remembers.
+class LatestRanges : public DialectInterface::Base<LatestRanges> {
+public:
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(LatestRanges)
+
+  explicit LatestRanges(Dialect *dialect) : Base(dialect) {}
+
+  Ranges of(SymbolsAttr symbols) {
+    // It never waits, since the holder may be a thread that a fork has left behind.
+    std::unique_lock lock(mutex, std::try_to_lock);
+    if (!lock)
+      return Ranges(symbols.getSymbols());
+    if (latest != symbols) {
+      ranges = Ranges(symbols.getSymbols());
+      latest = symbols;
+    }
+    return ranges;
+  }
+
+private:
+  std::mutex mutex;
+  SymbolsAttr latest;
+  Ranges ranges;
+};
+
 } // namespace
 
 void FuseDialect::initialize() {
+  addInterfaces<LatestRanges>();
   registerAttributes();
   registerSchedules();
   registerBytecodeVersion();
@@ -195,7 +224,7 @@ bool isFrozen(Value value) {
 Ranges rangesAround(Operation *op) {
   for (; op; op = op->getParentOp())
     if (auto symbols = op->getAttrOfType<SymbolsAttr>(kSymbolsAttr))
-      return Ranges(symbols.getSymbols());
+      return symbols.getDialect().getRegisteredInterface<LatestRanges>()->of(symbols);
   return {};
 }
 
