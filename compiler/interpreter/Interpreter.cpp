@@ -319,7 +319,7 @@ private:
   DenseMap<Value, Bounded> live;
   DenseSet<Block *> surveyed;
   DenseMap<Operation *, SmallVector<Value, 2>> lastUses;
-  uint64_t resultsComputed = 0;
+  uint64_t resultsComputed = uint64_t{environment.errorDraw} << 20;
 };
 
 } // namespace

@@ -42,13 +42,15 @@ struct Environment {
   Symbols symbols;
   /// Needed only by `fuse.parameter`.
   const Parameters *parameters = nullptr;
-  /// With 0, results have bounds. Otherwise ops commit errors instead: see Freedom.
+  /// With 0, results have bounds. With 1 or -1, ops commit errors instead: see Freedom.
   int errorDirection = 0;
   ResultObserver observer;
   /// The value of `fuse.seed`, in a first call. Without it, nothing is known of random numbers.
   std::optional<int64_t> seed;
   /// More steps of all loops together are an error.
   int64_t mostSteps = INT64_MAX;
+  /// Each gives other errors.
+  uint32_t errorDraw = 0;
   /// Filled in, if given.
   Course *course = nullptr;
 };

@@ -18,7 +18,9 @@ std::string describeCheck(const Check &check) {
   if (check.estimated > 0)
     text += fmt::format(", {} with an estimated bound", check.estimated);
   if (check.actual.empty())
-    return check.passed ? text + ", exact" : text;
+    return check.passed && (check.unjudged < check.elements || check.elements == 0)
+               ? text + ", exact"
+               : text;
   if (check.passed)
     return text + fmt::format(", error {:.3g} within {:.3g}", check.error, check.bound);
   return text + fmt::format("; {}[{}] is {}, expected {} within {:.3g}",

@@ -12,6 +12,8 @@ namespace {
 
 /// Bounds are vague if they are wider than this part of a tensor's largest element.
 constexpr double kVagueFraction = 1e-3;
+/// An estimate allows this many times the largest deviation of a sample.
+constexpr double kSafetyFactor = 8;
 /// No estimate is tighter than this many steps of the element type, at the largest element.
 constexpr double kLeastUlps = 8;
 
@@ -95,14 +97,14 @@ double deviation(double value, std::span<const Bounded> samples, int64_t positio
 }
 
 void estimateFloats(Bounded &tensor, std::span<const int64_t> vague,
-                    std::span<const Bounded> samples, Check &check, double allowance) {
+                    std::span<const Bounded> samples, Check &check) {
   // One element's samples may be close by chance, so all share the largest deviation.
   double spread = 0;
   for (int64_t position = 0, count = tensor.count(); position < count; ++position)
     if (double d = deviation(tensor.real(position).value, samples, position); std::isfinite(d))
       spread = std::max(spread, d);
   double scale = largestFinite(tensor);
-  double tolerance = (allowance * spread) + leastEstimate(tensor, scale);
+  double tolerance = (kSafetyFactor * spread) + leastEstimate(tensor, scale);
   if (tolerance >= scale)
     return;
   for (int64_t position : vague) {
@@ -182,14 +184,13 @@ void compare(const Tensor &actual, const Bounded &expected, unsigned result, Che
 
 bool hasVagueBounds(const Bounded &tensor) { return !findVague(tensor).empty(); }
 
-Bounded estimateBounds(const Bounded &tensor, std::span<const Bounded> samples, Check &check,
-                       double allowance) {
+Bounded estimateBounds(const Bounded &tensor, std::span<const Bounded> samples, Check &check) {
   std::vector<int64_t> vague = findVague(tensor);
   if (vague.empty())
     return tensor;
   Bounded result = tensor.clone();
   if (isFloat(tensor.type()))
-    estimateFloats(result, vague, samples, check, allowance);
+    estimateFloats(result, vague, samples, check);
   else
     estimateIntegers(result, vague, samples, check);
   return result;

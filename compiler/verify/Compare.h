@@ -14,12 +14,8 @@ void compare(const Tensor &actual, const Bounded &expected, unsigned result, Che
 /// Whether some element is unknown, or has bounds too wide to tell much.
 bool hasVagueBounds(const Bounded &tensor);
 
-/// An estimate allows this many times the largest deviation of a sample.
-constexpr int kSafetyFactor = 8;
-
 /// Replaces vague bounds by an estimate from `samples`: runs of the same graph in which every op
 /// committed more error than compiled code usually does. Adds the count of them to `check`.
-Bounded estimateBounds(const Bounded &tensor, std::span<const Bounded> samples, Check &check,
-                       double allowance = kSafetyFactor);
+Bounded estimateBounds(const Bounded &tensor, std::span<const Bounded> samples, Check &check);
 
 } // namespace fusec::reference

@@ -13,18 +13,20 @@ namespace fusec {
 
 using namespace reference;
 
-/// Two runs in which ops commit opposite errors. None if a run fails, or takes far more steps than
-/// the one without errors: a loop that waits for an error to vanish would never end.
+/// Pairs of runs in which ops commit opposite errors. None if a run fails, or takes far more steps
+/// than the one without errors: a loop that waits for an error to vanish would never end.
 static std::vector<std::vector<Bounded>> runWithErrors(mlir::Block &graph,
                                                        std::span<const Tensor> inputs,
-                                                       Environment environment, int strength,
+                                                       Environment environment, uint32_t pairs,
                                                        const Course &course) try {
   constexpr int64_t kSpareSteps = 100;
   environment.mostSteps = (2 * course.steps) + kSpareSteps;
   std::vector<std::vector<Bounded>> runs;
-  for (int direction : {strength, -strength}) {
-    environment.errorDirection = direction;
-    runs.push_back(interpret(graph, inputs, environment));
+  for (; environment.errorDraw < pairs; ++environment.errorDraw) {
+    for (int direction : {1, -1}) {
+      environment.errorDirection = direction;
+      runs.push_back(interpret(graph, inputs, environment));
+    }
   }
   return runs;
 } catch (const Error &) {
@@ -34,7 +36,7 @@ static std::vector<std::vector<Bounded>> runWithErrors(mlir::Block &graph,
 }
 
 Expectation::Expectation(const Compilation &compilation, std::span<const Tensor> inputs,
-                         std::optional<int64_t> seed) {
+                         std::optional<int64_t> seed, uint32_t pairs) {
   const Executable &executable = compilation.executable();
   mlir::Block &graph = compilation.unfused().front();
   Symbols symbols = compilation.symbolValues(executable.sizesFor(runningForwards(inputs)));
@@ -49,13 +51,12 @@ Expectation::Expectation(const Compilation &compilation, std::span<const Tensor>
   watched.course = &course;
   std::vector<Bounded> values = interpret(graph, inputs, watched);
   sources = std::move(finder.found);
+  hadDoubts = course.hadDoubts;
 
-  // Bounds assume the worst at each op, so a few layers into a model they say nothing. A decision
-  // has no deviation to multiply, so where one is in doubt the errors themselves are made larger.
-  int strength = course.hadDoubts ? kSafetyFactor : 1;
+  // Bounds assume the worst at each op, so a few layers into a model they say nothing.
   std::vector<std::vector<Bounded>> runs;
   if (course.hadDoubts || llvm::any_of(values, hasVagueBounds))
-    runs = runWithErrors(graph, inputs, plain, strength, course);
+    runs = runWithErrors(graph, inputs, plain, pairs, course);
   for (auto [number, port] : llvm::enumerate(executable.plan().outputs)) {
     Output &output = expected.emplace_back(Output{values[number], Check{port.name}});
     std::vector<Bounded> samples;
@@ -63,8 +64,7 @@ Expectation::Expectation(const Compilation &compilation, std::span<const Tensor>
       if (run[number].sizes() == output.value.sizes())
         samples.push_back(run[number]);
     if (!runs.empty() && samples.size() == runs.size())
-      output.value = estimateBounds(output.value, samples, output.blank,
-                                    static_cast<double>(kSafetyFactor) / strength);
+      output.value = estimateBounds(output.value, samples, output.blank);
     else
       output.hasSureSizes =
           !usesAny(graph.getTerminator()->getOperand(number).getType(), course.doubtful);

@@ -9,10 +9,12 @@ namespace fusec {
 class Expectation {
 public:
   /// It may share memory with the inputs. Without a seed, it does not judge what depends on random
-  /// numbers. Throws Error.
+  /// numbers. Its estimates come from so many pairs of runs with errors. Throws Error.
   Expectation(const Compilation &compilation, std::span<const Tensor> inputs,
-              std::optional<int64_t> seed = std::nullopt);
+              std::optional<int64_t> seed, uint32_t pairs = 1);
 
+  /// Whether a rounding error might change a size or a condition, as far as bounds can tell.
+  bool hasDoubts() const { return hadDoubts; }
   std::vector<Check> judge(std::span<const Tensor> outputs) const;
   const std::vector<NonFinite> &nonFinite() const { return sources; }
 
@@ -26,6 +28,7 @@ private:
   };
   std::vector<Output> expected;
   std::vector<NonFinite> sources;
+  bool hadDoubts = false;
 };
 
 } // namespace fusec

@@ -72,9 +72,25 @@ std::optional<std::vector<Tensor>> runChecked(const Program &program,
   }
 }
 
+static void judgeOutputs(const Compilation &compilation, std::span<const Tensor> inputs,
+                         std::span<const Tensor> outputs, std::optional<int64_t> seed,
+                         VerifyReport &report) {
+  // The errors of one pair of runs may by chance be too small to tip a decision that is near a tie.
+  constexpr uint32_t kPairsBeforeAlarm = 4;
+  for (uint32_t pairs : {1U, kPairsBeforeAlarm}) {
+    report.expectation = std::make_shared<Expectation>(compilation, inputs, seed, pairs);
+    report.outputs = report.expectation->judge(outputs);
+    if (!report.expectation->hasDoubts() ||
+        llvm::all_of(report.outputs, std::mem_fn(&Check::passed)))
+      return;
+  }
+}
+
 std::vector<Check> checkOutputs(const Compilation &compilation, std::span<const Tensor> inputs,
                                 std::span<const Tensor> outputs) {
-  return Expectation(compilation, inputs).judge(outputs);
+  VerifyReport report;
+  judgeOutputs(compilation, inputs, outputs, std::nullopt, report);
+  return report.outputs;
 }
 
 std::vector<Tensor> copyUpdatedInputs(const Plan &plan, std::span<const Tensor> inputs) {
@@ -99,7 +115,6 @@ VerifyReport verify(const Program &program, std::span<const Tensor> inputs) {
   VerifyReport report;
   std::optional<std::vector<Tensor>> outputs =
       runChecked(program, inputs, [](const Launch &) { return true; }, report.kernels);
-  report.expectation = std::make_shared<Expectation>(compilation, before, kVerifySeed);
   if (outputs) {
     llvm::StringSet<> ran;
     for (const Check &check : report.kernels)
@@ -112,7 +127,9 @@ VerifyReport verify(const Program &program, std::span<const Tensor> inputs) {
     FixedSeed seed(kVerifySeed);
     if (groupsLaunches(plan) || hasChains(plan) || hasControl(compilation.fused()))
       outputs = program.run(copyUpdatedInputs(plan, before));
-    report.outputs = report.expectation->judge(*outputs);
+    judgeOutputs(compilation, before, *outputs, kVerifySeed, report);
+  } else {
+    report.expectation = std::make_shared<Expectation>(compilation, before, kVerifySeed);
   }
   report.passed = llvm::all_of(llvm::concat<Check>(report.kernels, report.outputs),
                                [](const Check &check) { return check.passed; });
