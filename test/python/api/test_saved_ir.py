@@ -38,7 +38,12 @@ def ops():
     return [x], np.concatenate([totals, x + totals[::-1]])
 
 
-MODELS = {"attention": attention, "stencil": stencil, "ops": ops}
+def control():
+    x = normal(21)
+    return [x, np.array(17)], np.maximum(x[:17], 0).cumsum()
+
+
+MODELS = {"attention": attention, "stencil": stencil, "ops": ops, "control": control}
 
 
 def check(path, model, target="cpu"):
