@@ -3,8 +3,6 @@
 #include "runtime/plan/Faults.h"
 #include "runtime/plan/Signature.h"
 #include "runtime/support/Error.h"
-#include "runtime/threads/InterruptibleFor.h"
-#include "runtime/threads/RepeatedFor.h"
 
 #include <algorithm>
 #include <cstring>
@@ -57,8 +55,7 @@ void Frame::describeBlock(BlockId id) {
          .sizes = std::vector<int64_t>(launch.sizes.size()),
          .arguments = std::vector<void *>(launch.buffers.size() + 1),
          .buffers = launch.buffers,
-         .writesLink = plan.buffers[launch.buffers.back()].kind == Buffer::Kind::Link,
-         .isInLoop = block.isInLoop});
+         .writesLink = plan.buffers[launch.buffers.back()].kind == Buffer::Kind::Link});
   };
   auto addChain = [&](const Chain &chain) {
     block.chains.emplace_back(&chain, block.dispatches.size());
@@ -112,6 +109,7 @@ void Frame::bind(std::span<const Tensor> inputs, std::span<void *const> shared) 
     bindBlock(id);
   else if (block.arena != arena.data())
     placeTemporaries(id);
+  block.goesBackwards = !block.goesBackwards;
   for (auto [size, place] : block.lateArguments)
     *place = sizeValues[size];
   for (BufferId held : block.held) {
@@ -148,6 +146,8 @@ void Frame::loadCode(BoundBlock &block) {
     for (const Phase &phase : dispatch.phases)
       if (sizeValues[phase.tasks] > 0 && !code[phase.code])
         missing.push_back(phase.code);
+  if (!missing.empty())
+    crew.dismiss();
   code.load(std::move(missing));
   // Elsewhere each launch asks for an interrupt.
   if (!block.isInLoop)
@@ -258,7 +258,9 @@ std::vector<Tensor> Frame::run(std::span<const Tensor> inputs, const LaunchObser
   }
   try {
     Walker(plan, late, sizeValues, *this, observer, work).walk(mainBlock);
+    crew.dismiss();
   } catch (...) {
+    crew.dismiss();
     // A loop that was stopped may have filled the memory.
     std::ranges::generate(cells, [] { return Cell(); });
     // Memory that could not grow is gone, and other blocks count on it.
@@ -323,38 +325,41 @@ void Frame::shareOut(BoundBlock &block, size_t number, const Watchers &watchers)
   if (skipsWork)
     return;
   setArguments(dispatch);
-  auto run = [&] {
+  auto run = [&](bool mayKeepThreads) {
     for (const Phase &phase : dispatch.phases) {
-      auto body = [&](int64_t begin, int64_t end, unsigned member) {
+      auto body = [this, &dispatch, &phase](int64_t begin, int64_t end, unsigned member) {
         runTasks(dispatch, phase, dispatch.arguments.data(), begin, end,
                  scratch.data() + member * dispatch.scratchBytes);
       };
-      // By reference, so that std::function allocates nothing.
-      runOnThreads({&dispatch, 1}, sizeValues[phase.tasks], dispatch.work, std::ref(body));
+      runOnThreads(mayKeepThreads ? &block : nullptr, {&dispatch, 1}, sizeValues[phase.tasks],
+                   dispatch.work, body);
     }
   };
   if (watchers.see(number)) {
     std::span buffers(dispatch.arguments.data(), launch.buffers.size());
-    watchers.launch(number, {launch, dispatch.variant, buffers, sizeValues}, std::ref(run));
+    // A watcher may do anything, so no thread may be waiting for this call meanwhile.
+    crew.dismiss();
+    auto runWatched = [&] { run(/*mayKeepThreads=*/false); };
+    watchers.launch(number, {launch, dispatch.variant, buffers, sizeValues}, std::ref(runWatched));
   } else {
-    run();
+    run(/*mayKeepThreads=*/true);
   }
   if (afterStep)
     afterStep(launch.buffers);
 }
 
-void Frame::runOnThreads(std::span<Dispatch> launches, int64_t tasks, int64_t work,
-                         const TaskBody &body) const {
-  unsigned threads = threadsFor(work, tasks);
-  Dispatch &first = launches.front();
-  // Longer work gains more from threads that help each other out.
-  if (!first.isInLoop || work > 64 * workPerThread * threads)
-    return interruptibleFor(tasks, threads, work, body);
+/// A launch in a loop reads the same weights in each step. If a thread's share of them is too large
+/// for its cache, every other step starts with what is still there.
+unsigned Frame::backwardPieces(const BoundBlock &block, std::span<const Dispatch> launches,
+                               int64_t workOfShare) {
+  // A small part of an L2 cache, and enough to hide what a kernel does once for each range.
+  constexpr int64_t workPerPiece = 192 << 10;
+  constexpr int64_t workThatFits = 512 << 10;
   // Of several faults, the first is the one to report.
-  first.wentBackwards =
-      !first.wentBackwards &&
-      std::ranges::all_of(launches, [](const Dispatch &one) { return one.launch->faults.empty(); });
-  repeatedFor(tasks, threads, work, first.wentBackwards, body);
+  auto mayFault = [](const Dispatch &dispatch) { return !dispatch.launch->faults.empty(); };
+  if (!block.goesBackwards || workOfShare < workThatFits || std::ranges::any_of(launches, mayFault))
+    return 1;
+  return workOfShare / workPerPiece;
 }
 
 void Frame::runTasks(const Dispatch &dispatch, const Phase &phase, void *const *arguments,
@@ -363,7 +368,7 @@ void Frame::runTasks(const Dispatch &dispatch, const Phase &phase, void *const *
             ownScratch, sizeValues);
 }
 
-inline void Frame::runCopy(BoundBlock &block, const Copy &copy) const {
+inline void Frame::runCopy(BoundBlock &block, const Copy &copy) {
   int64_t bytes = sizeValues[plan.buffers[copy.from].bytes];
   if (!block.isInLoop || skipsWork || bytes >= workPerThread)
     return shareOutCopy(copy);
@@ -371,7 +376,7 @@ inline void Frame::runCopy(BoundBlock &block, const Copy &copy) const {
     std::memcpy(addresses[copy.to], addresses[copy.from], bytes);
 }
 
-void Frame::shareOutCopy(const Copy &copy) const {
+void Frame::shareOutCopy(const Copy &copy) {
   if (skipsWork)
     return;
   auto body = [&](int64_t begin, int64_t end, unsigned) {
@@ -379,7 +384,10 @@ void Frame::shareOutCopy(const Copy &copy) const {
                 static_cast<const std::byte *>(addresses[copy.from]) + begin, end - begin);
   };
   int64_t bytes = sizeValues[plan.buffers[copy.from].bytes];
-  parallelFor(bytes, threadsFor(bytes, bytes), std::ref(body));
+  unsigned threads = threadsFor(bytes, bytes);
+  if (threads > 1)
+    crew.dismiss();
+  parallelFor(bytes, threads, std::ref(body));
   if (afterStep)
     afterStep(buffersOf(copy));
 }

@@ -5,7 +5,8 @@
 #include "runtime/execution/Executable.h"
 #include "runtime/execution/Walk.h"
 #include "runtime/memory/Memory.h"
-#include "runtime/threads/ThreadPool.h"
+#include "runtime/threads/Crew.h"
+#include "runtime/threads/InterruptibleFor.h"
 
 #include <array>
 #include <optional>
@@ -85,9 +86,6 @@ private:
     /// Set for a small launch in a loop, which this thread runs with a plain call.
     KernelFunction direct = nullptr;
     int64_t directTasks = 0;
-    bool isInLoop = false;
-    /// The direction in which it, or its team, went through its tasks last.
-    bool wentBackwards = false;
   };
 
   /// What the sizes decide about a block.
@@ -106,6 +104,8 @@ private:
     /// Where the arena was when the temporaries were placed.
     const std::byte *arena = nullptr;
     bool isInLoop = false;
+    /// Changes on each entry. See `backwardPieces`.
+    bool goesBackwards = false;
     /// Whether it is bound to the sizes of the frame's inputs.
     bool isCurrent = false;
   };
@@ -113,7 +113,7 @@ private:
   // For Walker.
   BoundBlock &enter(BlockId id);
   void runLaunch(BoundBlock &block, const Launch &launch, size_t number, const Watchers &watchers);
-  void runCopy(BoundBlock &block, const Copy &copy) const;
+  void runCopy(BoundBlock &block, const Copy &copy);
   void runMove(const Move &move);
   void read(BufferId id, void *to, size_t bytes) const;
   void growStack(const Stack &stack, size_t bytes, size_t keptBytes);
@@ -129,7 +129,7 @@ private:
   void loadCode(BoundBlock &block);
   void placeTemporaries(BlockId id);
   void shareOut(BoundBlock &block, size_t number, const Watchers &watchers);
-  void shareOutCopy(const Copy &copy) const;
+  void shareOutCopy(const Copy &copy);
   Tensor takeOutput(const Port &port);
   void placeInputs(std::span<const Tensor> inputs);
 
@@ -138,9 +138,22 @@ private:
   unsigned threadsFor(int64_t work, int64_t tasks) const;
   /// Fetches what the launches after this one will look up.
   static void prefetchAfter(const BoundBlock &block, size_t number);
-  /// Runs the tasks of one phase of a launch, or those of a launch group.
-  void runOnThreads(std::span<Dispatch> launches, int64_t tasks, int64_t work,
-                    const TaskBody &body) const;
+  /// Runs the tasks of one phase of a launch, or those of a launch group. Without their
+  /// `block`, it keeps no thread afterwards.
+  template <typename Body>
+  void runOnThreads(const BoundBlock *block, std::span<const Dispatch> launches, int64_t tasks,
+                    int64_t amount, const Body &body) {
+    unsigned threads = threadsFor(amount, tasks);
+    // Longer work gains more from threads that help each other out.
+    if (block && block->isInLoop && amount <= 64 * workPerThread * threads)
+      return crew.run(tasks, threads, backwardPieces(*block, launches, amount / threads), body);
+    if (threads > 1)
+      crew.dismiss();
+    // By reference, so that std::function allocates nothing.
+    interruptibleFor(tasks, threads, amount, std::ref(body));
+  }
+  static unsigned backwardPieces(const BoundBlock &block, std::span<const Dispatch> launches,
+                                 int64_t workOfShare);
   void setArguments(Dispatch &dispatch) const;
   void runTasks(const Dispatch &dispatch, const Phase &phase, void *const *arguments, int64_t begin,
                 int64_t end, std::byte *ownScratch) const;
@@ -148,9 +161,9 @@ private:
   void formTeams(BoundBlock &block);
   static Team gather(std::span<const Dispatch> members);
   void formGroup(std::span<Dispatch> group);
-  void runGroup(std::span<Dispatch> group);
+  void runGroup(const BoundBlock &block, std::span<Dispatch> group);
   void formChain(const Chain &chain, std::span<Dispatch> members);
-  void runChain(std::span<Dispatch> members);
+  void runChain(const BoundBlock &owner, std::span<Dispatch> members);
   /// For the result of a chain's launch that runs alone.
   void placeWholeLink(BufferId result);
 
@@ -185,6 +198,8 @@ private:
   MemoryBlock partials;
   std::array<MemoryBlock, 2> wholeLinks;
   MemoryBlock scratch;
+  /// For the launches in loops. It has threads only during a call.
+  Crew crew;
 };
 
 } // namespace fusec

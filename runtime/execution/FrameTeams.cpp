@@ -2,8 +2,6 @@
 // after the other on each block of rows as a chain. Neither changes a bit of any result.
 #include "runtime/execution/Frame.h"
 
-#include "runtime/threads/InterruptibleFor.h"
-
 #include <algorithm>
 #include <functional>
 
@@ -41,9 +39,9 @@ void Frame::runTeam(BoundBlock &block, size_t number) {
   std::span members = std::span(block.dispatches).subspan(number, teamSize(block, number));
   prefetchAfter(block, number + members.size() - 1);
   if (members.front().team.chain)
-    runChain(members);
+    runChain(block, members);
   else
-    runGroup(members);
+    runGroup(block, members);
 }
 
 Frame::Team Frame::gather(std::span<const Dispatch> members) {
@@ -63,11 +61,11 @@ void Frame::formGroup(std::span<Dispatch> group) {
   reserveScratch(team.scratchBytes, threadsFor(team.work, team.tasks));
 }
 
-void Frame::runGroup(std::span<Dispatch> group) {
+void Frame::runGroup(const BoundBlock &block, std::span<Dispatch> group) {
   const Team &team = group.front().team;
   for (Dispatch &dispatch : group)
     setArguments(dispatch);
-  auto body = [&](int64_t begin, int64_t end, unsigned member) {
+  auto body = [this, group, &team](int64_t begin, int64_t end, unsigned member) {
     while (begin < end) {
       auto dispatch = std::ranges::upper_bound(group, begin, {}, &Dispatch::slicesEnd);
       int64_t first = dispatch == group.begin() ? 0 : std::prev(dispatch)->slicesEnd;
@@ -81,7 +79,7 @@ void Frame::runGroup(std::span<Dispatch> group) {
       begin = stop;
     }
   };
-  runOnThreads(group, team.tasks, team.work, std::ref(body));
+  runOnThreads(&block, group, team.tasks, team.work, body);
 }
 
 void Frame::formChain(const Chain &chain, std::span<Dispatch> members) {
@@ -116,7 +114,7 @@ void Frame::formChain(const Chain &chain, std::span<Dispatch> members) {
   members.front().team = team;
 }
 
-void Frame::runChain(std::span<Dispatch> members) {
+void Frame::runChain(const BoundBlock &owner, std::span<Dispatch> members) {
   const Team &team = members.front().team;
   const Chain &chain = *team.chain;
   for (Dispatch &dispatch : members)
@@ -151,7 +149,7 @@ void Frame::runChain(std::span<Dispatch> members) {
     for (int64_t block = begin; block < end; ++block)
       runBlock(block, scratch.data() + member * team.scratchBytes);
   };
-  interruptibleFor(team.tasks, threadsFor(team.work, team.tasks), team.work, std::ref(body));
+  runOnThreads(&owner, members, team.tasks, team.work, body);
 }
 
 void Frame::placeWholeLink(BufferId result) {

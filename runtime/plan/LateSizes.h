@@ -69,7 +69,8 @@ public:
   void requireSound(BlockId block, std::span<const int64_t> values) const;
   [[noreturn]] void failUnsound(SizeId id, std::span<const int64_t> values) const;
 
-  /// `message`, and then "(node 'shape' gives the sizes 3, 12)" for the assigned sizes behind `ids`.
+  /// `message`, and then "(node 'shape' gives the sizes 3, 12)" for the assigned sizes behind
+  /// `ids`.
   std::string blame(std::string_view message, std::span<const SizeId> ids,
                     std::span<const int64_t> values) const;
 

@@ -7,6 +7,7 @@
 #include "runtime/support/Fork.h"
 #include "runtime/support/Futex.h"
 #include "runtime/threads/CoreLimits.h"
+#include "runtime/threads/Spin.h"
 
 #include <algorithm>
 #include <array>
@@ -28,43 +29,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// Two cache lines, which CPUs fetch in pairs.
-constexpr size_t unsharedBytes = 128;
 /// LLVM recurses deeply, and compiles on these threads.
 constexpr size_t workerStackBytes = size_t(8) << 20;
-/// Outlasts the gap between two calls from Python. Waking a sleeper takes about 50 microseconds.
-constexpr auto spinTime = 500us;
-/// From then on the thread that we wait for may be waiting for our core.
-constexpr auto spinTimeBeforeYielding = 20us;
-
-void relaxCpu() {
-#ifdef __x86_64__
-  __builtin_ia32_pause();
-#elif defined(__aarch64__)
-  asm volatile("yield");
-#endif
-}
-
-/// Returns false if it is time to sleep instead.
-template <typename Condition>
-bool spinUntil(Condition holds) {
-  auto spinBriefly = [&] {
-    for (int i = 0; i < 32; ++i, relaxCpu())
-      if (holds())
-        return true;
-    return false;
-  };
-  if (spinBriefly())
-    return true;
-  for (auto start = std::chrono::steady_clock::now(); !spinBriefly();) {
-    auto waited = std::chrono::steady_clock::now() - start;
-    if (waited > spinTime)
-      return false;
-    if (waited > spinTimeBeforeYielding)
-      sched_yield();
-  }
-  return true;
-}
 
 /// Linux may wake a worker on its caller's core, and leave both there for a second while another
 /// core is idle. This makes it choose again, and then gives the thread its affinity back.
@@ -108,7 +74,15 @@ public:
     }
   }
 
-  void runOnPool();
+  /// Gives each share but the first to an idle worker, as far as there are such.
+  void offer();
+  /// Takes back the offers that are still open, and waits for the workers that accepted theirs.
+  void finish();
+  void runOnPool() {
+    offer();
+    work(0);
+    finish();
+  }
   int callerCore() const { return core; }
 
   void runOn(LentThreads::Runner runner, void *host) {
@@ -309,13 +283,15 @@ void resetInChild() {
     dlopen(library->l_name, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
 }
 
-void Job::runOnPool() {
+void Job::offer() {
   // Concurrent callers spread over the cores, but start no more workers than those can run.
   size_t candidates = std::max<size_t>(usableCores(), shares.size()) - 1;
   for (size_t i = 0, member = 1; i < candidates && member < shares.size(); ++i)
     if (workers[i].offer(shares[member]))
       shares[member++].offeredTo = &workers[i];
-  work(0);
+}
+
+void Job::finish() {
   uint32_t neverCame = 0;
   for (size_t member = 1; member < shares.size(); ++member)
     if (Share &share = shares[member]; !share.offeredTo || share.offeredTo->withdraw(share))
@@ -343,12 +319,25 @@ void parallelFor(int64_t tasks, unsigned threads, const TaskBody &body) {
   if (members == 1)
     return body(0, tasks, 0);
   Job job(tasks, members, body);
-  if (lentRunner && !inForkedChild)
+  if (LentThreads::areInUse())
     job.runOn(lentRunner, lentHost);
   else
     job.runOnPool();
   job.rethrowFailure();
 }
+
+struct Helpers::State : Job {
+  using Job::Job;
+};
+
+Helpers::Helpers(unsigned members, const TaskBody &body)
+    : state(std::make_unique<State>(members, members, body)) {
+  state->offer();
+}
+
+Helpers::~Helpers() { state->finish(); }
+
+bool LentThreads::areInUse() { return lentRunner && !inForkedChild; }
 
 LentThreads::LentThreads(Runner runner, void *host)
     : previous(std::exchange(lentRunner, runner)), previousHost(std::exchange(lentHost, host)) {}

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 
 namespace fusec {
 
@@ -27,6 +28,21 @@ using TaskBody = std::function<void(int64_t begin, int64_t end, unsigned member)
 /// once all have ended.
 void parallelFor(int64_t tasks, unsigned threads, const TaskBody &body);
 
+/// Has idle threads of the pool call `body`, as the members from 1 to `members` - 1, while the
+/// caller goes on. Some may never come, and one may call it again after it has returned. The
+/// destructor waits for those that came. `body` must outlive this, and throw nothing.
+class Helpers {
+public:
+  Helpers(unsigned members, const TaskBody &body);
+  ~Helpers();
+  Helpers(const Helpers &) = delete;
+  Helpers &operator=(const Helpers &) = delete;
+
+private:
+  struct State;
+  std::unique_ptr<State> state;
+};
+
 /// While one exists, parallelFor on this thread uses the host's threads instead of the pool, since
 /// two pools that spin on the same cores ruin both. A forked child ignores it: libgomp hangs there.
 class LentThreads {
@@ -41,6 +57,8 @@ public:
   ~LentThreads();
   LentThreads(const LentThreads &) = delete;
   LentThreads &operator=(const LentThreads &) = delete;
+
+  static bool areInUse();
 
 private:
   Runner previous;

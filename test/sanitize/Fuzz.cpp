@@ -5,6 +5,7 @@
 #include "compiler/support/Isolation.h"
 #include "runtime/artifact/ArtifactFile.h"
 #include "runtime/artifact/LoadedModel.h"
+#include "runtime/execution/PeakMemory.h"
 #include "runtime/support/Error.h"
 #include "tools/fusec/Npy.h"
 #include "tools/fusec/Npz.h"
@@ -97,6 +98,8 @@ void readCompiled(std::string_view bytes) {
     inputs.push_back({port.type, sizes, rowMajorStrides(sizes)});
   }
   model.executable().prepare(inputs);
+  // This binds every block and goes through every step, without running any.
+  peakBytesOfCall(model.executable().plan(), {}, 1, inputs);
 }
 
 } // namespace

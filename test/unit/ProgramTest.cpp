@@ -146,5 +146,38 @@ TEST(Program, AScatterIntoAnArgumentTouchesOnlyItsUpdates) {
   EXPECT_EQ(copiesIn(program), 0U);
 }
 
+TEST(Program, ALoopUpdatesItsStateInPlaceEvenInABranch) {
+  Program program = compileText(R"(
+    !state = tensor<100xf32>
+    func.func @f(%start: !state, %at: tensor<6xi64>, %one: tensor<f32>) -> !state {
+      %last = fuse.loop "t" to 6 (%start : !state) -> !state {
+      ^bb0(%state: !state):
+        %place = fuse.view %at () -> (t) : tensor<6xi64> -> tensor<i64>
+        %odd = arith.trunci %place : tensor<i64> to tensor<i1>
+        %next = fuse.if %odd -> !state {
+          %added = fuse.scatter sum %state[%place], %one : !state[tensor<i64>], tensor<f32>
+          fuse.yield %added : !state
+        } else {
+          fuse.yield %state : !state
+        }
+        fuse.yield %next : !state
+      }
+      return %last : !state
+    })");
+  Floats start(100);
+  std::vector<int64_t> at = {1, 2, 3, 1, 0, 1};
+  Floats one{1};
+  Floats expected(100);
+  expected[1] = 3;
+  expected[3] = 1;
+  EXPECT_EQ(valuesOf(program.run({{borrow(start, {100}), borrow(at, {6}), borrow(one, {})}})[0]),
+            expected);
+  EXPECT_EQ(start, Floats(100));
+  // That of the caller's start, before the loop.
+  EXPECT_EQ(copiesIn(program), 1U);
+  EXPECT_TRUE(std::ranges::any_of(program.general().executable().plan().main().steps,
+                                  [](const Step &s) { return std::holds_alternative<Copy>(s); }));
+}
+
 } // namespace
 } // namespace fusec

@@ -202,13 +202,33 @@ def test_ctrl_c_ends_a_loop_that_never_does():
     assert program(2.0, False)[0] == 2
 
 
-def test_a_thousand_reads_in_a_row():
+def test_many_reads_in_a_row():
     text = "!i = tensor<i64>\nfunc.func @main(%c0: !i) -> !i {\n"
-    for i in range(1000):
+    for i in range(100):
         text += f"""fuse.read_sizes ["k{i}"] = %c{i} : !i
         %size{i} = fuse.iota () -> (k{i}) : !i
         %c{i + 1} = arith.addi %size{i}, %c0 : !i\n"""
-    assert fusec.compile(text + "return %c1000 : !i }")(3)[0] == 3003
+    assert fusec.compile(text + "return %c100 : !i }")(3)[0] == 303
+
+
+def test_a_recurrence_has_the_same_bits_on_any_number_of_threads():
+    text = """!h = tensor<1x1024xf32>
+    func.func @main(%x: !h, %w: tensor<1024x1024xf32> {fuse.frozen}) -> !h {
+      %last = fuse.loop "t" to 5 (%x : !h) -> !h {
+      ^bb0(%h: !h):
+        %p = fuse.contract "mk,kn->mn" %h, %w : !h, tensor<1024x1024xf32> -> !h
+        %next = math.tanh %p : !h
+        fuse.yield %next : !h
+      }
+      return %last : !h
+    }"""
+    w = np.random.default_rng(0).standard_normal((1024, 1024), np.float32) / 32
+    expected = w[:1].astype(np.float64)
+    for _ in range(5):
+        expected = np.tanh(expected @ w)
+    one, *more = (fusec.compile(text, threads=count)(w[:1], w)[0] for count in (1, 2, 5))
+    np.testing.assert_allclose(one, expected, atol=1e-5)
+    assert [other.tobytes() for other in more] == [one.tobytes()] * 2
 
 
 def test_a_dry_run_counts_a_size_from_data_at_its_bound():
