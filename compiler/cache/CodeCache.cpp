@@ -46,15 +46,23 @@ std::string textOf(func::FuncOp function) {
 
 } // namespace
 
-CodeCache::CodeCache(const CacheSettings &settings, func::FuncOp function, StringRef backend) {
+const Digest &FunctionDigest::of(func::FuncOp function) {
+  std::call_once(once, [&] {
+    digest = digestOf({hasStencils(function) ? halide::identity() : "", textOf(function)});
+  });
+  return digest;
+}
+
+CodeCache::CodeCache(const CacheSettings &settings, func::FuncOp function, FunctionDigest &digest,
+                     StringRef backend) {
   if (settings.limitBytes == 0 || buildId().empty())
     return;
   std::variant<CacheFolder, std::string> opened = CacheFolder::open(settings);
   if (!std::holds_alternative<CacheFolder>(opened))
     return;
   folder.emplace(std::get<CacheFolder>(std::move(opened)));
-  std::string halide = hasStencils(function) ? halide::identity() : "";
-  functionKey = digestOf({buildId(), describeHost(), backend, halide, textOf(function)});
+  functionKey =
+      digestOf({buildId(), describeHost(), backend, llvm::toStringRef(digest.of(function))});
 }
 
 Digest CodeCache::keyOf(uint32_t index) const {

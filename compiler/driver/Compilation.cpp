@@ -31,6 +31,7 @@ struct Compilation::State {
   Graph graph;
   PipelineRecord record;
   PlannedFunction planned;
+  FunctionDigest digest;
   std::unique_ptr<Executable> executable;
   /// What the constructor took. To the user, the first batch of code continues that wait.
   std::atomic<Progress::Clock::duration> timeSoFar;
@@ -48,7 +49,7 @@ struct Compilation::State {
   std::vector<Code> compile(const Backend &with, std::span<const uint32_t> indices) {
     ForkGuard guard;
     Progress progress = continueProgress("compiling kernels", indices.size());
-    CodeCache cache(options.cache, function(), with.cacheKey());
+    CodeCache cache(options.cache, function(), digest, with.cacheKey());
     std::vector<Code> code(indices.size());
     // Kernels differ much in size, so each thread takes the next one when it is free.
     std::atomic<size_t> next = 0;
