@@ -48,7 +48,7 @@ public:
 
   /// All regions at once.
   Value pool(const Expr &taps, Combiner combiner, TapsAlong tapsAlong) {
-    Sampler sampler(b, image[1], count * product(bins) * taps * taps);
+    Sampler sampler(b, image[1], binsPerImage() * taps * taps);
     return sampler.finish(read(sampler, 0, count, {taps, taps}, combiner, tapsAlong));
   }
 
@@ -57,7 +57,7 @@ public:
   Value poolEach(ArrayRef<Value> needs, ArrayRef<Expr> most, int64_t tapsPerSample,
                  Combiner combiner, TapsAlong tapsAlong) {
     constexpr int64_t kUsualTaps = 16;
-    Sampler sampler(b, image[1], count * product(bins) * kUsualTaps);
+    Sampler sampler(b, image[1], binsPerImage() * kUsualTaps);
     Values columns;
     for (Value perBin : needs) {
       Value widest = b.convert(b.reduce(Combiner::Max, perBin, 1), b.getI64Type());
@@ -82,6 +82,11 @@ public:
   }
 
 private:
+  /// A symbolic batch is often 1.
+  Expr binsPerImage() const {
+    return ceilDiv(count * product(bins), std::max<int64_t>(image[0].asConstant().value_or(1), 1));
+  }
+
   Value read(Sampler &sampler, const Expr &first, const Expr &regions, ArrayRef<Expr> counts,
              Combiner combiner, TapsAlong tapsAlong) {
     Sampler::Request request{.sizes = {regions, bins[0], bins[1], image[1]},

@@ -84,7 +84,7 @@ public:
     Value grid = elementTypeOf(b.operand(1)).isF64() ? b.operand(1) : b.widened(1);
     int64_t count = mode == "nearest" ? 1 : mode == "linear" ? 2 : 4;
     Expr terms = product(Exprs(rank, count));
-    Sampler sampler(b, image[1], product(points) * terms);
+    Sampler sampler(b, image[1], product(ArrayRef<Expr>(points).drop_front()) * terms);
     Sampler::Request request{.sizes = joined({points, image[1]}),
                              .channel = Expr::variable(points.size()),
                              .terms = terms};
@@ -210,30 +210,31 @@ Values deformableConvolution(Expansion &b) {
   demandEqual(mod(weights[0], groups), 0, "needs 'groups' to divide its output channels");
   demandEqual(mod(image[1], offsetGroups), 0, "needs 'offset_groups' to divide its channels");
 
-  // Both [batch, offset group, tap of the window, places...], after the two neighbours.
-  Exprs sizes = joined({{2, image[0], offsetGroups, area}, places});
-  Exprs place = variables(4, rank);
-  Expr point = Expr::variable(2) * area + Expr::variable(3);
+  // The taps lie in the order in which they are read.
+  Exprs rows = joined({image[0], places});
+  Exprs sizes = joined({Expr(2), rows, {area, offsetGroups}});
+  Exprs place = variables(2, rank);
+  Expr tap = Expr::variable(rank + 2);
+  Expr point = Expr::variable(rank + 3) * area + tap;
   Value offsets = b.widened(Offsets);
   Value mask = b.widened(Mask);
   auto tapsAlong = [&](size_t axis) {
-    Expr entry = point * rank + static_cast<int64_t>(axis);
-    Value moves = b.view(offsets, sizes, joined({{Expr::variable(1), entry}, place}));
+    auto channelOf = [&](Value planes, const Expr &channel) {
+      return b.view(planes, sizes, joined({{Expr::variable(1), channel}, place}));
+    };
+    Value moves = channelOf(offsets, point * rank + static_cast<int64_t>(axis));
     Expr regular = place[axis] * strides[axis] - before[axis] +
-                   delinearize(Expr::variable(3), window)[axis] * dilations[axis];
+                   delinearize(tap, window)[axis] * dilations[axis];
     Taps taps =
         linearTaps(b, b.add(iotaLike(b, moves, regular), moves), image[kLeadingAxes + axis]);
-    taps.map = joined({{Expr::variable(0), Expr::variable(rank + 2), Expr::variable(rank + 1)},
-                       variables(1, rank)});
+    taps.map = identityIndex(sizes.size() - 1);
     if (axis == 0)
-      taps.weights = b.multiply(taps.weights,
-                                b.view(mask, sizes, joined({{Expr::variable(1), point}, place})));
+      taps.weights = b.multiply(taps.weights, channelOf(mask, point));
     return taps;
   };
-  Exprs rows = joined({image[0], places});
   Expr shared = floorDiv(image[1], offsetGroups);
   Expr terms = product(Exprs(rank, 2));
-  Sampler sampler(b, shared, product(rows) * area * terms);
+  Sampler sampler(b, shared, product(places) * area * terms);
   Value windows =
       sampler.read({.sizes = joined({rows, {area, offsetGroups, shared}}),
                     .channelAxes = 3,
@@ -319,7 +320,7 @@ Taps linearTaps(Expansion &b, Value positions, const Expr &size) {
 
 Sampler::Sampler(Expansion &b, const Expr &channels, const Expr &reads)
     : b(b), image(b.operand(0)) {
-  constexpr double kLeastChannels = 8;
+  constexpr int64_t kLeastChannels = 4;
   // A read of one element from anywhere takes as long as it does to transpose so many.
   constexpr double kCostOfRead = 4;
   Exprs places = placesOf(image);
@@ -327,9 +328,10 @@ Sampler::Sampler(Expansion &b, const Expr &channels, const Expr &reads)
     b.demand({size, Condition::Relation::LessOrEqual, llvm::maxIntN(32)}, "sampling",
              "needs an image whose axes are shorter than 2^31");
   Ranges ranges = rangesAround(b.getInsertionBlock()->getParentOp());
-  hasFewChannels = ranges.typical(channels) < kLeastChannels;
-  hasChannelsLast = !hasFewChannels && kCostOfRead * ranges.typical(reads) >=
-                                           ranges.typical(sizesOf(image).front() * product(places));
+  hasFewChannels = channels.asConstant().value_or(kLeastChannels) < kLeastChannels;
+  // A symbolic count may turn out to be 1, and lanes along the places are never far behind.
+  hasChannelsLast = !hasFewChannels && channels.asConstant() &&
+                    kCostOfRead * ranges.typical(reads) >= ranges.typical(product(places));
   if (hasChannelsLast)
     image = moveAxis(b, image, 1, places.size() + 1);
 }

@@ -30,7 +30,7 @@ mlir::Value clamped(Expansion &b, mlir::Value x, Expansion::Float low, Expansion
 /// fusion's costs know nothing of where the lanes of a load lie.
 class Sampler {
 public:
-  /// So many channels share their taps, and about so many pixels of each will be read in all.
+  /// So many channels share their taps, and about so many pixels of each will be read in an image.
   Sampler(Expansion &b, const Expr &channels, const Expr &reads);
 
   /// What to read, where the variables are the axes of the result.

@@ -156,7 +156,7 @@ def test_wild_regions_stay_in_the_image_and_take_no_longer_than_it():
 
 
 @on_each_target
-@pytest.mark.parametrize(("channels", "groups", "offset_groups"), [(4, 1, 1), (24, 2, 3)])
+@pytest.mark.parametrize(("channels", "groups", "offset_groups"), [(3, 1, 1), (24, 2, 3)])
 def test_deform_conv(channels, groups, offset_groups, target):
     taps = 6 * offset_groups
     text = f"""(float[n, {channels}, h, w] x, float[10, {channels // groups}, 3, 2] k,
