@@ -11,6 +11,7 @@
 #include "passes/common/Passes.h"
 #include "passes/composites/Expansion.h"
 #include "passes/composites/GroupedMatmul.h"
+#include "passes/composites/Monotone.h"
 #include "passes/composites/Sampling.h"
 #include "passes/precision/Bf16.h"
 #include "runtime/support/Error.h"
@@ -93,6 +94,7 @@ struct ExpandCompositesPass : PassWrapper<ExpandCompositesPass, OperationPass<fu
   }
 
   void runOnOperation() override {
+    composites::takeExtremesFirst(getOperation());
     composites::MinorAxes minorAxes;
     getOperation().walk([&](CompositeOp op) {
       try {
