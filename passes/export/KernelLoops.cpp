@@ -265,7 +265,7 @@ private:
 
   Values sortRow(const Sort &sort, Scope row, const Values &tensors) {
     Values keys =
-        nest(inner, row, {empty(sort.length, sort.keyType)}, [&](Scope &point, Values all) {
+        nest(inner, row, {empty(sort.length, sort.keyType)}, [&](Scope &point, const Values &all) {
           Value key = sort.keyOf(b, compute(point, sort.store.value));
           return Values{tensor::InsertOp::create(b, key, all.front(), point.variables[sort.axis])};
         });

@@ -20,13 +20,13 @@ public:
   Value run(unsigned passes) {
     Value order = tensor::EmptyOp::create(b, ArrayRef<OpFoldResult>{b.getIndexAttr(2), length},
                                           b.getIndexType());
-    Values state = loop(zero, length, one, {order}, [&](Value at, Values tensors) {
+    Values state = loop(zero, length, one, {order}, [&](Value at, const Values &tensors) {
       return Values{tensor::InsertOp::create(b, at, tensors.front(), ValueRange{zero, at})};
     });
     state = loop(zero, index(passes), one, state, [&](Value pass, const Values &before) {
       Value span = arith::ShLIOp::create(b, one, pass);
       Value from = arith::AndIOp::create(b, pass, one);
-      return loop(zero, length, add(span, span), before, [&](Value begin, Values tensors) {
+      return loop(zero, length, add(span, span), before, [&](Value begin, const Values &tensors) {
         return Values{merge(tensors.front(), from, begin, span)};
       });
     });
@@ -42,9 +42,9 @@ private:
   }
 
   Values loop(Value begin, Value end, Value step, const Values &carried,
-              function_ref<Values(Value, Values)> body) {
+              function_ref<Values(Value, const Values &)> body) {
     auto build = [&](OpBuilder &, Location, Value position, ValueRange current) {
-      scf::YieldOp::create(b, body(position, current));
+      scf::YieldOp::create(b, body(position, Values(current)));
     };
     return scf::ForOp::create(b, begin, end, step, carried, build).getResults();
   }
@@ -56,7 +56,7 @@ private:
     Value middle = min(add(begin, span), length);
     Value end = min(add(middle, span), length);
     Value last = arith::SubIOp::create(b, end, one);
-    auto takeOne = [&](Value at, Values state) {
+    auto takeOne = [&](Value at, const Values &state) {
       Value first = tensor::ExtractOp::create(b, state[0], ValueRange{from, min(state[1], last)});
       Value second = tensor::ExtractOp::create(b, state[0], ValueRange{from, min(state[2], last)});
       Value firstKey = tensor::ExtractOp::create(b, keys, first);

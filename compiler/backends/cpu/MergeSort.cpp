@@ -96,7 +96,7 @@ void ItemBuffers::merge(Run a, Run b, Value count, Sink sink) const {
   builder.loop(
       builder.index(0), count, builder.index(half),
       stateOf(builder.min(plus(a.begin, half), a.end), b.begin, start),
-      [&](Value offset, Values state) {
+      [&](Value offset, const Values &state) {
         Value first = state[0];
         Value second = state[1];
         ItemVectors block;

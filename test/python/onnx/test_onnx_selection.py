@@ -130,3 +130,30 @@ def test_suppression_of_a_row_in_which_each_box_hides_the_next():
 def test_suppression_of_nothing(sizes):
     (kept,) = fusec.compile(parse(suppression()))(**scene(*sizes, 5, 0.5, 0))
     assert kept.shape == (0, 3)
+
+
+def test_suppression_of_each_image_in_a_loop():
+    text = """(float[b, n, 4] boxes, float[b, c, n] scores) => (int64[] all)
+        <int64[1] zero = {0}, int64[1] most = {7}, float[1] overlap = {0.5}, float[1] least = {0.6},
+         int64[2] none = {0, 3}> {
+        count = Shape<end = 1>(boxes)
+        steps = Squeeze(count)
+        start = ConstantOfShape<value = int64[1] {0}>(none)
+        all = Loop<body = body (int64 i, bool go, int64[k, 3] some) => (bool on, int64[m, 3] more) {
+            at = Unsqueeze(i, zero)
+            own_boxes = Gather(boxes, at)
+            own_scores = Gather(scores, at)
+            kept = NonMaxSuppression(own_boxes, own_scores, most, overlap, least)
+            more = Concat<axis = 0>(some, kept)
+            on = Identity(go)
+        }>(steps, "", start) }"""
+    given = scene(3, 2, 40, 0, 0, 0)
+    check(text, [{name: given[name] for name in ("boxes", "scores")}])
+
+
+def test_a_size_from_the_unique_of_a_constant():
+    text = """(float[9] x) => (float[] y) <int64[3] twice = {2, 1, 2}> {
+        once = Unique(twice)
+        k = ReduceSum(once)
+        y, i = TopK(x, k) }"""
+    check(text, [{"x": np.arange(9, dtype=np.float32)}])

@@ -287,9 +287,35 @@ def order(g, x):
     if op == "TopK":
         need(g.opset > 10)
         k = g.constant([g.randint(1, min(x.dims[axis]))])
+        if g.chance():
+            k = g.input(g.fixed(1), I64, lambda call, _: [g.randint(0, x.dims[axis][call])])
         return g.add(op, x, k, axis=axis, largest=g.randint(0, 1), outputs=2)
     last = {"select_last_index": g.randint(0, 1)} if g.opset > 11 else {}
     return g.add(op, x, axis=axis, keepdims=g.randint(0, 1), **last)
+
+
+def is_sortable(g, x):
+    """ONNX Runtime's order of NaN is open, and a rounding could decide a tie."""
+    return g.opset > 10 and is_filled(x) and has_no_nan(x) and len(x.calls[0]) == 1
+
+
+@step()
+def unique(g, x):
+    need(is_sortable(g, x) and x.rank > 0)
+    axis = {"axis": any_axis(g, x)} if g.chance() else {}
+    g.add("Unique", x, sorted=g.randint(0, 1), outputs=g.choice([1, 4]), moves=True, **axis)
+
+
+@step()
+def suppression(g, x):
+    if x.rank != 3 or x.dtype != F32:
+        x = g.input([g.dim(), g.dim(), g.dim()], F32)
+    boxes = g.tensor([x.dims[0], x.dims[2], *g.fixed(4)], F32)
+    need(is_sortable(g, x) and len(boxes.calls[0]) == 1)
+    most = g.input(g.fixed(1), I64, lambda *_: [g.choice([0, 1, 3, 100, 2**40])])
+    overlap = g.constant([g.choice([0, 0.1, 0.5, 1])], F32)
+    settings = [most, overlap, g.constant([g.gauss()], F32)][: g.choice([1, 2, 3, 3])]
+    g.add("NonMaxSuppression", boxes, x, *settings, center_point_box=g.randint(0, 1))
 
 
 @step()

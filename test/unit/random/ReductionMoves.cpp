@@ -36,6 +36,26 @@ Value playScan(Generator &g) {
   return x;
 }
 
+/// The first positions in order, or the elements there.
+Value playSort(Generator &g) {
+  Value x = g.pick();
+  if (rankOf(x) == 0)
+    return nullptr;
+  x = g.exact(x);
+  int64_t axis = g.someAxes(rankOf(x)).back();
+  Expr length = sizesOf(x)[axis];
+  Expr count = g.among<Expr>({length, min(length, g.between(1, 9)), floorDiv(length, 2)});
+  bool isDescending = g.oneIn(2);
+  Value positions = g.sort(x, axis, count, isDescending, !isFloat(x) && g.oneIn(2));
+  if (g.oneIn(2))
+    return positions;
+  SmallVector<Value> indices;
+  for (const Expr &index : identityIndex(rankOf(x)))
+    indices.push_back(g.iota(sizesOf(positions), index));
+  indices[axis] = positions;
+  return g.gather(x, indices, /*wrap=*/false);
+}
+
 /// Scores, a softmax and a second matmul, whose rows pass from one to the next.
 Value playAttention(Generator &g) {
   Value queries = g.pickFloat();
@@ -270,10 +290,10 @@ Value playContract(Generator &g) {
   return decorate(g, g.contract(equation, x, y));
 }
 
-constexpr Move kMoves[] = {{11, playReduce},    {6, playDiamond},   {5, playRowComposite},
-                           {1, playArgmax},     {13, playContract}, {4, playRowsAndColumns},
-                           {4, playAccumulate}, {4, playScan},      {4, playAttention},
-                           {8, playConvolution}};
+constexpr Move kMoves[] = {{11, playReduce},     {6, playDiamond},   {5, playRowComposite},
+                           {1, playArgmax},      {13, playContract}, {4, playRowsAndColumns},
+                           {4, playAccumulate},  {4, playScan},      {4, playAttention},
+                           {8, playConvolution}, {3, playSort}};
 
 } // namespace
 
