@@ -55,14 +55,17 @@ FusionKind kindOf(const Candidate &candidate) {
   return isPlain ? FusionKind::Elementwise : candidate.kind;
 }
 
-/// Whether `op` only scales or widens, for a matmul, a result that the caller gets anyway. As the
+/// Whether `op` only scales or widens, for a matmul, a result that its block gives anyway. As the
 /// matmul's prologue it stores nothing, where beside the producer it would store a second copy.
 bool preparesReturnedOperand(Operation *op, Value source) {
   return isa<arith::MulFOp, arith::DivFOp, arith::ExtFOp>(op) &&
          llvm::count_if(op->getOperands(), std::not_fn(splatValue)) == 1 &&
          llvm::all_of(op->getUsers(), llvm::IsaPred<ContractOp>) &&
-         llvm::any_of(source.getUsers(), llvm::IsaPred<func::ReturnOp>);
+         llvm::any_of(source.getUsers(), llvm::IsaPred<func::ReturnOp, YieldOp>);
 }
+
+/// Copying less than this takes no longer than another launch.
+constexpr double kSmallStateBytes = 4096;
 
 class Fuser {
 public:
@@ -232,6 +235,24 @@ private:
     return entry->second;
   }
 
+  /// As for `y[t] = f(y[t - 1])`, where one kernel would copy all of `y` in every step.
+  bool readsStateScatteredBy(ClusterId reader, ClusterId writer) const {
+    auto found = llvm::find_if(clusters[writer].ops, llvm::IsaPred<ScatterOp>);
+    if (found == clusters[writer].ops.end() || !(*found)->getParentOfType<LoopOp>())
+      return false;
+    auto scatter = cast<ScatterOp>(*found);
+    Value state = scatter.getDest();
+    if (scatter.getType().hasStaticShape() && typicalBytes(state, ranges) < kSmallStateBytes)
+      return false;
+    // A buffer that grows comes through a loop of its own, as a rule unchanged.
+    auto growth = state.getDefiningOp<LoopOp>();
+    return llvm::any_of(clusters[reader].ops, [&](Operation *op) {
+      return llvm::any_of(clusters.sourcesOf(op), [&](Value source) {
+        return source == state || (growth && llvm::is_contained(growth.getInitial(), source));
+      });
+    });
+  }
+
   std::variant<double, Refusal> judgeAfresh(ClusterId a, ClusterId b) {
     if (std::optional<Refusal> refusal = policy.objectTo(clusters[a].ops, clusters[b].ops))
       return *refusal;
@@ -246,6 +267,9 @@ private:
         return Refusal{Reason::UnknownOp,
                        fmt::format("'{}' cannot be fused", op->getName().getStringRef().str())};
     }
+    if (readsStateScatteredBy(a, b) || readsStateScatteredBy(b, a))
+      return Refusal{Reason::SharedScatter,
+                     "it reads the loop's state, which the scatter could then not update in place"};
     if (clusters[a].ops.size() + clusters[b].ops.size() > kOpLimit)
       return Refusal{Reason::TooManyOps, fmt::format("a kernel holds at most {} ops", kOpLimit)};
     std::variant<double, Refusal> merged;
