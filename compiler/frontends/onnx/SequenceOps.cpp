@@ -232,6 +232,10 @@ void splitToSequence(NodeImporter &n) {
   std::optional<Elements> known = n.evaluator().evaluate(lengths);
   if (lengths.rank() == 0) {
     Expr each = known ? std::get<Expr>(known->front()) : n.readSize(lengths, "length");
+    // The specification ignores keepdims here, but PyTorch writes `unbind` so, and ONNX Runtime
+    // agrees.
+    if (!keepsAxis && each == 1)
+      return n.output(PackedSequence{{}, rows});
     return n.output(splitEvenly(n, x, rows, axis, n.sizes().simplify(each)));
   }
   if (lengths.rank() != 1)

@@ -115,8 +115,12 @@ Operand tensorAt(NodeImporter &n, const PackedSequence &sequence, const Expr &po
     sizes[axis] =
         sizeFrom(n, n.view(sequence.table, {}, {position, static_cast<int64_t>(column)}), "extent");
   Exprs index = identityIndex(sizes.size());
-  Exprs map{rowsBefore(n, sequence, position) +
-            linearize(sizesAlong(index, sequence.varying), sizesAlong(sizes, sequence.varying))};
+  Exprs varying = sizesAlong(sizes, sequence.varying);
+  // A loop that appends may read the last in each step, and need not add up the others for that.
+  bool isLast = n.sizes().known(equal(position + 1, sequence.length())) == true;
+  Expr start =
+      isLast ? sequence.rows.size(0) - product(varying) : rowsBefore(n, sequence, position);
+  Exprs map{start + linearize(sizesAlong(index, sequence.varying), varying)};
   for (int64_t axis = 0; axis < sequence.rank(); ++axis)
     if (!llvm::is_contained(sequence.varying, axis))
       map.push_back(index[axis]);

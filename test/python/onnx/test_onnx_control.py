@@ -272,6 +272,16 @@ def test_state_that_grows(check, imported, target):
     assert len(set(re.findall(r"carried\w*", imported(proto)))) == 1
 
 
+def test_state_is_read_before_it_is_updated_in_place(check):
+    step = """j = Sub(i, one) p = Gather(v, j) q = Sin(p)
+        at = Unsqueeze(i, first) next = ScatterND(v, at, q)"""
+    nodes = "shape = Shape<end = 1>(x) count = Squeeze(shape) y = Loop(count, on, x) "
+    program = check(
+        model("(float[n, 5] x) => (y)", nodes + body("v", "next", step)), [counting(9, 5)]
+    )
+    assert "could then not update in place" in str(program.explain())
+
+
 def test_state_that_shrinks(check):
     step = "n = Shape(v) next = Slice(v, second, n)"
     proto = model(
@@ -437,7 +447,9 @@ def test_bad_use_of_a_sequence_is_reported():
         stacks(x, np.array(3), np.array(0))
 
 
-@pytest.mark.parametrize("split", ["<keepdims = 0>(x)", "(x)", "(x, two)", "(x, lengths)"])
+@pytest.mark.parametrize(
+    "split", ["<keepdims = 0>(x)", "<keepdims = 0>(x, one)", "(x)", "(x, two)", "(x, lengths)"]
+)
 def test_map_over_the_pieces_of_a_tensor(check, split):
     proto = model(
         "(float[n, 5] x, int64[k] lengths) => (y)",
