@@ -2,7 +2,7 @@
 //
 //   S = exp(decay) S;   u = beta (v - k S);   S = S + outer(k, u);   output = scale q S
 //
-// That is two passes over S for each token. So whole chunks of tokens take a form in matmuls, which
+// That is two passes over S for each token. So chunks of tokens take a form in matmuls, which
 // passes over S a few times for all of them. The
 // tokens that are left, such as the one of a decoder's step, go one at a time.
 #include "dialects/fuse/ControlOps.h"
@@ -18,6 +18,8 @@ namespace {
 
 enum OperandNumber : uint8_t { Queries, Keys, ValuesOfKeys, State, Scale, FirstOptional };
 constexpr int64_t kChunk = 32;
+/// From this many tokens on, the last ones are faster as a chunk that is filled up.
+constexpr int64_t kLeastInChunk = 17;
 
 class LinearAttention {
 public:
@@ -50,20 +52,20 @@ public:
     bool keepsStates = b.resultCount() > 2;
     Value state = b.widened(State);
     Values parts;
+    Ranges ranges = rangesAround(b.getInsertionBlock()->getParentOp());
     Expr chunks;
     // A decay for each feature would not factor out of the products of queries and keys.
     if (!keepsStates && (!decay || sizesOf(decay).back() == 1))
-      chunks =
-          rangesAround(b.getInsertionBlock()->getParentOp()).simplify(floorDiv(tokens, kChunk));
+      chunks = ranges.simplify(floorDiv(tokens + kChunk - kLeastInChunk, kChunk));
+    Expr taken = ranges.simplify(min(chunks * kChunk, tokens));
     if (chunks != 0) {
       Values results = runChunks(chunks, state);
       state = results[0];
-      parts.push_back(results[1]);
+      parts.push_back(b.slice(results[1], 1, 0, taken));
     }
-    Expr rest = chunks == 0 ? tokens : mod(tokens, kChunk);
-    Values results = runTokens(chunks * kChunk, rest, state, keepsStates);
+    Values results = runTokens(taken, tokens - taken, state, keepsStates);
     parts.push_back(results[1]);
-    Value y = b.view(b.concat(1, parts), {batch, tokens, heads * group, outputs}, identityIndex(4));
+    Value y = b.concat(1, parts);
     results[1] = b.narrow(b.multiply(y, b.broadcast(b.widened(Scale), sizesOf(y))));
     std::swap(results[0], results[1]);
     for (Value &memory : llvm::drop_begin(results))
@@ -132,11 +134,16 @@ private:
     return {state, b.reduce(Combiner::Sum, terms, 2)};
   }
 
+  /// The last chunk is filled up with copies of the last token, which neither decay nor update.
+  Expr tokenAt(const Expr &chunk, const Expr &place) const {
+    return min(chunk * kChunk + place, tokens - 1);
+  }
+
   /// [batch, tokens, heads, ...] as [chunks, batch, heads, tokens of a chunk, ...].
   Value inChunks(Value x, const Expr &chunks) {
     Exprs sizes = sizesOf(x);
     Exprs at = identityIndex(sizes.size() + 1);
-    Exprs index = {at[1], at[0] * kChunk + at[3], at[2]};
+    Exprs index = {at[1], tokenAt(at[0], at[3]), at[2]};
     index.append(at.begin() + 4, at.end());
     Exprs cut = {chunks, batch, sizes[2], kChunk};
     cut.append(sizes.begin() + 3, sizes.end());
@@ -186,9 +193,10 @@ private:
     // Its exponential is 0 in any type, and unlike -inf it can be subtracted again.
     constexpr double kLeastDecay = -1000;
     Value logs = inChunks(b.reshape(decay, {batch, tokens, heads}), chunks);
+    Exprs at = identityIndex(5);
+    logs = keepWhere(logs, tokens - 1, at[0] * kChunk + at[3]);
     Value total = b.scan(Combiner::Sum, b.convert(b.maximum(logs, kLeastDecay), b.getF64Type()), 3);
     auto fade = [&](Value log) { return b.make<math::ExpOp>(b.convert(log, elementTypeOf(k))); };
-    Exprs at = identityIndex(5);
     auto totalAt = [&](ArrayRef<Expr> sizes, const Expr &token) {
       return b.view(total, sizes, {at[0], at[1], at[2], token});
     };
@@ -239,9 +247,10 @@ private:
         Value errors = b.subtract(updates, scaleRows(recalled, here(fading.sinceStart)));
         updates = multiplyTriangle(here(inverse), scaleRows(errors, here(rates)));
       }
+      updates = keepWhere(updates, tokens - 1, chunk * kChunk + at[2]);
       Value query =
           b.view(q, {batch, heads, rows, features},
-                 {at[0], chunk * kChunk + token, at[1] * group + floorDiv(at[2], kChunk), at[3]});
+                 {at[0], tokenAt(chunk, token), at[1] * group + floorDiv(at[2], kChunk), at[3]});
       Value scores = b.contract("bhid,bhjd->bhij", query, key);
       Value old = b.contract("bhid,bhdv->bhiv", query, carried.front());
       Value kept = carried.front();

@@ -61,7 +61,7 @@ def test_linear_attention_of_any_length(rule, heads, decays, target):
         if port.name != "x3":
             port.type.tensor_type.shape.dim[1].dim_param = "tokens"
     program = fusec.compile(model.SerializeToString(), target)
-    for tokens in (1, 0, 32, 75):
+    for tokens in (1, 0, 17, 32, 75, 90):
         assert_attends(program, *attention(rule, tokens, heads, decays))
 
 
