@@ -88,8 +88,39 @@ Value Position::emitAtom(const Atom &atom, bool allLanes) const {
     return builder->add(variables[atom.id],
                         builder->laneNumbers(builder->getI64Type(), lanes.count));
   }
+  if (allLanes && dividesLanesBySize(atom))
+    return emitLaneDivision(atom);
   Value lhs = emitSum(atom.lhs, allLanes);
   return emitBinaryAtom(*builder, atom, arguments->kernel.ranges, lhs, emitSum(atom.rhs, allLanes));
+}
+
+bool Position::dividesLanesBySize(const Atom &atom) const {
+  return lanes.count > 1 && (atom.kind == Atom::Kind::FloorDiv || atom.kind == Atom::Kind::Mod) &&
+         !atom.rhs.asConstant() && !atom.rhs.hasVariables() &&
+         laneStride(atom.lhs, lanes.count) == Expr(1);
+}
+
+/// No vector instruction divides, so only the first lane does. The others pass the next multiple by
+/// so little that a product with a reciprocal is exact for them.
+Value Position::emitLaneDivision(const Atom &atom) const {
+  constexpr int64_t kShift = 24;
+  Value zero = builder->index(0);
+  Value one = builder->index(1);
+  Value first = emitFirst(atom.lhs);
+  Value divisor = builder->max(emitFirst(atom.rhs), one);
+  Atom division = atom;
+  division.kind = Atom::Kind::FloorDiv;
+  Value quotient = emitBinaryAtom(*builder, division, arguments->kernel.ranges, first, divisor);
+  Value rest = builder->add(builder->sub(first, builder->mul(quotient, divisor)),
+                            builder->laneNumbers(builder->getI64Type(), lanes.count));
+  Value past = builder->sub(rest, divisor);
+  Value reciprocal =
+      builder->add(builder->join<LLVM::UDivOp>(builder->index(int64_t{1} << kShift), divisor), one);
+  Value further =
+      builder->join<LLVM::LShrOp>(builder->mul(past, reciprocal), builder->index(kShift));
+  Value wraps = builder->select(builder->less(past, zero), zero, builder->add(further, one));
+  return atom.kind == Atom::Kind::Mod ? builder->sub(rest, builder->mul(wraps, divisor))
+                                      : builder->add(quotient, wraps);
 }
 
 Value Position::holds(ArrayRef<Expr> margins) const {
@@ -207,9 +238,26 @@ Value Position::load(const Node &node) const {
     return builder->shuffle(reversed, reversed,
                             llvm::to_vector_of<int32_t>(llvm::reverse(llvm::seq(count))));
   }
+  auto gather = [&](Value offsets) {
+    return builder->gather(onlyIf(builder->both(mask, condition), addressAt(offsets)), node.type);
+  };
+  bool wraps = false;
+  node.expr.walk([&](const Atom &atom) { wraps |= !stride && dividesLanesBySize(atom); });
+  // Between two multiples of the size, such offsets mostly follow one another.
+  if (wraps) {
+    Value offsets = emit(node.expr);
+    Value first = builder->slice(offsets, 0, 1);
+    Value line = builder->add(first, builder->laneNumbers(builder->getI64Type(), count));
+    Value strays = builder->both(mask, builder->compare(LLVM::ICmpPredicate::ne, offsets, line));
+    auto loadLine = [&] {
+      return Values{builder->load(onlyIf(condition, addressAt(first)), node.type, count, mask)};
+    };
+    return builder->branch(
+                      builder->any(strays), [&] { return Values{gather(offsets)}; }, loadLine)
+        .front();
+  }
   if (mask || condition || (!stride && arguments->target.tuning.fastGather))
-    return builder->gather(onlyIf(builder->both(mask, condition), addressAt(emit(node.expr))),
-                           node.type);
+    return gather(emit(node.expr));
   if (stride && isTiny(*stride))
     return loadWithGaps(node, stride->constantTerm());
   Values elements;

@@ -81,6 +81,9 @@ private:
 
   mlir::Value emitSum(const Expr &expr, bool allLanes) const;
   mlir::Value emitAtom(const Atom &atom, bool allLanes) const;
+  /// Whether the atom divides neighbouring numbers by a symbolic size, as a reshape does.
+  bool dividesLanesBySize(const Atom &atom) const;
+  mlir::Value emitLaneDivision(const Atom &atom) const;
   mlir::Value holds(const Expr &margin) const;
   bool usesVaryingIndex(const Expr &expr) const;
   std::optional<Expr> laneStride(const Expr &expr, unsigned count) const;
