@@ -54,9 +54,12 @@ Value findOffsets(Expansion &b, const Expr &count) {
   Value starts = b.make<arith::SubIOp>(b.scan(Combiner::Sum, counts, 0), counts);
   // Each word signs the place at which it starts. An empty one is overwritten by the next.
   Value places = b.make<arith::MinSIOp>(starts, b.iota(wordCount, count));
-  Value signs = b.scatter(b.constant(b.getI64IntegerAttr(0), count + 1), places,
-                          b.iota(wordCount, Expr::variable(0)), /*wrap=*/false);
-  Value owners = b.scan(Combiner::Max, b.slice(signs, 0, 0, count), 0);
+  b.demand({wordCount.front(), Condition::Relation::LessOrEqual, INT32_MAX}, "\"nonzero\"",
+           "takes under 2^36 - 32 elements");
+  Value numbers = b.convert(b.iota(wordCount, Expr::variable(0)), b.getI32Type());
+  Value signs =
+      b.scatter(b.constant(b.getI32IntegerAttr(0), count + 1), places, numbers, /*wrap=*/false);
+  Value owners = b.convert(b.scan(Combiner::Max, b.slice(signs, 0, 0, count), 0), b.getI64Type());
 
   Value before = b.make<arith::SubIOp>(b.iota(count, Expr::variable(0)),
                                        b.gather(starts, owners, /*wrap=*/false));

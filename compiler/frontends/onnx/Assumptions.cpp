@@ -262,14 +262,6 @@ Expr Assumptions::broadcastStep(const Expr &size, const Expr &target, const std:
   return simplify(min(max(size - 1, 0), 1));
 }
 
-Expr Assumptions::countSteps(const Expr &start, const Expr &end, const Expr &step) {
-  bool isBackward = decide(less(step, 0));
-  Expr stride = isBackward ? -step : step;
-  Expr distance = isBackward ? start - end : end - start;
-  demand(less(0, stride), "its step is 0");
-  return decide(atMost(0, distance), true) ? simplify(ceilDiv(distance, stride)) : 0;
-}
-
 void Assumptions::assume(const Condition &condition, const std::string &message) {
   // The message names the node, which a location would put in front of it once more.
   GraphBuilder unlocated = builder;
@@ -283,9 +275,9 @@ void Assumptions::assume(const Condition &condition, const std::string &message)
   tightenBounds(now.facts.back());
 }
 
-/// An equation that does not give a symbol outright stays a fact. So does one whose solution might
-/// be negative, since no size could then be proved not to be. A symbol is never spelled by one that
-/// gets its value from data later.
+/// An equation that does not give an input's symbol outright stays a fact. So does one whose
+/// solution might be negative, since no size could then be proved not to be. A symbol is never
+/// spelled by one that gets its value from data later.
 bool Assumptions::solve(const Condition &equation) {
   auto isPlain = [&](const SizeSolver::Solution &solution) {
     const SymbolBounds *unknown = &boundsOf(*solution.unknown.asSymbol());
@@ -293,7 +285,8 @@ bool Assumptions::solve(const Condition &equation) {
     solution.value.walk([&](const Atom &atom) {
       isLater |= symbolsFromData.contains(atom.name) && &boundsOf(atom.name) > unknown;
     });
-    return solution.factor == 1 && !isLater && now.ranges.provesNonNegative(solution.value);
+    return (solution.factor == 1 || symbolsFromData.contains(unknown->name)) && !isLater &&
+           now.ranges.provesNonNegative(solution.value);
   };
   if (!now.solver.equate(equation.lhs, equation.rhs, isPlain))
     return false;

@@ -120,8 +120,6 @@ public:
   Expr unify(const Expr &a, const Expr &b, const std::string &problem);
   /// The size to which two sizes broadcast.
   Expr broadcast(const Expr &a, const Expr &b, const std::string &problem);
-  /// How many of `start`, `start + step`, ... come before `end`.
-  Expr countSteps(const Expr &start, const Expr &end, const Expr &step);
   /// Demands that `size` broadcasts to `target`. Gives 0 where it repeats, and otherwise 1.
   Expr broadcastStep(const Expr &size, const Expr &target, const std::string &problem);
 

@@ -162,7 +162,9 @@ Amount evaluated(NodeImporter &n, Value scalar) {
 } // namespace
 
 Value elementAt(NodeImporter &n, Value tensor, int64_t position) {
-  return ElementTracer(n).trace(tensor, delinearize(position, n.sizes().simplify(sizesOf(tensor))));
+  Exprs index = delinearize(position, n.sizes().simplify(sizesOf(tensor)));
+  return n.evaluator().peek(tensor) ? n.view(tensor, {}, index)
+                                    : ElementTracer(n).trace(tensor, index);
 }
 
 Amount amountOf(NodeImporter &n, const Operand &operand) {
