@@ -145,8 +145,10 @@ private:
                     int64_t amount, const Body &body) {
     unsigned threads = threadsFor(amount, tasks);
     // Longer work gains more from threads that help each other out.
-    if (block && block->isInLoop && amount <= 64 * workPerThread * threads)
+    if (block && block->isInLoop && amount <= 64 * workPerThread * threads) {
+      stopIfInterrupted();
       return crew.run(tasks, threads, backwardPieces(*block, launches, amount / threads), body);
+    }
     if (threads > 1)
       crew.dismiss();
     // By reference, so that std::function allocates nothing.

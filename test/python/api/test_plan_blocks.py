@@ -10,7 +10,9 @@ from pathlib import Path
 import fusec
 import numpy as np
 import pytest
-from artifact_support import export
+from artifact_support import export, output_of
+from suite import ROOT
+from test_cuda_kernels import STAND_IN
 
 every_target = pytest.mark.parametrize("target", ["cpu", "cuda-sim", "opencl"])
 SIZED = "".join(f"!{s} = tensor<?xi64, #fuse.sizes<{s}>>\n" for s in "nkmgh") + "!i = tensor<i64>\n"
@@ -168,6 +170,23 @@ def test_an_artifact_has_control_flow(tmp_path, suffix):
     assert [port.shape for port in program.outputs] == [("h",), ("k",)]
     for start, past in [(1000, [1, 2]), (0, [7])]:
         assert lists(program(start, np.int64(past))) == halves(start, past)
+
+
+def test_control_flow_through_the_cuda_driver(tmp_path):
+    stored = ROOT / "test" / "compat" / "artifacts"
+    artifact = export(stored / "flow.mlir", tmp_path / "flow.o", "--target=cuda", "--arch=sm_80")
+    for call in ("ended", "cut"):
+        command = [
+            "run",
+            artifact,
+            "--input",
+            stored / f"flow.{call}.in.npz",
+            "-o",
+            tmp_path / call,
+        ]
+        output_of(ROOT / "build" / "bin" / "fusec", *command, env=STAND_IN)
+        outputs = map(np.load, sorted((tmp_path / call).glob("*.npy")))
+        assert lists(outputs) == lists(np.load(stored / f"flow.{call}.out.npz").values())
 
 
 @every_target
