@@ -22,6 +22,10 @@ BRANCHES = parse("""(bool wide, int64[1] copies, float[n, 64] x) => (float[n, m]
         },
         else_branch = b () => (float[n, m] e) { e = Neg(x) }>
 }""")
+SUMS = parse("""(int64[1] axes, int64[1] copies, float[n, 64] x) => (float[a, b] y, int64[1] c) {
+    y = ReduceSum(x, axes)
+    c = Neg(copies)
+}""")
 
 
 @pytest.fixture(scope="module")
@@ -111,14 +115,14 @@ def test_100_gb_of_weights_take_no_memory_and_no_device(target, tmp_path):
 
 
 def test_the_report_says_what_was_assumed(tmp_path):
-    with pytest.raises(fusec.Error, match="values of input 'wide'"):
-        fusec.dry_run(BRANCHES)
-    narrow = fusec.dry_run(BRANCHES, dims={"n": 10}, assume={"wide": False, "copies": [9]})
-    assert (narrow["assumed"], narrow["traffic_bytes"]) == ({"wide": [False]}, 2 * 2560)
+    with pytest.raises(fusec.Error, match="values of input 'axes'"):
+        fusec.dry_run(SUMS)
+    rows = fusec.dry_run(SUMS, dims={"n": 10}, assume={"axes": [1], "copies": [9]})
+    assert (rows["assumed"], rows["traffic_bytes"]) == ({"axes": [1]}, 2560 + 40 + 16)
 
-    (model := tmp_path / "model.onnx").write_bytes(BRANCHES)
-    command = ["fusec", "compile", model, "--dry-run", "--assume", "wide=true", "--assume"]
-    assert "assumed: wide = [true]\nassumed: copies = [9]\n" in attempt(*command, "copies=9").stdout
+    (model := tmp_path / "model.onnx").write_bytes(SUMS)
+    command = ["fusec", "compile", model, "--dry-run", "--assume", "axes=0", "--assume"]
+    assert "assumed: axes = [0]\n" in attempt(*command, "copies=9").stdout
     for bad, complaint in [
         ("copies=1,2", "which 2 values do not fill"),
         ("copies=many", "takes i64, and 'many' is none"),
@@ -126,6 +130,12 @@ def test_the_report_says_what_was_assumed(tmp_path):
     ]:
         result = attempt(*command, bad)
         assert (result.returncode, complaint in result.stderr) == (2, True)
+
+
+def test_a_branch_and_a_size_from_data_need_no_assumption():
+    report = fusec.dry_run(BRANCHES, dims={"n": 10})
+    assert (report["assumed"], len(report["guessed"]) > 0) == ({}, True)
+    assert report["allocated_bytes"] >= 2560
 
 
 def test_no_hook_and_no_check_sees_a_dry_run(tmp_path):
