@@ -13,6 +13,7 @@ import pytest
 from artifact_support import export
 from host_support import onnx_model
 from onnx_support import parse
+from suite import full_only
 
 RANDOM = np.random.default_rng(0)
 WEIGHTS = RANDOM.standard_normal((40, 48), np.float32)
@@ -134,3 +135,42 @@ def test_a_shared_library_prepares_its_weights_in_c(tmp_path):
     assert library.model_warm_up(program) == 0
     assert any(WEIGHTS[0, :4].tobytes() in block.tobytes() for block in blocks)
     library.model_destroy(program)
+
+
+def test_every_branch_and_every_size_from_data_is_covered():
+    model = onnx_model(
+        """(float[n,40] x, bool[n] keep, bool flag) => (float[] y) {
+            rows = Compress<axis = 0>(x, keep)
+            y = If(flag) <
+                then_branch = a () => (float[] p) { p = MatMul(rows, w) },
+                else_branch = b () => (float[] q) { m = MatMul(rows, w) q = Relu(m) }> }""",
+        w=WEIGHTS,
+    )
+    program = fusec.compile(model)
+    program.warm_up()
+    count = program.compile_count
+    x = normal(300, 40)
+    for kept in (0, 1, 20, 100, 300):
+        product = x[:kept] @ WEIGHTS
+        for flag, wanted in [(True, product), (False, np.maximum(product, 0))]:
+            (y,) = program(x, np.arange(300) < kept, flag)
+            np.testing.assert_allclose(y, wanted, atol=1e-4)
+    assert program.compile_count == count
+
+
+@full_only
+def test_sentences_of_200_lengths_through_piper():
+    from huggingface_hub import hf_hub_download
+
+    voice = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    program = fusec.compile(hf_hub_download("rhasspy/piper-voices", voice))
+    program.warm_up()
+    count = program.compile_count
+    samples = set()
+    for length in range(1, 201):
+        ids = RANDOM.integers(14, 39, (1, length))
+        (sound,) = program(ids, [length], np.float32([0.667, 1, 0.8]))
+        assert np.isfinite(sound).all()
+        samples.add(sound.size)
+    assert len(samples) > 100
+    assert program.compile_count == count
