@@ -12,6 +12,7 @@
 #include "passes/stages/Unroll.h"
 
 #include <cmath>
+#include <numeric>
 
 using namespace mlir;
 
@@ -58,6 +59,14 @@ struct Blocking {
 Exprs withMargin(Exprs margins, const Expr &margin) {
   margins.push_back(margin);
   return margins;
+}
+
+/// The margin of `size <= limit`. It never holds if only 0 would do, which needs no variant.
+Expr marginUpTo(int64_t limit, const Expr &size) {
+  int64_t factor = size.constantTerm();
+  for (const Term &term : size.terms())
+    factor = std::gcd(factor, term.coefficient);
+  return factor > limit ? -1 : limit - size;
 }
 
 class Scheduler {
@@ -173,10 +182,10 @@ private:
     int64_t shallow =
         target.tuning.panelBytes > kNearPanelBytes ? 16 << 10 : target.tuning.panelBytes;
     if (!hasFixedTile)
-      offerBlocks(tiles(1, kFewRowsColumns, shallow), {1 - m});
+      offerBlocks(tiles(1, kFewRowsColumns, shallow), {marginUpTo(1, m)});
     std::optional<Expr> length = lengthOfSignals(micro);
     if (!surroundings.isInChain && shallow != target.tuning.panelBytes && !length)
-      offerBlocks(tiles(tileRows, kFewRowsColumns, shallow), {kMemoryBoundRows - m});
+      offerBlocks(tiles(tileRows, kFewRowsColumns, shallow), {marginUpTo(kMemoryBoundRows, m)});
     if (length) {
       auto sliding = [&](int64_t columns) {
         return Blocking{.tile = tile,
@@ -186,14 +195,15 @@ private:
                         .slides = true};
       };
       // A tile has the rows of one signal, and short ones would leave it half empty.
-      offerBlocks(tiles(tileRows, kFewRowsColumns, shallow), {SlidingWindow::kLeastRows - *length});
+      offerBlocks(tiles(tileRows, kFewRowsColumns, shallow),
+                  {marginUpTo(SlidingWindow::kLeastRows, *length)});
       if (!ranges.provesNonNegative(kFewRowsColumns - kernel.extent(NAxis)))
-        offerBlocks(sliding(kFewRowsColumns), {kBlockRows - m});
+        offerBlocks(sliding(kFewRowsColumns), {marginUpTo(kBlockRows, m)});
       return offerBlocks(sliding(kBlockColumns));
     }
     // With one block of rows, threads can only share the columns.
     if (!surroundings.isInChain)
-      offerBlocks(tiles(tileRows, kFewRowsColumns, deep), {kBlockRows - m});
+      offerBlocks(tiles(tileRows, kFewRowsColumns, deep), {marginUpTo(kBlockRows, m)});
     // Each block of columns transposes such a first operand again, and waits for memory meanwhile.
     const Node &lhs = kernel.nodes[micro.operandIn(kernel, 0)];
     bool transposes = lhs.kind == Node::Kind::Load && !runLength(kernel, lhs) &&
