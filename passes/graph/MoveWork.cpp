@@ -29,6 +29,24 @@ bool takesAStep(LoopOp loop, const Ranges &ranges) {
          (!loop.getCondition() || decideFlag(loop.getCondition(), ranges) == true);
 }
 
+/// The symbols' bounds, with the values that requirements before `op` in its block fix.
+Ranges rangesAfterRequirements(Operation *op) {
+  std::vector<SymbolBounds> symbols;
+  if (auto declared = op->getParentOfType<func::FuncOp>()->getAttrOfType<SymbolsAttr>(kSymbolsAttr))
+    symbols = declared.getSymbols();
+  for (auto require : op->getBlock()->getOps<RequireOp>()) {
+    const Condition &condition = require.getCondition().getValue();
+    std::optional<StringRef> name = condition.lhs.asSymbol();
+    std::optional<int64_t> value = condition.rhs.asConstant();
+    if (condition.relation != Condition::Relation::Equal || !name || !value || *value < 0 ||
+        !require->isBeforeInBlock(op))
+      continue;
+    llvm::erase_if(symbols, [&](const SymbolBounds &symbol) { return symbol.name == *name; });
+    symbols.push_back({name->str(), *value, *value});
+  }
+  return Ranges(symbols);
+}
+
 /// The branch, of an op in the same block, that has all the uses of `op`. Or null.
 Block *onlyBranchUsing(Operation *op) {
   Region *only = nullptr;
@@ -84,6 +102,7 @@ void hoistInvariants(LoopOp loop, const Ranges &ranges) {
   Block &body = *loop.getBody();
   llvm::StringSet<> varying = symbolsBoundWithin(loop);
   bool isReached = takesAStep(loop, ranges);
+  Ranges before = rangesAfterRequirements(loop);
   for (Operation &op : llvm::make_early_inc_range(body.without_terminator())) {
     auto require = dyn_cast<RequireOp>(op);
     // What follows never runs, and need not be valid.
@@ -95,7 +114,7 @@ void hoistInvariants(LoopOp loop, const Ranges &ranges) {
                       [&](Value input) { return input.getParentBlock() == &body; }) &&
         !usesAny(&op, varying);
     if (isInvariant &&
-        (isReached || (!require && needsNoGuard(&op, ranges) && !mayFault(&op, ranges))))
+        (isReached || (!require && needsNoGuard(&op, before) && !mayFault(&op, ranges))))
       op.moveBefore(loop);
     else
       isReached &= isMemoryEffectFree(&op);

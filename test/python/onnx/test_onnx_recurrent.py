@@ -77,6 +77,13 @@ def test_weights_that_are_inputs_of_any_size():
     check("LSTM", inputs_of("LSTM", 3, 2, 6), constants=(), symbolic=3, direction="reverse")
 
 
+def test_weights_that_are_inputs_are_packed_before_the_loop():
+    model, _ = layer("LSTM", inputs_of("LSTM", 3, 2, 32)[:4], constants=(), symbolic=2)
+    before, after = fusec.compile(model).text("fused").split("fuse.loop")
+    assert "pack_" in before
+    assert 'fuse.kernel "pack_' not in after
+
+
 def test_clipping_and_coupled_gates():
     check("LSTM", inputs_of("LSTM", 4, 2, 16, peepholes=True), clip=0.7, input_forget=1)
 
