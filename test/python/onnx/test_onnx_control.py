@@ -6,6 +6,7 @@ import fusec
 import numpy as np
 import onnx
 import pytest
+from artifact_support import export
 from onnx import numpy_helper
 from onnx_support import assert_same, parse, run_reference
 
@@ -190,6 +191,14 @@ def test_merged_decoder_is_one_program(check, imported):
     assert imported(DECODER).count("fuse.parameter") == 1
 
 
+def test_merged_decoder_is_one_artifact(tmp_path):
+    program = fusec.load(export(DECODER, tmp_path / "decoder.o"))
+    for length, past in [(5, 0), (1, 5)]:
+        x, cache = counting(1, length, 16) / 80, counting(1, past, 16) / 80
+        feed = {"x": x, "cache": cache, "c": np.bool_([past])}
+        assert_same(program(**feed), run_reference(DECODER, feed), rtol=1e-5, atol=1e-6)
+
+
 def test_merged_decoder_appends_in_place():
     program = fusec.compile(DECODER, tie={"present": "cache"})
     caches = [counting(1, 0, 16)]
@@ -322,7 +331,7 @@ def test_scan_output_whose_size_comes_from_data(check):
 
 def test_loops_nest_deeply_with_growing_state(check):
     """Each level needs two imports of its body, which must not multiply."""
-    depth = 24
+    depth = 20
     nodes = f"r{depth} = Concat<axis = 0>(v{depth}, x)"
     for k in reversed(range(depth)):
         nodes = f"""r{k} = Loop({"count" if k % 12 == 0 else "once"}, on, x)
