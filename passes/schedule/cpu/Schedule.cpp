@@ -240,7 +240,8 @@ private:
       });
       if (multiplies || costAlong(across.axis) < costAlong(along.axis))
         return offerSweeps(across);
-      if (const Expr &length = kernel.extent(along.axis); !length.asConstant())
+      // A single short row gains nothing that would repay compiling a variant for it.
+      if (const Expr &length = kernel.extent(along.axis); !length.asConstant() && across.lanes > 1)
         offerTasks(across, {along.lanes / 2 - length, kernel.extent(across.axis) - across.lanes});
     }
     offerSweeps(along);
