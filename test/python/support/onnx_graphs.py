@@ -16,13 +16,14 @@ import onnx
 import onnx_graph_contrib
 import onnx_graph_control
 import onnx_graph_quantized
+import onnx_graph_recurrent
 import onnx_graph_sizes
 import seeds
 from onnx_graph_builder import BF16, BOOL, F16, F32, F64, STORAGE_TYPES, Graph, Unfit
 from onnx_graph_ops import INTEGERS, STEPS, as_image
 
 ALL_STEPS = STEPS + onnx_graph_quantized.STEPS + onnx_graph_contrib.STEPS + onnx_graph_control.STEPS
-ALL_STEPS += onnx_graph_sizes.STEPS
+ALL_STEPS += onnx_graph_sizes.STEPS + onnx_graph_recurrent.STEPS
 
 
 def take_step(g, step, start):
