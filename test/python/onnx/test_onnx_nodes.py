@@ -99,6 +99,15 @@ def test_nearly_all_required_cases_pass():
     assert len(set(required) & set(PASSING)) >= 1050
 
 
+def test_nearly_all_cases_on_tensors_of_numbers_pass():
+    def has_only_numbers(graph):
+        types = [port.type.tensor_type.elem_type for port in (*graph.input, *graph.output)]
+        return not {onnx.TensorProto.UNDEFINED, onnx.TensorProto.STRING} & set(types)
+
+    cases = {name for name in NAMES if has_only_numbers(CASES[name].model.graph)}
+    assert len(cases & set(PASSING)) >= 0.97 * len(cases) > 2000
+
+
 def test_all_quantised_cases_pass():
     pattern = r"test_(\w*quantizelinear|qlinear|(conv|matmul)integer|cast.*(FLOAT[48]|INT[24])).*"
     cases = {name for name in NAMES if re.fullmatch(pattern, name)}

@@ -6,6 +6,7 @@ import onnx
 import pytest
 from onnx.reference import ReferenceEvaluator
 from onnx_support import assert_same, parse
+from suite import full_only
 
 pytestmark = pytest.mark.skipif(not onnx.defs.has("Pack"), reason="this onnx is too old")
 RANDOM = np.random.default_rng(0)
@@ -22,15 +23,15 @@ FORMATS = {
 @pytest.mark.parametrize(
     ("radix", "group", "word", "axis", "target"),
     [
-        (2, 1, 12, 1, "cpu"),
+        pytest.param(2, 1, 12, 1, "cpu", marks=full_only),
         (8, 1, 2, 1, "cuda-sim"),
         (32, 1, 12, 0, "cpu"),
         (256, 1, 2, 1, "cpu"),
         (3, 5, 2, 1, "cpu"),
         (5, 3, 12, 0, "cuda-sim"),
-        (256, 4, 12, 1, "cpu"),
+        pytest.param(256, 4, 12, 1, "cpu", marks=full_only),
         (234, 8, 2, 1, "cpu"),
-        (3, 39, 12, 1, "cpu"),
+        pytest.param(3, 39, 12, 1, "cpu", marks=full_only),
     ],
 )
 def test_pack_and_unpack(radix, group, word, axis, target):

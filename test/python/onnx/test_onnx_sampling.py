@@ -7,9 +7,12 @@ import numpy as np
 import pytest
 from onnx.reference import ReferenceEvaluator
 from onnx_support import assert_same, parse, run_reference
+from suite import FULL
 
 RANDOM = np.random.default_rng(0)
 PADDINGS = list(itertools.product(["zeros", "border", "reflection"], [0, 1]))
+if not FULL:
+    PADDINGS = [*PADDINGS[:2], ("border", 1), ("reflection", 0)]
 WILD = np.float32([np.nan, np.inf, -np.inf, 3e38, -3e38, 2**31, -(2**31), 1e9, 0.5])
 on_each_target = pytest.mark.parametrize("target", ["cpu", "cuda-sim"])
 
