@@ -3,6 +3,7 @@
 // The mask is packed into words of 32 bits, so the one step that runs in order has little to do.
 // Each place of the result then finds its word, and its bit within that by bisection. No step
 // branches on the data, and the time is that of reading the mask plus that of writing the result.
+#include "passes/common/GraphUtils.h"
 #include "passes/composites/Expansion.h"
 #include "runtime/support/Error.h"
 
@@ -59,12 +60,22 @@ Value findOffsets(Expansion &b, const Expr &count) {
   Value numbers = b.convert(b.iota(wordCount, Expr::variable(0)), b.getI32Type());
   Value signs =
       b.scatter(b.constant(b.getI32IntegerAttr(0), count + 1), places, numbers, /*wrap=*/false);
-  Value owners = b.convert(b.scan(Combiner::Max, b.slice(signs, 0, 0, count), 0), b.getI64Type());
+  Value first = b.slice(signs, 0, 0, count);
+  Value latest = b.scan(Combiner::Max, first, 0);
+  // As a kernel, or all that follows would join its one row, and so run on one thread.
+  latest = outlineKernel(b, b.getLoc(), "owners", {first.getDefiningOp(), latest.getDefiningOp()},
+                         signs, latest)
+               .getResult(0);
+  Value owners = b.convert(latest, b.getI64Type());
 
+  // One gather fetches a word and the low half of its start, which is enough for a difference.
+  Value records =
+      b.make<arith::OrIOp>(b.make<arith::ShLIOp>(starts, b.constantLike(starts, kWordBits)),
+                           b.convert(words, b.getI64Type(), /*fromUnsigned=*/true));
+  Value own = b.gather(records, owners, /*wrap=*/false);
   Value before = b.make<arith::SubIOp>(b.iota(count, Expr::variable(0)),
-                                       b.gather(starts, owners, /*wrap=*/false));
-  Value bit =
-      findBit(b, b.gather(words, owners, /*wrap=*/false), b.convert(before, b.getI32Type()));
+                                       b.make<arith::ShRUIOp>(own, b.constantLike(own, kWordBits)));
+  Value bit = findBit(b, b.convert(own, b.getI32Type()), b.convert(before, b.getI32Type()));
   return b.make<arith::AddIOp>(b.make<arith::MulIOp>(owners, b.constantLike(owners, kWordBits)),
                                b.convert(bit, b.getI64Type()));
 }
