@@ -57,6 +57,11 @@ public:
     Operands results;
     for (size_t index = 0; index < graph.outputs.size(); ++index) {
       Operand output = asOutput(state, index);
+      // A tied output gets its room before the call starts, so its sizes cannot wait for a kernel.
+      if (state.fixesFlags)
+        for (const Expr &size : output.sizes())
+          if (state.assumptions.isFromData(size))
+            askForInputsBehind(builder, size);
       results.push_back(output.with(toLowBits(builder, rounded(builder, output))));
     }
     return finish(results);

@@ -343,6 +343,21 @@ def test_a_tie_must_not_overwrite_what_is_read_later():
         fusec.compile(graph(nodes, more=", int64[n, 1] places"), tie={"present": "past"})
 
 
+def test_a_total_length_that_is_an_input_is_read_or_for_a_tie_fixed():
+    form = GROUPED.replace("mask)\n    =>", "mask, int32 total)\n    =>")
+    model = decoder(re.sub(r"shape = Shape.*", "", form))
+    for tie in None, TIE:
+        program, cache = fusec.compile(model, tie=tie), empty()
+        for total in 3, 4:
+            feed = {"x": normal(total, 1, total - cache[0].shape[2], 32)}
+            feed |= {"past.k": cache[0], "past.v": cache[1], "mask": np.ones((1, total), np.int64)}
+            feed["total"] = np.array(total, np.int32)
+            wanted = run_reference(model, {k: np.array(v, order="C") for k, v in feed.items()})
+            outputs = program(**feed)
+            assert_same(outputs, wanted, 1e-4, 1e-5)
+            cache = outputs[1:]
+
+
 def test_ties_are_names_and_for_the_cpu():
     with pytest.raises(TypeError, match="tie must map names"):
         fusec.compile(decoder(CONCAT), tie="present.*")
