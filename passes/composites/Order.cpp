@@ -49,8 +49,6 @@ Values topK(Expansion &b) {
   for (const Condition &bound : {Condition{0, LessOrEqual, *k}, {*k, LessOrEqual, length}})
     b.demand(bound, "\"top_k\"", "needs a k from 0 to the size of its axis");
   demandSortable(b, "top_k", length);
-  // Saved graphs have this hint, which the sort does not need.
-  b.flag("short_rows");
   bool isLargest = !b.flag("smallest");
   // A reduction finds one sooner, and fuses. But in "argmin" NaN wins too.
   bool reduces = *k == 1 && (isLargest || isa<IntegerType>(elementTypeOf(x)));
