@@ -94,17 +94,22 @@ Operand asOutput(ImportState &state, size_t index) {
   bool followsFromInputs = llvm::all_of(sourcesThroughSizes(choice->tag), isSmall) &&
                            llvm::none_of(ancestorsOf(choice->tag),
                                          [](Value each) { return each.getDefiningOp<LoopOp>(); });
-  if (followsFromInputs || !declared.shape)
+  if (followsFromInputs)
     n.insistOnKnowing(choice->tag, fmt::format("the rank and type of output '{}' must be known "
                                                "before the model runs",
                                                declared.name));
+  // The lower ranks mostly come from squeezing an axis that happens to have one element.
+  Operand fullest =
+      std::ranges::max(llvm::map_to_vector<3>(choice->cases, asTensor), {}, &Operand::rank);
+  int64_t rank = declared.shape ? std::ssize(*declared.shape) : fullest.rank();
+  DType type = declared.shape ? elementTypeFor(declared.typeCode, "an output") : fullest.type;
   auto asDeclared = [&](const ModelValue &each) -> ModelValues {
     Operand tensor = asTensor(each);
-    if (tensor.rank() != std::ssize(*declared.shape) ||
-        tensor.type != elementTypeFor(declared.typeCode, "an output"))
-      fail("output '{}' is {}{} on the path that this call takes, which is not its declared rank "
-           "and type; export the model so that all paths give those",
-           declared.name, toString(tensor.type), toString(tensor.sizes()));
+    if (tensor.rank() != rank || tensor.type != type)
+      fail("output '{}' is {}{} on the path that this call takes, which is not its {} rank and "
+           "type; export the model so that all paths give those",
+           declared.name, toString(tensor.type), toString(tensor.sizes()),
+           declared.shape ? "declared" : "usual");
     return {tensor};
   };
   return std::get<Operand>(importCases(n, *choice, asDeclared).front());

@@ -70,7 +70,9 @@ Expr positionIn(NodeImporter &n, size_t index, const ModelValue &sequence, const
     position = n.sizes().fix(position);
   std::optional<bool> isNegative = known ? n.sizes().tryDecide(less(position, 0)) : std::nullopt;
   std::string problem =
-      fmt::format("its position is out of range for a sequence of {}", length.str());
+      n.sizes().isFromData(length)
+          ? "its position is out of range for its sequence"
+          : fmt::format("its position is out of range for a sequence of {}", length.str());
   if (isNegative) {
     position = *isNegative ? position + length : position;
     n.sizes().demand(atMost(0, position), problem);

@@ -265,8 +265,23 @@ def test_a_rank_that_follows_from_a_small_input_is_compiled_for():
     assert [program(np.float32(x))[0].shape for x in ([1, 0, 1], [0, 1, 0])] == [(2,), ()]
 
 
-def test_a_rank_that_follows_from_a_large_input_is_the_usual_one():
-    program = fusec.compile(parse(SQUEEZE.format("n")))
+@pytest.mark.parametrize("output", ["int64[?] y", "y"])
+def test_a_rank_that_follows_from_a_large_input_is_the_usual_one(output):
+    program = fusec.compile(parse(SQUEEZE.format("n").replace("int64[?] y", output)))
     assert program(np.float32([1, 0, 1]))[0].tolist() == [0, 2]
-    with pytest.raises(fusec.Error, match="Squeeze_y"):
+    with pytest.raises(fusec.Error, match=r"output 'y' is i64\[\] on the path"):
         program(np.float32([0, 1, 0]))
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda-sim"])
+def test_squeezing_a_size_from_data_drops_it_if_it_is_1(tmp_path, target):
+    text = """(float[n] x) => (float[?] y, int64[?] shape) <int64[1] flat = {-1}> {
+        places = NonZero(x) list = Squeeze(places) kept = Gather(x, list)
+        shape = Shape(kept) y = Reshape(kept, flat) }"""
+    check(tmp_path, target, text, [([0, 2, 3],), ([0, 2, 0],), ([0, 0, 0],)])
+
+
+def test_squeezing_several_sizes_from_data(tmp_path):
+    text = """(int64[3] sizes) => (int64[?] y) {
+        zeros = ConstantOfShape(sizes) fewer = Squeeze(zeros) y = Shape(fewer) }"""
+    check(tmp_path, "cpu", text, [([a, b, c],) for a in (1, 2) for b in (0, 1) for c in (1, 3)])
