@@ -276,8 +276,6 @@ private:
 
   /// The transforms must be small beside the matmul, and that of the weights must run only once.
   std::optional<Winograd> chooseWinograd(Value weights) {
-    // A symbolic batch is often 1, and the transformed weights take more memory.
-    auto batch = static_cast<double>(places.front().asConstant().value_or(1));
     Value given = b.operand(1);
     bool suits =
         b.mayUseWinograd && strides == Axes(rank, 1) && groups == 1 &&
@@ -285,8 +283,7 @@ private:
         (isFrozen(given) ||
          isa_and_present<ParameterOp, arith::ConstantOp>(given.getDefiningOp())) &&
         llvm::all_of(after, [&](const Expr &zeros) { return ranges.provesNonNegative(zeros); });
-    double count = batch * ranges.typical(product(ArrayRef<Expr>(places).drop_front()));
-    return suits ? Winograd::choose(sizesOf(weights), dilations, count, ranges) : std::nullopt;
+    return suits ? Winograd::choose(sizesOf(weights), dilations, places, ranges) : std::nullopt;
   }
 
   /// The index into the padded input, where the first variables are those of `places`.

@@ -124,11 +124,14 @@ Value findOutlierWindows(Expansion &b, Value peaks, Value weights, ArrayRef<Expr
 }
 
 std::optional<Winograd> Winograd::choose(ArrayRef<Expr> weightSizes, ArrayRef<int64_t> dilations,
-                                         double places, const Ranges &ranges) {
+                                         ArrayRef<Expr> places, const Ranges &ranges) {
   constexpr double kLeastPlaces = 128;
   constexpr double kLeastChannels = 32;
   double channels = std::min(ranges.typical(weightSizes[0]), ranges.typical(weightSizes[1]));
-  if (channels < kLeastChannels || places < kLeastPlaces)
+  // A symbolic batch is often 1, and the transformed weights take more memory.
+  double count =
+      ranges.typical(places.front().asConstant().value_or(1) * product(places.drop_front()));
+  if (channels < kLeastChannels || count < kLeastPlaces)
     return std::nullopt;
   if (weightSizes.drop_front(2).equals({3, 3}) && dilations.equals({1, 1}))
     return Winograd(2, 3, 3, 1);
@@ -149,12 +152,15 @@ std::optional<Winograd> Winograd::choose(ArrayRef<Expr> weightSizes, ArrayRef<in
     double products =
         static_cast<double>(Transform(outer).products() * Transform(inner).products()) /
         static_cast<double>(2 * Transform(inner).results());
+    // A tile is computed whole, and a large dilation makes it longer than the signal.
+    products *=
+        ranges.typical(ceilDiv(places[1], each.tile()) * each.tile()) / ranges.typical(places[1]);
     double time = products * (static_cast<double>(each.piecesOf(window)) * channels + kPerProduct) +
                   kPerResult;
     // Pieces must start at whole vectors. Nested transforms have the most weights to read.
     bool fits = outer * inner == window ||
                 (outer * inner < window && exactQuotient(weightSizes[1], kLanes));
-    if (fits && places >= kLeastPlaces * inner && time < least) {
+    if (fits && count >= kLeastPlaces * inner && time < least) {
       least = time;
       best = each;
     }

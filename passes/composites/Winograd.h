@@ -25,11 +25,11 @@ namespace fusec::composites {
 
 class Winograd {
 public:
-  /// The transforms that pay for weights of these sizes at so many places, if any. The strides
-  /// are 1.
+  /// The transforms that pay for weights of these sizes, if any. `places` has the result's sizes
+  /// but the last. The strides are 1.
   static std::optional<Winograd> choose(llvm::ArrayRef<Expr> weightSizes,
-                                        llvm::ArrayRef<int64_t> dilations, double places,
-                                        const Ranges &ranges);
+                                        llvm::ArrayRef<int64_t> dilations,
+                                        llvm::ArrayRef<Expr> places, const Ranges &ranges);
 
   /// Along each axis, the input must be padded for a multiple of so many places.
   int64_t tile() const { return (rank == 1 && innerTaps > 1 ? 4 : 2) * dilation; }

@@ -138,3 +138,16 @@ def test_winograd_along_one_axis_reads_only_each_window(channels, window, dilati
         assert reached.tolist() == list(range(place, place + reach + 1, dilation))
         (wanted,) = run_reference(model, {"x": changed})
         np.testing.assert_allclose(after, wanted, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("batch", "length", "dilation", "pays"),
+    [(1, "n", 512, False), (1, 200, 512, False), (128, 1, 1, False), (1, 2048, 512, True)],
+)
+def test_winograd_needs_a_signal_that_fills_its_tiles(batch, length, dilation, pays):
+    model = onnx_model(
+        f"(float[{batch},256,{length}] x) => (float[] y)"
+        f"{{ y = Conv<pads = [{2 * dilation},0], dilations = [{dilation}]>(x, k) }}",
+        k=normal(256, 256, 3),
+    )
+    assert ("outliers" in kernel_names(fusec.compile(model))) == pays
