@@ -33,15 +33,20 @@ std::map<char, Expr> letterSizes(NodeImporter &n, ArrayRef<Factor> factors) {
   return sizes;
 }
 
-/// Views `factor` with the axes `letters`. It repeats along those that it lacks.
+/// Views `factor` with the axes `letters`. It repeats along those that it lacks, and those whose
+/// size from data turns out to be 1.
 Factor arrange(NodeImporter &n, const Factor &factor, const std::string &letters,
                const std::map<char, Expr> &sizes) {
   Exprs shape;
   for (char letter : letters)
     shape.push_back(sizes.at(letter));
   Exprs map;
-  for (char letter : factor.letters)
-    map.push_back(StringRef(letters).contains(letter) ? Expr::variable(letters.find(letter)) : 0);
+  for (auto [letter, size] : llvm::zip_equal(factor.letters, factor.tensor.sizes()))
+    map.push_back(
+        StringRef(letters).contains(letter)
+            ? Expr::variable(letters.find(letter)) *
+                  n.sizes().broadcastStep(size, sizes.at(letter), "its sizes do not broadcast")
+            : 0);
   return {factor.tensor.with(n.view(factor.tensor, shape, map)), letters};
 }
 
