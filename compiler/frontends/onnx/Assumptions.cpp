@@ -170,9 +170,7 @@ std::optional<bool> Assumptions::tryDecide(const Condition &condition,
 bool Assumptions::decide(const Condition &condition, std::optional<bool> usually) {
   if (std::optional<bool> answer = tryDecide(condition, usually))
     return *answer;
-  askForInputsBehind(builder, simplify(condition).margin());
-  fail<DependsOnData>("it needs to know whether {} before the model runs, but that depends on data",
-                      simplify(condition).str());
+  throw Undecided{simplify(condition)};
 }
 
 bool Assumptions::allows(const Condition &condition) const {

@@ -34,6 +34,11 @@ public:
   using Error::Error;
 };
 
+/// A node asks a question that only data can answer. It is then imported for each answer.
+struct Undecided {
+  Condition condition;
+};
+
 template <typename... Args>
 [[noreturn]] void invalid(fmt::format_string<Args...> format, Args &&...args) {
   throw InvalidNode(fmt::format(format, std::forward<Args>(args)...));
@@ -105,7 +110,7 @@ public:
   /// moderate. Nothing if it depends on data.
   std::optional<bool> tryDecide(const Condition &condition,
                                 std::optional<bool> usually = std::nullopt);
-  /// The same, but throws DependsOnData in that case.
+  /// The same, but throws Undecided in that case.
   bool decide(const Condition &condition, std::optional<bool> usually = std::nullopt);
   /// Whether `demand` would succeed. Assumes nothing.
   bool allows(const Condition &condition) const;

@@ -1,6 +1,8 @@
 // Values whose kind, type or rank depends on the path that a call takes. A node that uses one is
 // imported for each case, in a branch of its own. Its results are a Choice again unless they agree.
+// A node whose meaning depends on a size from data is imported for each meaning in the same way.
 #include "compiler/frontends/onnx/ControlFlow.h"
+#include "compiler/frontends/onnx/Forms.h"
 #include "compiler/frontends/onnx/Region.h"
 #include "dialects/fuse/ControlOps.h"
 
@@ -11,12 +13,14 @@ using namespace mlir;
 namespace fusec::onnx {
 namespace {
 
+/// A node may have exponentially many cases, which must reach the limit soon.
+constexpr size_t kNodesPerCase = 64;
+
 /// The results of `use` for the case that applies, which is not before `first`.
 ModelValues importCases(NodeImporter &n, const Choice &choice,
                         llvm::function_ref<ModelValues(const ModelValue &)> use,
                         int64_t first = 0) {
-  // A node with many such inputs has exponentially many cases, which must reach the limit soon.
-  countNodes(n.shared(), 64);
+  countNodes(n.shared(), kNodesPerCase);
   if (first + 1 == std::ssize(choice.cases))
     return use(choice.cases.back());
   Value isFirst = n.make<arith::CmpIOp>(arith::CmpIPredicate::eq, choice.tag, n.iota({}, first));
@@ -35,14 +39,13 @@ std::optional<ValueId> findChoice(const ImportState &state, const Node &node) {
   return std::nullopt;
 }
 
-void importForCases(ImportState &state, const Node &node, ValueId input) {
+/// `branch` calls what it is given in each of its branches, and gives their joint results.
+void importInBranches(ImportState &state, const Node &node,
+                      llvm::function_ref<ModelValues(NodeImporter &, Branch)> branch) {
   state.builder.setLoc(NameLoc::get(state.builder.getStringAttr(node.name)));
   NodeImporter n(state, node, Role::Moves);
   auto outputs = llvm::filter_to_vector(node.outputs, [](ValueId id) { return id != kAbsent; });
-  Choice choice = std::get<Choice>(state.values[input]);
-  llvm::scope_exit restore([&] { state.values[input] = choice; });
-  ModelValues results = importCases(n, choice, [&](const ModelValue &each) {
-    state.values[input] = each;
+  ModelValues results = branch(n, [&] {
     importGraphNodes(state, node);
     ModelValues values;
     for (ValueId id : outputs)
@@ -51,6 +54,40 @@ void importForCases(ImportState &state, const Node &node, ValueId input) {
   });
   for (auto [id, result] : llvm::zip_equal(outputs, results))
     state.values[id] = std::move(result);
+}
+
+void importForCases(ImportState &state, const Node &node, ValueId input) {
+  Choice choice = std::get<Choice>(state.values[input]);
+  llvm::scope_exit restore([&] { state.values[input] = choice; });
+  importInBranches(state, node, [&](NodeImporter &n, Branch importNode) {
+    return importCases(n, choice, [&](const ModelValue &each) {
+      state.values[input] = each;
+      return importNode();
+    });
+  });
+}
+
+void importForAnswers(ImportState &state, const Node &node, const Condition &question) {
+  auto refuse = [&] {
+    fail<DependsOnData>("node '{}' ({}): it needs to know whether {} before the model runs, but "
+                        "that depends on data",
+                        node.name, node.op, question.str());
+  };
+  importInBranches(state, node, [&](NodeImporter &n, Branch importNode) {
+    if (question.margin().overflowed() || !isDefined(n, question.margin()))
+      refuse();
+    countNodes(state, kNodesPerCase);
+    auto given = [&](bool answer) {
+      n.sizes().assume(answer ? question : question.negated(), "its branch is the wrong one");
+      // The node would ask again and again.
+      if (n.sizes().known(question) != answer)
+        refuse();
+      return importNode();
+    };
+    Value holds = n.make<arith::CmpIOp>(arith::CmpIPredicate::sge, n.iota({}, question.margin()),
+                                        n.iota({}, 0));
+    return importIf(n, holds, [&] { return given(true); }, [&] { return given(false); });
+  });
 }
 
 } // namespace
@@ -63,10 +100,15 @@ void importGraphNodes(ImportState &state, ArrayRef<Node> nodes) {
     // A constant is imported once, so it must outlive its region and each attempt at that.
     if (node.op == "Constant" && region != &function.getBody())
       state.builder.setInsertionPointToStart(&function.front());
-    if (std::optional<ValueId> input = findChoice(state, node))
+    if (std::optional<ValueId> input = findChoice(state, node)) {
       importForCases(state, node, *input);
-    else
+      continue;
+    }
+    try {
       importNodes(state, node);
+    } catch (const Undecided &open) {
+      importForAnswers(state, node, open.condition);
+    }
   }
 }
 

@@ -1,8 +1,6 @@
 // ONNX ops that arrange all the elements of a tensor anew.
 #include "compiler/frontends/onnx/Amounts.h"
-#include "compiler/frontends/onnx/ControlFlow.h"
 #include "compiler/frontends/onnx/Ops.h"
-#include "compiler/frontends/onnx/Region.h"
 
 #include <fmt/ranges.h>
 
@@ -141,26 +139,14 @@ void flatten(NodeImporter &n) {
   n.output(x.with(n.reshape(x, {product(all.take_front(axis)), product(all.drop_front(axis))})));
 }
 
-/// Drops those of the first `count` axes that have the size 1. Where data decides that, the result
-/// is a Choice.
-ModelValue dropUnitAxes(NodeImporter &n, const Operand &x, int64_t count) {
-  if (count == 0)
-    return x;
-  int64_t axis = count - 1;
-  Expr size = x.size(axis);
-  auto drop = [&]() -> ModelValues { return {dropUnitAxes(n, n.squeeze(x, axis), axis)}; };
-  auto keep = [&]() -> ModelValues { return {dropUnitAxes(n, x, axis)}; };
-  if (std::optional<bool> isUnit = n.sizes().tryDecide(equal(size, 1)))
-    return (*isUnit ? drop() : keep()).front();
-  countNodes(n.shared(), 64);
-  Value isUnit = n.make<arith::CmpIOp>(arith::CmpIPredicate::eq, n.iota({}, size), n.iota({}, 1));
-  return importIf(n, isUnit, drop, keep).front();
-}
-
 void squeeze(NodeImporter &n) {
   Operand x = n.input(0);
   Integers axes = n.setOfAxes(n.numbersOf(n.movedList("axes", 1, 13).value_or(Exprs())), x.rank());
-  n.output(axes.empty() ? dropUnitAxes(n, x, x.rank()) : n.squeeze(x, axes));
+  if (axes.empty())
+    for (int64_t axis = 0; axis < x.rank(); ++axis)
+      if (n.sizes().decide(equal(x.size(axis), 1)))
+        axes.push_back(axis);
+  n.output(n.squeeze(x, axes));
 }
 
 void unsqueeze(NodeImporter &n) {

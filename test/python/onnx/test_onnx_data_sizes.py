@@ -285,3 +285,24 @@ def test_squeezing_several_sizes_from_data(tmp_path):
     text = """(int64[3] sizes) => (int64[?] y) {
         zeros = ConstantOfShape(sizes) fewer = Squeeze(zeros) y = Shape(fewer) }"""
     check(tmp_path, "cpu", text, [([a, b, c],) for a in (1, 2) for b in (0, 1) for c in (1, 3)])
+
+
+@pytest.mark.parametrize("product", ["MatMul(a, b)", 'Einsum<equation = "bij,bjk->bik">(a, b)'])
+def test_products_broadcast_a_batch_from_data(tmp_path, product):
+    text = f"""(float[3, 2, 4] x, float[3, 4, 5] w, int64[1] i, int64[1] j) => (float[?, ?, ?] y)
+        <int64[1] first = {{0}}> {{
+        a = Slice(x, first, i) b = Slice(w, first, j) y = {product} }}"""
+    lengths = [(3, 1), (1, 2), (2, 2), (1, 1)]
+    check(
+        tmp_path,
+        "cpu",
+        text,
+        [(counting(3, 2, 4), counting(3, 4, 5), [i], [j]) for i, j in lengths],
+    )
+
+
+def test_a_node_is_compiled_for_each_meaning_that_data_may_give_it(tmp_path):
+    text = """(float[1, 4, 2] x, int64[1] parts) => (float[?, ?, ?] y)
+        <int64[1] first = {0}, int64[1] last = {2}> {
+        signal = Slice(x, first, parts, last) y = DFT(signal) }"""
+    check(tmp_path, "cpu", text, over(counting(1, 4, 2), [1], [2]))
