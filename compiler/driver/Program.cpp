@@ -123,18 +123,41 @@ std::shared_ptr<const Program::Entry> Program::entryFor(std::span<const Tensor> 
   return entry;
 }
 
-std::vector<Tensor> Program::compileAndRun(std::span<const Tensor> inputs,
-                                           const LaunchObserver &observer,
-                                           const CallSeed &seed) const {
+void Program::refuse(const Mismatch &mismatch, std::span<const Tensor> inputs) const {
+  fail("{} (the inputs are {})", mismatch.message, describeSizes(signature(), inputs));
+}
+
+std::pair<std::shared_ptr<const Program::Entry>, std::vector<Tensor>>
+Program::compileAndRun(std::span<const Tensor> inputs, const CallSeed &seed) const {
   for (Entries refused;;) {
     const Entry &entry = *refused.emplace_back(entryFor(inputs, refused));
-    auto result = entry.compilation.executable().run(inputs, observer, seed);
+    auto result = entry.compilation.executable().run(inputs, nullptr, seed);
     if (auto *outputs = std::get_if<std::vector<Tensor>>(&result))
-      return std::move(*outputs);
+      return {refused.back(), std::move(*outputs)};
     if (std::ranges::equal(entry.example, inputs, {}, &Tensor::sizes, &Tensor::sizes))
-      fail("{} (the inputs are {})", std::get<Mismatch>(result).message,
-           describeSizes(signature(), inputs));
+      refuse(std::get<Mismatch>(result), inputs);
   }
+}
+
+std::shared_ptr<const Compilation>
+Program::compilationThatRuns(std::span<const Tensor> inputs) const {
+  std::shared_ptr<const Entry> entry = entryFor(inputs, {});
+  if (llvm::any_of(entry->compilation.executable().plan().blocks, [](const auto &block) {
+        return llvm::any_of(block.guards, std::mem_fn(&Guard::mayRetry));
+      }))
+    entry = compileAndRun(runningForwards(inputs), seeds.next()).first;
+  return {entry, &entry->compilation};
+}
+
+std::vector<Tensor> Program::observe(const Compilation &compilation, std::span<const Tensor> inputs,
+                                     const LaunchObserver &observer) const {
+  std::optional<LentThreads> lent;
+  if (hostThreads)
+    lent.emplace(hostThreads);
+  auto result = compilation.executable().run(runningForwards(inputs), observer, seeds.next());
+  if (auto *mismatch = std::get_if<Mismatch>(&result))
+    refuse(*mismatch, inputs);
+  return std::get<std::vector<Tensor>>(std::move(result));
 }
 
 void Program::warmUp() const {
@@ -166,7 +189,6 @@ uint64_t Program::compileCount() const {
 }
 
 std::optional<std::vector<Tensor>> Program::runWarm(std::span<const Tensor> inputs,
-                                                    const LaunchObserver &observer,
                                                     const CallSeed &seed) const {
   for (const Entry *entry = &first; entry; entry = entry->next) {
     if (!entry->isWarm || !entry->values.holdFor(inputs))
@@ -176,15 +198,14 @@ std::optional<std::vector<Tensor>> Program::runWarm(std::span<const Tensor> inpu
     // One that was made for inputs which pass its check has been tried.
     if (mismatch ? mismatch->kind != Mismatch::Kind::Strides : isMadeFor(*entry, inputs))
       continue;
-    auto result = runWithPlannedStrides(executable, inputs, observer, seed);
+    auto result = runWithPlannedStrides(executable, inputs, seed);
     if (auto *outputs = std::get_if<std::vector<Tensor>>(&result))
       return std::move(*outputs);
   }
   return std::nullopt;
 }
 
-std::vector<Tensor> Program::run(std::span<const Tensor> inputs,
-                                 const LaunchObserver &observer) const {
+std::vector<Tensor> Program::run(std::span<const Tensor> inputs) const {
   std::optional<LentThreads> lent;
   if (hostThreads)
     lent.emplace(hostThreads);
@@ -192,7 +213,7 @@ std::vector<Tensor> Program::run(std::span<const Tensor> inputs,
   for (const Entry *entry = &first; entry; entry = entry->next) {
     if (!isMadeFor(*entry, inputs) || (isWarm && !entry->isWarm))
       continue;
-    auto result = entry->compilation.executable().run(inputs, observer, seed);
+    auto result = entry->compilation.executable().run(inputs, nullptr, seed);
     if (auto *outputs = std::get_if<std::vector<Tensor>>(&result))
       return std::move(*outputs);
   }
@@ -203,9 +224,9 @@ std::vector<Tensor> Program::run(std::span<const Tensor> inputs,
       fail("input '{}' is updated in place, so its strides must not be negative; pass a contiguous "
            "array",
            plan.inputs[*updated].name);
-  if (auto outputs = isWarm ? runWarm(inputs, observer, seed) : std::nullopt)
+  if (auto outputs = isWarm ? runWarm(inputs, seed) : std::nullopt)
     return std::move(*outputs);
-  return compileAndRun(runningForwards(inputs), observer, seed);
+  return compileAndRun(runningForwards(inputs), seed).second;
 }
 
 } // namespace fusec

@@ -34,8 +34,14 @@ public:
   /// The compilation that takes these inputs, whose data may be null unless it decides a size. An
   /// input with a negative stride counts as row-major, since `run` copies it.
   std::shared_ptr<const Compilation> compilationFor(std::span<const Tensor> inputs) const;
-  std::vector<Tensor> run(std::span<const Tensor> inputs,
-                          const LaunchObserver &observer = nullptr) const;
+  /// The same, but not one whose branches or loops turn these inputs down. It may run to find that
+  /// out, and so update them.
+  std::shared_ptr<const Compilation> compilationThatRuns(std::span<const Tensor> inputs) const;
+  std::vector<Tensor> run(std::span<const Tensor> inputs) const;
+  /// Runs what `compilationThatRuns` gave and no other, so the observer knows whose launches it
+  /// sees.
+  std::vector<Tensor> observe(const Compilation &compilation, std::span<const Tensor> inputs,
+                              const LaunchObserver &observer) const;
   /// Makes all the code and prepares the weights of each compilation that exists. From then on
   /// `run` gives those any inputs that keep their guards, or copies of them.
   void warmUp() const;
@@ -60,13 +66,14 @@ private:
   /// Passes over `refused`, whose branches or loops have turned these inputs down.
   std::shared_ptr<const Entry> entryFor(std::span<const Tensor> inputs,
                                         const Entries &refused) const;
-  std::vector<Tensor> compileAndRun(std::span<const Tensor> inputs, const LaunchObserver &observer,
-                                    const CallSeed &seed) const;
+  /// Gives the entry that ran to the end, too.
+  std::pair<std::shared_ptr<const Entry>, std::vector<Tensor>>
+  compileAndRun(std::span<const Tensor> inputs, const CallSeed &seed) const;
+  [[noreturn]] void refuse(const Mismatch &mismatch, std::span<const Tensor> inputs) const;
   bool isMadeFor(const Entry &entry, std::span<const Tensor> inputs) const;
   void keep(std::shared_ptr<const Entry> entry) const;
   /// For inputs that no warm compilation was made for. Nothing if they break the guards of all.
   std::optional<std::vector<Tensor>> runWarm(std::span<const Tensor> inputs,
-                                             const LaunchObserver &observer,
                                              const CallSeed &seed) const;
 
   std::shared_ptr<const Model> model;

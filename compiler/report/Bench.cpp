@@ -116,6 +116,7 @@ void addIdleKernels(Report &report, const Compilation &compilation,
 /// Reading the clock around each launch has a cost, so these runs do not count toward the total.
 std::vector<KernelTime> addKernels(Report &report, const Program &program,
                                    std::span<const Tensor> inputs, double seconds) {
+  const Compilation &compilation = *program.compilationThatRuns(inputs);
   // For each call in which the kernel ran.
   llvm::MapVector<const Launch *, std::vector<Totals>> samples;
   llvm::MapVector<const Launch *, Totals> inCall;
@@ -129,12 +130,11 @@ std::vector<KernelTime> addKernels(Report &report, const Program &program,
   };
   repeat(kFewestRuns, seconds, [&] {
     inCall.clear();
-    program.run(inputs, observer);
+    program.observe(compilation, inputs, observer);
     for (const auto &[launch, totals] : inCall)
       samples[launch].push_back(totals);
   });
 
-  const Compilation &compilation = *program.compilationFor(inputs);
   llvm::json::Array kernels;
   std::vector<KernelTime> medians;
   addLine(report.text, "\n{:>10} {:>8} {:>8}  {:11}  kernel", "time", "GB/s", "GFLOP/s", "kind");
@@ -164,15 +164,16 @@ std::vector<KernelTime> addKernels(Report &report, const Program &program,
 
 /// A simulator's time says nothing of a GPU's, so it runs once, and what it counts is shown.
 void addSimulation(Report &report, const Program &program, std::span<const Tensor> inputs) {
-  std::shared_ptr<const Compilation> compilation = program.compilationFor(inputs);
+  std::shared_ptr<const Compilation> compilation = program.compilationThatRuns(inputs);
   llvm::MapVector<const Launch *, std::pair<Totals, GlobalTraffic>> counts;
-  program.run(inputs, [&](const LaunchEvent &event, const std::function<void()> &run) {
-    const LaunchCost &cost = event.cost->emplace();
-    run();
-    auto &[totals, traffic] = counts[&event.launch];
-    totals.add(event, cost.seconds);
-    traffic.add(*compilation, event.launch, cost, event.sizes);
-  });
+  program.observe(*compilation, inputs,
+                  [&](const LaunchEvent &event, const std::function<void()> &run) {
+                    const LaunchCost &cost = event.cost->emplace();
+                    run();
+                    auto &[totals, traffic] = counts[&event.launch];
+                    totals.add(event, cost.seconds);
+                    traffic.add(*compilation, event.launch, cost, event.sizes);
+                  });
 
   llvm::json::Array kernels;
   int64_t total = 0;
@@ -210,7 +211,7 @@ void addUnfused(Report &report, Source source, std::span<const Tensor> inputs, d
     std::unique_ptr<Program> program = source.compile();
     double time = median(timeRuns(*program, inputs, seconds));
     size_t kernels =
-        countSteps<Launch>(program->compilationFor(inputs)->executable().plan(), mainBlock);
+        countSteps<Launch>(program->compilationThatRuns(inputs)->executable().plan(), mainBlock);
     addLine(report.text, "unfused {:>10}  in {}; fusion is {:.2f}x as fast", duration(time),
             counted(kernels, "kernel"), time / fusedTime);
     report.json["unfused_seconds"] = time;
@@ -268,7 +269,7 @@ Report benchReport(const Source &source, std::span<const Tensor> given, double s
 
   Stopwatch watch;
   std::unique_ptr<Program> program = timed.compile();
-  const Compilation &compilation = *program->compilationFor(inputs);
+  const Compilation &compilation = *program->compilationThatRuns(inputs);
   compilation.executable().prepare(inputs);
   double compileTime = watch.seconds();
   std::string cache = nameOf(compilation.warmth());

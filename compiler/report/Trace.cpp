@@ -17,7 +17,7 @@ std::string traceOf(const Program &program, std::span<const Tensor> inputs) {
     int64_t bytes = 0;
     int64_t operations = 0;
   };
-  std::shared_ptr<const Compilation> compilation = program.compilationFor(inputs);
+  std::shared_ptr<const Compilation> compilation = program.compilationThatRuns(inputs);
   bool isOnDevice = compilation->options().target != DeviceKind::Cpu;
 
   // A device's own clock times its launches, and they are laid end to end: the host's would mostly
@@ -40,12 +40,12 @@ std::string traceOf(const Program &program, std::span<const Tensor> inputs) {
                        event.sizes[event.launch.operations]});
   };
   // The first call loads code and prepares weights.
-  program.run(inputs, observer);
+  program.observe(*compilation, inputs, observer);
   spans.clear();
   for (int call = 0; call < kCalls; ++call) {
     launchesInCall = 0;
     double start = now();
-    program.run(inputs, observer);
+    program.observe(*compilation, inputs, observer);
     spans.push_back({nullptr, start, now() - start});
   }
 

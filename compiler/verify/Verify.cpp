@@ -47,26 +47,34 @@ Check checkLaunch(const Compilation &compilation, const LaunchEvent &event,
   return check;
 }
 
+std::shared_ptr<const Compilation> compilationToCheck(const Program &program,
+                                                      std::span<const Tensor> inputs) {
+  FixedSeed seed(kVerifySeed);
+  return program.compilationThatRuns(
+      copyUpdatedInputs(program.compilationFor(inputs)->executable().plan(), inputs));
+}
+
 std::optional<std::vector<Tensor>> runChecked(const Program &program,
                                               std::span<const Tensor> inputs,
                                               const std::function<bool(const Launch &)> &isJudged,
                                               std::vector<Check> &checks) {
   struct Stop : std::exception {};
-  std::shared_ptr<const Compilation> compilation = program.compilationFor(inputs);
+  std::shared_ptr<const Compilation> compilation = compilationToCheck(program, inputs);
   bool stopsEarly = hasControl(compilation->fused());
   llvm::DenseMap<const Launch *, size_t> places;
   FixedSeed seed(kVerifySeed);
   try {
-    return program.run(inputs, [&](const LaunchEvent &event, const std::function<void()> &run) {
-      if (!isJudged(event.launch))
-        return run();
-      auto [place, isNew] = places.try_emplace(&event.launch, checks.size());
-      if (isNew)
-        checks.push_back({event.launch.name});
-      addLaunch(*compilation, event, run, checks[place->second]);
-      if (stopsEarly && !checks[place->second].passed)
-        throw Stop();
-    });
+    return program.observe(*compilation, inputs,
+                           [&](const LaunchEvent &event, const std::function<void()> &run) {
+                             if (!isJudged(event.launch))
+                               return run();
+                             auto [place, isNew] = places.try_emplace(&event.launch, checks.size());
+                             if (isNew)
+                               checks.push_back({event.launch.name});
+                             addLaunch(*compilation, event, run, checks[place->second]);
+                             if (stopsEarly && !checks[place->second].passed)
+                               throw Stop();
+                           });
   } catch (const Stop &) {
     return std::nullopt;
   }
@@ -108,7 +116,7 @@ bool groupsLaunches(const Plan &plan) {
 }
 
 VerifyReport verify(const Program &program, std::span<const Tensor> inputs) {
-  std::shared_ptr<const Compilation> held = program.compilationFor(inputs);
+  std::shared_ptr<const Compilation> held = compilationToCheck(program, inputs);
   const Compilation &compilation = *held;
   const Plan &plan = compilation.executable().plan();
   std::vector<Tensor> before = copyUpdatedInputs(plan, inputs);

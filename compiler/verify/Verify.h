@@ -79,6 +79,10 @@ std::vector<Tensor> copyUpdatedInputs(const Plan &plan, std::span<const Tensor> 
 /// Whether some launches run side by side when nobody watches them.
 bool groupsLaunches(const Plan &plan);
 
+/// `Program::compilationThatRuns`, which leaves the inputs as they are.
+std::shared_ptr<const Compilation> compilationToCheck(const Program &program,
+                                                      std::span<const Tensor> inputs);
+
 /// Runs the program, and adds to `checks` each kernel that `isJudged` picks. A wrong kernel could
 /// keep a loop from ending, so in a program with control ops it ends the run, which gives nothing.
 std::optional<std::vector<Tensor>> runChecked(const Program &program,

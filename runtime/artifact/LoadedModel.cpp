@@ -72,7 +72,7 @@ std::vector<Tensor> LoadedModel::run(std::span<const Tensor> inputs) const {
   auto result = code.run(inputs, nullptr, seed);
   if (auto *mismatch = std::get_if<Mismatch>(&result);
       mismatch && mismatch->kind == Mismatch::Kind::Strides)
-    result = runWithPlannedStrides(code, inputs, nullptr, seed);
+    result = runWithPlannedStrides(code, inputs, seed);
   if (auto *mismatch = std::get_if<Mismatch>(&result))
     refuse(*mismatch, code.plan(), inputs);
   return std::get<std::vector<Tensor>>(std::move(result));

@@ -28,10 +28,8 @@ Tensor laidOutLike(const Tensor &tensor, std::span<const int64_t> strides) {
 
 } // namespace
 
-std::variant<std::vector<Tensor>, Mismatch> runWithPlannedStrides(const Executable &executable,
-                                                                  std::span<const Tensor> inputs,
-                                                                  const LaunchObserver &observer,
-                                                                  CallSeed seed) {
+std::variant<std::vector<Tensor>, Mismatch>
+runWithPlannedStrides(const Executable &executable, std::span<const Tensor> inputs, CallSeed seed) {
   const Plan &plan = executable.plan();
   std::vector<int64_t> sizes;
   matchInputs(plan, inputs, sizes);
@@ -52,7 +50,7 @@ std::variant<std::vector<Tensor>, Mismatch> runWithPlannedStrides(const Executab
     if (!fits && !isOutput)
       copies[i] = moveTo(input.device, laidOutLike(moveTo({}, input), planned));
   }
-  return executable.run(copies, observer, seed);
+  return executable.run(copies, nullptr, seed);
 }
 
 } // namespace fusec

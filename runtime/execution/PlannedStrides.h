@@ -7,7 +7,6 @@ namespace fusec {
 /// As Executable::run, on a copy of each input that has other strides than the plan assumes. An
 /// update in place is copied back, if the input is on the host. The inputs match the signature.
 std::variant<std::vector<Tensor>, Mismatch>
-runWithPlannedStrides(const Executable &executable, std::span<const Tensor> inputs,
-                      const LaunchObserver &observer = nullptr, CallSeed seed = {});
+runWithPlannedStrides(const Executable &executable, std::span<const Tensor> inputs, CallSeed seed);
 
 } // namespace fusec

@@ -153,7 +153,8 @@ TEST_P(Schedules, AreRightAndGiveTheSameBitsOnAnyThreads) {
   EXPECT_TRUE(verify(*single, inputs).passed);
   // An observer makes each launch run alone, as it did for `verify`.
   std::vector<Tensor> expected =
-      single->run(inputs, [](const LaunchEvent &, const std::function<void()> &run) { run(); });
+      single->observe(*single->compilationThatRuns(inputs), inputs,
+                      [](const LaunchEvent &, const std::function<void()> &run) { run(); });
   for (unsigned threads : {1, 2, 3, 8}) {
     std::vector<Tensor> outputs =
         compileText(GetParam().text, threads, GetParam().cpu)->run(inputs);

@@ -25,7 +25,7 @@ Snapshots::Snapshots(Source source, std::span<const Tensor> inputs) : inputs(inp
       texts.emplace_back(step, printWithLocations(function));
   };
   program = source.compile();
-  compiled = program->compilationFor(inputs);
+  compiled = compilationToCheck(*program, inputs);
   symbolValues = compiled->symbolValues(compiled->executable().sizesFor(inputs));
 
   ForkGuard guard;

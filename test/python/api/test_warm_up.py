@@ -64,6 +64,14 @@ def test_new_layouts_and_tiny_rows_take_what_exists():
     assert program.compile_count == count
 
 
+def test_verify_judges_the_kernels_that_it_runs():
+    text = "(float[m,n] x) => (float[] y) { s = Softmax<axis = 0>(x) y = Transpose(s) }"
+    program = fusec.compile(parse(text))
+    program.warm_up()
+    for x in (normal(600, 2), normal(9, 40).T, normal(9, 40)[::-1]):
+        assert program.verify(x)["passed"]
+
+
 def test_a_broken_guard_still_compiles_and_can_be_warmed_too():
     program = fusec.compile(parse("(float[n] a, float[m] b) => (float[k] c) { c = Add(a, b) }"))
     program.warm_up()

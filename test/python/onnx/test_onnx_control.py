@@ -121,6 +121,17 @@ def test_what_a_branch_assumes_stays_in_it(check):
     assert_same(program(counting(1), counting(7), True)[:1], [counting(7)])
 
 
+@pytest.mark.parametrize("target", ["cpu", "cuda-sim"])
+def test_reports_pass_over_a_compilation_that_a_branch_turns_down(target, tmp_path):
+    nodes = "s = Softmax(x) " + branches("r = Add(s, z)", "r = Neg(s)")
+    program = fusec.compile(model("(float[a] x, float[b] z, bool c) => (y)", nodes), target)
+    inputs = [counting(5), counting(1), True]
+    verified = program.verify(*inputs)
+    assert verified["passed"]
+    timed = program.bench(*inputs, trace=tmp_path / "trace.json")
+    assert [k["name"] for k in timed["kernels"]] == [k["name"] for k in verified["kernels"]]
+
+
 def test_branch_that_is_valid_only_in_an_unusual_case(check):
     squeezed = "s = Squeeze(x) r = Transpose<perm = [0]>(s)"
     proto = model("(float[n, 5] x, bool c) => (y)", branches(squeezed, "r = Gather(x, last)"))

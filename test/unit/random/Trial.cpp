@@ -113,7 +113,9 @@ std::string tryGraph(const Trial &trial, uint64_t seed, unsigned moveLimit, Cove
         addOutput(coverage, check);
       }
       // Under an observer, as in `verify`, launches form neither launch groups nor chains.
-      expectSameBits(program.run(freshInputs()), program.run(freshInputs(), runAlone));
+      expectSameBits(
+          program.run(freshInputs()),
+          program.observe(*program.compilationThatRuns(freshInputs()), freshInputs(), runAlone));
       if (native)
         expectSameBits(program.run(freshInputs()), native->run(freshInputs()));
       if (graph.isLarge && options.threads > 1) {

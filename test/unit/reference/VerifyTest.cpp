@@ -56,7 +56,7 @@ TEST(Verify, BlamesOnlyTheKernelThatIsWrong) {
         static_cast<float *>(event.buffers.back())[70] += 0.01F;
     }));
   };
-  std::vector<Tensor> outputs = program.run(inputs, spoilFirst);
+  std::vector<Tensor> outputs = program.observe(compilation, inputs, spoilFirst);
 
   ASSERT_GE(checks.size(), 3U);
   EXPECT_FALSE(checks.front().passed);
