@@ -231,8 +231,8 @@ void splitToSequence(NodeImporter &n) {
     return n.output(keepsAxis ? splitEvenly(n, x, rows, axis, 1) : PackedSequence{{}, rows});
 
   Operand lengths = n.cast(n.input(1, SignedIntegers), DType::I64);
-  std::optional<Elements> known = n.evaluator().evaluate(lengths);
   if (lengths.rank() == 0) {
+    std::optional<Elements> known = n.evaluator().evaluate(lengths);
     Expr each = known ? std::get<Expr>(known->front()) : n.readSize(lengths, "length");
     // The specification ignores keepdims here, but PyTorch writes `unbind` so, and ONNX Runtime
     // agrees.
@@ -242,12 +242,20 @@ void splitToSequence(NodeImporter &n) {
   }
   if (lengths.rank() != 1)
     invalid("its {} has rank {}, not 0 or 1", n.describeInput(1), lengths.rank());
-  if (known)
+  std::string problem = "its lengths must not be negative, and must add up to the size of the axis";
+  // PyTorch writes `repeat_interleave` with a list of ones.
+  if (auto same = dyn_cast_if_present<IntegerAttr>(splatValue(lengths));
+      same && same.getInt() > 0) {
+    n.sizes().demand(equal(lengths.size(0) * same.getInt(), rows.size(0)), problem);
+    return n.output(splitEvenly(n, x, rows, axis, same.getInt()));
+  }
+  // To evaluate a list of symbolic length, the model would be compiled for each length.
+  if (n.sizes().simplify(lengths.size(0)).asConstant() && n.evaluator().evaluate(lengths))
     return n.output(cut(n, x, axis, n.sizesInput(1)));
   // A length that is negative or too long counts as one more than all, so no sum can hide it.
   Value capped = n.make<arith::MinUIOp>(lengths.value, n.iota(lengths.sizes(), rows.size(0) + 1));
   n.sizes().demand(equal(n.readSize(n.reduce(Combiner::Sum, capped, 0), "total"), rows.size(0)),
-                   "its lengths must not be negative, and must add up to the size of the axis");
+                   problem);
   n.output(PackedSequence{{axis}, rows, n.unsqueeze(lengths, 1)});
 }
 

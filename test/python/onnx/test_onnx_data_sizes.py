@@ -306,3 +306,26 @@ def test_a_node_is_compiled_for_each_meaning_that_data_may_give_it(tmp_path):
         <int64[1] first = {0}, int64[1] last = {2}> {
         signal = Slice(x, first, parts, last) y = DFT(signal) }"""
     check(tmp_path, "cpu", text, over(counting(1, 4, 2), [1], [2]))
+
+
+def test_repeat_interleave_as_pytorch_exports_it(tmp_path):
+    text = """(float[n, 4] x, int64[n] repeats) => (float[?, 4] y)
+        <bool on = {1}, int64[1] width = {4}> {
+        steps = Size(repeats) length = Shape(repeats)
+        ones = ConstantOfShape<value = int64[1] {1}>(length)
+        rows = SplitToSequence(x, ones) counts = SplitToSequence(repeats, ones)
+        none = SequenceEmpty()
+        all = Loop(steps, on, none) <body = step (int64 i, bool go, done) => (bool more, longer) {
+            row = SequenceAt(rows, i) count = SequenceAt(counts, i)
+            shape = Concat<axis = 0>(count, width) many = Expand(row, shape)
+            longer = SequenceInsert(done, many) more = Identity(go) }>
+        y = ConcatFromSequence<axis = 0>(all) }"""
+    check(tmp_path, "cpu", text, [(counting(n, 4), np.arange(n) % 3) for n in (3, 16, 200)])
+
+
+def test_splitting_by_a_list_of_symbolic_length(tmp_path):
+    text = """(float[n] x, float[m] z) => (float[?] y)
+        <int64 zero = {0}, int64 one = {1}, int64 last = {-1}> {
+        count = Size(x) lengths = Range(zero, count, one)
+        parts = SplitToSequence(z, lengths) y = SequenceAt(parts, last) }"""
+    check(tmp_path, "cpu", text, [(counting(n), counting(n * (n - 1) // 2)) for n in (3, 5)])
