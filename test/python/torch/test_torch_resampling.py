@@ -112,6 +112,16 @@ def test_grid_sample_reads_nothing_for_a_place_outside(mode):
     check(fn, lambda: [spoilt(1, 3, 7, 9), 1.5 * torch.randn(1, 5, 6, 2)], **BOUNDS)
 
 
+@pytest.mark.parametrize("corners", [False, True])
+def test_a_volume_is_zero_at_a_place_that_is_not_finite(corners):
+    def make():
+        grid = 1.5 * torch.randn(1, 2, 3, 5, 3)
+        grid[0, 0, 0, :, 1] = torch.tensor([nan, inf, -inf, 3e38, 20])
+        return [torch.randn(1, 2, 3, 2, 4), grid]
+
+    check(lambda x, grid: F.grid_sample(x, grid, align_corners=corners), make, **BOUNDS)
+
+
 def test_a_volume_stays_channels_last():
     def fn(x):
         pads = (F.pad(x, [1] * 6, mode) for mode in ("reflect", "replicate"))
