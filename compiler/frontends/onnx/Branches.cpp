@@ -170,7 +170,12 @@ private:
 } // namespace
 
 std::optional<bool> evaluateCondition(NodeImporter &n, Value condition) {
-  std::optional<Elements> elements = n.evaluator().evaluate(condition);
+  // To evaluate a tensor of symbolic size, the model would be compiled for each size.
+  bool isForKernels = llvm::any_of(ancestorsOf(condition), [&](Value each) {
+    return !n.sizes().simplify(product(sizesOf(each))).asConstant();
+  });
+  std::optional<Elements> elements =
+      isForKernels ? n.evaluator().peek(condition) : n.evaluator().evaluate(condition);
   if (!elements)
     return std::nullopt;
   return n.sizes().tryDecide(less(0, std::get<Expr>(elements->front())));

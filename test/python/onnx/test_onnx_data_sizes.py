@@ -329,3 +329,12 @@ def test_splitting_by_a_list_of_symbolic_length(tmp_path):
         count = Size(x) lengths = Range(zero, count, one)
         parts = SplitToSequence(z, lengths) y = SequenceAt(parts, last) }"""
     check(tmp_path, "cpu", text, [(counting(n), counting(n * (n - 1) // 2)) for n in (3, 5)])
+
+
+def test_a_condition_on_all_positions_fixes_no_size(tmp_path):
+    text = """(float[n] x) => (float[?] y) <int64 zero = {0}, int64 one = {1}, int64 most = {7}> {
+        count = Size(x) positions = Range(zero, count, one) last = ReduceMax(positions)
+        long = Greater(last, most)
+        y = If(long) <then_branch = a () => (r) { r = Neg(x) },
+                      else_branch = b () => (r) { r = Sqrt(x) }> }"""
+    check(tmp_path, "cpu", text, [(counting(n),) for n in (3, 8, 9, 16)])
