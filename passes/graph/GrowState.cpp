@@ -139,6 +139,13 @@ private:
                             fill(growth, buffer, fresh));
       carriedTypes.push_back(buffer.getType());
     }
+    // The old state must lose its sizes, or they could seem to define the number of steps.
+    for (Growth &growth : growths) {
+      unsigned number = growth.state.getArgNumber();
+      yield->setOperand(number + (loop.getCondition() ? 1 : 0), initial[number]);
+      growth.concat.erase();
+      growth.state.setType(carriedTypes[number] = initial[number].getType());
+    }
     // Only a stack can tell the number of steps.
     if (loop.getCondition() && stackedTypes.empty())
       stack(loop.getNextCondition());

@@ -338,3 +338,13 @@ def test_a_condition_on_all_positions_fixes_no_size(tmp_path):
         y = If(long) <then_branch = a () => (r) { r = Neg(x) },
                       else_branch = b () => (r) { r = Sqrt(x) }> }"""
     check(tmp_path, "cpu", text, [(counting(n),) for n in (3, 8, 9, 16)])
+
+
+def test_a_list_that_starts_empty_is_as_long_as_its_loop_ran(tmp_path):
+    text = """(float[1] x) => (float[?] y)
+        <bool on = {1}, int64 most = {10}, int64[1] first = {0}, float enough = {3}> {
+        none = Slice(x, first, first)
+        y = Loop(most, on, none) <body = step (int64 i, bool go, list) => (bool more, longer) {
+            longer = Concat<axis = 0>(list, x) total = ReduceSum<keepdims = 0>(longer)
+            more = Less(total, enough) }> }"""
+    check(tmp_path, "cpu", text, [([1],), ([0.1],), ([5],)])
