@@ -211,7 +211,8 @@ fusec_status fusec_compile_graph(const fusec_graph *graph, const fusec_option *o
     auto made = std::make_unique<CompiledProgram>(
         Source{graph->name, onnx::makeModel(graph->model, graph->name), std::move(parsed)});
     if (FixedValues values(made->program->signature().unfused()); values.missingInput())
-      fail("sizes depend on the values of input '{}'; make it a constant", *values.missingInput());
+      fail("a rank or an axis depends on the values of input '{}'; make it a constant",
+           *values.missingInput());
     *program = made.release();
   });
 }

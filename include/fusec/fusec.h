@@ -98,7 +98,7 @@ FUSEC_API fusec_status fusec_report(const fusec_program *program, const char *ki
  *   "shared"  A shared library with a runtime of its own. It is linked by the `cc` on the PATH.
  *
  * Symbolic sizes stay symbolic. `inputs` may be null; otherwise the result is sure to take their
- * sizes. Their data is read only where it decides sizes, and is then built in.
+ * sizes. Their data is read only where it decides a rank or an axis, and is then built in.
  *
  *   name  What the C functions' names start with; by default the file's name, less its extension.
  */

@@ -46,8 +46,8 @@ FUSEC_API fusec_status fusec_graph_add_node(fusec_graph *graph, const char *op,
 /* Makes a value the program's next output. */
 FUSEC_API fusec_status fusec_graph_add_output(fusec_graph *graph, const char *name);
 
-/* As fusec_compile_file. What decides sizes, such as the shape for a Reshape, must come from
- * constants and the inputs' sizes. The graph may then grow, and be compiled again. */
+/* As fusec_compile_file. What decides a rank or an axis, such as the axes of a ReduceSum, must come
+ * from constants and the inputs' sizes. The graph may then grow, and be compiled again. */
 FUSEC_API fusec_status fusec_compile_graph(const fusec_graph *graph, const fusec_option *options,
                                            fusec_program **program);
 

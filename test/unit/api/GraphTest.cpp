@@ -137,11 +137,19 @@ TEST_F(CApiGraph, CompilingNamesTheNodeAtFault) {
   EXPECT_TRUE(failsWith(compile("y"), FUSEC_BAD_MODEL, "Softmax_y"));
 }
 
-TEST_F(CApiGraph, RefusesSizesThatAreInputs) {
+TEST_F(CApiGraph, RefusesAxesThatAreInputs) {
   int64_t length = 1;
   ASSERT_EQ(fusec_graph_add_input(graph, "s", {kDLInt, 64, 1}, 1, &length, nullptr), FUSEC_OK);
-  ASSERT_EQ(add("Reshape", {"x", "s"}, {"y"}), FUSEC_OK);
+  ASSERT_EQ(add("ReduceSum", {"x", "s"}, {"y"}), FUSEC_OK);
   EXPECT_TRUE(failsWith(compile("y"), FUSEC_BAD_MODEL, "input 's'; make it a constant"));
+}
+
+TEST_F(CApiGraph, TakesSizesFromData) {
+  ASSERT_EQ(add("NonZero", {"x"}, {"at"}), FUSEC_OK);
+  ASSERT_EQ(add("Cast", {"at"}, {"y"}, {{"to", "1"}}), FUSEC_OK);
+  ASSERT_EQ(compile("y"), FUSEC_OK) << fusec_last_error();
+  EXPECT_EQ(valuesFor({0, 3, 4, 0}), (Floats{0, 1, 1, 0}));
+  EXPECT_EQ(valuesFor({0, 0, 0, 5}), (Floats{1, 1}));
 }
 
 /// Gives odd addresses.
