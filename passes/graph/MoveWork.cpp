@@ -42,7 +42,7 @@ Ranges rangesAfterRequirements(Operation *op) {
         !require->isBeforeInBlock(op))
       continue;
     llvm::erase_if(symbols, [&](const SymbolBounds &symbol) { return symbol.name == *name; });
-    symbols.push_back({name->str(), *value, *value});
+    symbols.push_back({name->str(), *value, value});
   }
   return Ranges(symbols);
 }

@@ -90,14 +90,6 @@ def test_ctrl_c_ends_a_compile_unless_it_is_handled(handler, printed, tmp_path, 
     assert in_fresh_process("interrupt_a_compile", handler) == printed
 
 
-@pytest.fixture(autouse=True)
-def sigint_as_in_a_terminal():
-    """A job in the background starts with SIGINT ignored, and its children would inherit that."""
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, previous)
-
-
 def test_ctrl_c_ends_the_command_and_leaves_no_output(tmp_path):
     (tmp_path / "model.mlir").write_text(ENDLESS)
     command = [COMMAND, "run", "model.mlir", "--dim", "n=4000000", "--output", "out"]
